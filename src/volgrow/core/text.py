@@ -1,0 +1,73 @@
+"""Text from outside: decoding files as people save them, and keeping it harmless on the way out."""
+
+import base64
+import codecs
+import json
+import re
+from collections.abc import Iterable
+from urllib.parse import quote
+
+from volgrow.core.errors import BadInput
+
+MASK = "[REDACTED]"
+
+# UTF-32 comes first because its little-endian mark begins with UTF-16's.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+# Control characters other than newline and tab, the marks that reorder a line, and lone surrogates.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+# A value shorter than this, such as "1" or "ro", also occurs inside innocent words and numbers.
+_DISTINCTIVE_LENGTH = 6
+
+
+def _encoding(data: bytes) -> str:
+    for mark, name in _MARKS:
+        if data.startswith(mark):
+            return name
+    # Every format that we read starts with an ASCII character, so a zero byte beside it means UTF-16.
+    if len(data) >= 2 and (data[0] == 0) != (data[1] == 0):
+        return "utf-16-be" if data[0] == 0 else "utf-16-le"
+    return "utf-8"
+
+
+def decode_text(data: bytes, source: str) -> str:
+    """Read UTF-8, UTF-16 or UTF-32, with or without a byte-order mark. Line ends become newlines."""
+    encoding = _encoding(data)
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        before = data[: error.start].decode(encoding, "replace")
+        line, column = before.count("\n") + 1, len(before) - before.rfind("\n")
+        raise BadInput(f"{source}:{line}:{column}: not {encoding.upper()} text; save the file as UTF-8") from error
+    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def printable(text: str) -> str:
+    """Spell out the characters that a terminal would obey."""
+    return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def shorten(text: str, limit: int) -> str:
+    """Cut the middle out of a long text, since errors put their cause at either end."""
+    if len(text) <= limit:
+        return text
+    half = (limit - 5) // 2
+    return f"{text[:half]} ... {text[-half:]}"
+
+
+def redact(text: str, secrets: Iterable[str]) -> str:
+    """Mask each secret: as it is, quoted, base64-encoded or percent-encoded."""
+    spellings: set[str] = set()
+    for secret in filter(None, (secret.strip() for secret in secrets)):
+        raw = secret.encode(errors="replace")
+        spellings |= {secret, repr(secret)[1:-1], quote(raw, safe=""), base64.b64encode(raw).decode()}
+        spellings |= {json.dumps(secret)[1:-1], json.dumps(secret, ensure_ascii=False)[1:-1]}
+    patterns = [
+        re.escape(spelling) if len(spelling) >= _DISTINCTIVE_LENGTH else rf"(?<![^\W_]){re.escape(spelling)}(?![^\W_])"
+        for spelling in sorted(spellings, key=len, reverse=True)
+    ]
+    return re.sub("|".join(patterns), MASK, text) if patterns else text

@@ -1,0 +1,1 @@
+"""The CSI wire definitions and a client for any driver."""

@@ -1,0 +1,1 @@
+"""The built-in CSI driver: image files on loop devices."""

@@ -1,0 +1,1 @@
+"""Kubernetes plumbing, and claims as a platform."""

@@ -1,0 +1,1 @@
+"""Nomad's HTTP API, and its volumes as a platform."""

@@ -1,0 +1,1 @@
+"""The Kubernetes sidecar that replaces external-resizer."""

@@ -1,0 +1,1 @@
+"""What the long-running commands share: logs, metrics and the health route."""

@@ -1,0 +1,1 @@
+"""Nomad volume files."""
