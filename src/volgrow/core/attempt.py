@@ -1,0 +1,78 @@
+"""One pass of the state machine. The caller supplies all I/O, as the place where a volume's records are kept."""
+
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+from volgrow.core.expansion import (
+    Attempt,
+    Backing,
+    Claim,
+    Expand,
+    Grown,
+    Outcome,
+    RecordBacking,
+    RecordOutcome,
+    RecordTarget,
+    Rules,
+    next_step,
+)
+from volgrow.core.failures import Failure
+
+_MAX_CONFLICTS = 10
+
+
+class Conflict(Exception):
+    """The record had changed, so nothing was written."""
+
+
+class Expandable(Protocol):
+    """One volume. A write is durable when it returns, and leaves `claim` or `backing` as it is now stored.
+
+    A write that finds its record changed reads both records again and raises `Conflict`.
+    """
+
+    @property
+    def claim(self) -> Claim: ...
+
+    @property
+    def backing(self) -> Backing: ...
+
+    async def write_claim(self, claim: Claim) -> None: ...
+
+    async def write_backing(self, backing: Backing) -> None: ...
+
+    async def expand(self, size_bytes: int) -> Grown | Failure:
+        """Call ControllerExpandVolume. Never used for a node-only driver."""
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    outcome: Outcome
+    failure: Failure | None = None
+
+
+async def run_attempt(volume: Expandable, rules: Rules) -> Result:
+    """Take steps until one attempt has ended. Raises `Conflict` only if the records keep changing."""
+    attempt: Attempt | None = None
+    conflicts = 0
+    while step := next_step(volume.claim, volume.backing, attempt, rules):
+        try:
+            match step:
+                case RecordTarget():
+                    await volume.write_claim(step.claim)
+                    attempt = step.attempt
+                case Expand(size_bytes):
+                    assert attempt is not None
+                    answer = Grown(size_bytes, node_step=True) if rules.node_only else await volume.expand(size_bytes)
+                    attempt = replace(attempt, answer=answer)
+                case RecordBacking():
+                    await volume.write_backing(step.backing)
+                case RecordOutcome():
+                    if step.claim != volume.claim:
+                        await volume.write_claim(step.claim)
+                    return Result(step.outcome, step.failure)
+        except Conflict:
+            conflicts += 1
+            if conflicts == _MAX_CONFLICTS:
+                raise
+    return Result(Outcome.NOTHING_TO_DO)

@@ -1,0 +1,76 @@
+"""The one view of a volume that every platform supplies. None always means "not known", never zero."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+
+from volgrow.core.expansion import ResizeState
+from volgrow.core.targets import TargetKind
+
+
+class Layer(StrEnum):
+    CONTROLLER = "controller"
+    NODE = "node"
+
+
+@dataclass(frozen=True, slots=True)
+class Fault:
+    """An error that a step of the expansion met, in the words that were stored."""
+
+    layer: Layer
+    message: str
+    at: datetime | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    filesystem_bytes: int
+    used_bytes: int
+    available_bytes: int
+    sampled_at: datetime
+    inodes: int | None = None
+    inodes_free: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class User:
+    """A pod, a Nomad allocation, or a mount point on this host."""
+
+    name: str
+    node: str | None = None
+    read_only: bool = False
+    running: bool = True
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class VolumeView:
+    kind: TargetKind
+    name: str
+    namespace: str | None
+    now: datetime
+    driver: str | None = None
+
+    requested_bytes: int | None
+    allocated_bytes: int | None = None
+    volume_bytes: int | None
+    capacity_bytes: int | None
+    limit_bytes: int | None = None  # a volume file's capacity_max
+    usage: Usage | None = None
+    is_block: bool = False
+
+    state: ResizeState | None = None
+    node_step_owed: bool = False
+    outcome_unknown: bool = False  # the allocated size is fixed until the driver gives a final answer
+    since: datetime | None = None  # when the unfinished expansion began
+    expanded_at: datetime | None = None  # when the last one finished
+    faults: tuple[Fault, ...] = ()
+    users: tuple[User, ...] | None = None
+    unseen: tuple[str, ...] = ()  # what could not be read, each as a phrase for the user
+
+    # Host only: the platform has no daemon, so an unfinished step advances only while a command works on it.
+    being_worked_on: bool | None = None
+    driver_warning: str | None = None  # an abnormal condition that the driver reports, such as a lost reservation
+
+    @property
+    def target(self) -> str:
+        return self.name if self.kind is TargetKind.HOST else f"{self.kind}/{self.name}"
