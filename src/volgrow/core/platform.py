@@ -25,11 +25,12 @@ class Platform(Protocol):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class PlatformOptions:
-    """How to make a request, where a platform has a choice."""
+    """The choices that only one platform has."""
 
     wake_kubelet: bool = True
     spec_file: str | None = None  # Nomad never reveals secrets or mount flags, so they come from the volume's file
     no_secrets: bool = False
+    ask_drivers: bool = False  # host views also ask each volume's driver for its health, which `status` must not do
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,3 +40,5 @@ class Dialogue:
     # Returns if the answer is yes and raises otherwise. The second argument is the flag that waives the question.
     confirm: Callable[[str, str], None]
     note: Callable[[str], None]  # one line of progress, or a warning
+    # Told what had been asked already, when an operation is cancelled.
+    interrupted: Callable[[str], None] = lambda _: None

@@ -1,0 +1,37 @@
+"""Options that several commands share."""
+
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+
+
+Output = Annotated[Format, typer.Option("--output", "-o", help="A table for people, or JSON for programs.")]
+StateDir = Annotated[
+    str | None,
+    typer.Option(
+        "--state-dir",
+        metavar="DIR",
+        help="Host state and images. Default: VOLGROW_STATE_DIR, else /var/lib/volgrow or ~/.local/state/volgrow.",
+    ),
+]
+Namespace = Annotated[
+    str | None, typer.Option("--namespace", "-n", metavar="NAME", help="Kubernetes or Nomad namespace.")
+]
+AllNamespaces = Annotated[bool, typer.Option("--all-namespaces", "-A", help="Look in every namespace.")]
+Selector = Annotated[str | None, typer.Option("--selector", "-l", metavar="LABELS", help="Kubernetes label selector.")]
+Kubeconfig = Annotated[str | None, typer.Option("--kubeconfig", metavar="FILE", help="As for kubectl.")]
+Context = Annotated[str | None, typer.Option("--context", metavar="NAME", help="As for kubectl.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmation.")]
+AllowLarge = Annotated[bool, typer.Option("--allow-large", help="Allow growth beyond ten times the present size.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Check, print the plan, and change nothing.")]
+NoWait = Annotated[bool, typer.Option("--no-wait", help="Make the request without following it.")]
+Timeout = Annotated[str, typer.Option("--timeout", metavar="DURATION", help="Stop waiting after this: 90s, 5m, 1h.")]
+NoSecrets = Annotated[
+    bool, typer.Option("--no-secrets", help="Nomad: the volume has no secrets, so a write can erase none.")
+]
