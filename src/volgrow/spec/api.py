@@ -1,0 +1,44 @@
+"""A volume under the names of Nomad's API. As in Nomad, a list or map with nothing in it is null."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from volgrow.core.text import MASK
+from volgrow.spec.volume import VolumeSpec
+
+
+def _topologies(topologies: tuple[Mapping[str, str], ...]) -> list[dict[str, Any]] | None:
+    return [{"Segments": dict(segments)} for segments in topologies] or None
+
+
+def api_fields(spec: VolumeSpec) -> dict[str, Any]:
+    """The fields that the nomad command sends for this volume, secrets included."""
+    options, topology = spec.mount_options, spec.topology_request
+    return {
+        "ID": spec.id,
+        "Name": spec.name,
+        "Namespace": spec.namespace,
+        "ExternalID": spec.external_id,
+        "PluginID": spec.plugin_id,
+        "RequestedCapacityMin": spec.capacity_min_bytes,
+        "RequestedCapacityMax": spec.capacity_max_bytes,
+        "RequestedCapabilities": [
+            {"AccessMode": capability.access_mode, "AttachmentMode": capability.attachment_mode}
+            for capability in spec.capabilities
+        ],
+        "MountOptions": options and {"FSType": options.fs_type, "MountFlags": list(options.mount_flags) or None},
+        "Secrets": dict(spec.secrets) or None,
+        "Parameters": dict(spec.parameters) or None,
+        "Context": dict(spec.context) or None,
+        "RequestedTopologies": topology
+        and {"Required": _topologies(topology.required), "Preferred": _topologies(topology.preferred)},
+        "SnapshotID": spec.snapshot_id,
+        "CloneID": spec.clone_id,
+    }
+
+
+def masked_api_fields(spec: VolumeSpec) -> dict[str, Any]:
+    """The same, fit to print: each secret's value and each mount flag is masked."""
+    options = spec.mount_options and replace(spec.mount_options, mount_flags=(MASK,) * len(spec.mount_flags))
+    return api_fields(replace(spec, secrets=dict.fromkeys(spec.secrets, MASK), mount_options=options))
