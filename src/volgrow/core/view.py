@@ -43,6 +43,38 @@ class User:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class ClusterFacts:
+    """What only Kubernetes knows about a claim. A fact that could not be read is None, or empty."""
+
+    uid: str = ""
+    resource_version: str = ""
+    from_dump: bool = False
+    phase: str = "Bound"
+    volume_name: str | None = None
+    requested_at: datetime | None = None
+    retired_state: str | None = None  # a resize state that today's controllers neither write nor clear
+    has_data_source: bool = False
+    manifest_bytes: int | None = None  # the size in the manifest that was last applied
+
+    class_name: str | None = None
+    class_exists: bool | None = None
+    class_allows_expansion: bool | None = None
+
+    binding_problem: str | None = None
+    volume_edited_by: str | None = None  # the interactive tool that last set the PersistentVolume's size
+    expand_secret: tuple[str, str] | None = None  # namespace and name
+    expand_secret_exists: bool | None = None
+
+    resizer_trouble: tuple[str, ...] = ()
+    resizer_pod: tuple[str, str] | None = None  # namespace and name
+    unavailable_nodes: tuple[tuple[str, str], ...] = ()  # each node's name, and what is wrong with it
+
+    statefulset: str | None = None
+    template_bytes: int | None = None
+    recreation_unfinished: bool = False  # the StatefulSet was being recreated with larger templates
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class VolumeView:
     kind: TargetKind
     name: str
@@ -66,6 +98,8 @@ class VolumeView:
     faults: tuple[Fault, ...] = ()
     users: tuple[User, ...] | None = None
     unseen: tuple[str, ...] = ()  # what could not be read, each as a phrase for the user
+    command_flags: tuple[str, ...] = ()  # what a suggested command needs to reach this place: --state-dir, --context
+    cluster: ClusterFacts | None = None
 
     # Host only: the platform has no daemon, so an unfinished step advances only while a command works on it.
     being_worked_on: bool | None = None

@@ -1,0 +1,40 @@
+"""From a view to a report."""
+
+from collections.abc import Iterable, Iterator
+
+from volgrow.core.diagnosis.cause import Cause, Evidence
+from volgrow.core.diagnosis.causes import BY_STAGE, REMARKS
+from volgrow.core.diagnosis.report import Finding, Report, State
+from volgrow.core.diagnosis.situation import Situation, Stage, situation_of
+from volgrow.core.diagnosis.wording import Wording
+from volgrow.core.view import VolumeView
+
+_RESUME = "No command is working on it, so nothing will retry. To carry on:\n  {again}"
+
+
+def diagnose(view: VolumeView) -> Report:
+    """The first rule of the volume's stage that holds gives its state. Remarks are added to that."""
+    situation = situation_of(view)
+    obstacle = next(_holding(BY_STAGE[situation.stage], situation), None)
+    found = [*([obstacle] if obstacle else []), *_holding(REMARKS, situation)]
+    findings = tuple(_finding(cause, evidence, situation) for cause, evidence in found)
+    if obstacle is not None:
+        cause = obstacle[0]
+        return Report(view, cause.state, cause.id, findings, cause.passing and not situation.is_unattended)
+    if situation.stage is not Stage.DONE:
+        return Report(view, State.GROWING, None, findings)
+    fault = next((cause for cause, _ in found if cause.is_fault), None)
+    return Report(view, fault.state if fault else State.READY, fault.id if fault else None, findings)
+
+
+def _holding(causes: Iterable[Cause], situation: Situation) -> Iterator[tuple[Cause, Evidence]]:
+    for cause in causes:
+        if cause.rule is not None and (evidence := cause.rule(situation)):
+            yield cause, evidence
+
+
+def _finding(cause: Cause, evidence: Evidence, situation: Situation) -> Finding:
+    remedy, clears_itself = cause.remedy_for(situation.view.kind), cause.clears_itself
+    if cause.passing and situation.is_unattended:
+        remedy, clears_itself = f"{remedy}\n{_RESUME}", False
+    return Finding(cause.id, cause.summary, evidence, clears_itself, Wording(situation).fill(remedy))
