@@ -1,0 +1,240 @@
+"""A thin Kubernetes client: one method for each verb, decoding straight into the resource's type."""
+
+import contextlib
+import logging
+import random
+from collections.abc import AsyncGenerator, Callable, Mapping
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from typing import Generic, Self, TypeVar
+
+import msgspec
+
+from volgrow.kube.config import ClusterConfig
+from volgrow.kube.decoding import Undecodable, WatchEvent, decode, decode_event, decode_page
+from volgrow.kube.errors import ApiError
+from volgrow.kube.objects import object_key
+from volgrow.kube.resources import Resource
+from volgrow.kube.throttle import Lane, Limits
+from volgrow.kube.transport import Request, Transport
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+_PAGE_SIZE = 500
+_UNPAGED_SECONDS = 120
+_WATCH_SECONDS = (300, 600)
+_WATCH_GRACE_SECONDS = 15
+
+
+class PatchType(StrEnum):
+    STRATEGIC = "application/strategic-merge-patch+json"  # merges conditions by type
+    MERGE = "application/merge-patch+json"  # replaces whole lists
+    JSON = "application/json-patch+json"
+
+
+class Propagation(StrEnum):
+    BACKGROUND = "Background"
+    ORPHAN = "Orphan"
+
+
+@dataclass(frozen=True, slots=True)
+class Listing(Generic[T]):
+    """One consistent snapshot."""
+
+    items: list[T]
+    version: str
+    undecodable: list[Undecodable]
+
+
+def _action(verb: str, resource: Resource[object], name: str, namespace: str | None) -> str:
+    return f"{verb} {resource.kind} {object_key(namespace if resource.namespaced else None, name)}"
+
+
+def _write_options(*, dry_run: bool) -> dict[str, str | None]:
+    return {"dryRun": "All"} if dry_run else {}
+
+
+class ApiClient:
+    """Use as `async with ApiClient(config) as client`. A failed request raises `ApiError`.
+
+    Wherever `namespace` is None, a list or watch covers all namespaces. Cluster-wide resources ignore it.
+    """
+
+    def __init__(self, config: ClusterConfig, limits: Limits | None = None) -> None:
+        self.config = config
+        self._transport = Transport(config, limits or Limits())
+        self._reported_permissions: set[str] = set()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._transport.close()
+
+    @property
+    def idle_seconds(self) -> float:
+        return self._transport.throttle.idle_seconds
+
+    def guard_writes(self, check: Callable[[], None]) -> None:
+        """Run `check` just before each write leaves, after any wait. Events and the Lease are exempt."""
+        self._transport.before_write = check
+
+    def report(self, error: ApiError) -> None:
+        """Log a failure that will be retried. A missing permission is logged only once."""
+        if error.missing_permission is None:
+            log.warning("A request to Kubernetes failed", extra={"error": str(error)})
+        elif error.missing_permission not in self._reported_permissions:
+            self._reported_permissions.add(error.missing_permission)
+            log.error("A permission is missing", extra={"permission": error.missing_permission, "error": str(error)})
+
+    async def get(self, resource: Resource[T], name: str, namespace: str | None = None, *, lane: Lane = Lane.WORK) -> T:
+        action = _action("get", resource, name, namespace)
+        return await self._call(resource, Request("GET", resource.path(namespace, name), action, lane=lane))
+
+    async def find(
+        self, resource: Resource[T], name: str, namespace: str | None = None, *, lane: Lane = Lane.WORK
+    ) -> T | None:
+        """As `get`, but None if there is no such object."""
+        try:
+            return await self.get(resource, name, namespace, lane=lane)
+        except ApiError as error:
+            if error.is_not_found:
+                return None
+            raise
+
+    async def get_text(self, path: str, query: Mapping[str, str] | None = None, *, seconds: float | None = None) -> str:
+        """Any other page, such as a kubelet's through `NODES.path(name=node, subresource="proxy/metrics")`."""
+        request = Request("GET", path, f"get {path}", query or {}, accept="*/*", seconds=seconds)
+        return (await self._transport.send(request)).decode(errors="replace")
+
+    async def list(
+        self,
+        resource: Resource[T],
+        namespace: str | None = None,
+        *,
+        labels: str | None = None,
+        fields: str | None = None,
+        keep: Callable[[T], T | None] | None = None,
+        lane: Lane = Lane.WORK,
+    ) -> Listing[T]:
+        """A consistent read, page by page. `keep` may replace or drop each object before the next page is read."""
+        path, action = resource.path(namespace), f"list {resource.plural}"
+        query = {"labelSelector": labels, "fieldSelector": fields, "limit": str(_PAGE_SIZE)}
+        paged = Request("GET", path, action, query, lane=lane)
+        # An expired token's replacement would join two snapshots, so the list starts again, at last in one piece.
+        for _ in range(2):
+            try:
+                return await self._read_pages(resource, paged, keep)
+            except ApiError as error:
+                if not error.needs_relist:
+                    raise
+        whole = Request("GET", path, action, query | {"limit": None}, lane=lane, seconds=_UNPAGED_SECONDS)
+        return await self._read_pages(resource, whole, keep)
+
+    async def watch(
+        self,
+        resource: Resource[T],
+        namespace: str | None = None,
+        *,
+        version: str,
+        labels: str | None = None,
+        fields: str | None = None,
+    ) -> AsyncGenerator[WatchEvent[T]]:
+        """The changes after `version`, for as long as one connection lasts. `Cache` resumes and lists again."""
+        seconds = random.randint(*_WATCH_SECONDS)
+        query = {
+            "watch": "true",
+            "resourceVersion": version,
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": str(seconds),
+            "labelSelector": labels,
+            "fieldSelector": fields,
+        }
+        action = f"watch {resource.plural}"
+        request = Request("GET", resource.path(namespace), action, query, seconds=seconds + _WATCH_GRACE_SECONDS)
+        async with contextlib.aclosing(self._transport.lines(request)) as lines:
+            async for line in lines:
+                yield decode_event(line, resource.decoded_as, action)
+
+    async def create(
+        self,
+        resource: Resource[T],
+        body: object,
+        namespace: str | None = None,
+        *,
+        dry_run: bool = False,
+        lane: Lane = Lane.WORK,
+    ) -> T:
+        path, action, query = resource.path(namespace), f"create a {resource.kind}", _write_options(dry_run=dry_run)
+        return await self._call(resource, Request("POST", path, action, query, msgspec.json.encode(body), lane=lane))
+
+    async def update(
+        self,
+        resource: Resource[T],
+        name: str,
+        namespace: str | None,
+        body: object,
+        *,
+        dry_run: bool = False,
+        lane: Lane = Lane.WORK,
+    ) -> T:
+        """Replace the object. The body must be complete, and carry the version that was read."""
+        path, action = resource.path(namespace, name), _action("update", resource, name, namespace)
+        query = _write_options(dry_run=dry_run)
+        return await self._call(resource, Request("PUT", path, action, query, msgspec.json.encode(body), lane=lane))
+
+    async def patch(
+        self,
+        resource: Resource[T],
+        name: str,
+        namespace: str | None,
+        body: object,
+        patch_type: PatchType = PatchType.STRATEGIC,
+        *,
+        subresource: str | None = None,
+        dry_run: bool = False,
+        lane: Lane = Lane.WORK,
+    ) -> T:
+        """Put `metadata.resourceVersion` in a patch that was decided from a read, and `metadata.uid` in any other."""
+        path, action = resource.path(namespace, name, subresource), _action("patch", resource, name, namespace)
+        query, encoded = _write_options(dry_run=dry_run), msgspec.json.encode(body)
+        return await self._call(resource, Request("PATCH", path, action, query, encoded, patch_type.value, lane=lane))
+
+    async def delete(
+        self,
+        resource: Resource[object],
+        name: str,
+        namespace: str | None,
+        *,
+        uid: str,
+        version: str | None = None,
+        propagation: Propagation = Propagation.BACKGROUND,
+        dry_run: bool = False,
+    ) -> None:
+        """Delete that very object, and with `version` only if it is unchanged. Otherwise the answer is a conflict."""
+        options = {
+            "preconditions": {"uid": uid, "resourceVersion": version},
+            "propagationPolicy": propagation,
+            "dryRun": ["All"] if dry_run else None,  # beside a body, the server ignores the query
+        }
+        path, action = resource.path(namespace, name), _action("delete", resource, name, namespace)
+        await self._transport.send(Request("DELETE", path, action, body=msgspec.json.encode(options)))
+
+    async def _call(self, resource: Resource[T], request: Request) -> T:
+        return decode(await self._transport.send(request), resource.decoded_as, request.action)
+
+    async def _read_pages(
+        self, resource: Resource[T], request: Request, keep: Callable[[T], T | None] | None
+    ) -> Listing[T]:
+        items, undecodable = [], []
+        while True:
+            page, found = decode_page(await self._transport.send(request), resource.decoded_as, request.action)
+            for item in found:
+                if isinstance(item, Undecodable):
+                    undecodable.append(item)
+                elif (kept := keep(item) if keep else item) is not None:
+                    items.append(kept)
+            if not page.next_page:
+                return Listing(items, page.version, undecodable)
+            request = replace(request, query={**request.query, "continue": page.next_page})

@@ -1,0 +1,235 @@
+"""Find, merge and read kubeconfig files as kubectl does."""
+
+import base64
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Struct, field
+
+from volgrow.core.errors import BadInput, CannotLook
+from volgrow.core.sizes import MIB
+from volgrow.core.text import decode_text
+from volgrow.kube.config import ClusterConfig, ExecPlugin, Login, Pem, in_cluster_config, is_in_cluster, server_url
+from volgrow.kube.errors import one_line
+
+T = TypeVar("T")
+
+_MAX_FILE_BYTES = 16 * MIB
+_PLUGIN_VERSIONS = ("client.authentication.k8s.io/v1", "client.authentication.k8s.io/v1beta1")
+_UNSUPPORTED = ("auth-provider", "username", "password", "as-user-extra")
+
+
+class _Named(Struct):
+    name: str = ""
+    value: str = ""
+    cluster: Any = None
+    context: Any = None
+    user: Any = None
+    extension: Any = None
+
+
+class _File(Struct, rename="kebab"):
+    current_context: str = ""
+    clusters: tuple[_Named, ...] = ()
+    contexts: tuple[_Named, ...] = ()
+    users: tuple[_Named, ...] = ()
+
+
+class _Context(Struct):
+    cluster: str = ""
+    user: str = ""
+    namespace: str = ""
+
+
+class _Cluster(Struct, rename="kebab"):
+    server: str = ""
+    certificate_authority: str = ""
+    certificate_authority_data: str = ""
+    insecure_skip_tls_verify: bool = False
+    tls_server_name: str = ""
+    proxy_url: str = ""
+    disable_compression: bool = False
+    extensions: tuple[_Named, ...] = ()
+
+
+class _Exec(Struct, rename="camel"):
+    command: str
+    api_version: str = ""
+    args: tuple[str, ...] = ()
+    env: tuple[_Named, ...] = ()
+    install_hint: str = ""
+    interactive_mode: str = "IfAvailable"
+    provide_cluster_info: bool = False
+
+
+class _User(Struct, rename="kebab"):
+    token: str = ""
+    token_file: str = field(default="", name="tokenFile")
+    client_certificate: str = ""
+    client_certificate_data: str = ""
+    client_key: str = ""
+    client_key_data: str = ""
+    exec: _Exec | None = None
+    as_user: str = field(default="", name="as")
+    as_uid: str = ""
+    as_groups: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class _Entry:
+    """A named cluster, context or user. It is checked only if used, so a broken neighbour does no harm."""
+
+    label: str
+    file: Path
+    settings: Any
+
+    def read(self, shape: type[T]) -> T:
+        return _convert(self.settings, shape, self.label)
+
+    def path(self, name: str) -> Path:
+        return self.file.absolute().parent / name
+
+    def pem(self, setting: str, data: str, name: str) -> Pem | None:
+        try:
+            return base64.b64decode("".join(data.split()), validate=True) or (self.path(name) if name else None)
+        except ValueError:
+            raise BadInput(f"{self.label}: {setting}-data is not base64") from None
+
+
+def _convert(value: Any, shape: type[T], label: str) -> T:
+    try:
+        return msgspec.convert(value or {}, shape, strict=False)
+    except msgspec.ValidationError as error:
+        raise BadInput(f"{label}: {error}") from None
+
+
+def _without_nulls(value: Any, seen: set[int]) -> Any:
+    """kubectl writes `null` for what is unset. Each node is visited once, so aliases cannot multiply the work."""
+    if isinstance(value, dict | list) and id(value) not in seen:
+        seen.add(id(value))
+        for key, child in list(value.items() if isinstance(value, dict) else enumerate(value)):
+            if _without_nulls(child, seen) is None and isinstance(value, dict):
+                del value[key]
+    return value
+
+
+def _parse(text: str, path: Path) -> Any:
+    try:
+        return msgspec.json.decode(text)
+    except msgspec.DecodeError:
+        from volgrow.kube.plain_yaml import load_first_document  # a pod never pays for YAML
+
+        return load_first_document(text, str(path))
+
+
+def _read(path: Path) -> _File:
+    try:
+        with path.open("rb") as file:
+            data = file.read(_MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise BadInput(f"cannot read the kubeconfig {path}: {error.strerror}") from error
+    if len(data) > _MAX_FILE_BYTES:
+        raise BadInput(f"{path} is over 16MiB, which is too large for a kubeconfig")
+    try:
+        document = _without_nulls(_parse(decode_text(data, str(path)), path), set())
+    except RecursionError:
+        raise BadInput(f"{path} is nested too deeply for a kubeconfig") from None
+    return _convert(document, _File, f"{path} is not a kubeconfig")
+
+
+def _find(files: Sequence[tuple[Path, _File]], kind: str, name: str) -> _Entry:
+    """The first file that has the name wins."""
+    entries = [(path, entry) for path, file in files for entry in getattr(file, f"{kind}s")]
+    for path, entry in entries:
+        if entry.name == name:
+            return _Entry(f"{path}: {kind} {name!r}", path, getattr(entry, kind))
+    known = ", ".join(sorted({entry.name for _, entry in entries})) or "none"
+    raise BadInput(one_line(f"{', '.join(str(path) for path, _ in files)}: no {kind} {name!r}; there are: {known}"))
+
+
+def _plugin(entry: _Entry, plugin: _Exec, cluster: _Cluster) -> ExecPlugin:
+    if plugin.api_version not in _PLUGIN_VERSIONS:
+        wanted = " or ".join(_PLUGIN_VERSIONS)
+        raise BadInput(f"{entry.label}: exec apiVersion {plugin.api_version!r} is not supported; use {wanted}")
+    extensions = {each.name: each.extension for each in cluster.extensions}
+    info = {
+        "server": cluster.server,
+        "tls-server-name": cluster.tls_server_name,
+        "insecure-skip-tls-verify": cluster.insecure_skip_tls_verify,
+        "proxy-url": cluster.proxy_url,
+        "config": extensions.get("client.authentication.k8s.io/exec"),
+    }
+    return ExecPlugin(
+        api_version=plugin.api_version,
+        command=str(entry.path(plugin.command)) if os.sep in plugin.command else plugin.command,
+        args=plugin.args,
+        env=tuple((each.name, each.value) for each in plugin.env),
+        install_hint=plugin.install_hint,
+        interactive_mode=plugin.interactive_mode,
+        cluster_info={key: value for key, value in info.items() if value} if plugin.provide_cluster_info else None,
+    )
+
+
+def _login(entry: _Entry, cluster: _Cluster) -> Login:
+    user = entry.read(_User)
+    for setting in _UNSUPPORTED:
+        if entry.settings and entry.settings.get(setting):
+            raise BadInput(f"{entry.label}: {setting} is not supported; use a token, a certificate or an exec plugin")
+    certificate = entry.pem("client-certificate", user.client_certificate_data, user.client_certificate)
+    key = entry.pem("client-key", user.client_key_data, user.client_key)
+    if certificate and not key:
+        raise BadInput(f"{entry.label}: client-certificate needs a client-key")
+    acting_as = [("User", user.as_user), ("Uid", user.as_uid), *(("Group", group) for group in user.as_groups)]
+    return Login(
+        token=user.token.strip(),
+        token_file=entry.path(user.token_file) if user.token_file else None,
+        certificate=certificate,
+        key=key,
+        plugin=_plugin(entry, user.exec, cluster) if user.exec else None,
+        impersonation=tuple((f"Impersonate-{header}", one_line(value)) for header, value in acting_as if value),
+    )
+
+
+def _from_files(paths: Sequence[Path], context_name: str | None, master: str | None) -> ClusterConfig:
+    files = [(path, _read(path)) for path in paths]
+    context_name = context_name or next((file.current_context for _, file in files if file.current_context), None)
+    if not context_name:
+        raise BadInput(f"{paths[0]} has no current-context; set one, or pass --context")
+    context = _find(files, "context", context_name).read(_Context)
+    entry = _find(files, "cluster", context.cluster)
+    cluster = entry.read(_Cluster)
+    if not (master or cluster.server):
+        raise BadInput(f"{entry.label} has no server")
+    return ClusterConfig(
+        server=server_url(master or cluster.server),
+        namespace=context.namespace or "default",
+        authority=entry.pem("certificate-authority", cluster.certificate_authority_data, cluster.certificate_authority),
+        verify=not cluster.insecure_skip_tls_verify,
+        tls_server_name=cluster.tls_server_name or None,
+        proxy_url=cluster.proxy_url or None,
+        compress=not cluster.disable_compression,
+        login=_login(_find(files, "user", context.user), cluster) if context.user else Login(),
+    )
+
+
+def load_config(kubeconfig: str | None = None, context: str | None = None) -> ClusterConfig:
+    """As kubectl: the given file, else those in KUBECONFIG, else ~/.kube/config, else the pod's service account."""
+    if kubeconfig:
+        return _from_files([Path(kubeconfig)], context, None)
+    listed = os.environ.get("KUBECONFIG") or str(Path.home() / ".kube" / "config")
+    if paths := [Path(name) for name in listed.split(os.pathsep) if name and os.access(name, os.F_OK)]:
+        return _from_files(paths, context, None)
+    if is_in_cluster() and not context:
+        return in_cluster_config()
+    raise CannotLook(f"no kubeconfig at {listed}; pass --kubeconfig or set KUBECONFIG")
+
+
+def load_sidecar_config(kubeconfig: str | None = None, master: str | None = None) -> ClusterConfig:
+    """As the CSI sidecars: KUBECONFIG is not read, and `master` replaces the file's server."""
+    if kubeconfig:
+        return _from_files([Path(kubeconfig)], None, master)
+    return ClusterConfig(server=server_url(master)) if master else in_cluster_config()

@@ -1,0 +1,44 @@
+"""Which claims belong to a StatefulSet. Nothing records that: it follows from their names and labels."""
+
+import re
+from collections.abc import Mapping
+
+from msgspec import field
+
+from volgrow.kube.objects import ClaimSpec, FullObject, Object, Part
+
+_ORDINAL = re.compile("0|[1-9][0-9]{0,9}")
+
+
+class Selector(Part, frozen=True):
+    match_labels: dict[str, str] = field(default_factory=dict)
+
+
+class ClaimTemplate(Object, frozen=True):
+    spec: ClaimSpec = ClaimSpec()
+
+
+class StatefulSetSpec(Part, frozen=True):
+    selector: Selector = field(default_factory=Selector)
+    volume_claim_templates: tuple[ClaimTemplate, ...] = ()
+
+
+class StatefulSet(FullObject, frozen=True):
+    spec: StatefulSetSpec = field(default_factory=StatefulSetSpec)
+
+    def place_of(self, claim_name: str, claim_labels: Mapping[str, str]) -> tuple[str, int] | None:
+        """The template and the ordinal of a claim in this namespace, or None if it is not a member.
+
+        The name alone is ambiguous: template `data` of set `db-main` and template `data-db` of set `main` both give
+        `data-db-main-0`. The controller also copies the selector's `matchLabels` to each claim that it creates.
+        """
+        if not self.spec.selector.match_labels.items() <= claim_labels.items():
+            return None
+        return self.place_by_name(claim_name)
+
+    def place_by_name(self, claim_name: str) -> tuple[str, int] | None:
+        prefix, _, ordinal = claim_name.rpartition("-")
+        for template in self.spec.volume_claim_templates:
+            if prefix == f"{template.metadata.name}-{self.metadata.name}" and _ORDINAL.fullmatch(ordinal):
+                return template.metadata.name, int(ordinal)
+        return None

@@ -1,0 +1,223 @@
+"""HTTP to the API server: credentials, deadlines, and the repeats that are always safe."""
+
+import asyncio
+import contextlib
+import os
+import socket
+from collections.abc import AsyncGenerator, Callable, Mapping
+from dataclasses import dataclass, field
+from http import HTTPStatus
+from urllib.parse import urlencode
+
+import aiohttp
+from yarl import URL
+
+from volgrow import __version__
+from volgrow.core.retry import Backoff
+from volgrow.core.sizes import MIB
+from volgrow.core.text import redact
+from volgrow.kube.config import ClusterConfig, is_loopback, proxy_for
+from volgrow.kube.credentials import Credential, Credentials
+from volgrow.kube.errors import Access, ApiError, GarbledReply, error_from_reply
+from volgrow.kube.throttle import Lane, Limits, Throttle
+
+_MAX_WAITS = 10
+_MAX_WAIT_SECONDS = 60
+_MAX_RESETS = 3
+_AFTER_RESET = Backoff(0.05, 1)
+_CONNECT_SECONDS = 10
+_IDLE_CONNECTION_SECONDS = 50  # below the minute after which load balancers drop one in silence
+_MAX_LINE_BYTES = 32 * MIB
+_KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
+_NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
+_NO_ANSWER = (aiohttp.ClientError, OSError)  # TimeoutError is an OSError
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    method: str
+    path: str  # already quoted
+    action: str  # for messages: "list pods"
+    query: Mapping[str, str | None] = field(default_factory=dict)
+    body: bytes | None = field(default=None, repr=False)
+    content_type: str = "application/json"
+    accept: str = "application/json"
+    lane: Lane = Lane.WORK
+    seconds: float | None = None
+
+    @property
+    def access(self) -> Access:
+        return Access.READ if self.method == "GET" else Access.WRITE
+
+
+def _keepalive_socket(address: aiohttp.AddrInfoType) -> socket.socket:
+    connection = socket.socket(*address[:3])
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for option, value in _KEEPALIVE.items():
+        if hasattr(socket, option):
+            connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
+    return connection
+
+
+def _describe(error: Exception) -> str:
+    """In our own words, since the library's may quote headers or a proxy's password."""
+    match error:
+        case aiohttp.ClientConnectorCertificateError():
+            return f"its certificate is not trusted ({getattr(error.certificate_error, 'verify_message', 'invalid')})"
+        case aiohttp.ClientSSLError():
+            return f"the TLS handshake failed ({getattr(error.os_error, 'reason', 'no reason given')})"
+        case aiohttp.ClientConnectorDNSError():
+            return f"the name {error.host} cannot be resolved"
+        case aiohttp.ClientHttpProxyError():
+            return f"the proxy answered HTTP {error.status}"
+        case TimeoutError():
+            return "it did not answer in time"
+        case aiohttp.ClientConnectorError() if error.errno:
+            via = "the proxy: " if isinstance(error, aiohttp.ClientProxyConnectionError) else ""
+            return via + os.strerror(error.errno).lower()
+        case aiohttp.InvalidURL():
+            return "its address, or that of the proxy, is not a URL"
+    return "the connection broke"
+
+
+def _retry_after(reply: aiohttp.ClientResponse) -> float | None:
+    told = reply.headers.get("Retry-After", "")
+    throttled = reply.status == HTTPStatus.TOO_MANY_REQUESTS
+    if told.isdecimal() and (throttled or reply.status >= HTTPStatus.INTERNAL_SERVER_ERROR):
+        return min(float(told), _MAX_WAIT_SECONDS)
+    return 1 if throttled else None
+
+
+class Transport:
+    def __init__(self, config: ClusterConfig, limits: Limits) -> None:
+        self.throttle = Throttle(limits)
+        # Called at the last moment before each write of the work lane. It raises to stop the write.
+        self.before_write: Callable[[], None] = lambda: None
+        self._config = config
+        self._limits = limits
+        self._origin = str(URL(config.server)).rstrip("/")
+        self._proxy = proxy_for(config)
+        self._credentials = Credentials(config)
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(
+                limit=0, keepalive_timeout=_IDLE_CONNECTION_SECONDS, socket_factory=_keepalive_socket
+            ),
+            cookie_jar=aiohttp.DummyCookieJar(),
+        )
+        compress = config.compress and not is_loopback(config.server)
+        self._headers = [
+            ("User-Agent", f"volgrow/{__version__}"),
+            ("Accept-Encoding", "gzip" if compress else "identity"),
+            *config.login.impersonation,
+        ]
+
+    async def close(self) -> None:
+        await self._credentials.close()
+        await self._session.close()
+
+    async def send(self, request: Request) -> bytes:
+        """The body of a successful reply. A write is repeated only if the server asked for that."""
+        waits = resets = 0
+        while True:
+            try:
+                return await self._send_once(request)
+            except ApiError as error:
+                if error.retry_after_seconds is not None and waits < _MAX_WAITS:
+                    waits += 1
+                    await asyncio.sleep(error.retry_after_seconds)
+                elif request.access is Access.READ and _was_reset(error) and resets < _MAX_RESETS:
+                    resets += 1
+                    await asyncio.sleep(_AFTER_RESET.delay(resets))
+                else:
+                    raise
+
+    async def lines(self, request: Request) -> AsyncGenerator[bytes]:
+        """The complete lines of a streamed reply. A stream that breaks or falls silent just ends."""
+        timeout = aiohttp.ClientTimeout(
+            total=request.seconds, connect=_CONNECT_SECONDS, sock_read=self._limits.watch_silence_seconds
+        )
+        try:
+            reply = await self._open(request, timeout)
+        except _NO_ANSWER as error:
+            raise self._no_answer(request, error) from error
+        with contextlib.closing(reply), contextlib.suppress(*_NO_ANSWER):
+            unfinished = bytearray()
+            async for chunk in reply.content.iter_any():
+                *complete, rest = chunk.split(b"\n")
+                if complete and unfinished:
+                    complete[0] = bytes(unfinished) + complete[0]
+                    unfinished.clear()
+                unfinished += rest
+                if len(unfinished) > _MAX_LINE_BYTES:
+                    raise GarbledReply(request.action, "a line of over 32MiB")
+                for line in filter(None, complete):
+                    yield line
+
+    async def _send_once(self, request: Request) -> bytes:
+        timeout = aiohttp.ClientTimeout(total=request.seconds or self._limits.request_seconds, connect=_CONNECT_SECONDS)
+        await self.throttle.acquire(request.lane)
+        try:
+            async with await self._open(request, timeout) as reply:
+                return await reply.read()
+        except _NO_ANSWER as error:
+            raise self._no_answer(request, error) from error
+        finally:
+            self.throttle.release(request.lane)
+
+    async def _open(self, request: Request, timeout: aiohttp.ClientTimeout) -> aiohttp.ClientResponse:
+        credential = await self._credentials.get()
+        try:
+            return await self._open_as(credential, request, timeout)
+        except ApiError as error:
+            if error.status != HTTPStatus.UNAUTHORIZED or not await self._credentials.replace(credential):
+                raise
+        return await self._open_as(await self._credentials.get(), request, timeout)
+
+    async def _open_as(
+        self, credential: Credential, request: Request, timeout: aiohttp.ClientTimeout
+    ) -> aiohttp.ClientResponse:
+        headers = [*self._headers, ("Accept", request.accept)]
+        is_tls = self._origin.startswith("https:")
+        if credential.token and is_tls:  # as with kubectl, a token never travels in the clear
+            headers.append(("Authorization", f"Bearer {credential.token}"))
+        if request.body is not None:
+            headers.append(("Content-Type", request.content_type))
+        given = {name: value for name, value in request.query.items() if value}
+        query = f"?{urlencode(given, errors='replace')}" if given else ""
+        if request.lane is Lane.WORK and request.access is Access.WRITE:
+            self.before_write()
+        reply = await self._session.request(
+            request.method,
+            URL(f"{self._origin}{request.path}{query}", encoded=True),
+            headers=headers,
+            data=request.body,
+            allow_redirects=False,
+            timeout=timeout,
+            ssl=credential.tls,
+            server_hostname=self._config.tls_server_name if is_tls else None,
+            proxy=self._proxy,
+        )
+        if reply.status < HTTPStatus.MULTIPLE_CHOICES:
+            return reply
+        async with reply:
+            body = await reply.read()
+        if credential.token and b'"Status"' not in body:  # a proxy's error page may quote the request
+            body = redact(body.decode(errors="replace"), [credential.token]).encode()
+        error = error_from_reply(request.action, request.access, reply.status, body)
+        error.retry_after_seconds = _retry_after(reply)
+        raise error
+
+    def _no_answer(self, request: Request, cause: Exception) -> ApiError:
+        server, problem = self._config.server, _describe(cause)
+        may_have_applied = request.access is Access.WRITE and not isinstance(cause, _NEVER_SENT)
+        message = f"cannot reach Kubernetes at {server}: {problem}"
+        if may_have_applied:
+            message += f"; the request to {request.action} may have been applied"
+        error = ApiError(message, request.access)
+        error.may_have_applied = may_have_applied
+        return error
+
+
+def _was_reset(error: ApiError) -> bool:
+    cause = error.__cause__
+    return isinstance(cause, aiohttp.ClientError) and not isinstance(cause, (*_NEVER_SENT, TimeoutError))
