@@ -121,7 +121,8 @@ class EventRecorder:
         """Never waits and never fails."""
         now, message = time.time(), shorten(message, _MAX_MESSAGE_LENGTH)
         key = subject.metadata.uid, severity
-        history = self._histories[key] = self._histories.pop(key, None) or _History(now)
+        history = self._histories.setdefault(key, _History(now))
+        self._histories.move_to_end(key)
         if len(self._histories) > _MAX_REMEMBERED_OBJECTS:
             self._histories.popitem(last=False)
         history.series = [

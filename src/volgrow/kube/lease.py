@@ -210,7 +210,7 @@ class Election:
         }
         if self._holder != settings.identity:
             spec |= {"acquireTime": now, "leaseTransitions": self._spec.get("leaseTransitions", 0) + 1 if lease else 0}
-        metadata = lease["metadata"] if lease else {"name": settings.name}
+        metadata: Json = lease["metadata"] if lease else {"name": settings.name}
         body = {"metadata": metadata | {"labels": {**metadata.get("labels", {}), **settings.labels}}, "spec": spec}
         if lease:
             self._lease = await self._update(body)
