@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from volgrow.core.text import MASK
-from volgrow.spec.tree import Document, Entry, Items
+from volgrow.spec.tree import Block, Document, Entry, Items, Scalar
 from volgrow.spec.values import (
     advice,
     block_of,
+    blocks_of,
     by_key,
     is_null,
     quoted,
@@ -71,27 +72,28 @@ def read_topology_request(document: Document, entry: Entry) -> TopologyRequest:
 
 def _topologies(document: Document, entries: Sequence[Entry]) -> tuple[Mapping[str, str], ...]:
     """The first block that names any segment counts."""
-    readings = [tuple(_segments(document, entry)) for entry in entries]
-    for index, reading in enumerate(readings):
-        if reading:
-            winner(document, entries, index)
-            return reading
-    return ()
+    readings = [(block, tuple(_segments(document, block))) for entry in entries for block in blocks_of(document, entry)]
+    filled = [(block, reading) for block, reading in readings if reading]
+    for block, _ in filled[1:]:
+        document.warn(block.offset, f"{entries[0].key!r} is repeated, and an earlier one counts; merge them")
+    return filled[0][1] if filled else ()
 
 
-def _segments(document: Document, entry: Entry) -> Iterator[dict[str, str]]:
-    for topology in _nested(document, entry, "topology"):
+def _segments(document: Document, block: Block) -> Iterator[dict[str, str]]:
+    for topology in _nested(document, block, "topology"):
         for segments in _nested(document, topology, "segments"):
-            if members := by_key(block_of(document, segments).entries):
+            if segments.entries:
                 yield {
                     key: read_verbatim(document, quoted(key), winner(document, group, -1).value)
-                    for key, group in members.items()
+                    for key, group in by_key(segments.entries).items()
                 }
 
 
-def _nested(document: Document, entry: Entry, key: str) -> Iterator[Entry]:
-    for member in block_of(document, entry).entries:
+def _nested(document: Document, block: Block, key: str) -> Iterator[Block]:
+    for member in block.entries:
         if member.key == key:
-            yield member
+            yield from blocks_of(document, member)
+        elif isinstance(member.value, Scalar):
+            raise document.error(member.offset, f"expected a {key} block here")
         else:
             document.warn(member.offset, f"unknown key {quoted(member.key)} is ignored; did you mean {key}?")

@@ -68,7 +68,7 @@ class _TopLevel:
                 self._drop_unknown(entry)
             elif entry.labelled and key in _UNLABELLED:
                 self._drop_labelled(entry)
-            elif not is_null(entry.value):
+            elif key in _TEXTS or not is_null(entry.value):
                 self._entries.setdefault(key, []).append(entry)
         for key in (*_TEXTS, *_MAPS):
             self._keep_preferred_spelling(key)

@@ -43,6 +43,12 @@ def block_of(document: Document, entry: Entry) -> Block:
     return entry.value
 
 
+def blocks_of(document: Document, entry: Entry) -> list[Block]:
+    """In maps and topology, a list of blocks is the same as repeating the key."""
+    values = entry.value.values if isinstance(entry.value, Items) else [entry.value]
+    return [block_of(document, Entry(entry.offset, entry.key, value)) for value in values]
+
+
 def winner(document: Document, entries: Sequence[Entry], index: int) -> Entry:
     """The one that counts among entries with the same key. Which it is depends on the key."""
     chosen = entries[index]
@@ -97,22 +103,17 @@ def read_text(document: Document, entry: Entry) -> str:
 
 
 def read_verbatim(document: Document, name: str, value: Value) -> str:
-    """In mount options and topology Nomad converts nothing: a number keeps its spelling."""
+    """In mount options and topology Nomad converts nothing: a number or a boolean keeps its spelling."""
     if is_null(value):
         return ""
-    if not isinstance(value, Scalar) or value.kind is Kind.BOOLEAN:
+    if not isinstance(value, Scalar):
         raise wrong_kind(document, name, value, "a string")
     return value.text
 
 
 def read_map(document: Document, entries: Sequence[Entry], *, secret: bool = False) -> dict[str, str]:
     """Repeated blocks merge, and the last value of a key counts."""
-    members: list[Entry] = []
-    for entry in entries:
-        for value in entry.value.values if isinstance(entry.value, Items) else [entry.value]:
-            if not isinstance(value, Block):
-                raise wrong_kind(document, entry.key, value, f'a block, as in {entry.key} {{ key = "value" }}')
-            members += value.entries
+    members = [member for entry in entries for block in blocks_of(document, entry) for member in block.entries]
     return {
         key: _text(document, quoted(key), winner(document, group, -1).value, secret=secret)
         for key, group in by_key(members).items()
