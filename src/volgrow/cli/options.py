@@ -5,11 +5,16 @@ from typing import Annotated
 
 import typer
 
+from volgrow.core.durations import parse_duration
+from volgrow.core.errors import BadInput
+
 
 class Format(StrEnum):
     TABLE = "table"
     JSON = "json"
 
+
+TARGET_HELP = "ID or host/ID, pvc/NAME, sts/NAME or nomad/ID. A bare host, pvc or nomad means all of them."
 
 Output = Annotated[Format, typer.Option("--output", "-o", help="A table for people, or JSON for programs.")]
 StateDir = Annotated[
@@ -31,7 +36,15 @@ Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmat
 AllowLarge = Annotated[bool, typer.Option("--allow-large", help="Allow growth beyond ten times the present size.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Check, print the plan, and change nothing.")]
 NoWait = Annotated[bool, typer.Option("--no-wait", help="Make the request without following it.")]
-Timeout = Annotated[str, typer.Option("--timeout", metavar="DURATION", help="Stop waiting after this: 90s, 5m, 1h.")]
+Timeout = Annotated[str, typer.Option("--timeout", metavar="DURATION", help="Stop waiting after 90s or 5m; 0 never.")]
 NoSecrets = Annotated[
     bool, typer.Option("--no-secrets", help="Nomad: the volume has no secrets, so a write can erase none.")
 ]
+
+
+def seconds(timeout: str) -> float | None:
+    """As for kubectl, 0 means no limit."""
+    value = parse_duration(timeout)
+    if value < 0:
+        raise BadInput(f"--timeout is {timeout}, but cannot be negative")
+    return value or None

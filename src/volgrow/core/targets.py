@@ -49,3 +49,11 @@ def parse_target(text: str) -> Target:
     if prefix in _KINDS:
         return Target(_KINDS[prefix], name or None)
     return Target(TargetKind.HOST, text)
+
+
+def host_id(text: str) -> str:
+    """For the commands that work only on this host, where a bare word is always an id."""
+    target = parse_target(text) if "/" in text else Target(TargetKind.HOST, text)
+    if target.kind is not TargetKind.HOST or not target.name:
+        raise BadInput(f"{text!r} is not a volume on this host, and this command works only here")
+    return target.name

@@ -6,7 +6,7 @@ from enum import IntEnum
 from pathlib import Path
 
 from volgrow.core.errors import BadInput, Refused
-from volgrow.core.failures import Code, Failure
+from volgrow.core.failures import Code, Failure, FailureClass
 
 _MAX_SOCKET_PATH_BYTES = 107
 
@@ -94,6 +94,10 @@ class DriverInfo:
         return "EXPAND_VOLUME" in self.node
 
     @property
+    def expands(self) -> bool:
+        return self.controller_expands or self.node_expands
+
+    @property
     def node_only(self) -> bool:
         return self.node_expands and not self.controller_expands
 
@@ -105,6 +109,11 @@ class DriverError(Refused):
         self.method, self.code, self.details = method, code, details
         self.failure = Failure.from_status(code, details)
         super().__init__(f"{method}: {self.failure.message}")
+
+    @property
+    def is_passing(self) -> bool:
+        """Repeating the same call may well succeed."""
+        return self.failure.kind is FailureClass.UNCERTAIN
 
 
 def socket_path(endpoint: str) -> str:

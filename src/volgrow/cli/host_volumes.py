@@ -1,0 +1,101 @@
+"""`volgrow mount`, `unmount` and `delete`."""
+
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, TypeVar
+
+import typer
+
+from volgrow.cli import options
+from volgrow.cli.output import note, say, size_text
+from volgrow.cli.terminal import Terminal
+from volgrow.core.diagnosis.report import Report
+from volgrow.core.errors import BadInput, ExitCode, VolgrowError
+from volgrow.core.targets import host_id
+
+if TYPE_CHECKING:
+    from volgrow.operations.host_volumes import HostVolumes
+
+Result = TypeVar("Result")
+Id = Annotated[str, typer.Argument(metavar="ID", help="A volume on this host.")]
+
+
+def _run(
+    step: Callable[["HostVolumes"], Awaitable[Result]], terminal: Terminal, state_dir: str | None, timeout: str
+) -> Result:
+    from volgrow.host.machine import open_machine
+    from volgrow.operations.host_volumes import HostVolumes
+
+    async def on_this_host() -> Result:
+        async with open_machine(state_dir) as machine:
+            return await step(HostVolumes(machine, options.seconds(timeout), terminal.dialogue))
+
+    return terminal.run(on_this_host())
+
+
+def _print(report: Report) -> None:
+    """The command has done its own job, so an expansion that is still unfinished is only a warning."""
+    from volgrow.cli.findings import print_explanation
+
+    view = report.view
+    where = f"mounted at {view.users[0].name}" if view.users else "unmounted"
+    say(f"{view.target}: {where}" + (f", {size_text(view.capacity_bytes)}" if view.capacity_bytes else ""))
+    if report.cause:
+        print_explanation(report, note)
+
+
+def mount(
+    volume: Annotated[str | None, typer.Argument(metavar="ID", help="A volume on this host.")] = None,
+    path: Annotated[Path | None, typer.Argument(metavar="PATH", help="An empty or new directory.")] = None,
+    every: Annotated[bool, typer.Option("--all", help="Restore every recorded mount, as after a reboot.")] = False,
+    read_only: Annotated[bool, typer.Option("--read-only", help="Mount it read-only.")] = False,
+    timeout: options.Timeout = "5m",
+    state_dir: options.StateDir = None,
+) -> None:
+    """Mount a volume on this host.
+
+    Any growth that waited for this is finished.
+
+    Example: volgrow mount data /mnt/data
+    """
+    if volume is not None and path is not None and not every:
+        volume_id, real_path = host_id(volume), path.resolve()
+        _print(_run(lambda host: host.mount(volume_id, real_path, read_only=read_only), Terminal(), state_dir, timeout))
+        return
+    if not every or volume is not None or read_only:
+        raise BadInput("give a volume and a path, as in `volgrow mount data /mnt/data`, or only --all")
+    results = _run(lambda host: host.mount_all(), Terminal(), state_dir, timeout)
+    for result in results:
+        if isinstance(result, VolgrowError):
+            note(f"error: {result}")
+        else:
+            _print(result)
+    codes = [result.exit_code for result in results if isinstance(result, VolgrowError)]
+    raise typer.Exit(min(codes, default=ExitCode.DONE))
+
+
+def unmount(volume: Id, timeout: options.Timeout = "5m", state_dir: options.StateDir = None) -> None:
+    """Unmount a volume on this host.
+
+    Any growth that waited for this is finished.
+
+    Example: volgrow unmount data
+    """
+    _print(_run(lambda host: host.unmount(host_id(volume)), Terminal(), state_dir, timeout))
+
+
+def delete(
+    volume: Id,
+    keep_data: Annotated[bool, typer.Option("--keep-data", help="Only forget it; its driver keeps the data.")] = False,
+    yes: options.Yes = False,
+    timeout: options.Timeout = "5m",
+    state_dir: options.StateDir = None,
+) -> None:
+    """Delete a volume on this host, with its data.
+
+    Example: volgrow delete scratch --yes
+    """
+    volume_id = host_id(volume)
+    external_id = _run(lambda host: host.delete(volume_id, keep_data=keep_data), Terminal(yes=yes), state_dir, timeout)
+    again = f'; to register it again, apply its file with external_id = "{external_id}"' if external_id else ""
+    say(f"{volume_id}: forgotten{again}" if keep_data else f"{volume_id}: deleted")

@@ -1,0 +1,75 @@
+"""`volgrow resize`."""
+
+from typing import Annotated
+
+import typer
+
+from volgrow.cli import options
+from volgrow.cli.options import Format
+from volgrow.cli.output import print_changes
+from volgrow.cli.terminal import Terminal
+from volgrow.core.platform import PlatformOptions
+from volgrow.core.sizes import parse_size_request
+from volgrow.core.targets import Scope, parse_target
+
+
+def resize(
+    target: Annotated[str, typer.Argument(metavar="TARGET", help=options.TARGET_HELP)],
+    size: Annotated[str, typer.Argument(metavar="SIZE", help="20GiB, 20Gi, +5G or +25%. It needs a unit.")],
+    dry_run: options.DryRun = False,
+    no_wait: options.NoWait = False,
+    timeout: options.Timeout = "5m",
+    yes: options.Yes = False,
+    allow_large: options.AllowLarge = False,
+    every: Annotated[bool, typer.Option("--all", help="Let a bare host, pvc or nomad mean every volume.")] = False,
+    output: options.Output = Format.TABLE,
+    namespace: options.Namespace = None,
+    all_namespaces: options.AllNamespaces = False,
+    selector: options.Selector = None,
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
+    no_wake: Annotated[
+        bool, typer.Option("--no-wake", help="Kubernetes: do not annotate pods to make the kubelet act at once.")
+    ] = False,
+    template: Annotated[
+        str | None, typer.Option(metavar="NAME", help="StatefulSet: which of several claim templates.")
+    ] = None,
+    claims_only: Annotated[
+        bool, typer.Option("--claims-only", help="StatefulSet: grow the claims and leave the template.")
+    ] = False,
+    spec: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Nomad: the volume file that holds its secrets and mount flags.")
+    ] = None,
+    no_secrets: options.NoSecrets = False,
+    state_dir: options.StateDir = None,
+) -> None:
+    """Grow a volume, and follow it until the space is usable.
+
+    After a failure, the same command with a smaller size lowers the request.
+
+    Example: volgrow resize pvc/data +25% -n shop
+    """
+    from volgrow.operations import resize as operation
+
+    scope = Scope(
+        namespace=namespace,
+        all_namespaces=all_namespaces,
+        selector=selector,
+        kubeconfig=kubeconfig,
+        context=context,
+        state_dir=state_dir,
+    )
+    how = operation.ResizeOptions(
+        dry_run=dry_run,
+        wait=not no_wait,
+        timeout_seconds=options.seconds(timeout),
+        every=every,
+        template=template,
+        claims_only=claims_only,
+        platform=PlatformOptions(wake_kubelet=not no_wake, spec_file=spec, no_secrets=no_secrets),
+    )
+    terminal = Terminal(yes=yes, allow_large=allow_large)
+    changes = terminal.run(
+        operation.resize(parse_target(target), parse_size_request(size), scope, how, terminal.dialogue)
+    )
+    raise typer.Exit(print_changes(changes, output))

@@ -1,0 +1,46 @@
+"""Questions, progress and Ctrl-C, for a person at a terminal or a script without one."""
+
+import signal
+import sys
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+
+from volgrow.cli.output import note
+from volgrow.core.errors import BadInput, Refused, Unfinished
+from volgrow.core.platform import Dialogue
+
+Result = TypeVar("Result")
+
+
+class Terminal:
+    def __init__(self, *, yes: bool = False, allow_large: bool = False) -> None:
+        self._waived = {"--yes": yes, "--allow-large": allow_large}
+        self._already_asked: list[str] = []
+        self.dialogue = Dialogue(self._confirm, note, self._already_asked.append)
+
+    def _confirm(self, question: str, flag: str) -> None:
+        if self._waived[flag]:
+            return
+        if not (sys.stdin and sys.stdin.isatty()):
+            raise BadInput(f"{question}\nThere is no terminal to ask on; give {flag} to go ahead.")
+        note(question)
+        print("Go ahead? [y/N] ", end="", file=sys.stderr, flush=True)
+        # asyncio's handler would only cancel the task, and leave this read waiting.
+        handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+        try:
+            answer = sys.stdin.readline()
+        finally:
+            signal.signal(signal.SIGINT, handler)
+        if answer.strip().lower() not in ("y", "yes"):
+            raise Refused("stopped at your word")
+
+    def run(self, operation: Coroutine[Any, Any, Result]) -> Result:
+        import asyncio  # `--help` does not need it
+
+        try:
+            return asyncio.run(operation)
+        except KeyboardInterrupt:
+            if not self._already_asked:
+                raise
+            lines = ["interrupted", *self._already_asked, "Run the same command again to finish or follow it."]
+            raise Unfinished("\n".join(lines)) from None

@@ -1,0 +1,77 @@
+"""`volgrow apply` and `volgrow validate`."""
+
+from typing import Annotated
+
+import typer
+
+from volgrow.cli import options
+from volgrow.cli.options import Format
+from volgrow.cli.output import note, print_changes, print_json, print_table, size_text
+from volgrow.cli.terminal import Terminal
+from volgrow.core.platform import PlatformOptions
+from volgrow.core.targets import Scope, TargetKind
+from volgrow.spec.volume import VolumeFile
+
+Files = Annotated[list[str], typer.Argument(metavar="FILE...", help="Nomad volume files, HCL or JSON; - is stdin.")]
+
+
+def _read(paths: list[str]) -> list[VolumeFile]:
+    from volgrow.spec.files import read_volume_files
+
+    files = read_volume_files(paths)
+    for warning in (warning for file in files for warning in file.warnings):
+        note(f"warning: {warning}")
+    return files
+
+
+def apply(
+    paths: Files,
+    dry_run: options.DryRun = False,
+    no_wait: options.NoWait = False,
+    timeout: options.Timeout = "5m",
+    yes: options.Yes = False,
+    allow_large: options.AllowLarge = False,
+    output: options.Output = Format.TABLE,
+    nomad: Annotated[bool, typer.Option("--nomad", help="Send the files to Nomad instead of this host.")] = False,
+    namespace: options.Namespace = None,
+    no_secrets: options.NoSecrets = False,
+    state_dir: options.StateDir = None,
+) -> None:
+    """Create, register or grow volumes until they match their files.
+
+    Every file is checked before anything changes.
+
+    Example: volgrow apply examples/data.hcl
+    """
+    from volgrow.operations import apply as operation
+    from volgrow.operations.following import ChangeOptions
+
+    how = ChangeOptions(
+        dry_run=dry_run,
+        wait=not no_wait,
+        timeout_seconds=options.seconds(timeout),
+        platform=PlatformOptions(no_secrets=no_secrets),
+    )
+    kind, scope = TargetKind.NOMAD if nomad else TargetKind.HOST, Scope(namespace=namespace, state_dir=state_dir)
+    terminal = Terminal(yes=yes, allow_large=allow_large)
+    changes = terminal.run(operation.apply(_read(paths), kind, scope, how, terminal.dialogue))
+    raise typer.Exit(print_changes(changes, output))
+
+
+def validate(paths: Files, output: options.Output = Format.TABLE) -> None:
+    """Check volume files without touching anything.
+
+    Example: volgrow validate volumes/*.hcl
+    """
+    from volgrow.spec.api import masked_api_fields
+
+    files = _read(paths)
+    if output is Format.JSON:
+        print_json([masked_api_fields(file.volume) for file in files])
+        return
+    rows = []
+    for file in files:
+        spec = file.volume
+        sizes = (size_text(size or None) for size in (spec.capacity_min_bytes, spec.capacity_max_bytes))
+        rows.append([file.source, spec.id, spec.plugin_id, *sizes, str(len(file.warnings))])
+    print_table(("FILE", "ID", "PLUGIN", "MIN", "MAX", "WARNINGS"), rows)

@@ -1,0 +1,55 @@
+"""Mounting, unmounting and deleting volumes on this host."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from volgrow.core.diagnosis.diagnose import diagnose
+from volgrow.core.diagnosis.report import Report
+from volgrow.core.errors import VolgrowError
+from volgrow.core.platform import Dialogue
+from volgrow.host import deletion, mounting
+from volgrow.host.machine import Held, Machine
+from volgrow.host.views import view_of
+from volgrow.operations.patience import patiently
+
+
+@dataclass(frozen=True)
+class HostVolumes:
+    machine: Machine
+    timeout_seconds: float | None
+    dialogue: Dialogue
+
+    async def _change(self, volume_id: str, step: Callable[[Held], Awaitable[None]]) -> Report:
+        async def once() -> Report:
+            async with self.machine.hold(volume_id) as held:
+                await step(held)
+                return diagnose(view_of(self.machine, held.volume))
+
+        return await patiently(volume_id, once, self.timeout_seconds, self.dialogue)
+
+    async def mount(self, volume_id: str, path: Path, *, read_only: bool) -> Report:
+        return await self._change(volume_id, lambda held: mounting.mount(held, path, read_only=read_only))
+
+    async def mount_all(self) -> list[Report | VolgrowError]:
+        """Restore every recorded mount, outer paths first. One that fails stops no other."""
+        places = {volume.id: volume.mount.place for volume in self.machine.store.volumes() if volume.mount}
+        results: list[Report | VolgrowError] = []
+        for volume_id, place in sorted(places.items(), key=lambda item: item[1].publish_path):
+            try:
+                results.append(await self.mount(volume_id, Path(place.publish_path), read_only=place.read_only))
+            except VolgrowError as error:
+                results.append(error)
+        return results
+
+    async def unmount(self, volume_id: str) -> Report:
+        return await self._change(volume_id, mounting.unmount)
+
+    async def delete(self, volume_id: str, *, keep_data: bool) -> str:
+        """Returns the driver's id for the volume, by which one that was kept can be registered again."""
+        volume = self.machine.volume(volume_id)
+        deletion.require_unmounted(volume)
+        effect = "forgotten, and its data kept" if keep_data else "deleted with all its data, which cannot be undone"
+        self.dialogue.confirm(f"{volume_id} will be {effect}.", "--yes")
+        await self._change(volume_id, deletion.forget if keep_data else deletion.delete)
+        return volume.external_id

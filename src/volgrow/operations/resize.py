@@ -1,0 +1,98 @@
+"""Growing volumes on any platform: check, request, follow."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from volgrow.core.changes import Action, Change, Plan
+from volgrow.core.diagnosis.diagnose import diagnose
+from volgrow.core.diagnosis.refusals import refusal
+from volgrow.core.diagnosis.report import State
+from volgrow.core.errors import BadInput, NotFound, Refused
+from volgrow.core.platform import Dialogue, Platform
+from volgrow.core.sizes import SizeRequest, format_exact, format_size
+from volgrow.core.targets import Scope, Target, TargetKind
+from volgrow.core.view import VolumeView
+from volgrow.operations.checks import confirm_large, plan_all
+from volgrow.operations.following import ChangeOptions, carry_out, carry_out_all
+from volgrow.operations.platforms import check_scope, open_platform
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ResizeOptions(ChangeOptions):
+    every: bool = False  # a bare kind really means all of its volumes
+    template: str | None = None
+    claims_only: bool = False
+
+
+def _resolve(view: VolumeView, size: SizeRequest, state: State) -> int:
+    if not size.is_relative:
+        return size.resolve(0)
+    if view.capacity_bytes is None:
+        raise Refused(f"the size of {view.target} is not known, so nothing can be added to it; give the new size")
+    # From the capacity, so a repeat during an unfinished resize does not compound; nor does it lower a sound request.
+    wanted = size.resolve(view.capacity_bytes)
+    return wanted if state is State.FAILED else max(wanted, view.requested_bytes or 0)
+
+
+async def plan_resize(platform: Platform, view: VolumeView, size: SizeRequest) -> Plan:
+    """Raises `Refused` unless the request may be made. Changes nothing."""
+    state = diagnose(view).state
+    size_bytes = _resolve(view, size, state)
+    capacity, requested = view.capacity_bytes or 0, view.requested_bytes or 0
+    # Repeating a request that the driver rounded up is no attempt to shrink.
+    if not size_bytes or (size_bytes < capacity and size_bytes != requested):
+        detail = f"it has {format_exact(capacity)}, and {format_exact(size_bytes)} is less"
+        raise refusal("shrink-refused", view, detail)
+    if size_bytes <= capacity and requested <= capacity and view.state is None:
+        return Plan(view, Action.UNCHANGED)
+    await platform.check(view, size_bytes)
+    notes: tuple[str, ...] = ()
+    if view.allocated_bytes and size_bytes < view.allocated_bytes and (view.outcome_unknown or view.node_step_owed):
+        earlier = format_size(view.allocated_bytes)
+        notes = (f"{view.target}: the earlier request for {earlier} may have reached the disk, and cannot be undone",)
+    return Plan(view, Action.GROWN if size_bytes > capacity else Action.WITHDRAWN, size_bytes, notes)
+
+
+async def resize_volume(platform: Platform, plan: Plan, options: ChangeOptions, dialogue: Dialogue) -> Change:
+    if plan.size_bytes is None:
+        return Change(diagnose(plan.view), Action.UNCHANGED, plan)
+    for note in plan.notes:
+        dialogue.note(note)
+    return await carry_out(platform, plan, partial(platform.request, plan.view, plan.size_bytes), options, dialogue)
+
+
+async def resize(
+    target: Target, size: SizeRequest, scope: Scope, options: ResizeOptions, dialogue: Dialogue
+) -> list[Change]:
+    check_scope(target, scope)
+    if target.kind is TargetKind.STATEFULSET:
+        from volgrow.operations.statefulsets.resize import resize_statefulset
+
+        if target.name is None:
+            raise BadInput("grow one StatefulSet at a time: sts/NAME")
+        return await resize_statefulset(target.name, size, scope, options, dialogue)
+    if options.template or options.claims_only:
+        raise BadInput(f"--template and --claims-only are for a StatefulSet, and {target} is not one")
+    if target.name is None and not (options.every or scope.selector):
+        raise BadInput(f"{target} means every volume there; name one as {target}/NAME, or give -l or --all")
+    async with open_platform(target.kind, scope, options.platform) as platform:
+        views = await platform.views(target.name)
+        if not views:
+            raise NotFound(f"no volume matches; `volgrow status {target}` lists them")
+        plans = await plan_all(views, lambda view: plan_resize(platform, view, size))
+        if not options.dry_run:
+            confirm_large(plans, dialogue)
+            _confirm_several(plans, dialogue)
+        return await carry_out_all(
+            [(plan, partial(resize_volume, platform, plan, options, dialogue)) for plan in plans]
+        )
+
+
+def _confirm_several(plans: list[Plan], dialogue: Dialogue) -> None:
+    lines = [
+        f"  {plan.view.target} in {plan.view.namespace}: to {format_size(plan.size_bytes)}"
+        for plan in plans
+        if plan.size_bytes
+    ]
+    if len(lines) > 1:
+        dialogue.confirm("\n".join([f"{len(lines)} volumes will grow, which cannot be undone:", *lines]), "--yes")
