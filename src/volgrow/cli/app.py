@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from volgrow import __version__
+from volgrow.cli.driver import driver
 from volgrow.cli.host_volumes import delete, mount, unmount
 from volgrow.cli.output import note, say
 from volgrow.cli.plugin import plugin
@@ -47,7 +48,7 @@ def resizer() -> None:
     raise BadInput("resizer must be the first argument")
 
 
-for command in (status, resize, apply, validate, mount, unmount, delete, resizer):
+for command in (status, resize, apply, validate, mount, unmount, delete, resizer, driver):
     app.command()(command)
 app.add_typer(plugin, name="plugin")
 

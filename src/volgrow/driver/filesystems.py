@@ -1,0 +1,124 @@
+"""The filesystems that the driver makes, recognises, measures and grows."""
+
+import errno
+import fcntl
+import os
+import struct
+from dataclasses import dataclass
+from pathlib import Path
+
+from volgrow.core.failures import Code
+from volgrow.core.sizes import MIB, format_size
+from volgrow.driver import ext4
+from volgrow.driver.errors import CallFailed
+from volgrow.driver.images import LockedImage, Recipe, Work, opened
+from volgrow.driver.loop import LoopDevice
+from volgrow.driver.mounts import Mount
+from volgrow.driver.syscalls import KEEP_SIZE, PUNCH_HOLE, fallocate
+from volgrow.driver.tools import run_tool
+
+_XFS_GEOMETRY, _BTRFS_DEVICE_INFO = 0x80705864, 0xD000941E
+_UNUSABLE_TAIL_BYTES = MIB  # XFS drops a last group of under 64 blocks, and btrfs part of a sector
+
+
+@dataclass(frozen=True, slots=True)
+class Filesystem:
+    minimum_bytes: int
+    magic_offset: int
+    magic: bytes
+    keeps_reservation: str  # the mount option that stops it punching holes of its own accord
+    always: str = ""
+
+
+FILESYSTEMS = {
+    "ext4": Filesystem(16 * MIB, 0x438, b"\x53\xef", "noinit_itable"),
+    "xfs": Filesystem(300 * MIB, 0, b"XFSB", "nodiscard", always="nouuid"),  # a copied image has its source's UUID
+    "btrfs": Filesystem(109 * MIB, 0x10040, b"_BHRfS_M", "nodiscard"),
+}
+
+
+def identify(path: Path) -> str | None:
+    """Which of our filesystems an image holds. Two signatures at once count as none."""
+    with opened(path) as fd:
+        found = [name for name, fs in FILESYSTEMS.items() if os.pread(fd, len(fs.magic), fs.magic_offset) == fs.magic]
+    return found[0] if len(found) == 1 else None
+
+
+def is_blank(path: Path) -> bool:
+    """Whether every byte is zero. A signature scan would take an application's raw data for nothing."""
+    with opened(path) as fd:
+        offset = 0
+        while True:
+            try:
+                offset = os.lseek(fd, offset, os.SEEK_DATA)
+            except OSError as error:
+                if error.errno == errno.ENXIO:  # only holes remain
+                    return True
+                raise
+            data = os.pread(fd, MIB, offset)
+            if data != bytes(len(data)):
+                return False
+            offset += len(data)
+
+
+def make(name: str, path: Path, recipe: Recipe, lock_fd: int) -> None:
+    options = ext4.mkfs_options(path.stat().st_size, recipe) if name == "ext4" else ["-q", "-f", "-K"]
+    run_tool(f"mkfs.{name}", *options, path, lock_fd=lock_fd).require_success()
+
+
+def repair_unfinished(image: LockedImage) -> None:
+    """Deal with a tool that was cut short. This comes before any other use of a detached image."""
+    match image.unfinished_work():
+        case Work.GROWTH:
+            ext4.repair_interrupted_growth(image)
+        case Work.FORMAT:  # it was blank before, and has not been used since
+            with opened(image.path, os.O_RDWR) as fd:
+                fallocate(fd, KEEP_SIZE | PUNCH_HOLE, 0, image.size_bytes())
+            image.finish()
+
+
+def _did_not_grow(filesystem_bytes: int, device_bytes: int) -> str:
+    return f"the filesystem did not grow: it has {format_size(filesystem_bytes)} of {format_size(device_bytes)}"
+
+
+def grow_detached(image: LockedImage) -> None:
+    """Grow an ext4 that has just passed `ext4.check_before_growth`."""
+    ext4.grow_detached(image)
+    after = ext4.Superblock.read(image.path)
+    if not after.fills(image.size_bytes()):
+        raise CallFailed(Code.INTERNAL, _did_not_grow(after.size_bytes, image.size_bytes()))
+
+
+def shortfall(device: LoopDevice, mount: Mount) -> str | None:
+    """Say so if a mounted filesystem does not fill its device. statvfs cannot tell, as it leaves out metadata."""
+    device_bytes = device.size_bytes()
+    if mount.fs_type == "ext4":
+        superblock = ext4.Superblock.read(device.path)
+        return None if superblock.fills(device_bytes) else _did_not_grow(superblock.size_bytes, device_bytes)
+    with opened(mount.point) as fd:
+        if mount.fs_type == "xfs":
+            block_bytes, blocks = struct.unpack_from("=I28xQ", fcntl.ioctl(fd, _XFS_GEOMETRY, bytes(112)))
+            size = blocks * block_bytes
+        else:
+            first_device = bytearray(struct.pack("=Q4088x", 1))
+            fcntl.ioctl(fd, _BTRFS_DEVICE_INFO, first_device)
+            (size,) = struct.unpack_from("=32xQ", first_device)
+    return None if device_bytes - size < _UNUSABLE_TAIL_BYTES else _did_not_grow(size, device_bytes)
+
+
+def grow_mounted(image: LockedImage, device: LoopDevice, mount: Mount) -> None:
+    if not shortfall(device, mount):
+        return
+    if mount.options.read_only:
+        message = "cannot grow on a requested read-only file system; mount the volume read-write once"
+        raise CallFailed(Code.FAILED_PRECONDITION, message)
+    if mount.fs_type == "ext4":
+        result = run_tool("resize2fs", device.path, lock_fd=image.lock_fd)
+        ext4.explain_refusal(image, device.path, result)
+    elif mount.fs_type == "xfs":
+        result = run_tool("xfs_growfs", "-d", mount.point, lock_fd=image.lock_fd)
+    else:
+        result = run_tool("btrfs", "filesystem", "resize", "max", mount.point, lock_fd=image.lock_fd)
+    # The size decides, not the exit status: xfs_growfs can fail at a later step after it has grown.
+    if problem := shortfall(device, mount):
+        raise CallFailed(Code.INTERNAL, f"{problem} ({result})")

@@ -1,0 +1,164 @@
+"""Loop devices. An image is on at most one, which is made for it and removed afterwards."""
+
+import errno
+import fcntl
+import os
+import stat
+import struct
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from volgrow.core.failures import Code
+from volgrow.driver.errors import CallFailed
+from volgrow.driver.images import Image, LockedImage, opened
+from volgrow.driver.syscalls import lock_byte
+
+_CLEAR, _SET_STATUS, _GET_STATUS, _SET_CAPACITY, _CONFIGURE = 0x4C01, 0x4C04, 0x4C05, 0x4C07, 0x4C0A
+_CONTROL_ADD, _CONTROL_REMOVE = 0x4C80, 0x4C81
+_SET_READ_ONLY = 0x125D
+_AUTOCLEAR = 4
+_STATUS = struct.Struct("=QQ36xI176x")  # loop_info64: the file's device and inode, and the flags
+_CONFIG = struct.Struct(f"=II{_STATUS.size}s64x")  # loop_config: the file, the sector size and the status
+_SYSFS = Path("/sys/block")
+_CONTROL = Path("/dev/loop-control")
+_ATTACH_TRIES = 20
+_DETACH_SECONDS = 1.0
+
+
+def _backing_file(name: str) -> Path | None:
+    try:
+        return Path(os.fsdecode((_SYSFS / name / "loop/backing_file").read_bytes().removesuffix(b"\n")))
+    except OSError:
+        return None
+
+
+def _node(name: str) -> Path:
+    """The device's file. A container's private /dev does not get new ones by itself."""
+    path = Path("/dev", name)
+    if not path.exists():
+        major, minor = map(int, (_SYSFS / name / "dev").read_text().split(":"))
+        with suppress(FileExistsError):
+            os.mknod(path, stat.S_IFBLK | 0o600, os.makedev(major, minor))
+    return path
+
+
+@dataclass(frozen=True, slots=True)
+class LoopDevice:
+    """An open device. While it is open, its number cannot pass to another image."""
+
+    name: str
+    fd: int
+
+    @property
+    def path(self) -> Path:
+        return Path("/dev", self.name)
+
+    def size_bytes(self) -> int:
+        return os.lseek(self.fd, 0, os.SEEK_END)
+
+    def refresh(self, image: Image) -> None:
+        """Make the kernel see the image's new size. The grow tools would succeed without it, and do nothing."""
+        wanted = image.size_bytes() // 512 * 512
+        if self.size_bytes() < wanted:
+            fcntl.ioctl(self.fd, _SET_CAPACITY, 0)
+        if self.size_bytes() < wanted:
+            raise CallFailed(Code.INTERNAL, f"{self.path} did not take the new size of {image.path}")
+
+    def keep_attached(self) -> None:
+        """For raw use, where no mounted filesystem holds the device open."""
+        fcntl.ioctl(self.fd, _SET_STATUS, _STATUS.pack(0, 0, 0))
+
+    def set_read_only(self, *, read_only: bool) -> None:
+        fcntl.ioctl(self.fd, _SET_READ_ONLY, struct.pack("i", read_only))
+
+    def detach_on_close(self) -> None:
+        fcntl.ioctl(self.fd, _CLEAR, 0)
+
+
+def _names_like(image: Image) -> list[str]:
+    """Devices on a file of this name. The folder cannot be compared, as it differs between mount namespaces."""
+    files = ((device.name, _backing_file(device.name)) for device in _SYSFS.glob("loop*"))
+    return [name for name, file in files if file and file.name == image.path.name]
+
+
+def _open_device_of(image: Image) -> LoopDevice | None:
+    if not image.exists():
+        return None
+    file = image.path.stat()
+    for name in _names_like(image):
+        with suppress(OSError), opened(_node(name)) as fd:  # it may be going away
+            if _STATUS.unpack(fcntl.ioctl(fd, _GET_STATUS, bytes(_STATUS.size)))[:2] == (file.st_dev, file.st_ino):
+                return LoopDevice(name, os.dup(fd))
+    return None
+
+
+def is_attached(image: Image) -> bool:
+    """Needs no privilege: our devices hold a lock on their image, and sysfs shows those set up by hand."""
+    with opened(image.path) as fd:
+        if lock_byte(fd, fcntl.F_OFD_GETLK, fcntl.F_WRLCK, 0) != fcntl.F_UNLCK:
+            return True
+    return any(_backing_file(name) == image.path for name in _names_like(image))
+
+
+def has_lost_its_image(name: str, image: Image) -> bool:
+    """Whether a device is detached, or its image was this one and has been deleted by hand."""
+    return _backing_file(name) in (None, Path(f"{image.path} (deleted)"))
+
+
+def _attach(image: LockedImage) -> LoopDevice:
+    # A new device rather than a free one, because the kernel keeps discard switched off for the next user.
+    with opened(_CONTROL, os.O_RDWR) as control, opened(image.path, os.O_RDWR) as file:
+        lock_byte(file, fcntl.F_OFD_SETLK, fcntl.F_WRLCK, 0)
+        config = _CONFIG.pack(file, 512, _STATUS.pack(0, 0, _AUTOCLEAR))
+        for _ in range(_ATTACH_TRIES):
+            name = f"loop{fcntl.ioctl(control, _CONTROL_ADD, -1)}"
+            try:
+                with opened(_node(name), os.O_RDWR) as fd:
+                    fcntl.ioctl(fd, _CONFIGURE, config)
+                    return LoopDevice(name, os.dup(fd))
+            except OSError as error:
+                if error.errno not in (errno.EBUSY, errno.ENXIO, errno.ENOENT):  # another program got there first
+                    raise
+    raise CallFailed(Code.UNAVAILABLE, "other programs took every new loop device; try again")
+
+
+def _close(device: LoopDevice) -> None:
+    """Close a device, and remove it if that detached it. The kernel refuses to remove one that is in use."""
+    os.close(device.fd)
+    if _backing_file(device.name) is None:
+        with suppress(OSError), opened(_CONTROL, os.O_RDWR) as control:
+            fcntl.ioctl(control, _CONTROL_REMOVE, int(device.name.removeprefix("loop")))
+
+
+@contextmanager
+def device_of(image: Image) -> Iterator[LoopDevice | None]:
+    device = _open_device_of(image)
+    try:
+        yield device
+    finally:
+        if device:
+            _close(device)
+
+
+@contextmanager
+def attached(image: LockedImage) -> Iterator[LoopDevice]:
+    """The image's device, made if need be. Unless it gets mounted or kept, it goes when we do, even by a kill."""
+    device = _open_device_of(image) or _attach(image)
+    try:
+        if not image.recipe().thin:
+            # A discard punches a hole in the image. Where /sys is read-only, the holes are reported instead.
+            with suppress(OSError):
+                (_SYSFS / device.name / "queue/discard_max_bytes").write_text("0")
+        yield device
+    finally:
+        _close(device)
+
+
+def wait_until_detached(image: Image) -> None:
+    """udev may hold the device for a moment. A mount in another namespace may hold it for good."""
+    deadline = time.monotonic() + _DETACH_SECONDS
+    while is_attached(image) and time.monotonic() < deadline:
+        time.sleep(0.01)

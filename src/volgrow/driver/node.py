@@ -1,0 +1,179 @@
+"""The Node service."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from volgrow.core.failures import Code
+from volgrow.core.sizes import format_exact
+from volgrow.csi import csi_pb2 as pb
+from volgrow.driver import filesystems, loop, mounts, requests
+from volgrow.driver.condition import condition
+from volgrow.driver.errors import CallFailed
+from volgrow.driver.images import ImageFolder, LockedImage
+from volgrow.driver.loop import LoopDevice
+from volgrow.driver.mounts import Mount, Options
+from volgrow.driver.settings import Expansion, Settings
+from volgrow.driver.staging import RAW_NODE, mount_of, stage
+
+
+def _mounts_at(device: LoopDevice | None, *paths: str) -> list[Mount]:
+    """The device's mounts at these staging or publish paths, in their order."""
+    own = {mount.point: mount for mount in mounts.mounts_of(device.name)} if device else {}
+    points = [requests.real_path(path) for path in paths if path.startswith("/")]
+    return [own[place] for point in points for place in (point, point / RAW_NODE) if place in own]
+
+
+def _unmount_own(image: LockedImage, device: LoopDevice | None, point: Path) -> None:
+    """Unmount this volume from a path, and nothing else that may be there."""
+    while (mount := mounts.mount_at(point)) and mount.loop_name:
+        if not ((device and mount.loop_name == device.name) or loop.has_lost_its_image(mount.loop_name, image)):
+            return
+        mounts.unmount(point)
+
+
+def _remove_mount_point(point: Path) -> None:
+    """Remove an empty folder or file. Anything with contents is not ours."""
+    with suppress(OSError):
+        if point.is_dir():
+            point.rmdir()
+        elif point.is_file() and point.stat().st_size == 0:
+            point.unlink()
+
+
+def _usage(device: LoopDevice, mount: Mount) -> list[pb.VolumeUsage]:
+    if mount.is_raw:
+        return [pb.VolumeUsage(unit="BYTES", total=device.size_bytes())]
+    found = os.statvfs(mount.point)
+    total, free, available = (blocks * found.f_frsize for blocks in (found.f_blocks, found.f_bfree, found.f_bavail))
+    return [
+        pb.VolumeUsage(unit="BYTES", total=total, used=total - free, available=available),
+        pb.VolumeUsage(unit="INODES", total=found.f_files, used=found.f_files - found.f_ffree, available=found.f_ffree),
+    ]
+
+
+def _require_root() -> None:
+    if os.geteuid() != 0:
+        raise CallFailed(Code.PERMISSION_DENIED, "loop devices and mounts need root; run this as root")
+
+
+class Node:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._space = settings.space
+        self._images = ImageFolder(settings.images)
+
+    def node_get_info(self, _: pb.NodeGetInfoRequest) -> pb.NodeGetInfoResponse:
+        return pb.NodeGetInfoResponse(node_id=self._settings.node_id)
+
+    def node_get_capabilities(self, _: pb.NodeGetCapabilitiesRequest) -> pb.NodeGetCapabilitiesResponse:
+        names = ["STAGE_UNSTAGE_VOLUME", "GET_VOLUME_STATS", "EXPAND_VOLUME", "VOLUME_CONDITION"]
+        return pb.NodeGetCapabilitiesResponse(capabilities=[{"rpc": {"type": name}} for name in names])
+
+    def node_stage_volume(self, request: pb.NodeStageVolumeRequest) -> pb.NodeStageVolumeResponse:
+        requests.require(request, "volume_id", "staging_target_path", "volume_capability")
+        point, use = requests.real_path(request.staging_target_path), requests.read_use(request.volume_capability)
+        _require_root()
+        with self._images.lock_existing(request.volume_id) as image:
+            stage(image, point, use, self._settings.default_fs)
+            self._space.reserve_again(image)
+        return pb.NodeStageVolumeResponse()
+
+    def node_unstage_volume(self, request: pb.NodeUnstageVolumeRequest) -> pb.NodeUnstageVolumeResponse:
+        requests.require(request, "volume_id", "staging_target_path")
+        point = requests.real_path(request.staging_target_path)
+        with self._images.lock(request.volume_id) as image:
+            with loop.device_of(image) as device:
+                _unmount_own(image, device, point)
+                _unmount_own(image, device, point / RAW_NODE)
+                if not mounts.mount_at(point):
+                    _remove_mount_point(point / RAW_NODE)
+                if device is None or mounts.mounts_of(device.name):
+                    return pb.NodeUnstageVolumeResponse()
+                device.detach_on_close()
+            loop.wait_until_detached(image)
+        return pb.NodeUnstageVolumeResponse()
+
+    def node_publish_volume(self, request: pb.NodePublishVolumeRequest) -> pb.NodePublishVolumeResponse:
+        requests.require(request, "volume_id", "target_path", "volume_capability", "staging_target_path")
+        point, use = requests.real_path(request.target_path), requests.read_use(request.volume_capability)
+        read_only = request.readonly or use.reader_only or use.mount_flags.read_only
+        with self._images.lock_existing(request.volume_id) as image, loop.device_of(image) as device:
+            staged = [each for each in _mounts_at(device, request.staging_target_path) if each.is_raw == use.is_raw]
+            if device is None or not staged:
+                message = f"volume {image.id} is not staged that way at {request.staging_target_path}; stage it first"
+                raise CallFailed(Code.FAILED_PRECONDITION, message)
+            published = mount_of(device, point)
+            if published and published.options.read_only and not (read_only or staged[0].options.read_only):
+                raise CallFailed(Code.ALREADY_EXISTS, f"volume {image.id} is already published read-only at {point}")
+            if use.is_raw:
+                self._protect_raw(device, point, read_only=read_only)
+            if not published:
+                (point.parent if use.is_raw else point).mkdir(parents=True, exist_ok=True)
+                if use.is_raw:
+                    point.touch(0o600)
+                mounts.bind(staged[0].point, point)
+            # Also on a repeat, since a kill may have come between the two steps.
+            if bound := mounts.mount_at(point):
+                mounts.restrict(bound, Options(use.mount_flags.flags | Options.parse(["ro"] * read_only).flags))
+        return pb.NodePublishVolumeResponse()
+
+    @staticmethod
+    def _protect_raw(device: LoopDevice, point: Path, *, read_only: bool) -> None:
+        """A read-only mount does not stop writes to a device file, so the whole device is switched."""
+        for other in mounts.mounts_of(device.name):
+            if other.point != point and other.point.name != RAW_NODE and other.options.read_only != read_only:
+                message = f"a raw volume cannot be read-only and writable at once, and it is in use at {other.point}"
+                raise CallFailed(Code.FAILED_PRECONDITION, message)
+        device.set_read_only(read_only=read_only)
+
+    def node_unpublish_volume(self, request: pb.NodeUnpublishVolumeRequest) -> pb.NodeUnpublishVolumeResponse:
+        requests.require(request, "volume_id", "target_path")
+        point = requests.real_path(request.target_path)
+        with self._images.lock(request.volume_id) as image, loop.device_of(image) as device:
+            _unmount_own(image, device, point)
+            _remove_mount_point(point)
+        return pb.NodeUnpublishVolumeResponse()
+
+    def node_get_volume_stats(self, request: pb.NodeGetVolumeStatsRequest) -> pb.NodeGetVolumeStatsResponse:
+        requests.require(request, "volume_id", "volume_path")
+        image = self._images.find(request.volume_id)
+        with loop.device_of(image) as device:
+            found = _mounts_at(device, request.volume_path)
+            if device is None or not found:
+                raise CallFailed(Code.NOT_FOUND, f"volume {image.id} is not mounted at {request.volume_path}")
+            problem = None if found[0].is_raw else filesystems.shortfall(device, found[0])
+            usage = _usage(device, found[0])
+        return pb.NodeGetVolumeStatsResponse(usage=usage, volume_condition=condition(image, problem))
+
+    def node_expand_volume(self, request: pb.NodeExpandVolumeRequest) -> pb.NodeExpandVolumeResponse:
+        requests.require(request, "volume_id", "volume_path")
+        required, limit = requests.capacity_range(request.capacity_range)
+        with self._images.lock_existing(request.volume_id) as image, loop.device_of(image) as device:
+            found = _mounts_at(device, request.staging_target_path, request.volume_path)
+            if device is None or not found:
+                _require_root()
+                # Not NOT_FOUND, which callers take for a volume that is gone.
+                message = f"volume {image.id} is not mounted at {request.volume_path}; it grows when it is next mounted"
+                raise CallFailed(Code.FAILED_PRECONDITION, message)
+            if required > image.size_bytes():
+                self._grow_image(image, required, limit)
+            device.refresh(image)
+            try:
+                if not found[0].is_raw:
+                    # A read-only publish path lies over a staging mount that is usually writable.
+                    choices = found + mounts.mounts_of(device.name)
+                    filesystems.grow_mounted(image, device, min(choices, key=lambda mount: mount.options.read_only))
+            finally:
+                self._space.reserve_again(image)
+            return pb.NodeExpandVolumeResponse(capacity_bytes=image.size_bytes())
+
+    def _grow_image(self, image: LockedImage, required: int, limit: int) -> None:
+        if self._settings.expansion is not Expansion.NODE:
+            raise CallFailed(
+                Code.OUT_OF_RANGE,
+                f"volume {image.id} has {format_exact(image.size_bytes())}, not {format_exact(required)}; "
+                "ControllerExpandVolume must come first",
+            )
+        self._images.discard_abandoned()
+        self._space.extend(image.path, self._space.choose_size(required, limit), image.recipe())

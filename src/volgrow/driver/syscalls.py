@@ -1,0 +1,44 @@
+"""System calls that the standard library lacks. Each raises OSError as its own functions do."""
+
+import ctypes
+import fcntl
+import os
+import struct
+
+KEEP_SIZE, PUNCH_HOLE = 1, 2
+
+_NO_FOLLOW = 8
+_FLOCK = struct.Struct("hhqqi4x")
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def _check(result: int) -> None:
+    if result != 0:
+        number = ctypes.get_errno()
+        raise OSError(number, os.strerror(number))
+
+
+def fallocate(fd: int, mode: int, offset: int, length: int) -> None:
+    """Not os.posix_fallocate: where the call is unsupported, that one writes into the file, which may be in use."""
+    call = getattr(_libc, "fallocate64", None) or _libc.fallocate
+    _check(call(fd, mode, ctypes.c_int64(offset), ctypes.c_int64(length)))
+
+
+def mount(source: os.PathLike[str], target: os.PathLike[str], fs_type: str, flags: int, data: str = "") -> None:
+    """Not mount(8), whose command line would show the options to every user."""
+    _check(
+        _libc.mount(os.fsencode(source), os.fsencode(target), fs_type.encode(), ctypes.c_ulong(flags), data.encode())
+    )
+
+
+def unmount(target: os.PathLike[str]) -> None:
+    _check(_libc.umount2(os.fsencode(target), _NO_FOLLOW))
+
+
+def lock_byte(fd: int, command: int, kind: int, offset: int) -> int:
+    """Apply an F_OFD_* command to one byte, and return the kind of lock that the kernel answers with.
+
+    Such a lock belongs to the open file, so it lasts while any child process or loop device shares that file.
+    """
+    answer = fcntl.fcntl(fd, command, _FLOCK.pack(kind, os.SEEK_SET, offset, 1, 0))
+    return int(_FLOCK.unpack(answer)[0])
