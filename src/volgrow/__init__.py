@@ -1,3 +1,53 @@
-"""Grow CSI volumes safely on Kubernetes, Nomad and one Linux host."""
+"""Grow CSI volumes safely on Kubernetes, Nomad and one Linux host.
+
+The names in `__all__` are the whole public interface. Every module inside the package is private.
+"""
+
+from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
+__all__ = [
+    "BadInput",
+    "CannotLook",
+    "Finding",
+    "NotFound",
+    "Refused",
+    "Unfinished",
+    "VolgrowError",
+    "VolumeFile",
+    "VolumeSpec",
+    "VolumeStatus",
+    "explain",
+    "parse_size",
+    "read_volume_file",
+    "resize",
+    "status",
+]
+
+if TYPE_CHECKING:
+    from volgrow.library import (
+        BadInput,
+        CannotLook,
+        Finding,
+        NotFound,
+        Refused,
+        Unfinished,
+        VolgrowError,
+        VolumeFile,
+        VolumeSpec,
+        VolumeStatus,
+        explain,
+        parse_size,
+        read_volume_file,
+        resize,
+        status,
+    )
+else:
+
+    def __getattr__(name: str) -> Any:
+        # Loaded on first use, because every command and the sidecar import this package too.
+        if name not in __all__:
+            raise AttributeError(f"module 'volgrow' has no attribute {name!r}")
+        from importlib import import_module
+
+        return getattr(import_module("volgrow.library"), name)

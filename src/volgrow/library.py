@@ -1,0 +1,113 @@
+"""The functions that `volgrow` exports. They block; from a coroutine, call them through `asyncio.to_thread`."""
+
+import asyncio
+import logging
+import os
+from dataclasses import dataclass
+from typing import TypedDict, Unpack
+
+from volgrow.core.diagnosis.diagnose import diagnose
+from volgrow.core.diagnosis.report import Finding as Finding
+from volgrow.core.errors import BadInput as BadInput
+from volgrow.core.errors import CannotLook as CannotLook
+from volgrow.core.errors import NotFound as NotFound
+from volgrow.core.errors import Refused as Refused
+from volgrow.core.errors import Unfinished as Unfinished
+from volgrow.core.errors import VolgrowError as VolgrowError
+from volgrow.core.fields import change_fields, report_fields
+from volgrow.core.platform import Dialogue, PlatformOptions
+from volgrow.core.sizes import parse_size_request
+from volgrow.core.sizes import parse_size as parse_size
+from volgrow.core.targets import Scope, parse_target
+from volgrow.operations import resize as resizing
+from volgrow.operations import status as looking
+from volgrow.spec import files
+from volgrow.spec.volume import VolumeFile as VolumeFile
+from volgrow.spec.volume import VolumeSpec as VolumeSpec
+
+_log = logging.getLogger("volgrow")
+
+
+class Where(TypedDict, total=False):
+    namespace: str | None
+    all_namespaces: bool
+    selector: str | None
+    kubeconfig: str | None
+    context: str | None
+    state_dir: str | None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class VolumeStatus:
+    """The fields of `-o json`. A value that is not known is None."""
+
+    target: str
+    namespace: str | None
+    state: str
+    cause: str | None
+    requested_bytes: int | None
+    allocated_bytes: int | None
+    volume_bytes: int | None
+    capacity_bytes: int | None
+    filesystem_bytes: int | None
+    used_bytes: int | None
+    findings: tuple[Finding, ...] = ()  # from `explain` and `resize`
+    action: str | None = None  # from `resize`
+
+
+def read_volume_file(path: str | os.PathLike[str]) -> VolumeFile:
+    """Read and check one Nomad volume file."""
+    return files.read_volume_file(os.fspath(path))
+
+
+def status(target: str = "host", **where: Unpack[Where]) -> list[VolumeStatus]:
+    """Each layer's size, and the state, of every volume that the target names."""
+    reports = asyncio.run(looking.status(parse_target(target), Scope(**where)))
+    return [VolumeStatus(**report_fields(report)) for report in reports]
+
+
+def explain(target: str = "host", **where: Unpack[Where]) -> list[VolumeStatus]:
+    """`status`, with the findings that say why a volume is stuck and what to do."""
+    views = asyncio.run(looking.volume_views(parse_target(target), Scope(**where), PlatformOptions(ask_drivers=True)))
+    return [VolumeStatus(**report_fields(report), findings=report.findings) for report in map(diagnose, views)]
+
+
+def resize(
+    target: str,
+    size: str | int,
+    *,
+    dry_run: bool = False,
+    wait: bool = True,
+    timeout_seconds: float | None = 300,
+    yes: bool = False,
+    allow_large: bool = False,
+    template: str | None = None,
+    claims_only: bool = False,
+    spec_file: str | None = None,
+    no_secrets: bool = False,
+    **where: Unpack[Where],
+) -> list[VolumeStatus]:
+    """Grow to a number of bytes, or to a size such as "20GiB" or "+25%".
+
+    A request that is refused raises. One that was accepted is returned, whether its state is ready or not.
+    """
+
+    def confirm(question: str, flag: str) -> None:
+        if not {"--yes": yes, "--allow-large": allow_large}[flag]:
+            raise BadInput(f"{question}\nPass {flag.removeprefix('--').replace('-', '_')}=True to go ahead.")
+
+    options = resizing.ResizeOptions(
+        dry_run=dry_run,
+        wait=wait,
+        timeout_seconds=timeout_seconds,
+        template=template,
+        claims_only=claims_only,
+        platform=PlatformOptions(spec_file=spec_file, no_secrets=no_secrets),
+    )
+    request = parse_size_request(size if isinstance(size, str) else f"{size}B")
+    dialogue = Dialogue(confirm, _log.info)
+    changes = asyncio.run(resizing.resize(parse_target(target), request, Scope(**where), options, dialogue))
+    for change in changes:
+        if change.error:
+            _log.error(change.error)
+    return [VolumeStatus(**change_fields(change), findings=change.report.findings) for change in changes]

@@ -1,0 +1,118 @@
+import json
+
+import pytest
+
+from tests.support.scripted_driver import NODE_EXPAND, failing
+from volgrow.core.failures import Code
+from volgrow.host import kernel
+
+pytestmark = pytest.mark.usefixtures("data")
+ATTACH, STAGE, PUBLISH = "ControllerPublishVolume", "NodeStageVolume", "NodePublishVolume"
+REVERSES = ["NodeUnpublishVolume", "NodeUnstageVolume", "ControllerUnpublishVolume"]
+
+
+def changes(driver):
+    return [call.method for call in driver.calls if call.method in (ATTACH, STAGE, PUBLISH, *REVERSES)]
+
+
+def test_a_mount_attaches_stages_and_publishes_and_an_unmount_reverses_that(cli, driver, mount_path):
+    driver.controller.add("PUBLISH_UNPUBLISH_VOLUME")
+    assert cli("mount", "data", mount_path).stdout == f"data: mounted at {mount_path}, 1GiB\n"
+    cli("mount", "host/data", mount_path)
+    assert driver.requests(PUBLISH)[0].publish_context == {"attached": "data"}
+    cli("unmount", "data")
+    cli("unmount", "data")
+    assert changes(driver) == [ATTACH, STAGE, PUBLISH, *REVERSES]
+
+
+def test_a_driver_that_does_not_stage_gets_no_staging_path(cli, driver, mount_path):
+    driver.node.remove("STAGE_UNSTAGE_VOLUME")
+    cli("mount", "data", mount_path)
+    assert changes(driver) == [PUBLISH] and driver.requests(PUBLISH)[0].staging_target_path == ""
+
+
+def test_a_refused_mount_is_undone(cli, driver, mount_path):
+    driver.scripts[PUBLISH] = failing(Code.INTERNAL, "wrong fs type")
+    assert "wrong fs type" in cli("mount", "data", mount_path, expect=1).stderr
+    assert not driver.staged and cli("mount", "--all").stdout == ""
+
+
+def test_a_passing_fault_in_a_mount_is_retried(cli, driver, mount_path):
+    driver.scripts[STAGE] = failing(Code.UNAVAILABLE, times=1)
+    assert "trying again" in cli("mount", "data", mount_path).stderr
+    assert driver.published == {str(mount_path): "data"}
+
+
+def test_a_path_that_holds_files_is_never_given_to_a_driver(cli, driver, mount_path):
+    mount_path.mkdir()
+    (mount_path / "precious").touch()
+    assert "holds files" in cli("mount", "data", mount_path, expect=1).stderr
+    assert not changes(driver)
+
+
+def test_a_volume_has_one_path_and_a_path_one_volume(cli, file, mount_path):
+    cli("apply", file("other"))
+    cli("mount", "data", mount_path)
+    assert "already mounted read-write" in cli("mount", "data", mount_path / "elsewhere", expect=1).stderr
+    assert "belongs to the volume data" in cli("mount", "other", mount_path, expect=1).stderr
+
+
+def test_a_read_only_mount_warns_only_when_there_is_something_to_grow(cli, driver, mount_path):
+    assert cli("mount", "data", mount_path, "--read-only").stderr == ""
+    assert driver.requests(PUBLISH)[0].readonly
+    driver.node_step = True
+    assert cli("resize", "data", "2GiB", "-o", "json", expect=3).only["cause"] == "read-only-mount"
+    assert not driver.requests(NODE_EXPAND)
+
+
+def test_mount_all_restores_mounts_after_a_reboot_and_one_failure_stops_no_other(
+    cli, driver, file, short_tmp, monkeypatch
+):
+    cli("apply", file("other"))
+    for name in ("data", "other"):
+        cli("mount", name, short_tmp / name)
+    monkeypatch.setattr(kernel, "boot_id", lambda: "the next boot")
+    driver.published.clear()
+    driver.scripts[PUBLISH] = failing(Code.INTERNAL, times=1)
+    cli("mount", "--all", expect=1)
+    assert list(driver.published.values()) == ["other"]
+    cli("mount", "--all")
+    assert set(driver.published.values()) == {"data", "other"}
+
+
+def test_delete_refuses_a_mounted_volume_before_calling_the_driver(cli, driver, mount_path):
+    cli("mount", "data", mount_path)
+    driver.calls.clear()
+    assert "volgrow unmount data" in cli("delete", "data", "--yes", expect=1).stderr
+    assert not driver.calls
+
+
+def test_delete_asks_first(cli, driver):
+    assert "--yes" in cli("delete", "data", expect=2).stderr
+    assert "data" in driver.sizes
+    cli("delete", "data", "--yes")
+    assert not driver.sizes
+    cli("status", "data", expect=1)
+
+
+def test_a_volume_that_is_only_forgotten_can_be_registered_again(cli, driver, file):
+    assert 'external_id = "data"' in cli("delete", "data", "--keep-data", "--yes").stdout
+    assert not driver.requests("DeleteVolume")
+    assert cli("apply", file(external_id="data"), "-o", "json").only["action"] == "registered"
+
+
+def test_plugins_are_listed_and_one_in_use_is_not_removed(cli, driver):
+    listed = json.loads(cli("plugin", "list", "-o", "json").stdout)
+    assert listed == [
+        {"id": "volgrow-loop", "endpoint": None, "driver": "volgrow-loop", "expansion": "online"},
+        {"id": "scripted", "endpoint": driver.endpoint, "driver": driver.name, "expansion": "online"},
+    ]
+    assert "still has volumes: data" in cli("plugin", "remove", "scripted", expect=1).stderr
+    cli("delete", "data", "--yes")
+    cli("plugin", "remove", "scripted")
+    cli("plugin", "remove", "scripted", expect=1)
+
+
+def test_a_plugin_needs_a_live_local_socket(cli, short_tmp):
+    assert "not a driver's socket" in cli("plugin", "add", "x", "csi.sock", expect=2).stderr
+    assert "no CSI driver answers" in cli("plugin", "add", "x", short_tmp / "none.sock", expect=4).stderr
