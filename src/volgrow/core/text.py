@@ -4,7 +4,7 @@ import base64
 import codecs
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from urllib.parse import quote
 
 from volgrow.core.errors import BadInput
@@ -22,6 +22,7 @@ _MARKS = (
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 # A value shorter than this, such as "1" or "ro", also occurs inside innocent words and numbers.
 _DISTINCTIVE_LENGTH = 6
+_SHORTEST_PART = 4
 
 
 def _encoding(data: bytes) -> str:
@@ -59,10 +60,19 @@ def shorten(text: str, limit: int) -> str:
     return f"{text[:half]} ... {text[-half:]}"
 
 
+def _with_parts(values: Iterable[str]) -> Iterator[str]:
+    """A driver may echo one line of a key file, or only the value of `password=...`."""
+    for value in values:
+        yield value
+        for line in value.splitlines():
+            for part in (line, *line.split(",")):
+                yield from (piece for piece in (part, part.partition("=")[2]) if len(piece.strip()) >= _SHORTEST_PART)
+
+
 def redact(text: str, secrets: Iterable[str]) -> str:
     """Mask each secret: as it is, quoted, base64-encoded or percent-encoded."""
     spellings: set[str] = set()
-    for secret in filter(None, (secret.strip() for secret in secrets)):
+    for secret in filter(None, (secret.strip() for secret in _with_parts(secrets))):
         raw = secret.encode(errors="replace")
         spellings |= {secret, repr(secret)[1:-1], quote(raw, safe=""), base64.b64encode(raw).decode()}
         spellings |= {json.dumps(secret)[1:-1], json.dumps(secret, ensure_ascii=False)[1:-1]}

@@ -56,18 +56,9 @@ def _sensitive_values(request: Any) -> list[str]:
     return values + [flag for capability in capabilities for flag in capability.mount.mount_flags]
 
 
-def _with_parts(values: Iterable[str]) -> Iterable[str]:
-    """A driver may echo one line of a key file, or only the value of `password=...`."""
-    for value in values:
-        yield value
-        for line in value.splitlines():
-            for part in (line, *line.split(",")):
-                yield from (piece for piece in (part, part.partition("=")[2]) if len(piece.strip()) >= 4)
-
-
 def without_secrets(text: str, sensitive: Iterable[str]) -> str:
     """Make a driver's words safe to store and show."""
-    return shorten(redact(text, _with_parts(sensitive)), _MAX_DETAILS)
+    return shorten(redact(text, sensitive), _MAX_DETAILS)
 
 
 class Channel:
