@@ -28,7 +28,8 @@ def _listen(address: str) -> socket.socket:
     try:
         return socket.create_server((host, port), family=family, dualstack_ipv6=both)
     except (OSError, TypeError) as error:  # TypeError: a host name that cannot be encoded
-        reason = os.strerror(error.errno) if isinstance(error, OSError) and (error.errno or 0) > 0 else error
+        number = getattr(error, "errno", None) or 0
+        reason = os.strerror(number) if number > 0 else error
         raise Refused(f"cannot listen on {address}: {reason}; choose another address") from error
 
 

@@ -1,0 +1,120 @@
+"""The cached claims and volumes, paired up, and the one way that the sidecar writes to them."""
+
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+from volgrow.core.attempt import Conflict
+from volgrow.core.errors import Refused
+from volgrow.kube.cache import Cache
+from volgrow.kube.client import ApiClient
+from volgrow.kube.errors import ApiError
+from volgrow.kube.objects import Claim, Object, Volume, object_key
+from volgrow.kube.resources import CLAIMS, VOLUMES, Json, Resource
+from volgrow.resizer.sources import is_served_by
+
+T = TypeVar("T", bound=Object)
+ClaimListener = Callable[[Claim | None, Claim | None], None]
+
+_MAX_WRITES = 20  # in one pass, which needs three
+_MAX_LOST_REPLIES = 2
+
+
+class BindingGone(Exception):
+    """The claim or its volume was deleted, replaced or unbound, so there is nothing left to do or to record."""
+
+
+class Bindings:
+    """Listeners hear of a change to a volume as a change from its claim to the same claim."""
+
+    def __init__(self, client: ApiClient, driver: str) -> None:
+        self.client = client
+        self.driver = driver
+        self.claims = Cache(client, CLAIMS, on_change=self._tell)
+        self.volumes = Cache(client, VOLUMES, on_change=self._on_volume)
+        self.listeners: list[ClaimListener] = []
+
+    def volume_of(self, claim: Claim) -> Volume | None:
+        """The claim's volume, if the two are bound to each other and the volume is our driver's."""
+        volume = self.volumes.get(claim.spec.volume_name) if claim.status.phase == "Bound" else None
+        return volume if volume and is_served_by(volume, self.driver) and volume.belongs_to(claim) else None
+
+    def pairs(self) -> Iterator[tuple[Claim, Volume]]:
+        return ((claim, volume) for claim in self.claims.values() if (volume := self.volume_of(claim)))
+
+    def pair(self, key: str) -> tuple[Claim, Volume]:
+        claim = self.claims.get(key)
+        if claim is None or (volume := self.volume_of(claim)) is None:
+            raise BindingGone
+        return claim, volume
+
+    def _tell(self, old: Claim | None, new: Claim | None) -> None:
+        for listener in self.listeners:
+            listener(old, new)
+
+    def _on_volume(self, old: Volume | None, new: Volume | None) -> None:
+        volume = new or old
+        bound = volume.spec.claim_ref if volume else None
+        if bound and (claim := self.claims.get(object_key(bound.namespace, bound.name))):
+            self._tell(claim, claim)
+
+
+class Binding:
+    """One claim and its volume, for one pass. Each write is valid only against the copies that are held here.
+
+    After a write, those are the newest known. A write that came too late reads both again and raises `Conflict`.
+    """
+
+    def __init__(self, bindings: Bindings, key: str) -> None:
+        self.claim, self.volume = bindings.pair(key)
+        self._bindings = bindings
+        self._writes = self._lost_replies = 0
+
+    def catch_up(self) -> None:
+        """Take what the watches have brought, so that an edit made during a long call costs no conflict."""
+        claim, volume = self._bindings.pair(self.claim.key)
+        if (claim.metadata.uid, volume.metadata.uid) != (self.claim.metadata.uid, self.volume.metadata.uid):
+            raise BindingGone
+        self.claim, self.volume = claim, volume
+
+    async def patch_claim(self, patch: Json, is_stored: Callable[[], bool] = lambda: False) -> None:
+        """If the reply is lost, `is_stored` tells from a fresh read whether the write arrived."""
+        await self._patch(self._bindings.claims, CLAIMS, self.claim, patch, "status", is_stored)
+
+    async def patch_volume(self, patch: Json) -> None:
+        await self._patch(self._bindings.volumes, VOLUMES, self.volume, patch, None, lambda: False)
+
+    async def _patch(
+        self,
+        cache: Cache[T],
+        resource: Resource[T],
+        stored: T,
+        patch: Json,
+        subresource: str | None,
+        is_stored: Callable[[], bool],
+    ) -> None:
+        self._writes += 1
+        if self._writes > _MAX_WRITES:
+            raise Refused(f"the API server does not keep what is written to {stored.key}; look for a mutating webhook")
+        at = stored.metadata
+        guard = {"uid": at.uid, "resourceVersion": at.resource_version}
+        body = patch | {"metadata": patch.get("metadata", {}) | guard}
+        try:
+            cache.store(
+                await self._bindings.client.patch(resource, at.name, at.namespace, body, subresource=subresource)
+            )
+        except ApiError as error:
+            # Giving up on a lost reply would throw away the driver's answer, which nothing else holds yet.
+            self._lost_replies += error.may_have_applied
+            reply_lost = error.may_have_applied and self._lost_replies <= _MAX_LOST_REPLIES
+            if not (reply_lost or error.is_conflict or error.is_other_object or error.is_not_found):
+                raise
+            await self._read_again()
+            if not (reply_lost and is_stored()):
+                raise Conflict from error
+        self.catch_up()
+
+    async def _read_again(self) -> None:
+        claim = await self._bindings.claims.refresh(self.claim.metadata.name, self.claim.metadata.namespace)
+        if claim is None or await self._bindings.volumes.refresh(self.volume.metadata.name) is None:
+            raise BindingGone
+        self.catch_up()

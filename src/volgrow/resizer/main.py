@@ -1,0 +1,70 @@
+"""The entry point of `volgrow resizer` and `csi-resizer`. Exit codes are external-resizer's."""
+
+import logging
+import sys
+
+from volgrow import __version__
+from volgrow.core.errors import BadInput, ExitCode, VolgrowError
+from volgrow.core.text import printable
+from volgrow.resizer.go_flags import CommandLine, HelpWanted, describe_flags, parse_flags
+from volgrow.resizer.settings import FLAGS, Settings, log_format, settings_from
+from volgrow.service.logs import start_logging
+
+log = logging.getLogger(__name__)
+
+_NOTHING_TO_DO = 255
+
+
+def _usage() -> str:
+    return (
+        "Usage: volgrow resizer [FLAG]...\n\n"
+        "Grow and modify a CSI driver's volumes as their claims ask. It takes the place, and the flags, of\n"
+        f"external-resizer. One dash and two mean the same.\n\n{describe_flags(FLAGS)}"
+    )
+
+
+def main(argv: list[str] | None = None) -> int:
+    try:
+        line = parse_flags(sys.argv[1:] if argv is None else argv, FLAGS)
+    except HelpWanted:
+        print(_usage())
+        return ExitCode.DONE
+    except BadInput as error:
+        print(f"{printable(str(error))}\n\n{_usage()}", file=sys.stderr)
+        return ExitCode.BAD_INPUT
+    if line.values["version"]:
+        print(sys.argv[0], __version__)
+        return ExitCode.DONE
+    start_logging()
+    try:
+        return _run(_start(line))
+    except VolgrowError as error:
+        log.error("Cannot go on", extra={"err": str(error)})
+        return ExitCode.FAILED
+
+
+def _start(line: CommandLine) -> Settings:
+    start_logging(log_format(line.values), line.values["v"], line.values["vmodule"])
+    log.info("Starting volgrow resizer", extra={"version": __version__})
+    if line.ignored:
+        log.warning("Ignoring everything from the first word that is not a flag", extra={"word": line.ignored[0]})
+    return settings_from(line.values)
+
+
+def _run(settings: Settings) -> int:
+    import asyncio
+
+    import uvloop
+
+    from volgrow.resizer.driver import NothingToDo
+    from volgrow.resizer.sidecar import run_sidecar
+
+    try:
+        uvloop.run(run_sidecar(settings))
+    except NothingToDo as error:
+        log.error("Cannot go on", extra={"err": str(error)})
+        return _NOTHING_TO_DO
+    except (asyncio.CancelledError, KeyboardInterrupt):
+        log.error("Stopped without finishing the work under way")
+        return ExitCode.FAILED
+    return ExitCode.DONE
