@@ -4,8 +4,8 @@ import pytest
 
 from volgrow.core.errors import BadInput, CannotLook
 from volgrow.kube import config as config_module
-from volgrow.kube.config import ClusterConfig, proxy_for
 from volgrow.kube.kubeconfig import load_config, load_sidecar_config
+from volgrow.service.proxies import proxy_for
 
 KUBECONFIG = """\
 apiVersion: v1
@@ -155,9 +155,9 @@ def test_secrets_stay_out_of_the_configurations_repr(saved):
 def test_the_environments_proxy_is_used_unless_exempt(monkeypatch, server, exempt, proxied):
     monkeypatch.setenv("https_proxy", "proxy.test:3128")
     monkeypatch.setenv("NO_PROXY", exempt)
-    assert proxy_for(ClusterConfig(server=server)) == ("http://proxy.test:3128" if proxied else None)
+    assert proxy_for(server) == ("http://proxy.test:3128" if proxied else None)
 
 
 def test_a_socks_proxy_is_refused_by_name():
     with pytest.raises(BadInput, match="socks5 proxies are not supported"):
-        proxy_for(ClusterConfig(server="https://kube.test", proxy_url="socks5://localhost:1080"))
+        proxy_for("https://kube.test", "socks5://localhost:1080")

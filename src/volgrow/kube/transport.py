@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import os
 import socket
 from collections.abc import AsyncGenerator, Callable, Mapping
 from dataclasses import dataclass, field
@@ -16,10 +15,12 @@ from volgrow import __version__
 from volgrow.core.retry import Backoff
 from volgrow.core.sizes import MIB
 from volgrow.core.text import redact
-from volgrow.kube.config import ClusterConfig, is_loopback, proxy_for
+from volgrow.kube.config import ClusterConfig
 from volgrow.kube.credentials import Credential, Credentials
 from volgrow.kube.errors import Access, ApiError, GarbledReply, error_from_reply
 from volgrow.kube.throttle import Lane, Limits, Throttle
+from volgrow.service.http_failures import NEVER_SENT, NO_ANSWER, describe_failure
+from volgrow.service.proxies import is_loopback, proxy_for
 
 _MAX_WAITS = 10
 _MAX_WAIT_SECONDS = 60
@@ -29,8 +30,6 @@ _CONNECT_SECONDS = 10
 _IDLE_CONNECTION_SECONDS = 50  # below the minute after which load balancers drop one in silence
 _MAX_LINE_BYTES = 32 * MIB
 _KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
-_NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
-_NO_ANSWER = (aiohttp.ClientError, OSError)  # TimeoutError is an OSError
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,27 +58,6 @@ def _keepalive_socket(address: aiohttp.AddrInfoType) -> socket.socket:
     return connection
 
 
-def _describe(error: Exception) -> str:
-    """In our own words, since the library's may quote headers or a proxy's password."""
-    match error:
-        case aiohttp.ClientConnectorCertificateError():
-            return f"its certificate is not trusted ({getattr(error.certificate_error, 'verify_message', 'invalid')})"
-        case aiohttp.ClientSSLError():
-            return f"the TLS handshake failed ({getattr(error.os_error, 'reason', 'no reason given')})"
-        case aiohttp.ClientConnectorDNSError():
-            return f"the name {error.host} cannot be resolved"
-        case aiohttp.ClientHttpProxyError():
-            return f"the proxy answered HTTP {error.status}"
-        case TimeoutError():
-            return "it did not answer in time"
-        case aiohttp.ClientConnectorError() if error.errno:
-            via = "the proxy: " if isinstance(error, aiohttp.ClientProxyConnectionError) else ""
-            return via + os.strerror(error.errno).lower()
-        case aiohttp.InvalidURL():
-            return "its address, or that of the proxy, is not a URL"
-    return "the connection broke"
-
-
 def _retry_after(reply: aiohttp.ClientResponse) -> float | None:
     told = reply.headers.get("Retry-After", "")
     throttled = reply.status == HTTPStatus.TOO_MANY_REQUESTS
@@ -96,7 +74,7 @@ class Transport:
         self._config = config
         self._limits = limits
         self._origin = str(URL(config.server)).rstrip("/")
-        self._proxy = proxy_for(config)
+        self._proxy = proxy_for(config.server, config.proxy_url)
         self._credentials = Credentials(config)
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(
@@ -138,9 +116,9 @@ class Transport:
         )
         try:
             reply = await self._open(request, timeout)
-        except _NO_ANSWER as error:
+        except NO_ANSWER as error:
             raise self._no_answer(request, error) from error
-        with contextlib.closing(reply), contextlib.suppress(*_NO_ANSWER):
+        with contextlib.closing(reply), contextlib.suppress(*NO_ANSWER):
             unfinished = bytearray()
             async for chunk in reply.content.iter_any():
                 *complete, rest = chunk.split(b"\n")
@@ -159,7 +137,7 @@ class Transport:
         try:
             async with await self._open(request, timeout) as reply:
                 return await reply.read()
-        except _NO_ANSWER as error:
+        except NO_ANSWER as error:
             raise self._no_answer(request, error) from error
         finally:
             self.throttle.release(request.lane)
@@ -208,8 +186,8 @@ class Transport:
         raise error
 
     def _no_answer(self, request: Request, cause: Exception) -> ApiError:
-        server, problem = self._config.server, _describe(cause)
-        may_have_applied = request.access is Access.WRITE and not isinstance(cause, _NEVER_SENT)
+        server, problem = self._config.server, describe_failure(cause)
+        may_have_applied = request.access is Access.WRITE and not isinstance(cause, NEVER_SENT)
         message = f"cannot reach Kubernetes at {server}: {problem}"
         if may_have_applied:
             message += f"; the request to {request.action} may have been applied"
@@ -220,4 +198,4 @@ class Transport:
 
 def _was_reset(error: ApiError) -> bool:
     cause = error.__cause__
-    return isinstance(cause, aiohttp.ClientError) and not isinstance(cause, (*_NEVER_SENT, TimeoutError))
+    return isinstance(cause, aiohttp.ClientError) and not isinstance(cause, (*NEVER_SENT, TimeoutError))
