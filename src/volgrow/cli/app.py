@@ -5,7 +5,10 @@ from typing import Annotated
 import typer
 
 from volgrow import __version__
+from volgrow.cli.autoscale import autoscale
+from volgrow.cli.check_driver import check_driver
 from volgrow.cli.driver import driver
+from volgrow.cli.explain import explain
 from volgrow.cli.host_volumes import delete, mount, unmount
 from volgrow.cli.output import note, say
 from volgrow.cli.plugin import plugin
@@ -48,7 +51,7 @@ def resizer() -> None:
     raise BadInput("resizer must be the first argument")
 
 
-for command in (status, resize, apply, validate, mount, unmount, delete, resizer, driver):
+for command in (status, resize, explain, apply, validate, mount, unmount, delete, autoscale, resizer, driver, check_driver):
     app.command()(command)
 app.add_typer(plugin, name="plugin")
 

@@ -52,6 +52,7 @@ class ClusterFacts:
     phase: str = "Bound"
     volume_name: str | None = None
     requested_at: datetime | None = None
+    attempted_at: datetime | None = None  # when a resizer last marked the claim
     retired_state: str | None = None  # a resize state that today's controllers neither write nor clear
     has_data_source: bool = False
     manifest_bytes: int | None = None  # the size in the manifest that was last applied
@@ -59,6 +60,7 @@ class ClusterFacts:
     class_name: str | None = None
     class_exists: bool | None = None
     class_allows_expansion: bool | None = None
+    class_expand_secret: tuple[str, str] | None = None  # namespace and name, either of which may be a template
 
     binding_problem: str | None = None
     volume_edited_by: str | None = None  # the interactive tool that last set the PersistentVolume's size
@@ -101,7 +103,9 @@ class VolumeView:
     command_flags: tuple[str, ...] = ()  # what a suggested command needs to reach this place: --state-dir, --context
     cluster: ClusterFacts | None = None
 
-    # Host only: the platform has no daemon, so an unfinished step advances only while a command works on it.
+    lost_users: tuple[User, ...] = ()  # Nomad only: allocations whose claims its write of the new size erased
+
+    # The host and Nomad have no daemon for this, so an unfinished step advances only while a command works on it.
     being_worked_on: bool | None = None
     driver_warning: str | None = None  # an abnormal condition that the driver reports, such as a lost reservation
 

@@ -41,12 +41,18 @@ class Situation:
 
     @property
     def is_unattended(self) -> bool:
-        """On the host, nothing happens unless a command is running."""
-        return self.view.being_worked_on is False
+        """On the host and on Nomad, nothing happens unless a command is running."""
+        return self.view.kind in (TargetKind.HOST, TargetKind.NOMAD) and not self.view.being_worked_on
 
     @property
     def request_is_new(self) -> bool:
         return _request_is_new(self.view)
+
+    @property
+    def request_is_moments_old(self) -> bool:
+        """Too new for silence to mean anything."""
+        age = self.age(self.cluster.requested_at)
+        return age is not None and age < 3 * _OVERLAP
 
     @property
     def is_being_created(self) -> bool:
@@ -118,7 +124,7 @@ def _stage(view: VolumeView) -> Stage:
 def _stage_without_record(view: VolumeView) -> Stage:
     """Nomad stores no progress: only the command that made a request knows how it ended."""
     layers = {fault.layer for fault in view.faults}
-    if Layer.CONTROLLER in layers or view.outcome_unknown:
+    if Layer.CONTROLLER in layers or view.state in CONTROLLER_STATES:
         return Stage.CONTROLLER
     return Stage.NODE if layers or view.node_step_owed else Stage.DONE
 
@@ -147,10 +153,10 @@ def _awaits_new_attempt(view: VolumeView) -> bool:
 
 
 def _request_is_new(view: VolumeView) -> bool:
-    requested_at = view.cluster and view.cluster.requested_at
+    requested_at = (view.cluster or _NO_CLUSTER).requested_at
     return requested_at is not None and view.now - requested_at < _TIME_TO_REACT
 
 
 def _failed_since_request(view: VolumeView) -> bool:
-    requested_at = view.cluster and view.cluster.requested_at
+    requested_at = (view.cluster or _NO_CLUSTER).requested_at
     return requested_at is not None and any(fault.at and fault.at > requested_at + _OVERLAP for fault in view.faults)

@@ -1,14 +1,17 @@
 """What a remedy's placeholders stand for: real names, quoted for a shell, and the sizes that are legal."""
 
+import json
 import re
 import shlex
 
 from volgrow.core.diagnosis.situation import Situation, Stage
-from volgrow.core.sizes import GIB, MAX_BYTES, MIB, format_exact, format_quantity, round_up
+from volgrow.core.sizes import GIB, MAX_BYTES, MIB, format_exact, format_quantity, parse_size, round_up
 from volgrow.core.targets import TargetKind
 
-# Only wordings whose figure is known to be in bytes.
-_MAXIMUM = re.compile(r"(?:exceeds maximum allowed|at most) (\d{7,19})\b")
+# Only wordings whose figure has a unit, or is too large to be anything but bytes.
+_MAXIMUM = re.compile(
+    r"(?:exceeds maximum allowed(?: volume size)?|largest size that fits is) (\d{7,18}|\d{1,9}MiB|\d{1,6}[kKMGT]i?B)\b"
+)
 
 
 class Wording:
@@ -32,6 +35,12 @@ class Wording:
             target = f"host/{view.name}" if is_ambiguous else view.target
         namespace = ["-n", view.namespace] if view.namespace and view.kind is not TargetKind.HOST else []
         return shlex.join(["volgrow", command, target, *arguments, *namespace, *view.command_flags])
+
+    def _expand(self, template: str) -> str:
+        """Fill in a class's parameter as the provisioner would have."""
+        view = self._view
+        values = {"pv.name": self._cluster.volume_name, "pvc.name": view.name, "pvc.namespace": view.namespace}
+        return re.sub(r"\$\{([^}]*)\}", lambda found: values.get(found[1]) or found[0], template)
 
     def _resize(self, size_bytes: int | None) -> str:
         spec = ("--spec", "FILE") if self._view.kind is TargetKind.NOMAD else ()
@@ -149,16 +158,23 @@ class Wording:
     @property
     def supply_expand_secret(self) -> str:
         if self._cluster.expand_secret is None:
-            patch = '{"spec":{"csi":{"controllerExpandSecretRef":{"namespace":"NAMESPACE","name":"NAME"}}}}'
+            namespace, name = self._cluster.class_expand_secret or ("NAMESPACE", "NAME")
+            reference = {"namespace": self._expand(namespace), "name": self._expand(name)}
+            patch = json.dumps({"spec": {"csi": {"controllerExpandSecretRef": reference}}}, separators=(",", ":"))
             return (
                 "The volume names no secret, since a class's secrets are copied only at creation. Add the one that "
-                f"the driver expects:\n  {self.kubectl} patch pv {self.volume} -p '{patch}'"
+                f"the driver expects:\n  {self.kubectl} patch pv {self.volume} -p {shlex.quote(patch)}"
             )
         namespace, name = map(shlex.quote, self._cluster.expand_secret)
         return (
             "The volume's reference cannot be changed, so create the Secret that it names, and let the resizer read it:"
             f"\n  {self.kubectl} create secret generic {name} -n {namespace} --from-env-file FILE"
         )
+
+    @property
+    def stop_lost_users(self) -> str:
+        names = [shlex.quote(user.name) for user in self._view.lost_users] or ["ALLOCATION"]
+        return "\n".join(f"  nomad alloc stop -namespace {self.namespace} {name}" for name in names)
 
     @property
     def retain(self) -> str:
@@ -218,7 +234,7 @@ class Wording:
         has_grown = self._situation.stage is not Stage.NODE
         floor = max(view.capacity_bytes or 0, (view.volume_bytes or 0) if has_grown else 0)
         words = f"above {format_exact(floor) if floor else 'the present one'}"
-        stated = [int(found[1]) for fault in self._situation.faults if (found := _MAXIMUM.search(fault.message))]
+        stated = [parse_size(found[1]) for fault in self._situation.faults if (found := _MAXIMUM.search(fault.message))]
         limits = [*stated[:1], *([view.limit_bytes] if view.limit_bytes else [])]
         refused = view.requested_bytes if (view.requested_bytes or 0) > floor else None
         if limits and (refused is None or min(limits) < refused):

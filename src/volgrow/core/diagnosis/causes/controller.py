@@ -45,7 +45,7 @@ def _obstacle_gone(situation: Situation) -> Evidence:
 def _no_answer(situation: Situation) -> Evidence:
     if situation.faults or situation.stage is not Stage.CONTROLLER or situation.is_unattended:
         return _UNANSWERED(situation)
-    age = situation.age(situation.view.since)
+    age = situation.age(situation.cluster.attempted_at)
     return (f"no answer and no error in {format_age(age)}",) if age and age > _LONGEST_SILENCE else ()
 
 
@@ -124,7 +124,7 @@ CAUSES = (
     Cause(
         id="bad-capacity-reply",
         summary="The driver reported success with a size below the one asked for.",
-        rule=says("spec.capacity ... must be greater than zero", "the driver answered OK with"),
+        rule=says("spec.capacity ... must be greater than zero", "the driver answered ... less than"),
         remedy="Report it to the authors of {driver}. Read the disk's real size in the backend before correcting any "
         "record. This tests the driver on scratch volumes:\n  volgrow check-driver ENDPOINT",
     ),
@@ -146,7 +146,8 @@ CAUSES = (
         rule=_SECRET,
         remedy="{supply_expand_secret}",
         on_host="Add a secrets block to the volume's file, and apply it:\n  {apply}",
-        on_nomad="Put the secrets in the volume's file. {then_retry}",
+        on_nomad="Nomad never reveals secrets or mount flags, and a write replaces them. Pass --spec FILE with the "
+        "volume's file, or --no-secrets if it has none.",
     ),
     Cause(
         id="offline-only",
@@ -193,5 +194,6 @@ CAUSES = (
         clears_itself=None,
         rule=errors,
         remedy="The log of {driver} should say more:\n  {driver_log}\n{then_retry}",
+        on_host="Fix what the error names. {then_retry}",
     ),
 )

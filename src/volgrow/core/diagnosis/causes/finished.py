@@ -128,7 +128,6 @@ FAULTS = (
     Cause(
         id="record-behind",
         summary="The disk is larger than Nomad's record: a node step failed, or the disk was grown outside Nomad.",
-        state=State.WAITING,
         rule=_record_behind,
         remedy="Ask for the disk's size, which repeats both steps and corrects the record:\n  {up_to_backend}",
     ),
@@ -147,6 +146,15 @@ REMARKS = (
         state=State.WAITING,
         rule=_recreation_unfinished,
         remedy="Run the same resize again, which carries on from the saved copy:\n  {resize_statefulset}",
+    ),
+    Cause(
+        id="claim-lost",
+        summary="Nomad's write erased claims made during the resize: their filesystem was not grown, and nothing stops "
+        "a second writer.",
+        rule=lambda situation: tuple(
+            f"allocation {user.name} has lost its claim" for user in situation.view.lost_users
+        ),
+        remedy="Replace those allocations, which claims the volume again:\n{stop_lost_users}",
     ),
     Cause(
         id="mount-lost",

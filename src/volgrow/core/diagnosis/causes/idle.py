@@ -27,7 +27,7 @@ def _stale_status(situation: Situation) -> Evidence:
 
 def _resizer_down(situation: Situation) -> Evidence:
     trouble = situation.cluster.resizer_trouble
-    return (*trouble, *errors(situation)) if trouble else ()
+    return (*trouble, *errors(situation)) if trouble and not situation.request_is_moments_old else ()
 
 
 def _no_resizer(situation: Situation) -> Evidence:
@@ -67,6 +67,7 @@ _RESIZER_DOWN = Cause(
     rule=_resizer_down,
     remedy="Find out why it stopped. If it ran out of memory, raise its limit; with a driver that grows volumes "
     "online, --handle-volume-inuse-error=false spares it a cache of every pod:\n  {driver_log}",
+    on_nomad="Repair the job that runs the plugin's controller:\n  {driver_log}",
 )
 INTERRUPTED = Cause(
     id="interrupted",

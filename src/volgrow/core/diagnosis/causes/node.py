@@ -71,18 +71,20 @@ def _running(situation: Situation) -> Evidence:
     return ("a kubelet has begun the step",) if situation.view.state is ResizeState.NODE_IN_PROGRESS else ()
 
 
+FILESYSTEM_ERRORS = Cause(
+    id="filesystem-errors",
+    summary="The filesystem has recorded errors, or less often the driver lacks CAP_SYS_RESOURCE.",
+    rule=_filesystem_errors,
+    remedy="Keep the pod running: a new one may fail to mount the volume. The kernel's log on {node} tells the two "
+    "apart. For errors, plan downtime: take a snapshot, unmount, run e2fsck -f on the device, and mount again.",
+    on_host="Plan downtime, since the next mount may fail: back up the data, unmount, and run e2fsck -f on the "
+    "device. {then_retry}",
+    on_nomad="Keep the job running: a new allocation may fail to mount the volume. Plan downtime: take a snapshot, "
+    "unmount, and run e2fsck -f on the device. {then_retry}",
+)
+
 CAUSES = (
-    Cause(
-        id="filesystem-errors",
-        summary="The filesystem has recorded errors, or less often the driver lacks CAP_SYS_RESOURCE.",
-        rule=_filesystem_errors,
-        remedy="Keep the pod running: a new one may fail to mount the volume. The kernel's log on {node} tells the two "
-        "apart. For errors, plan downtime: take a snapshot, unmount, run e2fsck -f on the device, and mount again.",
-        on_host="Plan downtime, since the next mount may fail: back up the data, unmount, and run e2fsck -f on the "
-        "device. {then_retry}",
-        on_nomad="Keep the job running: a new allocation may fail to mount the volume. Plan downtime: take a snapshot, "
-        "unmount, and run e2fsck -f on the device. {then_retry}",
-    ),
+    FILESYSTEM_ERRORS,
     Cause(
         id="node-expansion-unsupported",
         summary="The driver's controller demanded a node step that its node plugin does not have.",
@@ -156,7 +158,7 @@ LAST_RESORTS = (
         summary="The disk has grown. Its filesystem follows at the next mount.",
         state=State.WAITING,
         rule=_waiting_for_pod,
-        remedy="Start the workload, or any pod that mounts {name}. A spare claim can safely stay like this. An operator "
+        remedy="Start the workload, or any pod that mounts {name}. A spare claim can stay like this. An operator "
         "that waits for the resize before it starts the pod will wait for ever. To follow it:\n  {watch}",
         on_host="Mount it, now or whenever it is next needed:\n  {mount}",
         on_nomad="Start a job that uses it. Nomad forgets the node step, so check there that the driver grew the "

@@ -1,0 +1,85 @@
+"""`volgrow explain`."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from volgrow.cli import options
+from volgrow.cli.options import Format
+from volgrow.cli.output import exit_code, note, print_json, say
+from volgrow.cli.terminal import Terminal
+from volgrow.core.diagnosis.report import Report
+from volgrow.core.errors import BadInput
+from volgrow.core.fields import report_fields
+from volgrow.core.targets import Scope, TargetKind, parse_target
+
+
+def _print(reports: Sequence[Report], output: Format) -> None:
+    from volgrow.cli.findings import print_explanation
+
+    if output is Format.JSON:
+        print_json(
+            [
+                report_fields(report) | {"findings": list(map(asdict, report.findings)), "unseen": report.view.unseen}
+                for report in reports
+            ]
+        )
+        return
+    for number, report in enumerate(reports):
+        if number:
+            say("")
+        print_explanation(report)
+
+
+def explain(
+    target: Annotated[str | None, typer.Argument(metavar="[TARGET]", help=options.TARGET_HELP)] = None,
+    files: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--file", "-f", metavar="FILE", help="Read kubectl's YAML or JSON instead. Repeatable; - is stdin."
+        ),
+    ] = None,
+    fix: Annotated[bool, typer.Option("--fix", help="Kubernetes: make the repairs that cannot do harm.")] = False,
+    yes: options.Yes = False,
+    output: options.Output = Format.TABLE,
+    namespace: options.Namespace = None,
+    all_namespaces: options.AllNamespaces = False,
+    selector: options.Selector = None,
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
+    state_dir: options.StateDir = None,
+) -> None:
+    """Say why a resize is stuck, whether that clears itself, and what to run next.
+
+    With no target, this host's volumes. With -A, only those that need attention. Exits 1 if any has failed, else 3
+    if any is unfinished.
+
+    Example: volgrow explain pvc/data -n shop
+    """
+    from volgrow.operations import explain as operation
+
+    scope = Scope(
+        namespace=namespace,
+        all_namespaces=all_namespaces,
+        selector=selector,
+        kubeconfig=kubeconfig,
+        context=context,
+        state_dir=state_dir,
+    )
+    wanted = parse_target(("pvc" if files else "host") if target is None else target)
+    if fix and (files or wanted.kind not in (TargetKind.CLAIM, TargetKind.STATEFULSET)):
+        raise BadInput("--fix repairs claims in a live Kubernetes cluster; give pvc/NAME, and no -f")
+    terminal = Terminal(yes=yes)
+    reports = operation.explain_dumps(files, wanted, scope) if files else terminal.run(operation.explain(wanted, scope))
+    if fix and terminal.run(operation.fix(reports, scope, terminal.dialogue)):
+        reports = terminal.run(operation.explain(wanted, scope))
+    shown = [report for report in reports if report.needs_attention or not all_namespaces]
+    _print(shown, output)
+    if not reports:
+        note("No volumes.")
+    elif all_namespaces:
+        unmeasured = " Filesystems are measured only with -n." if wanted.kind is TargetKind.CLAIM and not files else ""
+        note(f"{len(shown)} of {len(reports)} volumes need attention.{unmeasured}")
+    raise typer.Exit(exit_code(reports))

@@ -1,0 +1,91 @@
+"""A report for people: the layers side by side, where growth stopped, and each finding with its way out."""
+
+import shutil
+import textwrap
+from collections.abc import Callable
+
+from volgrow.cli.output import say
+from volgrow.core.diagnosis.cause import format_age
+from volgrow.core.diagnosis.report import Finding, Report, State
+from volgrow.core.diagnosis.situation import Situation, Stage, situation_of, usage_is_current
+from volgrow.core.sizes import format_size
+from volgrow.core.targets import TargetKind
+from volgrow.core.view import VolumeView
+
+_WIDEST = 110
+_LABEL_WIDTH = 17
+_CLEARS = {True: "yes", False: "no", None: "perhaps"}
+# The layer that each stage has yet to reach.
+_NEXT_LAYER = {Stage.REQUESTED: "allocated", Stage.CONTROLLER: "backend", Stage.NODE: "capacity"}
+_STEP = {
+    Stage.REQUESTED: "before the controller step",
+    Stage.CONTROLLER: "at the controller step",
+    Stage.NODE: "at the node step",
+}
+
+
+def print_explanation(report: Report, write: Callable[[str], None] = say) -> None:
+    width = min(shutil.get_terminal_size((_WIDEST, 0)).columns, _WIDEST)
+    lines = [_headline(report), "", *_layers(report)]
+    for finding in report.findings:
+        lines += ["", *_finding_lines(finding, width)]
+    if report.view.unseen:
+        lines += ["", *_labelled("Not seen:", report.view.unseen, width)]
+    write("\n".join(lines))
+
+
+def _headline(report: Report) -> str:
+    view = report.view
+    place = f" in {view.namespace}" if view.namespace and view.kind is not TargetKind.HOST else ""
+    return f"{view.target}{place}: {report.state}" + (f" ({report.cause})" if report.cause else "")
+
+
+def _layers(report: Report) -> list[str]:
+    view = report.view
+    sizes = {
+        "requested": view.requested_bytes,
+        "allocated": view.allocated_bytes,
+        "backend": view.volume_bytes,
+        "capacity": view.capacity_bytes,
+        "filesystem": view.usage.filesystem_bytes if view.usage else None,
+    }
+    names = [f"{'claim' if name == 'capacity' and view.cluster else name:<12}".upper() for name in sizes]
+    values = [f"{'-' if size is None else format_size(size):<12}" for size in sizes.values()]
+    lines = ["  " + "".join(names).rstrip(), ("  " + "".join(values) + _use(view)).rstrip()]
+    situation = situation_of(view)
+    if situation.stage in _NEXT_LAYER:
+        column = list(sizes).index(_NEXT_LAYER[situation.stage])
+        lines.append(f"  {' ' * 12 * column}^ {_progress(report, situation)}")
+    return lines
+
+
+def _use(view: VolumeView) -> str:
+    if view.usage is None:
+        return ""
+    used = f"{format_size(view.usage.used_bytes)} used"
+    is_old = view.expanded_at is not None and not usage_is_current(view)
+    return f"{used}, sampled before the last change" if is_old else used
+
+
+def _progress(report: Report, situation: Situation) -> str:
+    verb = {State.GROWING: "working", State.WAITING: "waiting"}.get(report.state, "stopped")
+    age = situation.age(report.view.since)
+    return f"{verb} {_STEP[situation.stage]}" + ("" if age is None else f", for {format_age(age)}")
+
+
+def _finding_lines(finding: Finding, width: int) -> list[str]:
+    return [
+        *textwrap.wrap(f"{finding.cause}: {finding.summary}", width, break_on_hyphens=False),
+        *_labelled("  Evidence:", finding.evidence, width),
+        *_labelled("  Clears itself:", (_CLEARS[finding.clears_itself],), width),
+        *_labelled("  Next:", (finding.remedy,), width),
+    ]
+
+
+def _labelled(label: str, paragraphs: tuple[str, ...], width: int) -> list[str]:
+    lines: list[str] = []
+    for line in "\n".join(paragraphs).splitlines():
+        is_command = line.startswith("  ")  # never wrapped, so that it can be pasted
+        room = max(width - _LABEL_WIDTH, 30)
+        lines += [line] if is_command else textwrap.wrap(line, room, break_long_words=False, break_on_hyphens=False)
+    return [f"{label if number == 0 else '':<{_LABEL_WIDTH}}{line}" for number, line in enumerate(lines)]
