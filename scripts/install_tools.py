@@ -1,0 +1,123 @@
+"""Put the servers and tools that the tests run in .tools/bin. Nothing is installed on the system."""
+
+import asyncio
+import hashlib
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+TOOLS = Path(__file__).resolve().parent.parent / ".tools"
+BIN = TOOLS / "bin"
+STAMP = TOOLS / "installed-from"
+SYSTEM_PATH = os.pathsep.join([os.environ.get("PATH", os.defpath), "/usr/sbin", "/sbin"])
+
+# Each package, and the programs that are taken from it.
+CONDA_FORGE = {
+    "btrfs-progs 5.16.*": ["btrfs", "mkfs.btrfs"],
+    "e2fsprogs 1.46.*": ["debugfs", "dumpe2fs", "e2fsck", "e2undo", "mke2fs", "mkfs.ext4", "resize2fs", "tune2fs"],
+    "etcd 3.4.*": ["etcd"],
+    "kubernetes-client 1.34.*": ["kubectl"],
+    "kubernetes-helm 4.2.*": ["helm"],
+    "kubernetes-server 1.34.*": ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet"],
+    "nomad 1.11.*": ["nomad"],
+    "openssl 3.*": ["openssl"],
+    "prometheus 2.34.*": ["prometheus"],
+    "runc 1.4.*": ["runc"],
+}
+DEBIAN = {
+    "busybox-static": ["busybox"],
+    "containerd": ["containerd", "containerd-shim-runc-v2", "ctr"],
+    "iproute2": ["ip"],
+    "xfsprogs": ["mkfs.xfs", "xfs_db", "xfs_growfs", "xfs_io", "xfs_repair"],
+}
+
+
+async def install_from_conda_forge(prefix: Path) -> None:
+    import rattler  # Slow to import, and not needed once the tools are there.
+
+    with tempfile.TemporaryDirectory(dir=TOOLS) as cache:
+        records = await rattler.solve(
+            ["conda-forge"],
+            list(CONDA_FORGE),
+            gateway=rattler.Gateway(cache_dir=Path(cache, "index")),
+            virtual_packages=rattler.VirtualPackage.detect(),
+        )
+        await rattler.install(records, prefix, cache_dir=Path(cache, "packages"), show_progress=sys.stderr.isatty())
+    for programs in CONDA_FORGE.values():
+        for program in programs:
+            (BIN / program).symlink_to(find_program(prefix, program))
+
+
+def unpack_from_debian(prefix: Path) -> None:
+    """Download with a private package index and unpack, so that no root is needed and no service starts."""
+    with tempfile.TemporaryDirectory(dir=TOOLS) as cache:
+        Path(cache, "lists/partial").mkdir(parents=True)
+        Path(cache, "archives/partial").mkdir(parents=True)
+        hooks = Path(cache, "no-hooks.conf")  # The system's hooks would refresh caches outside the checkout.
+        hooks.write_text("#clear APT::Update::Post-Invoke;\n#clear APT::Update::Post-Invoke-Success;\n")
+        settings = [f"Dir::State::Lists={cache}/lists", f"Dir::Cache={cache}", "Debug::NoLocking=1"]
+        apt = ["apt-get", "-qq", f"--config-file={hooks}", *(f"--option={setting}" for setting in settings)]
+        # With --reinstall these come even if the system has them; libraries come only if it lacks them.
+        download = ["install", "--download-only", "--reinstall", "--no-install-recommends", *DEBIAN]
+        for arguments in (["update"], download):
+            result = subprocess.run([*apt, *arguments], capture_output=True, text=True)
+            if result.returncode:
+                sys.exit(f"apt-get {arguments[0]} failed:\n{result.stderr}")
+        for archive in Path(cache, "archives").glob("*.deb"):
+            subprocess.run(["dpkg-deb", "--extract", archive, prefix], check=True)
+
+    libraries = os.pathsep.join(str(folder) for folder in sorted(prefix.glob("**/lib/*-linux-gnu*")))
+    for programs in DEBIAN.values():
+        for program in programs:
+            link_with_libraries(find_program(prefix, program), libraries)
+
+
+def link_with_libraries(program: Path, libraries: str) -> None:
+    link = BIN / program.name
+    if "not found" not in subprocess.run(["ldd", program], capture_output=True, text=True).stdout:
+        link.symlink_to(program)
+        return
+    link.write_text(f'#!/bin/sh\nLD_LIBRARY_PATH={shlex.quote(libraries)} exec {shlex.quote(str(program))} "$@"\n')
+    link.chmod(0o755)
+
+
+def link_from_system() -> None:
+    """Where there is no apt, the distribution's own builds of the Debian packages serve."""
+    for package, programs in DEBIAN.items():
+        for program in programs:
+            found = shutil.which(program, path=SYSTEM_PATH)
+            if found is None:
+                sys.exit(f"{program} is missing, and there is no apt-get to download it. Install your {package}.")
+            (BIN / program).symlink_to(found)
+
+
+def find_program(prefix: Path, name: str) -> Path:
+    for folder in ("bin", "sbin", "usr/bin", "usr/sbin"):
+        program = prefix / folder / name
+        if program.exists():
+            return program
+    sys.exit(f"The packages in {prefix} do not hold {name}.")
+
+
+def main() -> None:
+    # The links and conda's packages hold absolute paths, so a checkout that has moved starts again.
+    fingerprint = hashlib.sha256(repr((TOOLS, CONDA_FORGE, DEBIAN)).encode()).hexdigest()
+    if STAMP.exists() and STAMP.read_text() == fingerprint:
+        return
+    print("Installing test servers and tools in .tools", file=sys.stderr)
+    shutil.rmtree(TOOLS, ignore_errors=True)
+    BIN.mkdir(parents=True)
+    asyncio.run(install_from_conda_forge(TOOLS / "conda"))
+    if shutil.which("apt-get"):
+        unpack_from_debian(TOOLS / "debian")
+    else:
+        link_from_system()
+    STAMP.write_text(fingerprint)
+
+
+if __name__ == "__main__":
+    main()
