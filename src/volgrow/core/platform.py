@@ -30,6 +30,7 @@ class PlatformOptions:
     wake_kubelet: bool = True
     spec_file: str | None = None  # Nomad never reveals secrets or mount flags, so they come from the volume's file
     no_secrets: bool = False
+    read_usage: bool = True  # the kubelets' statistics cost a request for each node
     ask_drivers: bool = False  # host views also ask each volume's driver for its health, which `status` must not do
 
 

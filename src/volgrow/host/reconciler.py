@@ -7,6 +7,7 @@ from volgrow.core.attempt import run_attempt
 from volgrow.core.diagnosis.situation import filesystem_falls_short
 from volgrow.core.expansion import Backing, Claim, Grown, ResizeState, Rules, choose_target
 from volgrow.core.failures import Code, Failure, FailureClass
+from volgrow.core.growth.budget import MAX_CHANGES
 from volgrow.core.node_step import after_node_step, before_node_step, node_target
 from volgrow.core.sizes import format_size
 from volgrow.csi.terms import DriverError
@@ -18,7 +19,6 @@ from volgrow.host.machine import Held
 from volgrow.host.record import HostVolume, Mount, Setback
 
 _HOST_RULES = Rules(record_pre_resize=False, node_finishes_first=False)
-_KEPT_REQUEST_TIMES = 32
 _SETBACKS = {
     FailureClass.UNCERTAIN: Setback.PASSING,
     FailureClass.UNSENT: Setback.PASSING,
@@ -38,7 +38,7 @@ def with_request(volume: HostVolume, size_bytes: int) -> HostVolume:
     """Ask for a size. Asking again for one that was refused permits another try."""
     times = volume.request_times
     if size_bytes != volume.claim.requested_bytes and size_bytes > volume.backing.size_bytes:
-        times = (*times, datetime.now(UTC))[-_KEPT_REQUEST_TIMES:]
+        times = (*times, datetime.now(UTC))[-MAX_CHANGES:]
     return replace(volume, claim=replace(volume.claim, requested_bytes=size_bytes), setback=None, request_times=times)
 
 

@@ -1,6 +1,6 @@
 """Growing volumes on any platform: check, request, follow."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from volgrow.core.changes import Action, Change, Plan
@@ -65,6 +65,7 @@ async def resize(
     target: Target, size: SizeRequest, scope: Scope, options: ResizeOptions, dialogue: Dialogue
 ) -> list[Change]:
     check_scope(target, scope)
+    options = replace(options, platform=replace(options.platform, read_usage=False))  # a dead node must delay nothing
     if target.kind is TargetKind.STATEFULSET:
         from volgrow.operations.statefulsets.resize import resize_statefulset
 

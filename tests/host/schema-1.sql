@@ -1,0 +1,9 @@
+BEGIN TRANSACTION;
+CREATE TABLE plugins (id TEXT PRIMARY KEY, endpoint TEXT NOT NULL);
+INSERT INTO "plugins" VALUES('scripted','unix:///run/csi/scripted.sock');
+CREATE TABLE volumes (
+        id TEXT PRIMARY KEY, plugin_id TEXT NOT NULL, created_as TEXT, external_id TEXT, record TEXT NOT NULL,
+        UNIQUE (plugin_id, created_as), UNIQUE (plugin_id, external_id));
+INSERT INTO "volumes" VALUES('data','scripted','data','data','{"spec":{"id":"data","name":"data","namespace":"shop","plugin_id":"scripted","external_id":"","snapshot_id":"snap","clone_id":"","capacity_min_bytes":1073741824,"capacity_max_bytes":8589934592,"capabilities":[{"access_mode":"single-node-writer","attachment_mode":"file-system"}],"mount_options":{"fs_type":"xfs","mount_flags":["noatime"]},"secrets":{"key":"example"},"parameters":{"tier":"fast"},"context":{},"topology_request":{"required":[{"zone":"a"}],"preferred":[]}},"external_id":"data","context":{},"claim":{"requested_bytes":4294967296,"capacity_bytes":2147483648,"allocated_bytes":4294967296,"state":"ControllerResizeInfeasible","resizing":true,"node_step_owed":false,"node_step_waived":false,"controller_error":"rpc error: code = OutOfRange desc = exceeds maximum allowed","error_is_final":true,"node_error":null},"backing":{"size_bytes":2147483648,"pre_resize_bytes":null},"mount":{"place":{"publish_path":"/mnt/data","staging_path":"/var/lib/volgrow/staging/3a6eb0790f39ac87c94f3856b2dd2c5d","read_only":false,"publish_context":{"attached":"data"}},"access":{"mode":1,"is_block":false,"fs_type":"xfs","mount_flags":["noatime"]},"boot_id":"an-earlier-boot","invisible":true,"released":false},"setback":"refused","failed_at":"2026-12-25T06:42:54.667115Z","request_times":["2026-12-25T06:42:54.644570Z","2026-12-25T06:42:54.662680Z"],"expanded_at":"2026-12-25T06:42:54.648489Z","driver_warning":null}');
+COMMIT;
+PRAGMA user_version = 1;
