@@ -119,8 +119,10 @@ class Store:
     def _connect(self) -> sqlite3.Connection:
         if self._connection is None:
             self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            # SQLite would create it readable by all. Its journal takes the same mode.
-            os.close(os.open(self._path, os.O_RDONLY | os.O_CREAT, 0o600))
+            # SQLite would create it readable by all. Its journal takes the same mode. Closing a file that is in
+            # use would drop the locks of other threads' connections, so one that is there is left alone.
+            if not os.access(self._path, os.R_OK):
+                os.close(os.open(self._path, os.O_RDONLY | os.O_CREAT, 0o600))
             connection = sqlite3.connect(self._path, timeout=_BUSY_SECONDS, isolation_level=None)
             try:
                 self._prepare(connection)
