@@ -1,0 +1,1 @@
+"""Testing a CSI driver's expansion, on scratch volumes."""
