@@ -95,3 +95,34 @@ def namespace(api_server):
 
     with Namespace(api_server) as fresh:
         yield fresh
+
+
+@pytest.fixture(scope="session")
+def node():
+    """A real one-node Kubernetes, with an API server of its own."""
+    from tests.support.node import Node
+
+    with Node(tempfile.mkdtemp(prefix="node-")) as running:
+        yield running
+
+
+@pytest.fixture
+def workload(node):
+    """A fresh Workload on `node`, whose kubelet looks at each pod every two seconds."""
+    from tests.support.node import QUICK_SYNC
+    from tests.support.workload import Workload
+
+    node.set_sync_frequency(QUICK_SYNC)
+    with Workload(node) as fresh:
+        yield fresh
+
+
+@pytest.fixture
+def slow_workload(node):
+    """The same with the kubelet's default period of a minute, for tests of waking it."""
+    from tests.support.node import DEFAULT_SYNC
+    from tests.support.workload import Workload
+
+    node.set_sync_frequency(DEFAULT_SYNC)
+    with Workload(node) as fresh:
+        yield fresh

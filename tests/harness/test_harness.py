@@ -21,7 +21,8 @@ from tests.support.isolation import isolate
 
 scratch = isolate()
 (scratch / "image").write_bytes(bytes(1 << 20))
-subprocess.run(["losetup", "--find", scratch / "image"], check=True)
+lower = subprocess.check_output(["losetup", "--find", "--show", scratch / "image"], text=True).strip()
+subprocess.run(["losetup", "--find", lower], check=True)  # As the kubelet does for a raw block volume.
 subprocess.Popen(["sleep", "600"])  # It holds the output open, so the caller would notice if it lived on.
 print(scratch, os.environ.get("KUBECONFIG"), os.environ.get("NOMAD_ADDR"), flush=True)
 os._exit(7)

@@ -22,8 +22,8 @@ TOOLS_BIN = CHECKOUT / ".tools/bin"
 VENV_BIN = Path(sys.executable).parent
 
 _SCRATCH = "VOLGROW_TEST_SCRATCH"  # Set only inside the namespaces.
-_SCRUBBED_PREFIXES = ("NOMAD_", "KUBE", "HELM_", "XDG_")
-_SCRUBBED = {"CSI_ENDPOINT", "POD_NAMESPACE", "NO_COLOR", "FORCE_COLOR"}
+_SCRUBBED_PREFIXES = ("NOMAD_", "KUBE", "HELM_", "XDG_", "VOLGROW_LOOP_")
+_SCRUBBED = {"CSI_ENDPOINT", "POD_NAMESPACE", "NO_COLOR", "FORCE_COLOR", "PYTHONDONTWRITEBYTECODE"}
 
 
 def in_new_namespaces(*kinds):
