@@ -1,0 +1,142 @@
+"""`volgrow autoscale`."""
+
+from collections.abc import Callable
+from datetime import timedelta
+from functools import partial
+from typing import Annotated, TypeVar
+
+import typer
+
+from volgrow.cli import options
+from volgrow.cli.options import Format
+from volgrow.cli.output import print_changes
+from volgrow.cli.terminal import Terminal
+from volgrow.core.durations import parse_duration
+from volgrow.core.errors import BadInput
+from volgrow.core.platform import PlatformOptions
+from volgrow.core.sizes import parse_size
+from volgrow.core.targets import Scope, TargetKind, parse_target
+
+T = TypeVar("T")
+
+
+def _flag(name: str, text: str | None, parse: Callable[[str], T]) -> T | None:
+    try:
+        return None if text is None else parse(text.strip())
+    except BadInput as error:
+        raise BadInput(f"{name}: {error}") from error
+
+
+def _interval(text: str) -> timedelta:
+    if not 0.1 <= (seconds := parse_duration(text)) <= 86400:
+        raise BadInput(f"{text} is out of range; use 100ms to 24h")
+    return timedelta(seconds=seconds)
+
+
+def autoscale(
+    target: Annotated[str, typer.Argument(metavar="[TARGET]", help="host, ID, pvc or pvc/NAME.")] = "host",
+    once: Annotated[bool, typer.Option("--once", help="Make one pass, print what it did, and exit.")] = False,
+    dry_run: options.DryRun = False,
+    threshold: Annotated[
+        str | None, typer.Option(metavar="SIZE|N%", help="Grow when less than this is free. Default: 10%.")
+    ] = None,
+    inodes_threshold: Annotated[
+        str | None, typer.Option(metavar="N%", help="Grow when fewer inodes are free. Default: 10%.")
+    ] = None,
+    min_step: Annotated[
+        str | None, typer.Option("--min-step", "--step", metavar="SIZE|N%", help="Add at least this. Default: 10%.")
+    ] = None,
+    max_step: Annotated[str | None, typer.Option(metavar="SIZE|N%", help="Add at most this at a time.")] = None,
+    budget: Annotated[
+        str | None, typer.Option(metavar="N/PERIOD", help="Changes that the provider allows a volume: 1/6h, 4/24h.")
+    ] = None,
+    interval: Annotated[
+        str | None, typer.Option(metavar="DURATION", help="Between passes. Default: 10s, or 1m on Kubernetes.")
+    ] = None,
+    timeout: Annotated[
+        str | None,
+        typer.Option(metavar="DURATION", help="For following one resize. Default: 5m, or 30s on Kubernetes."),
+    ] = None,
+    http_endpoint: Annotated[
+        str | None, typer.Option(metavar="[HOST]:PORT", help="Serve /metrics and /healthz here.")
+    ] = None,
+    output: options.Output = Format.TABLE,
+    namespace: options.Namespace = None,
+    all_namespaces: options.AllNamespaces = False,
+    selector: options.Selector = None,
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
+    prometheus_url: Annotated[
+        str | None, typer.Option(metavar="URL", help="Kubernetes: read statistics here, and not from the kubelets.")
+    ] = None,
+    no_annotation_check: Annotated[
+        bool,
+        typer.Option("--no-annotation-check", help="Kubernetes: obey pvc-autoresizer's annotations in every class."),
+    ] = False,
+    no_wake: Annotated[
+        bool, typer.Option("--no-wake", help="Kubernetes: do not annotate pods to make the kubelet act at once.")
+    ] = False,
+    leader_election: Annotated[
+        bool, typer.Option("--leader-election", help="Kubernetes: act only while holding the Lease volgrow-autoscale.")
+    ] = False,
+    leader_election_namespace: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Kubernetes: where the Lease is. Default: this pod's namespace.")
+    ] = None,
+    state_dir: options.StateDir = None,
+) -> None:
+    """Grow volumes before they fill, never past their limit.
+
+    A host volume's limit is its capacity_max. A claim's is the annotation volgrow.io/limit on it, its StatefulSet,
+    its namespace or its class; annotations there outrank the flags. pvc-autoresizer's annotations work too.
+
+    Example: volgrow autoscale pvc -A --once --dry-run
+    """
+    import logging
+
+    from volgrow.core.growth.budget import parse_budgets
+    from volgrow.core.growth.policy import Settings, parse_share, parse_step, parse_threshold
+    from volgrow.operations.autoscale import running
+    from volgrow.operations.autoscale.fleet import AutoscaleOptions
+    from volgrow.service.logs import LogFormat, start_logging
+
+    chosen = parse_target(target)
+    on_host = chosen.kind is TargetKind.HOST
+    scope = Scope(
+        namespace=namespace,
+        all_namespaces=all_namespaces,
+        selector=selector,
+        kubeconfig=kubeconfig,
+        context=context,
+        state_dir=state_dir,
+    )
+    step = partial(parse_step, read_size=parse_size)
+    how = AutoscaleOptions(
+        dry_run=dry_run,
+        # On the host we do the work ourselves. A cluster finishes a resize whether we wait or not.
+        timeout_seconds=options.seconds(timeout or ("5m" if on_host else "30s")),
+        platform=PlatformOptions(wake_kubelet=not no_wake),
+        interval=_flag("--interval", interval, _interval) or timedelta(seconds=10 if on_host else 60),
+        settings=Settings(
+            threshold=_flag("--threshold", threshold, partial(parse_threshold, read_size=parse_size)),
+            inodes_threshold=_flag("--inodes-threshold", inodes_threshold, parse_share),
+            min_step=_flag("--min-step", min_step, step),
+            max_step=_flag("--max-step", max_step, step),
+            budgets=_flag("--budget", budget, parse_budgets) or frozenset(),
+        ),
+        prometheus_url=prometheus_url,
+        every_class=no_annotation_check,
+    )
+    service = running.ServiceOptions(
+        http_endpoint=http_endpoint, leader_election=leader_election, lease_namespace=leader_election_namespace
+    )
+    running.check_target(chosen, scope, how, service)
+    terminal = Terminal()
+    if not once:
+        start_logging(LogFormat.JSON if output is Format.JSON else LogFormat.TEXT)
+        terminal.run(running.autoscale(chosen, scope, how, service))
+    elif leader_election or http_endpoint:
+        raise BadInput("--leader-election and --http-endpoint are for a service, and --once ends after one pass")
+    else:
+        logging.getLogger(running.__package__).addHandler(logging.NullHandler())  # the output says it all
+        changes = terminal.run(running.autoscale_once(chosen, scope, how, terminal.dialogue))
+        raise typer.Exit(print_changes(changes, output))

@@ -1,0 +1,110 @@
+"""What a volume's owner has chosen, whether by annotations or by flags."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from volgrow.core.errors import BadInput
+from volgrow.core.growth.budget import Budget
+from volgrow.core.sizes import parse_percent
+from volgrow.core.text import shorten
+
+
+@dataclass(frozen=True, slots=True)
+class Amount:
+    """A number of bytes, or a percentage of some whole."""
+
+    fixed: int = 0
+    percent: float = 0.0
+
+    def of(self, whole: int) -> int:
+        # Floating point, in this order, gives pvc-autoresizer's result to the byte.
+        return self.fixed + int(whole * self.percent / 100)
+
+
+TEN_PERCENT = Amount(percent=10)
+
+
+class Rule(Enum):
+    PREDICTIVE = auto()
+    PVC_AUTORESIZER = auto()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Policy:
+    limit_bytes: int
+    rule: Rule = Rule.PREDICTIVE
+    threshold: Amount = TEN_PERCENT  # grow when less than this is free; a percentage is of the filesystem
+    inodes_threshold: Amount = TEN_PERCENT
+    min_step: Amount = TEN_PERCENT  # a percentage is of the capacity
+    max_step: Amount | None = None  # outranks min_step
+    budgets: frozenset[Budget] = frozenset()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Settings:
+    """What one object, or the command line, says about a policy. None leaves the choice to one further away."""
+
+    enabled: bool | None = None
+    limit_bytes: int | None = None
+    threshold: Amount | None = None
+    inodes_threshold: Amount | None = None
+    min_step: Amount | None = None
+    max_step: Amount | None = None
+    budgets: frozenset[Budget] = frozenset()
+
+    @property
+    def tunes_growth(self) -> bool:
+        return bool(self.threshold or self.inodes_threshold or self.min_step or self.max_step or self.budgets)
+
+
+def combine(*nearest_first: Settings, rule: Rule = Rule.PREDICTIVE) -> Policy | None:
+    """The nearest choice wins, but the lowest limit and every budget hold. None if the volume is not to grow."""
+
+    def nearest(choose: Callable[[Settings], Amount | None]) -> Amount | None:
+        return next(filter(None, map(choose, nearest_first)), None)
+
+    limits = [settings.limit_bytes for settings in nearest_first if settings.limit_bytes is not None]
+    if not limits or not next((settings.enabled for settings in nearest_first if settings.enabled is not None), True):
+        return None
+    return Policy(
+        limit_bytes=min(limits),
+        rule=rule,
+        threshold=nearest(lambda settings: settings.threshold) or TEN_PERCENT,
+        inodes_threshold=nearest(lambda settings: settings.inodes_threshold) or TEN_PERCENT,
+        min_step=nearest(lambda settings: settings.min_step) or TEN_PERCENT,
+        max_step=nearest(lambda settings: settings.max_step),
+        # Neither of 1/6h and 3/24h is the stricter, so all are kept.
+        budgets=frozenset().union(*(settings.budgets for settings in nearest_first)),
+    )
+
+
+def _bad(text: str, problem: str) -> BadInput:
+    return BadInput(f"{shorten(text, 64)!r} {problem}")
+
+
+def parse_share(text: str) -> Amount:
+    """Read a percentage that must stay free. 0% turns the check off."""
+    share = parse_percent(text)
+    if share >= 1:
+        raise _bad(text, "can never be free, so the volume would grow to its limit; use less than 100%")
+    return Amount(percent=float(share * 100))
+
+
+def parse_bytes(text: str, read_size: Callable[[str], int]) -> int:
+    size = read_size(text)
+    if size < 1024:
+        raise _bad(text, f"means {size} bytes; write a size with its unit, such as 10Gi")
+    return size
+
+
+def parse_threshold(text: str, read_size: Callable[[str], int]) -> Amount:
+    return parse_share(text) if text.endswith("%") else Amount(fixed=parse_bytes(text, read_size))
+
+
+def parse_step(text: str, read_size: Callable[[str], int]) -> Amount:
+    if not text.endswith("%"):
+        return Amount(fixed=parse_bytes(text, read_size))
+    if not (share := parse_percent(text)):
+        raise _bad(text, "is no growth; use a step above zero")
+    return Amount(percent=float(share * 100))

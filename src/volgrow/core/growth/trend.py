@@ -1,0 +1,61 @@
+"""An estimate of how fast something fills, in constant memory.
+
+No single rate describes a real workload, so the rise is averaged over a short, a middle and a long window, and
+each window remembers its recent peak. A steady writer is predicted by the long average. A burst is predicted to
+recur at about its old size, but not to last for the whole horizon.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+_WINDOW_SECONDS = (300, 3600, 21600)
+_PEAK_DECAY_SECONDS = 2 * 86400
+# A rise seen over a short time is stretched over a longer one by this power of their ratio. 1 would be a straight line.
+_PERSISTENCE = 0.5
+_MAX_STRETCH = 20  # nothing is extrapolated further than this many times the period that it was seen for
+
+
+class _Window(NamedTuple):
+    rise: float = 0.0
+    seconds: float = 0.0  # how much of the window has been observed
+    peak_rise: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class Trend:
+    at_seconds: float
+    level: int
+    windows: tuple[_Window, ...] = (_Window(),) * len(_WINDOW_SECONDS)
+
+    def after(self, at_seconds: float, level: int, *, was_full: bool) -> "Trend":
+        """Take in one more sample. One that is not newer than the last adds nothing."""
+        elapsed = at_seconds - self.at_seconds
+        if elapsed <= 0:
+            return self
+        if was_full and level == self.level:
+            # Writes are failing, which must not pass for a workload that has gone quiet.
+            return Trend(at_seconds, level, self.windows)
+        rate = (level - self.level) / elapsed
+        fading = math.exp(-elapsed / _PEAK_DECAY_SECONDS)
+        windows = []
+        for length, old in zip(_WINDOW_SECONDS, self.windows, strict=True):
+            kept = math.exp(-elapsed / length)
+            added_seconds = length * (1 - kept)
+            # A clean-up can cancel the rise so far, but must not hide the one that follows it.
+            rise = max(0.0, old.rise * kept + rate * added_seconds)
+            windows.append(_Window(rise, old.seconds * kept + added_seconds, max(rise, old.peak_rise * fading)))
+        return Trend(at_seconds, level, tuple(windows))
+
+    def repeated_rise(self, horizon_seconds: float) -> float:
+        """The rise within the horizon if the largest of late were to happen again."""
+        rises = []
+        for length, window in zip(_WINDOW_SECONDS, self.windows, strict=True):
+            lengths = horizon_seconds / length
+            rises.append(window.peak_rise * min(lengths, lengths**_PERSISTENCE))
+        return max(rises)
+
+    def steady_rise(self, horizon_seconds: float) -> float:
+        """The rise within the horizon if the long average were to hold. One write can sway it while it is young."""
+        longest = self.windows[-1]
+        return longest.rise * min(horizon_seconds / longest.seconds, _MAX_STRETCH) if longest.seconds else 0

@@ -1,0 +1,102 @@
+"""The kubelets' volume statistics, as a Prometheus server has scraped them."""
+
+import math
+from collections import defaultdict
+from datetime import UTC, datetime
+from urllib.parse import urlsplit
+
+import aiohttp
+import msgspec
+
+from volgrow.core.errors import BadInput, CannotLook
+from volgrow.core.text import shorten
+from volgrow.core.view import Usage
+
+_SECONDS = 30
+_MAX_REPLY_BYTES = 256 * 2**20
+_PREFIX = "kubelet_volume_stats_"
+_SCRAPED_AT = ""  # the one series in the answer that has no name
+# One query, so that a new size is never paired with old free bytes. Where several nodes report a claim, the
+# largest figures are the ones that argue against growth.
+_QUERY = (
+    "max by (__name__, namespace, persistentvolumeclaim) "
+    f'({{__name__=~"{_PREFIX}(capacity_bytes|available_bytes|used_bytes|inodes|inodes_free)"}}) '
+    f"or on (__name__) max by (namespace, persistentvolumeclaim) (timestamp({_PREFIX}available_bytes))"
+)
+
+
+class _Labels(msgspec.Struct, gc=False):
+    name: str = msgspec.field(default=_SCRAPED_AT, name="__name__")
+    namespace: str = ""
+    persistentvolumeclaim: str = ""
+
+
+class _Series(msgspec.Struct, gc=False):
+    metric: _Labels
+    value: tuple[float, float]
+
+
+class _Vector(msgspec.Struct):
+    result: list[_Series]
+
+
+class _Reply(msgspec.Struct):
+    data: _Vector
+
+
+def _usage(figures: dict[str, float]) -> Usage | None:
+    whole = {name: int(value) for name, value in figures.items()}
+    try:
+        total_bytes, available_bytes = whole["capacity_bytes"], whole["available_bytes"]
+        sampled_at = datetime.fromtimestamp(figures[_SCRAPED_AT], UTC)
+    except (KeyError, ValueError, OverflowError, OSError):
+        return None
+    # pvc-autoresizer does not need the bytes used, so a server that was set up for it may drop them.
+    used_bytes = whole.get("used_bytes", total_bytes - available_bytes)
+    return Usage(total_bytes, used_bytes, available_bytes, sampled_at, whole.get("inodes"), whole.get("inodes_free"))
+
+
+class Prometheus:
+    def __init__(self, url: str) -> None:
+        try:
+            parts = urlsplit(url)
+            is_usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        except ValueError:
+            is_usable = False
+        if not is_usable:  # not quoted, since it may hold a password
+            raise BadInput("--prometheus-url is not an address such as http://prometheus.monitoring:9090")
+        self._url = parts._replace(path=parts.path.rstrip("/") + "/api/v1/query").geturl()
+        self._name = f"Prometheus at {parts.netloc.rpartition('@')[2]}"
+
+    async def usage(self) -> dict[tuple[str, str], Usage]:
+        """By namespace and claim. One that lacks a figure is left out, and never read as zero."""
+        try:
+            reply = msgspec.json.decode(await self._query(), type=_Reply, strict=False)
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise CannotLook(f"{self._name} sent something other than the answer to a query: {error}") from error
+        claims: defaultdict[tuple[str, str], dict[str, float]] = defaultdict(dict)
+        for series in reply.data.result:
+            labels, value = series.metric, series.value[1]
+            if math.isfinite(value):
+                claims[labels.namespace, labels.persistentvolumeclaim][labels.name.removeprefix(_PREFIX)] = value
+        return {claim: usage for claim, figures in claims.items() if (usage := _usage(figures))}
+
+    async def _query(self) -> bytearray:
+        body = bytearray()
+        try:
+            async with (
+                aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(_SECONDS)) as session,
+                session.post(self._url, data={"query": _QUERY}, allow_redirects=False) as response,
+            ):
+                async for chunk in response.content.iter_any():
+                    body += chunk
+                    if len(body) > _MAX_REPLY_BYTES:
+                        raise CannotLook(f"{self._name} sent more than {_MAX_REPLY_BYTES >> 20} MiB")
+        except (aiohttp.ClientError, TimeoutError, ValueError) as error:
+            # The text of some errors quotes the address, password and all.
+            problem = error.strerror if isinstance(error, OSError) and error.strerror else type(error).__name__
+            raise CannotLook(f"{self._name} did not answer: {problem}") from error
+        if response.status != 200:
+            text = shorten(" ".join(body[:4096].decode(errors="replace").split()), 300)
+            raise CannotLook(f"{self._name} answered {response.status}: {text}")
+        return body

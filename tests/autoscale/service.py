@@ -1,0 +1,41 @@
+"""`volgrow autoscale` running in the background, seen through its HTTP routes."""
+
+import urllib.request
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.support.programs import VOLGROW, free_port
+
+LAST_PASS = "last_pass_timestamp_seconds"
+
+
+class Service:
+    def __init__(self, start, *arguments, interval="200ms"):
+        self._address = f"127.0.0.1:{free_port()}"
+        self.program = start(VOLGROW, "autoscale", *arguments, "--interval", interval, "--http-endpoint", self._address)
+        self.wait_for = self.program.wait_for
+        self.wait_for(lambda: self.get("/healthz") == "ok", "the health route")
+
+    def get(self, path):
+        try:
+            with urllib.request.urlopen(f"http://{self._address}{path}", timeout=30) as reply:
+                return reply.read().decode()
+        except OSError:
+            return ""
+
+    def metric(self, metric_name, /, **labels):
+        """The sum of the series that have these labels."""
+        samples = (each for family in text_string_to_metric_families(self.get("/metrics")) for each in family.samples)
+        return sum(
+            sample.value
+            for sample in samples
+            if sample.name == f"volgrow_autoscale_{metric_name}" and labels.items() <= sample.labels.items()
+        )
+
+    def wait_for_metric(self, metric_name, /, timeout=60, **labels):
+        return self.wait_for(lambda: self.metric(metric_name, **labels), f"{metric_name} {labels}", timeout)
+
+    def wait_for_passes(self, count=2):
+        for _ in range(count):
+            before = self.metric(LAST_PASS)
+            self.wait_for(lambda before=before: self.metric(LAST_PASS) > before, "another pass")
