@@ -1,5 +1,6 @@
 """One pass of the state machine. The caller supplies all I/O, as the place where a volume's records are kept."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -18,7 +19,7 @@ from volgrow.core.expansion import (
 )
 from volgrow.core.failures import Failure
 
-_MAX_CONFLICTS = 10
+_MAX_STEPS = 16  # an attempt takes four, and one more for each conflict
 
 
 class Conflict(Exception):
@@ -28,7 +29,8 @@ class Conflict(Exception):
 class Expandable(Protocol):
     """One volume. A write is durable when it returns, and leaves `claim` or `backing` as it is now stored.
 
-    A write that finds its record changed reads both records again and raises `Conflict`.
+    A write that finds its record changed reads the backing again, then the claim, and raises `Conflict`. In the other
+    order, an old claim could justify a write to a backing that another leader had moved on meanwhile.
     """
 
     @property
@@ -52,11 +54,19 @@ class Result:
 
 
 async def run_attempt(volume: Expandable, rules: Rules) -> Result:
-    """Take steps until one attempt has ended. Raises `Conflict` only if the records keep changing."""
+    """Take steps until one attempt has ended, calling the driver once at most.
+
+    Raises `Conflict` if another writer has overtaken the attempt, or if the records keep changing or do not keep
+    what is written. The caller's retry policy then decides when to start again.
+    """
     attempt: Attempt | None = None
-    conflicts = 0
-    while step := next_step(volume.claim, volume.backing, attempt, rules):
-        try:
+    for _ in range(_MAX_STEPS):
+        step = next_step(volume.claim, volume.backing, attempt, rules)
+        if step is None:
+            return Result(Outcome.NOTHING_TO_DO)
+        if isinstance(step, RecordTarget) and attempt is not None:
+            break  # starting over at once would let two leaders drive each other round without a pause
+        with suppress(Conflict):
             match step:
                 case RecordTarget():
                     await volume.write_claim(step.claim)
@@ -71,8 +81,4 @@ async def run_attempt(volume: Expandable, rules: Rules) -> Result:
                     if step.claim != volume.claim:
                         await volume.write_claim(step.claim)
                     return Result(step.outcome, step.failure)
-        except Conflict:
-            conflicts += 1
-            if conflicts == _MAX_CONFLICTS:
-                raise
-    return Result(Outcome.NOTHING_TO_DO)
+    raise Conflict

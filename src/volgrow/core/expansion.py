@@ -152,19 +152,39 @@ def choose_target(claim: Claim, backing: Backing, rules: Rules) -> int | None:
     allocated = claim.allocated_bytes if rules.recovery and not _reached(claim) else None
     if allocated is not None and claim.outcome_unknown:
         return allocated
-    if requested <= claim.capacity_bytes:
+    if _node_refused(claim, rules):
+        return requested if requested > claim.capacity_bytes else None
+    # A lower request cannot take back what the disk has already been given.
+    given = min(allocated or 0, backing.size_bytes) if state is not None and not rules.node_only else 0
+    wanted = max(requested, given)
+    if wanted <= claim.capacity_bytes:
         return None
-    has_grown = backing.size_bytes >= requested
     if state in NODE_TURN_STATES and not _is_stale(claim):
         return _target_before_node_step(claim, backing, rules)
-    if state is ResizeState.NODE_INFEASIBLE and rules.node_only:
-        return requested
     if state in CONTROLLER_STATES:
-        # Some drivers refuse a size below the disk's own.
-        return max(requested, backing.size_bytes) if claim.node_step_owed and not rules.node_only else requested
-    if state is None and has_grown and claim.node_step_owed and allocated is None:
+        only_the_node_is_left = claim.node_step_owed and requested <= claim.capacity_bytes
+        return None if only_the_node_is_left else wanted
+    if backing.size_bytes < requested:
+        return requested
+    if claim.node_step_owed and not _is_tracked(claim, rules):
         return None  # handed to the node without recovery, so there is no state to show it
-    return max(requested, allocated or 0) if has_grown else requested
+    return max(requested, allocated or 0)
+
+
+def can_withdraw(claim: Claim, backing: Backing, rules: Rules) -> bool:
+    """The request is back at the capacity, and the size that failed can be forgotten without asking the driver."""
+    has_failed = claim.state in CONTROLLER_STATES or (_node_refused(claim, rules) and not _reached(claim))
+    is_unwanted = claim.requested_bytes <= claim.capacity_bytes and choose_target(claim, backing, rules) is None
+    return rules.recovery and has_failed and is_unwanted
+
+
+def _node_refused(claim: Claim, rules: Rules) -> bool:
+    """A node-only driver has definitely not grown the volume, so another size may take this one's place."""
+    if not (rules.recovery and rules.node_only):
+        return False
+    if claim.state is ResizeState.NODE_PENDING:
+        return claim.error_is_final and claim.requested_bytes != claim.allocated_bytes
+    return claim.state is ResizeState.NODE_INFEASIBLE
 
 
 def _target_before_node_step(claim: Claim, backing: Backing, rules: Rules) -> int | None:
@@ -187,10 +207,16 @@ def _is_stale(claim: Claim) -> bool:
     return _reached(claim) and not claim.node_step_owed
 
 
+def _is_tracked(claim: Claim, rules: Rules) -> bool:
+    """An API server without recovery discards the allocated size and the state."""
+    return rules.recovery and (claim.state is not None or claim.allocated_bytes is not None)
+
+
 def _is_current(attempt: Attempt, claim: Claim, rules: Rules) -> bool:
     """Whether the claim is as `RecordTarget` left it. Edits to anything else do not void the driver's answer."""
-    if not rules.recovery or (claim.state is None and claim.allocated_bytes is None):
-        return claim.resizing  # an API server without recovery discards the other two
+    if not _is_tracked(claim, rules):
+        # A kubelet that finishes an earlier size clears the mark of this attempt too.
+        return claim.resizing or claim.capacity_bytes < attempt.target_bytes
     return claim.state is ResizeState.CONTROLLER_IN_PROGRESS and claim.allocated_bytes == attempt.target_bytes
 
 
@@ -199,16 +225,22 @@ def _first_step(claim: Claim, backing: Backing, rules: Rules) -> Step | None:
     if target is not None:
         unknown = claim.outcome_unknown if rules.recovery else claim.resizing
         return RecordTarget(_with_target(claim, target, rules), Attempt(target, unknown))
-    if rules.recovery and claim.state in CONTROLLER_STATES and claim.requested_bytes <= claim.capacity_bytes:
+    if can_withdraw(claim, backing, rules):
+        if _never_existed(claim, rules) and backing.size_bytes > claim.capacity_bytes:
+            return RecordBacking(Backing(claim.capacity_bytes))
         return RecordOutcome(_withdrawn(claim, backing), Outcome.WITHDRAWN)
-    if rules.record_pre_resize and backing.pre_resize_bytes is not None and _node_has_finished(claim, backing):
+    if rules.record_pre_resize and _pre_resize_is_spent(claim, backing):
         return RecordBacking(replace(backing, pre_resize_bytes=None))
     return None
 
 
-def _node_has_finished(claim: Claim, backing: Backing) -> bool:
+def _pre_resize_is_spent(claim: Claim, backing: Backing) -> bool:
+    if backing.pre_resize_bytes is None:
+        return False
     # Capacity stays below the backing size for good where another resizer met a driver that rounds up.
-    return claim.capacity_bytes >= backing.size_bytes or (claim.state is None and _is_stale(claim))
+    # No write guards this reading of the claim, so it must not pass for one from before the note was made.
+    has_finished = claim.state is None and _is_stale(claim) and claim.capacity_bytes > backing.pre_resize_bytes
+    return has_finished or claim.capacity_bytes >= backing.size_bytes
 
 
 def _with_target(claim: Claim, target: int, rules: Rules) -> Claim:
@@ -227,9 +259,9 @@ def _with_target(claim: Claim, target: int, rules: Rules) -> Claim:
 def _withdrawn(claim: Claim, backing: Backing) -> Claim:
     """Forget a size that definitely failed. Only the host lets a request fall back to the capacity."""
     settled = replace(claim, controller_error=None, error_is_final=False)
-    if claim.node_step_owed:
+    if claim.node_step_owed and backing.size_bytes > claim.capacity_bytes:
         return replace(settled, allocated_bytes=backing.size_bytes, state=ResizeState.NODE_PENDING)
-    return replace(settled, allocated_bytes=None, state=None, resizing=False)
+    return replace(settled, allocated_bytes=None, state=None, resizing=False, node_step_owed=False, node_error=None)
 
 
 def _judge(answer: Grown | Failure, target: int) -> Grown | Failure:
@@ -244,13 +276,17 @@ def _judge(answer: Grown | Failure, target: int) -> Grown | Failure:
 
 
 def _after_failure(claim: Claim, attempt: Attempt, failure: Failure, rules: Rules) -> Claim:
-    if not rules.recovery or claim.state is None:
+    if not _is_tracked(claim, rules):
         return claim
     still_open = failure.kind is FailureClass.UNCERTAIN or (
         failure.kind is FailureClass.UNSENT and attempt.follows_unknown_outcome
     )
     state = ResizeState.CONTROLLER_INFEASIBLE if failure.kind is FailureClass.INFEASIBLE else claim.state
-    return replace(claim, state=state, controller_error=failure.message, error_is_final=not still_open)
+    # Once the error is final, nothing else shows that a lost or short reply may have left the disk larger.
+    may_have_grown = not still_open and (attempt.follows_unknown_outcome or isinstance(attempt.answer, Grown))
+    owed = claim.node_step_owed or (may_have_grown and rules.node_can_expand)
+    claim = replace(claim, state=state, node_step_owed=owed)
+    return replace(claim, controller_error=failure.message, error_is_final=not still_open)
 
 
 def _owed_earlier(claim: Claim, backing: Backing, attempt: Attempt, rules: Rules) -> bool:
@@ -262,13 +298,20 @@ def _owed_earlier(claim: Claim, backing: Backing, attempt: Attempt, rules: Rules
 
 
 def _pre_resize_applies(claim: Claim, backing: Backing) -> bool:
-    return backing.pre_resize_bytes is not None and claim.capacity_bytes <= backing.pre_resize_bytes
+    if backing.pre_resize_bytes is None:
+        return False
+    # With no allocated size, the kubelet can finish an earlier step after the note was kept for a later one.
+    still_short = claim.allocated_bytes is None and claim.capacity_bytes < backing.size_bytes
+    return still_short or claim.capacity_bytes <= backing.pre_resize_bytes
+
+
+def _never_existed(claim: Claim, rules: Rules) -> bool:
+    """The one record that may fall: the size of a node-only driver's volume, which the node refused."""
+    return rules.node_only and claim.node_error is not None
 
 
 def _backing_after(grown: Grown, claim: Claim, backing: Backing, rules: Rules) -> Backing:
-    # The one record that may fall: a node-only driver's size that the node refused never existed.
-    never_existed = rules.node_only and claim.node_error is not None
-    size = grown.size_bytes if never_existed else max(backing.size_bytes, grown.size_bytes)
+    size = grown.size_bytes if _never_existed(claim, rules) else max(backing.size_bytes, grown.size_bytes)
     if not rules.record_pre_resize or (grown.node_step and _pre_resize_applies(claim, backing)):
         return replace(backing, size_bytes=size)
     return Backing(size, claim.capacity_bytes if grown.node_step else None)
@@ -276,7 +319,7 @@ def _backing_after(grown: Grown, claim: Claim, backing: Backing, rules: Rules) -
 
 def _conclude(grown: Grown, claim: Claim, rules: Rules) -> RecordOutcome:
     claim = replace(claim, controller_error=None, error_is_final=False, node_error=None)
-    tracked = rules.recovery and claim.state is not None
+    tracked = _is_tracked(claim, rules)
     if not grown.node_step:
         capacity = max(claim.capacity_bytes, grown.size_bytes)
         claim = replace(claim, capacity_bytes=capacity, resizing=False, node_step_owed=False)

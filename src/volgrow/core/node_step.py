@@ -12,7 +12,7 @@ def node_target(claim: Claim) -> int | None:
 
 
 def before_node_step(claim: Claim) -> Claim:
-    return replace(claim, state=ResizeState.NODE_IN_PROGRESS, node_error=None)
+    return replace(claim, state=ResizeState.NODE_IN_PROGRESS, node_error=None, error_is_final=False)
 
 
 def after_node_step(claim: Claim, failure: Failure | None) -> Claim:
@@ -23,4 +23,6 @@ def after_node_step(claim: Claim, failure: Failure | None) -> Claim:
     # Infeasible hands the turn back to the controller, which is how a changed request gets served.
     hand_back = failure.kind is FailureClass.INFEASIBLE or (failure.kind is FailureClass.DEFINITE and request_changed)
     state = ResizeState.NODE_INFEASIBLE if hand_back else ResizeState.NODE_PENDING
-    return replace(claim, state=state, node_error=failure.message)
+    # Otherwise the step stays owed, and the mark lets a request that changes later be served too.
+    is_final = failure.kind is FailureClass.DEFINITE and not hand_back
+    return replace(claim, state=state, node_error=failure.message, error_is_final=is_final)

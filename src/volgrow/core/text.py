@@ -5,7 +5,7 @@ import codecs
 import json
 import re
 from collections.abc import Iterable, Iterator
-from urllib.parse import quote
+from urllib.parse import quote, quote_plus
 
 from volgrow.core.errors import BadInput
 
@@ -29,7 +29,9 @@ def _encoding(data: bytes) -> str:
     for mark, name in _MARKS:
         if data.startswith(mark):
             return name
-    # Every format that we read starts with an ASCII character, so a zero byte beside it means UTF-16.
+    # Every format that we read starts with an ASCII character, so the zero bytes beside it give the encoding.
+    if len(data) >= 4 and data[1:3] == b"\0\0" and (data[0] == 0) != (data[3] == 0):
+        return "utf-32-be" if data[0] == 0 else "utf-32-le"
     if len(data) >= 2 and (data[0] == 0) != (data[1] == 0):
         return "utf-16-be" if data[0] == 0 else "utf-16-le"
     return "utf-8"
@@ -41,9 +43,13 @@ def decode_text(data: bytes, source: str) -> str:
     try:
         text = data.decode(encoding)
     except UnicodeDecodeError as error:
-        before = data[: error.start].decode(encoding, "replace")
+        before = _normalised(data[: error.start].decode(encoding, "replace"))
         line, column = before.count("\n") + 1, len(before) - before.rfind("\n")
         raise BadInput(f"{source}:{line}:{column}: not {encoding.upper()} text; save the file as UTF-8") from error
+    return _normalised(text)
+
+
+def _normalised(text: str) -> str:
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
@@ -57,6 +63,8 @@ def shorten(text: str, limit: int) -> str:
     if len(text) <= limit:
         return text
     half = (limit - 5) // 2
+    if half < 1:
+        return text[:limit]
     return f"{text[:half]} ... {text[-half:]}"
 
 
@@ -72,9 +80,11 @@ def _with_parts(values: Iterable[str]) -> Iterator[str]:
 def redact(text: str, secrets: Iterable[str]) -> str:
     """Mask each secret: as it is, quoted, base64-encoded or percent-encoded."""
     spellings: set[str] = set()
-    for secret in filter(None, (secret.strip() for secret in _with_parts(secrets))):
+    # A secret made from a file ends in a newline, which changes the end of its base64 form.
+    for secret in {form for part in _with_parts(secrets) if part.strip() for form in (part, part.strip())}:
         raw = secret.encode(errors="replace")
-        spellings |= {secret, repr(secret)[1:-1], quote(raw, safe=""), base64.b64encode(raw).decode()}
+        spellings |= {secret.strip(), repr(secret)[1:-1], base64.b64encode(raw).decode()}
+        spellings |= {quote(raw), quote(raw, safe=""), quote_plus(raw)}
         spellings |= {json.dumps(secret)[1:-1], json.dumps(secret, ensure_ascii=False)[1:-1]}
     patterns = [
         re.escape(spelling) if len(spelling) >= _DISTINCTIVE_LENGTH else rf"(?<![^\W_]){re.escape(spelling)}(?![^\W_])"
