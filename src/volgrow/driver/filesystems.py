@@ -33,7 +33,8 @@ class Filesystem:
 FILESYSTEMS = {
     "ext4": Filesystem(16 * MIB, 0x438, b"\x53\xef", "noinit_itable"),
     "xfs": Filesystem(300 * MIB, 0, b"XFSB", "nodiscard", always="nouuid"),  # a copied image has its source's UUID
-    "btrfs": Filesystem(109 * MIB, 0x10040, b"_BHRfS_M", "nodiscard"),
+    # mkfs would make a smaller one, but the kernel refuses to resize to anything below this.
+    "btrfs": Filesystem(256 * MIB, 0x10040, b"_BHRfS_M", "nodiscard"),
 }
 
 

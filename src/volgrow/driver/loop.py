@@ -24,6 +24,7 @@ _STATUS = struct.Struct("=QQ36xI176x")  # loop_info64: the file's device and ino
 _CONFIG = struct.Struct(f"=II{_STATUS.size}s64x")  # loop_config: the file, the sector size and the status
 _SYSFS = Path("/sys/block")
 _CONTROL = Path("/dev/loop-control")
+_DELETED = " (deleted)"
 _ATTACH_TRIES = 20
 _DETACH_SECONDS = 1.0
 
@@ -81,16 +82,20 @@ class LoopDevice:
 def _names_like(image: Image) -> list[str]:
     """Devices on a file of this name. The folder cannot be compared, as it differs between mount namespaces."""
     files = ((device.name, _backing_file(device.name)) for device in _SYSFS.glob("loop*"))
-    return [name for name, file in files if file and file.name == image.path.name]
+    return [name for name, file in files if file and file.name.removesuffix(_DELETED) == image.path.name]
+
+
+def _is_on(image: Image, name: str, fd: int) -> bool:
+    if not image.exists():  # deleted by hand while in use
+        return _backing_file(name) == Path(f"{image.path}{_DELETED}")
+    file = image.path.stat()
+    return _STATUS.unpack(fcntl.ioctl(fd, _GET_STATUS, bytes(_STATUS.size)))[:2] == (file.st_dev, file.st_ino)
 
 
 def _open_device_of(image: Image) -> LoopDevice | None:
-    if not image.exists():
-        return None
-    file = image.path.stat()
     for name in _names_like(image):
         with suppress(OSError), opened(_node(name)) as fd:  # it may be going away
-            if _STATUS.unpack(fcntl.ioctl(fd, _GET_STATUS, bytes(_STATUS.size)))[:2] == (file.st_dev, file.st_ino):
+            if _is_on(image, name, fd):
                 return LoopDevice(name, os.dup(fd))
     return None
 
@@ -103,18 +108,29 @@ def is_attached(image: Image) -> bool:
     return any(_backing_file(name) == image.path for name in _names_like(image))
 
 
-def has_lost_its_image(name: str, image: Image) -> bool:
-    """Whether a device is detached, or its image was this one and has been deleted by hand."""
-    return _backing_file(name) in (None, Path(f"{image.path} (deleted)"))
+def is_free(name: str) -> bool:
+    return _backing_file(name) is None
+
+
+def _left_without_discard() -> list[str]:
+    """Devices that we made and could not remove, because someone else's unmount detached them."""
+    names = []
+    for queue in _SYSFS.glob("loop*/queue"):
+        with suppress(OSError):
+            allowed, possible = (int((queue / f"discard_max_{kind}").read_text()) for kind in ("bytes", "hw_bytes"))
+            if possible and not allowed and is_free(queue.parent.name):
+                names.append(queue.parent.name)
+    return names
 
 
 def _attach(image: LockedImage) -> LoopDevice:
-    # A new device rather than a free one, because the kernel keeps discard switched off for the next user.
+    # Not just any free device: the kernel would keep discard switched off for its next user.
+    spare = [] if image.recipe().thin else _left_without_discard()
     with opened(_CONTROL, os.O_RDWR) as control, opened(image.path, os.O_RDWR) as file:
         lock_byte(file, fcntl.F_OFD_SETLK, fcntl.F_WRLCK, 0)
         config = _CONFIG.pack(file, 512, _STATUS.pack(0, 0, _AUTOCLEAR))
-        for _ in range(_ATTACH_TRIES):
-            name = f"loop{fcntl.ioctl(control, _CONTROL_ADD, -1)}"
+        for _ in range(len(spare) + _ATTACH_TRIES):
+            name = spare.pop() if spare else f"loop{fcntl.ioctl(control, _CONTROL_ADD, -1)}"
             try:
                 with opened(_node(name), os.O_RDWR) as fd:
                     fcntl.ioctl(fd, _CONFIGURE, config)
@@ -128,7 +144,7 @@ def _attach(image: LockedImage) -> LoopDevice:
 def _close(device: LoopDevice) -> None:
     """Close a device, and remove it if that detached it. The kernel refuses to remove one that is in use."""
     os.close(device.fd)
-    if _backing_file(device.name) is None:
+    if is_free(device.name):
         with suppress(OSError), opened(_CONTROL, os.O_RDWR) as control:
             fcntl.ioctl(control, _CONTROL_REMOVE, int(device.name.removeprefix("loop")))
 
@@ -160,5 +176,5 @@ def attached(image: LockedImage) -> Iterator[LoopDevice]:
 def wait_until_detached(image: Image) -> None:
     """udev may hold the device for a moment. A mount in another namespace may hold it for good."""
     deadline = time.monotonic() + _DETACH_SECONDS
-    while is_attached(image) and time.monotonic() < deadline:
+    while image.exists() and is_attached(image) and time.monotonic() < deadline:
         time.sleep(0.01)

@@ -24,10 +24,10 @@ def _mounts_at(device: LoopDevice | None, *paths: str) -> list[Mount]:
     return [own[place] for point in points for place in (point, point / RAW_NODE) if place in own]
 
 
-def _unmount_own(image: LockedImage, device: LoopDevice | None, point: Path) -> None:
-    """Unmount this volume from a path, and nothing else that may be there."""
+def _unmount_own(device: LoopDevice | None, point: Path) -> None:
+    """Unmount this volume, or the file of a device that is gone, and nothing else that may be at the path."""
     while (mount := mounts.mount_at(point)) and mount.loop_name:
-        if not ((device and mount.loop_name == device.name) or loop.has_lost_its_image(mount.loop_name, image)):
+        if not ((device and mount.loop_name == device.name) or loop.is_free(mount.loop_name)):
             return
         mounts.unmount(point)
 
@@ -84,8 +84,8 @@ class Node:
         point = requests.real_path(request.staging_target_path)
         with self._images.lock(request.volume_id) as image:
             with loop.device_of(image) as device:
-                _unmount_own(image, device, point)
-                _unmount_own(image, device, point / RAW_NODE)
+                _unmount_own(device, point)
+                _unmount_own(device, point / RAW_NODE)
                 if not mounts.mount_at(point):
                     _remove_mount_point(point / RAW_NODE)
                 if device is None or mounts.mounts_of(device.name):
@@ -131,7 +131,7 @@ class Node:
         requests.require(request, "volume_id", "target_path")
         point = requests.real_path(request.target_path)
         with self._images.lock(request.volume_id) as image, loop.device_of(image) as device:
-            _unmount_own(image, device, point)
+            _unmount_own(device, point)
             _remove_mount_point(point)
         return pb.NodeUnpublishVolumeResponse()
 

@@ -106,7 +106,12 @@ async def data_kept(subject: Subject) -> str:
         path = await _mount_where_we_can_see(volume)
         path, sample = path if volume.is_block else path / _SAMPLE_FILE, os.urandom(_SAMPLE_BYTES)
         await asyncio.to_thread(_write, path, sample)
-        await _grow_as_kubernetes_does(volume)
+        try:
+            await _grow_as_kubernetes_does(volume)
+        except DriverError as error:
+            if error.method.endswith("ExpandVolume"):
+                raise Skipped("the volume did not grow; see filesystem-grew") from error
+            raise
         # Otherwise the read would come from this machine's cache.
         await volume.unmount()
         await volume.mount()

@@ -77,7 +77,7 @@ CHECKS = (
     Check(
         "filesystem-grew",
         in_use.filesystem_grew,
-        "The resize is reported as done, but the workload has no more room than before.",
+        "The workload has no more room than before, even where the resize is reported as done.",
     ),
     Check("data-kept", in_use.data_kept, "Growing a volume puts the data on it out of reach."),
 )
