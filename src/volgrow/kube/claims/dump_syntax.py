@@ -110,7 +110,7 @@ class _Builder:
             parent.value.append(value)
         elif parent.key is _NO_KEY:
             parent.key = value if type(value) is str else ""
-            if len(self._open) == 1 and parent.key == "apiVersion" and parent.key in parent.value:
+            if len(self._open) == 1 and parent.key in ("apiVersion", "kind") and parent.key in parent.value:
                 # The output of two commands, run together with no "---". Keeping the last would lose the first.
                 self.documents.append(parent.value)
                 parent.value = {}

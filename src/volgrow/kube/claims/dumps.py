@@ -98,7 +98,7 @@ class Dump:
             return
         try:
             found = msgspec.convert(item, _SHAPES[kind], strict=False)
-        except msgspec.ValidationError as error:
+        except (msgspec.ValidationError, UnicodeError) as error:
             raise BadInput(f"{source}: a {kind} is not as Kubernetes writes it: {shorten(str(error), 200)}") from error
         self._kinds.add(kind)
         if not isinstance(found, DetailedClaim):

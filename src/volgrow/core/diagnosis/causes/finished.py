@@ -66,7 +66,8 @@ def _spurious_node_error(situation: Situation) -> Evidence:
 
 def _rounded(situation: Situation) -> Evidence:
     view = situation.view
-    largest = max(view.volume_bytes or 0, view.capacity_bytes or 0)
+    # Only on Kubernetes may a finished volume's capacity stay below the disk's size.
+    largest = max((view.volume_bytes or 0) if view.cluster else 0, view.capacity_bytes or 0)
     if situation.stage is not Stage.DONE or not view.requested_bytes or largest <= view.requested_bytes:
         return ()
     return (f"{format_exact(view.requested_bytes)} is requested, and the volume has {format_exact(largest)}",)

@@ -5,6 +5,8 @@ from volgrow.core.diagnosis.report import State
 from volgrow.core.diagnosis.situation import Situation, Stage, has_stale_state
 from volgrow.core.sizes import format_size
 
+_FORBIDDEN = says("cannot patch resource", "cannot list resource", "cannot watch resource", "may not ... grant that")
+
 
 def _is_outgrown(situation: Situation) -> bool:
     return (situation.view.requested_bytes or 0) > (situation.view.capacity_bytes or 0)
@@ -58,7 +60,7 @@ _BINDING_MISMATCH = Cause(
 _RESIZER_FORBIDDEN = Cause(
     id="resizer-forbidden",
     summary="The resizer lacks a permission. The disk may have grown already.",
-    rule=says("cannot patch resource", "cannot list resource", "cannot watch resource", "cannot update resource"),
+    rule=lambda situation: _FORBIDDEN(situation) if situation.view.cluster else (),
     remedy="Grant the resizer's service account the verb and resource that the error names. {then_retry}",
 )
 _RESIZER_DOWN = Cause(
