@@ -44,7 +44,7 @@ def read_volume(document: Document, root: Block) -> VolumeSpec:
         capacity_min_bytes=top.size("capacity_min"),
         capacity_max_bytes=top.size("capacity_max"),
         capabilities=tuple(read_capability(document, entry) for entry in top.every("capability")),
-        mount_options=options and read_mount_options(document, options),
+        mount_options=read_mount_options(document, options) if options else None,
         secrets=read_map(document, top.every("secrets"), secret=True),
         parameters=read_map(document, top.every("parameters")),
         context=read_map(document, top.every("context")),

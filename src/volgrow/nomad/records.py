@@ -1,0 +1,120 @@
+"""The parts of Nomad's replies that we read. Go sends null for an empty list or map."""
+
+from typing import Any
+
+import msgspec
+from msgspec import field
+
+from volgrow.spec.volume import Capability
+
+
+class _Record(msgspec.Struct, frozen=True, kw_only=True, rename="pascal"):
+    pass
+
+
+class Allocation(_Record, frozen=True):
+    id: str = field(name="ID")
+    node_name: str = ""
+    client_status: str = ""
+
+    @property
+    def is_live(self) -> bool:
+        return self.client_status in ("pending", "running")
+
+
+class _Capability(_Record, frozen=True):
+    access_mode: str = ""
+    attachment_mode: str = ""
+
+
+class _MountOptions(_Record, frozen=True):
+    fs_type: str = field(name="FSType", default="")
+    mount_flags: list[str] | None = None  # ["[REDACTED]"] if there are any
+
+
+class Volume(_Record, frozen=True):
+    """A whole volume. In a list, Nomad leaves out its sizes, options and claims."""
+
+    id: str = field(name="ID")
+    namespace: str
+    plugin_id: str = field(name="PluginID")
+    name: str = ""
+    external_id: str = field(name="ExternalID", default="")
+    snapshot_id: str = field(name="SnapshotID", default="")
+    clone_id: str = field(name="CloneID", default="")
+    capacity_bytes: int = field(name="Capacity", default=0)  # 0 after a registration
+    min_bytes: int = field(name="RequestedCapacityMin", default=0)
+    max_bytes: int = field(name="RequestedCapacityMax", default=0)
+    requested_capabilities: list[_Capability] | None = None
+    requested_topologies: dict[str, list[dict[str, Any] | None] | None] | None = None
+    mount_options: _MountOptions | None = None
+    parameters: dict[str, str] | None = None
+    context: dict[str, str] | None = None
+    access_mode: str = ""  # the modes in use
+    attachment_mode: str = ""
+    read_allocs: dict[str, Any] | None = None
+    write_allocs: dict[str, Any] | None = None
+    allocations: list[Allocation] | None = None
+
+    @property
+    def capabilities(self) -> tuple[Capability, ...]:
+        return tuple(Capability(each.access_mode, each.attachment_mode) for each in self.requested_capabilities or ())
+
+    @property
+    def fs_type(self) -> str:
+        return self.mount_options.fs_type if self.mount_options else ""
+
+    @property
+    def has_mount_flags(self) -> bool:
+        return bool(self.mount_options and self.mount_options.mount_flags)
+
+    @property
+    def claims(self) -> set[str]:
+        """The ids of the allocations that hold it."""
+        return {*(self.read_allocs or ()), *(self.write_allocs or ())}
+
+    @property
+    def size_range(self) -> tuple[int, int]:
+        return self.min_bytes, self.max_bytes
+
+
+class _ControllerInfo(_Record, frozen=True):
+    supports_expand: bool = False
+    supports_create_delete: bool = False
+
+
+class _Controller(_Record, frozen=True):
+    controller_info: _ControllerInfo | None = None
+
+
+class Plugin(_Record, frozen=True):
+    id: str = field(name="ID")
+    controller_required: bool = False
+    controllers_healthy: int = 0
+    controllers: dict[str, _Controller] | None = None
+
+    @property
+    def _infos(self) -> list[_ControllerInfo]:
+        return [each.controller_info for each in (self.controllers or {}).values() if each.controller_info]
+
+    @property
+    def can_expand(self) -> bool:
+        return any(info.supports_expand for info in self._infos)
+
+    @property
+    def can_create(self) -> bool:
+        return any(info.supports_create_delete for info in self._infos)
+
+
+class Disk(_Record, frozen=True):
+    """A volume as its driver lists it."""
+
+    external_id: str = field(name="ExternalID")
+    capacity_bytes: int = 0
+    is_abnormal: bool = False
+    status: str = ""
+
+
+class DiskPage(_Record, frozen=True):
+    volumes: list[Disk] | None = None
+    next_token: str = ""

@@ -1,0 +1,156 @@
+"""`volgrow resize nomad/ID` against a real Nomad."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.support.scripted_driver import EXPAND, NODE_EXPAND, answering, failing
+from tests.support.waiting import wait_for
+from volgrow.core.failures import Code
+from volgrow.core.sizes import GIB, MIB
+
+pytestmark = pytest.mark.root
+
+SECRETS = {"passphrase": "correct-horse"}
+OPTIONS = {"fs_type": "xfs", "mount_flags": ["noatime", "password=battery-staple"]}
+
+
+def outcome(result):
+    return tuple(result.report[key] for key in ("action", "state", "cause"))
+
+
+def test_an_xfs_filesystem_grows_under_a_running_job_and_keeps_its_flags(agent, new_volume):
+    options = {"fs_type": "xfs", "mount_flags": ["noatime"]}
+    volume = new_volume(plugin_id="volgrow-loop", capacity_min="320MiB", mount_options=options, secrets=SECRETS)
+    assert outcome(volume.apply()) == ("created", "ready", None)
+    allocation = agent.start_user(volume.id)
+
+    def filesystem_bytes():
+        blocks, block_bytes = agent.inside(allocation, "stat", "-f", "-c", "%b %S", "/data").split()
+        return int(blocks) * int(block_bytes)
+
+    before = filesystem_bytes()
+    grown = volume.resize("+100%", "--spec", volume.path)
+    assert outcome(grown) == ("grown", "ready", None)
+    assert grown.report["capacity_bytes"] == grown.report["volume_bytes"] == 640 * MIB
+    assert filesystem_bytes() == before + 320 * MIB
+
+    agent.stop_user(volume.id)
+    unclaimed = volume.edit(capacity_min="960MiB").apply()
+    assert outcome(unclaimed) == ("grown", "ready", None) and "next mount" in unclaimed.stderr
+    allocation = agent.start_user(volume.id)
+    assert filesystem_bytes() == before + 640 * MIB
+    [mount] = [line for line in agent.inside(allocation, "cat", "/proc/mounts").splitlines() if " /data " in line]
+    assert " xfs " in mount and "noatime" in mount
+
+
+def test_secrets_and_mount_flags_reach_the_driver_after_growth(agent, driver, existing):
+    volume = existing(secrets=SECRETS, mount_options=OPTIONS)
+    volume.resize("2GiB", "--spec", volume.path)
+    agent.start_user(volume.id)
+    [expand], [publish] = driver.requests(EXPAND), driver.requests("NodePublishVolume")
+    assert dict(expand.secrets) == dict(publish.secrets) == SECRETS
+    assert list(publish.volume_capability.mount.mount_flags) == OPTIONS["mount_flags"]
+
+
+def test_nothing_is_written_unless_secrets_and_flags_are_accounted_for(agent, existing, new_volume):
+    volume = existing(secrets=SECRETS, mount_options=OPTIONS)
+    before = agent.volume(volume.id)["ModifyIndex"]
+    assert "--spec FILE" in volume.resize("2GiB", expect=1).stderr
+    assert "has mount flags" in volume.resize("2GiB", "--no-secrets", expect=1).stderr
+    assert "cannot change" in volume.resize("2GiB", "--spec", new_volume(secrets=SECRETS).path, expect=1).stderr
+    assert "--no-secrets" in volume.edit(secrets=None).resize("2GiB", "--spec", volume.path, expect=1).stderr
+    assert agent.volume(volume.id)["ModifyIndex"] == before
+
+
+def test_a_volume_in_use_grows_though_its_file_has_no_mount_options(agent, driver, existing):
+    volume = existing(capacity_max="4GiB")
+    agent.start_user(volume.id)
+    assert "--no-secrets" in volume.resize("2GiB", expect=1).stderr
+    assert outcome(volume.resize("2GiB", "--no-secrets", "--dry-run"))[0] == "would-grow" and not driver.asked
+    assert outcome(volume.resize("2GiB", "--no-secrets")) == ("grown", "ready", None)
+    assert outcome(volume.edit(capacity_min="3GiB").apply("--no-secrets")) == ("grown", "ready", None)
+    assert driver.filesystem_sizes[volume.id] == 3 * GIB
+    assert "capacity_max of 4GiB" in volume.resize("5GiB", "--no-secrets", expect=1).stderr
+    assert "shrink-refused" in volume.resize("1GiB", "--no-secrets", expect=1).stderr
+    assert "while it is in use" in volume.edit(mount_options={"fs_type": "xfs"}).apply("--no-secrets", expect=1).stderr
+    assert driver.asked == [2 * GIB, 3 * GIB]
+
+
+def test_a_refusal_names_its_cause_hides_secrets_and_does_not_block_a_smaller_size(driver, existing):
+    volume = existing(secrets=SECRETS, mount_options=OPTIONS)
+    echo = "too large for correct-horse with battery-staple"
+    driver.scripts[EXPAND] = failing(Code.OUT_OF_RANGE, echo, times=1)
+    refused = volume.resize("9GiB", "--spec", volume.path, expect=1)
+    assert outcome(refused) == ("failed", "failed", "size-over-limit")
+    assert "too large for [REDACTED] with [REDACTED]" in " ".join(refused.stderr.split())
+    assert volume.resize("2GiB", "--spec", volume.path).report["capacity_bytes"] == 2 * GIB
+
+
+def test_a_passing_fault_is_retried_although_nomad_retries_nothing(driver, existing):
+    volume = existing()
+    driver.scripts[EXPAND] = failing(Code.UNAVAILABLE, times=2)
+    assert outcome(volume.resize("2GiB", "--no-secrets")) == ("grown", "ready", None)
+    assert driver.asked == [2 * GIB] * 3
+
+
+def test_running_out_of_time_is_not_reported_as_growth(agent, driver, existing):
+    volume = existing()
+    release = driver.hold(EXPAND)
+    try:
+        late = volume.resize("2GiB", "--no-secrets", "--timeout", "1s", expect=3)
+    finally:
+        release.set()
+    assert "may still take effect" in late.stderr and "grown" not in late.stdout
+    wait_for(lambda: agent.volume(volume.id)["Capacity"] == 2 * GIB)
+
+
+def test_a_failed_node_step_stays_visible_as_drift_until_it_is_repeated(agent, driver, existing):
+    volume = existing()
+    agent.start_user(volume.id)
+    driver.scripts[NODE_EXPAND] = failing(Code.INTERNAL, "xfs_growfs: command not found", times=1)
+    assert outcome(volume.resize("2GiB", "--no-secrets", expect=1)) == ("failed", "failed", "node-driver-error")
+    drift = volume.run("explain", volume.target, expect=None).report
+    assert (drift["cause"], drift["volume_bytes"], drift["capacity_bytes"]) == ("record-behind", 2 * GIB, GIB)
+    assert f"volgrow resize {volume.target} 2GiB" in drift["findings"][0]["remedy"]
+    assert outcome(volume.resize("2GiB", "--no-secrets")) == ("grown", "ready", None)
+    assert driver.filesystem_sizes[volume.id] == 2 * GIB
+
+
+def test_a_size_that_the_driver_only_claimed_is_not_believed(driver, existing):
+    volume = existing()
+    driver.scripts[EXPAND] = answering(2 * GIB)
+    assert outcome(volume.resize("2GiB", "--no-secrets", expect=1)) == ("failed", "failed", "record-ahead")
+
+
+def test_a_short_answer_fails_and_the_same_request_still_gets_through(agent, driver, existing):
+    volume = existing()
+    driver.scripts[EXPAND] = answering(GIB)
+    assert outcome(volume.resize("2GiB", "--no-secrets", expect=1)) == ("failed", "failed", "request-not-met")
+    del driver.scripts[EXPAND]
+    assert outcome(volume.resize("2GiB", "--no-secrets")) == ("grown", "ready", None)
+    record = agent.volume(volume.id)
+    assert (record["RequestedCapacityMin"], record["RequestedCapacityMax"]) == (2 * GIB, 0)
+
+
+def test_the_driver_is_never_asked_for_less_than_the_disk_has(agent, driver, existing):
+    volume = existing()
+    driver.sizes[volume.id] = 3 * GIB
+    assert volume.resize("2GiB", "--no-secrets").report["capacity_bytes"] == 3 * GIB
+    assert driver.asked == [3 * GIB]
+
+
+def test_a_claim_that_the_expansion_erased_is_reported(agent, driver, existing, volgrow):
+    volume = existing()
+    release = driver.hold(EXPAND)
+    with ThreadPoolExecutor() as threads:
+        resize = threads.submit(volgrow, "resize", volume.target, "2GiB", "--no-secrets", "-o", "json", expect=1)
+        try:
+            wait_for(lambda: driver.asked)
+            allocation = agent.start_user(volume.id)
+        finally:
+            release.set()
+    assert not agent.volume(volume.id)["WriteAllocs"]
+    assert json.loads(resize.result().stdout)[0]["cause"] == "claim-lost"
+    assert f"nomad alloc stop -namespace default {allocation}" in resize.result().stderr
