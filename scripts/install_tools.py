@@ -8,11 +8,14 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import tomllib
+from collections.abc import Callable
 from pathlib import Path
 
-TOOLS = Path(__file__).resolve().parent.parent / ".tools"
+CHECKOUT = Path(__file__).resolve().parent.parent
+TOOLS = CHECKOUT / ".tools"
 BIN = TOOLS / "bin"
-STAMP = TOOLS / "installed-from"
+WHEELS = TOOLS / "wheels"
 SYSTEM_PATH = os.pathsep.join([os.environ.get("PATH", os.defpath), "/usr/sbin", "/sbin"])
 
 # Each package, and the programs that are taken from it.
@@ -103,20 +106,42 @@ def find_program(prefix: Path, name: str) -> Path:
     sys.exit(f"The packages in {prefix} do not hold {name}.")
 
 
-def main() -> None:
-    # The links and conda's packages hold absolute paths, so a checkout that has moved starts again.
-    fingerprint = hashlib.sha256(repr((TOOLS, CONDA_FORGE, DEBIAN)).encode()).hexdigest()
-    if STAMP.exists() and STAMP.read_text() == fingerprint:
-        return
-    print("Installing test servers and tools in .tools", file=sys.stderr)
-    shutil.rmtree(TOOLS, ignore_errors=True)
+def install_programs() -> None:
+    for folder in (BIN, TOOLS / "conda", TOOLS / "debian"):
+        shutil.rmtree(folder, ignore_errors=True)
     BIN.mkdir(parents=True)
     asyncio.run(install_from_conda_forge(TOOLS / "conda"))
     if shutil.which("apt-get"):
         unpack_from_debian(TOOLS / "debian")
     else:
         link_from_system()
-    STAMP.write_text(fingerprint)
+
+
+def download_wheels() -> None:
+    """Tests have no network, and one of them follows the Dockerfile's install steps."""
+    shutil.rmtree(WHEELS, ignore_errors=True)
+    project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())
+    wanted = [*project["build-system"]["requires"], *project["project"]["dependencies"]]
+    download = ["download", "--quiet", "--dest", str(WHEELS), "--constraint", "constraints.txt", *wanted]
+    if subprocess.call([sys.executable, "-m", "pip", *download], cwd=CHECKOUT):
+        sys.exit("Could not download the Python packages; pip's message is above.")
+
+
+def once(install: Callable[[], None], what: str, stamp: Path, inputs: object) -> None:
+    """Install, unless that has been done from the same inputs."""
+    fingerprint = hashlib.sha256(repr(inputs).encode()).hexdigest()
+    if not stamp.exists() or stamp.read_text() != fingerprint:
+        print(f"Installing {what} in .tools", file=sys.stderr)
+        stamp.unlink(missing_ok=True)
+        install()
+        stamp.write_text(fingerprint)
+
+
+def main() -> None:
+    # The links and conda's packages hold absolute paths, so a checkout that has moved starts again.
+    once(install_programs, "test servers and tools", TOOLS / "installed-from", (TOOLS, CONDA_FORGE, DEBIAN))
+    requirements = [(CHECKOUT / name).read_text() for name in ("pyproject.toml", "constraints.txt")]
+    once(download_wheels, "wheels", WHEELS / "installed-from", (sys.version, requirements))
 
 
 if __name__ == "__main__":

@@ -13,9 +13,8 @@ from tests.support.manifests import NODE_NAME
 from tests.support.programs import VOLGROW, Program
 from volgrow.csi import csi_pb2
 
-_PROVISIONER = (
-    "volume.kubernetes.io/storage-provisioner"  # The controller manager sets it on a claim that wants a volume.
-)
+# The controller manager sets this on a claim that wants a volume.
+_PROVISIONER = "volume.kubernetes.io/storage-provisioner"
 _UNITS = {"Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40, "k": 10**3, "M": 10**6, "G": 10**9, "T": 10**12, "": 1}
 
 
