@@ -38,6 +38,7 @@ class Exploration:
     states: int = 0
     transitions: int = 0
     events: set[Event] = field(default_factory=set)
+    state_changes: set[tuple] = field(default_factory=set)  # from, to, and by whom
     violations: dict[Promise, Trace] = field(default_factory=dict)
 
     def __str__(self):
@@ -106,6 +107,8 @@ class _Search:
                 self.result.events.update(move.events)
             else:
                 quiet.append(successor)
+            if move.world.claim.state is not world.claim.state:
+                self.result.state_changes.add((world.claim.state, move.world.claim.state, move.label.split()[0]))
             for promise in broken_by(self.scenario, world, move):
                 self.result.violations.setdefault(promise, Trace(move.label, move.world, trace))
         self.quiet_successors[number] = quiet
