@@ -96,7 +96,8 @@ def test_a_size_stays_fixed_while_its_outcome_is_unknown(cli, driver, mount_path
 
 
 @pytest.mark.parametrize("lower", [GIB, 2 * GIB])
-def test_a_lower_request_is_served_as_soon_as_the_larger_has_definitely_failed(cli, driver, lower):
+def test_a_lower_request_is_served_as_soon_as_the_larger_has_definitely_failed(cli, driver, mount_path, lower):
+    cli("mount", "data", mount_path)
     driver.scripts[EXPAND] = failing(Code.DEADLINE_EXCEEDED)
     resized(cli, "9GiB", "--no-wait", expect=3)
     driver.scripts[EXPAND] = failing(Code.OUT_OF_RANGE, times=1)

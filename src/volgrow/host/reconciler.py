@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from volgrow.core.attempt import run_attempt
 from volgrow.core.diagnosis.situation import filesystem_falls_short
-from volgrow.core.expansion import Backing, Claim, Grown, ResizeState, Rules, choose_target
+from volgrow.core.expansion import Backing, Claim, Grown, ResizeState, Rules, can_withdraw, choose_target
 from volgrow.core.failures import Code, Failure, FailureClass
 from volgrow.core.growth.budget import MAX_CHANGES
 from volgrow.core.node_step import after_node_step, before_node_step, node_target
@@ -78,7 +78,7 @@ async def _take_steps(held: Held) -> Failure | None:
     while True:
         attempted = await run_attempt(steps, steps.rules)
         failure = attempted.failure or await steps.grow_on_node()
-        if not steps.has_new_target(failure):
+        if not steps.has_new_target():
             return failure
 
 
@@ -107,13 +107,13 @@ class _Expansion:
     def backing(self) -> Backing:
         return self._held.volume.backing
 
-    def has_new_target(self, failure: Failure | None) -> bool:
+    def has_new_target(self) -> bool:
         """The size just tried was an earlier request's, and the present one is now free to be served."""
         claim = self.claim
         if claim.outcome_unknown or claim.requested_bytes == claim.allocated_bytes:
             return False
-        if failure and claim.requested_bytes <= claim.capacity_bytes and claim.error_is_final:
-            return True  # to be withdrawn
+        if can_withdraw(claim, self.backing, self.rules):
+            return True
         return choose_target(claim, self.backing, self.rules) not in (None, claim.allocated_bytes)
 
     async def write_claim(self, claim: Claim) -> None:

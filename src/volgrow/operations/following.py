@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import dataclass, field, replace
 
 from volgrow.core.changes import Action, Change, Plan
@@ -81,7 +81,9 @@ async def carry_out(
 
 async def _look_again(platform: Platform, before: VolumeView) -> VolumeView:
     """After a timeout within the request itself, which may or may not have been recorded."""
-    found = [view for view in await platform.views(before.name) if view.namespace == before.namespace]
+    found = []
+    with suppress(VolgrowError):  # it may not exist yet
+        found = [view for view in await platform.views(before.name) if view.namespace == before.namespace]
     if not found or (found[0].requested_bytes == before.requested_bytes and diagnose(found[0]).state is State.READY):
         raise Unfinished(f"{before.target}: no answer to the request yet, so it may still take effect")
     return found[0]
