@@ -173,6 +173,12 @@ def test_a_small_volume_is_asked_to_grow_by_little():
     assert commands(small) == ["volgrow resize pvc/data 576MiB -n shop"]
 
 
+def test_drift_is_cured_at_the_largest_size_and_rounding_is_no_drift():
+    whole_set = with_facts(DIAGNOSED["template-drift"], template_name="logs", member_requests=(5 * GIB, 30 * GIB))
+    assert commands(whole_set) == ["volgrow resize sts/db 30GiB --template logs -n shop"]
+    assert diagnose(with_facts(DIAGNOSED["size-rounded"], template_bytes=16 * GIB)).cause is None
+
+
 def test_one_writable_mount_on_a_working_node_is_enough():
     users = (User("a", "down"), User("b", "up", read_only=True), User("c", "up"))
     view = with_facts(replace(AT_NODE, users=users), unavailable_nodes=(("down", "is not Ready"),))

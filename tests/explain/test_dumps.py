@@ -69,6 +69,8 @@ FORMS = {
     "powershell": lambda text, items: text.replace("\n", "\r\n").encode("utf-16"),
     "powershell json": lambda text, items: json.dumps(items).encode("utf-16"),
     "byte-order mark": lambda text, items: text.encode("utf-8-sig"),
+    "web page": lambda text, items: text.replace("  ", "\xa0 ").replace(": ", ":\xa0"),
+    "remark before json": lambda text, items: f"// from production\n{json.dumps(items)}",
     "markdown": lambda text, items: f"```yaml\n$ kubectl get pvc,pv,pod -o yaml\n{text}```\n",
 }
 
@@ -158,6 +160,12 @@ def test_without_recovery_the_drivers_own_error_outranks_the_resizers_later_gues
     first = event("VolumeResizeFailed", said, "2027-01-01T00:00:00Z")
     later = event("VolumeResizeFailed", "driver only supports offline expansion", "2027-01-01T00:05:00Z")
     assert report_of(edited("healthy", first, later, PersistentVolumeClaim=calling)).cause == "snapshots-block"
+
+
+def test_a_refused_size_is_a_failure_even_if_the_condition_was_left_out():
+    bare = {"status": {"conditions": None}}
+    assert report_of(edited("size-over-limit", PersistentVolumeClaim=bare)).cause == "size-over-limit"
+    assert report_of(edited("size-over-limit", without=["Event"], PersistentVolumeClaim=bare)).state == "failed"
 
 
 def test_events_of_the_newer_api_are_read():

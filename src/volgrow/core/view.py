@@ -72,7 +72,9 @@ class ClusterFacts:
     unavailable_nodes: tuple[tuple[str, str], ...] = ()  # each node's name, and what is wrong with it
 
     statefulset: str | None = None
+    template_name: str | None = None  # only where the set has several
     template_bytes: int | None = None
+    member_requests: tuple[int, ...] = ()  # in the view of a set: the sizes that its claims request
     recreation_unfinished: bool = False  # the StatefulSet was being recreated with larger templates
 
 

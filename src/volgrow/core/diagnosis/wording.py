@@ -152,8 +152,9 @@ class Wording:
     @property
     def resize_statefulset(self) -> str:
         name = self._view.name if self._view.kind is TargetKind.STATEFULSET else self._cluster.statefulset
-        size = max(self._view.requested_bytes or 0, self._cluster.template_bytes or 0)
-        return self._volgrow("resize", format_exact(size) if size else "SIZE", target=f"sts/{name or 'NAME'}")
+        size = max(self._view.requested_bytes or 0, self._cluster.template_bytes or 0, *self._cluster.member_requests)
+        which = ("--template", self._cluster.template_name) if self._cluster.template_name else ()
+        return self._volgrow("resize", format_exact(size) if size else "SIZE", *which, target=f"sts/{name or 'NAME'}")
 
     @property
     def supply_expand_secret(self) -> str:

@@ -21,13 +21,13 @@ _LOADER: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _NULLS = frozenset(("", "~", "null", "Null", "NULL"))
 # What surrounds a paste: Markdown's fences, and the command itself after a prompt.
 _WRAPPING = re.compile(r"^(?:```.*|(?:\S{0,80}[$%>] |PS .{0,200}> )(?:kubectl|oc|k) .*)$", re.MULTILINE)
-_JSON_START = re.compile(r"(?:\s|---)*[{\[]\s*[\"{\]}]")
-_BETWEEN_JSON = re.compile(r"(?:\s|---)*")
+_BETWEEN_JSON = re.compile(r"(?:\s|---|#.*|//.*)*+")
+_JSON_START = re.compile(_BETWEEN_JSON.pattern + r'[{\[]\s*["{\]}]')
 _NO_KEY = object()
 
 
 def read_documents(text: str, source: str) -> Iterator[Any]:
-    text = _WRAPPING.sub("---", text)
+    text = _WRAPPING.sub("---", text.replace("\xa0", " "))  # a web page indents with no-break spaces
     return _json_documents(text, source) if _JSON_START.match(text) else _yaml_documents(text, source)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
+from volgrow.core.expansion import ResizeState
 from volgrow.core.failures import FailureClass, classify, code_in
 from volgrow.core.view import Fault, Layer
 from volgrow.kube.claims.objects import DetailedClaim, Event, parse_time
@@ -71,7 +72,10 @@ def _is_final(message: str) -> bool:
 def _controller_faults(claim: DetailedClaim, events: list[Event]) -> list[Fault]:
     status = claim.status
     condition = status.condition(ConditionType.CONTROLLER_RESIZE_ERROR)
-    if status.allocated_resource_statuses.storage:
+    state = status.allocated_resource_statuses.storage
+    if state == ResizeState.CONTROLLER_INFEASIBLE and not (condition and condition.message):
+        return _faults(Layer.CONTROLLER, None, events[:1])
+    if state:
         # With a state, every final error gets a condition, so one that is only in an event was about another size.
         events = [event for event in events if not _is_final(event.text)]
     elif not status.condition(ConditionType.RESIZING):

@@ -52,6 +52,12 @@ class ClaimPlatform:
     annotations: Mapping[str, str] = field(default_factory=dict)
     _clock: _Clock = field(default_factory=_Clock)
 
+    @property
+    def command_flags(self) -> tuple[str, ...]:
+        """What kubectl or volgrow needs in order to reach the same cluster."""
+        flags = {"--kubeconfig": self.scope.kubeconfig, "--context": self.scope.context}
+        return tuple(word for flag, value in flags.items() if value for word in (flag, value))
+
     def annotating(self, annotations: Mapping[str, str]) -> "ClaimPlatform":
         """A copy whose requests also write these annotations on the claim, in the same patch."""
         return replace(self, annotations=annotations)
@@ -106,8 +112,7 @@ class ClaimPlatform:
             quiet_looks = quiet_looks + 1 if claim.metadata.resource_version == last.metadata.resource_version else 0
 
     async def _read(self, claims: Sequence[DetailedClaim]) -> Reader:
-        flags = {"--kubeconfig": self.scope.kubeconfig, "--context": self.scope.context}
-        reader = Reader(self.client, claims, tuple(word for pair in flags.items() if pair[1] for word in pair if word))
+        reader = Reader(self.client, claims, self.command_flags)
         await reader.read_objects(self._clock.now())
         return reader
 

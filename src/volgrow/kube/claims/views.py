@@ -121,7 +121,7 @@ def _facts(
     attempted_at = parse_time(resizing.last_transition_time) if resizing else None
     signs_of_life = [attempted_at, *(fault.at for fault in history.faults)]
     resizer_pod, trouble = _resizer(around, driver, max(filter(None, signs_of_life), default=None), now)
-    statefulset, template_bytes = _template(claim, around)
+    statefulset, template_name, template_bytes = _template(claim, around)
     return ClusterFacts(
         uid=claim.metadata.uid,
         resource_version=claim.metadata.resource_version,
@@ -149,6 +149,7 @@ def _facts(
         resizer_pod=resizer_pod,
         unavailable_nodes=_unavailable_nodes(around, driver, users),
         statefulset=statefulset,
+        template_name=template_name,
         template_bytes=template_bytes,
     )
 
@@ -220,9 +221,10 @@ def _unavailable_nodes(
     return tuple(problems.items())
 
 
-def _template(claim: DetailedClaim, around: Surroundings) -> tuple[str | None, int | None]:
+def _template(claim: DetailedClaim, around: Surroundings) -> tuple[str | None, str | None, int | None]:
+    """The claim's StatefulSet, its template's name if the set has several, and that template's size."""
     namespace, name = claim_key(claim)
     for owner, size in around.templates.get((namespace, name.rpartition("-")[0]), []):
-        if owner.place_of(name, claim.metadata.labels):
-            return owner.metadata.name, _size(size)
-    return None, None
+        if place := owner.place_of(name, claim.metadata.labels):
+            return owner.metadata.name, place[0] if len(owner.spec.volume_claim_templates) > 1 else None, _size(size)
+    return None, None, None

@@ -5,6 +5,7 @@ from datetime import timedelta
 from volgrow.core.diagnosis.cause import Cause, Evidence, errors, format_age, says
 from volgrow.core.diagnosis.report import State
 from volgrow.core.diagnosis.situation import Situation, Stage
+from volgrow.core.expansion import ResizeState
 from volgrow.core.failures import Code
 from volgrow.core.sizes import format_size
 
@@ -47,6 +48,12 @@ def _no_answer(situation: Situation) -> Evidence:
         return _UNANSWERED(situation)
     age = situation.age(situation.cluster.attempted_at)
     return (f"no answer and no error in {format_age(age)}",) if age and age > _LONGEST_SILENCE else ()
+
+
+def _other_error(situation: Situation) -> Evidence:
+    if situation.view.state is ResizeState.CONTROLLER_INFEASIBLE and not situation.faults:
+        return (f"the state is {situation.view.state}, and the error itself could not be seen",)
+    return errors(situation)
 
 
 BACKEND_TIMEOUT = Cause(
@@ -192,7 +199,7 @@ CAUSES = (
         id="controller-error",
         summary="The driver failed to grow the disk, with an error that volgrow does not recognise.",
         clears_itself=None,
-        rule=errors,
+        rule=_other_error,
         remedy="The log of {driver} should say more:\n  {driver_log}\n{then_retry}",
         on_host="Fix what the error names. {then_retry}",
     ),

@@ -74,11 +74,14 @@ def _rounded(situation: Situation) -> Evidence:
 
 
 def _template_drift(situation: Situation) -> Evidence:
-    cluster, requested = situation.cluster, situation.view.requested_bytes
-    if cluster.template_bytes is None or requested is None or cluster.template_bytes == requested:
+    view, cluster, template = situation.view, situation.cluster, situation.cluster.template_bytes
+    requests = cluster.member_requests or (view.requested_bytes or 0,)
+    was_rounded_up = (view.requested_bytes or 0) < (template or 0) <= (view.capacity_bytes or 0)
+    if template is None or was_rounded_up or set(requests) == {template}:
         return ()
-    template = f"the template in StatefulSet {cluster.statefulset} says {format_exact(cluster.template_bytes)}"
-    return (f"{template}, and the claim requests {format_exact(requested)}",)
+    who = "its claims request" if cluster.member_requests else "the claim requests"
+    says = f"the template in StatefulSet {cluster.statefulset} says {format_exact(template)}"
+    return (f"{says}, and {who} {', '.join(map(format_exact, requests))}",)
 
 
 def _recreation_unfinished(situation: Situation) -> Evidence:
@@ -143,7 +146,7 @@ FAULTS = (
 REMARKS = (
     Cause(
         id="recreation-interrupted",
-        summary="The recreation of the claim's StatefulSet was interrupted, so nothing may be replacing its pods.",
+        summary="The recreation of a StatefulSet was interrupted, so nothing may be replacing its pods.",
         state=State.WAITING,
         rule=_recreation_unfinished,
         remedy="Run the same resize again, which carries on from the saved copy:\n  {resize_statefulset}",
@@ -191,7 +194,7 @@ REMARKS = (
     ),
     Cause(
         id="template-drift",
-        summary="The claim and its StatefulSet's template differ in size, so new replicas will not match this one.",
+        summary="A StatefulSet's claims and their template differ in size, so new replicas will not match.",
         state=State.READY,
         rule=_template_drift,
         remedy="Bring the template and all its claims to one size, without restarting a pod:\n  {resize_statefulset}",
