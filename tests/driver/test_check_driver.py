@@ -165,7 +165,7 @@ def test_the_hostpath_driver_is_found_to_record_sizes_without_growing_anything(v
 
 @pytest.mark.slow
 def test_parameters_and_secrets_reach_the_driver_and_no_secret_is_shown(volgrow, scripted, tmp_path):
-    (tmp_path / "key").write_bytes("correct horse\r\n".encode("utf-16"))
+    (tmp_path / "key").write_bytes("correct horse \r\n\r\n".encode("utf-16"))
     scripted.scripts[EXPAND] = failing(Code.INTERNAL, "bad key: correct horse \x1b[2J")
     flags = ["--parameter", "tier=a=b", "--secret", f"key=@{tmp_path}/key"]
     result = volgrow("check-driver", scripted.endpoint, *flags, expect=1)

@@ -64,6 +64,12 @@ def test_a_small_ext4_starts_with_the_geometry_of_a_large_one(driver):
     assert "Block size: 4096" in header and "Inodes per group: 8192" in header and "has_journal" in header
 
 
+def test_the_smallest_ext4_can_grow_thousands_of_times_larger(driver):
+    volume = driver.create(size=16 * MIB, thin="true")
+    assert volume.expand(40 * GIB) == (40 * GIB, False)
+    volume.fsck()
+
+
 def test_creating_again_returns_the_volume_only_if_it_fits_the_request(driver):
     volume = driver.create()
     volume.expand(128 * MIB)

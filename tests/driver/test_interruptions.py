@@ -101,6 +101,20 @@ def test_a_resize2fs_that_died_halfway_is_repaired_before_any_mount(start_driver
 
 
 @pytest.mark.slow
+def test_a_superblock_that_resize2fs_left_half_written_is_restored(start_driver, driver, short_tmp):
+    # Its first change: the state is written, and the checksum not yet.
+    script = 'printf "\\3" | dd of="$1" bs=1 seek=1082 conv=notrunc; kill -KILL $$'
+    volume = start_driver(env=replace_tool(short_tmp, "resize2fs", script)).create()
+    with fails(Code.INTERNAL, "resize2fs was killed"):
+        volume.expand(100 * MIB)
+    run("e2fsck", "-fn", volume.image, expect=8)
+    volume.driver = driver
+    assert volume.expand(100 * MIB) == (100 * MIB, False)
+    assert driver.files() == ["data.img", "data.json"]
+    volume.fsck()
+
+
+@pytest.mark.slow
 def test_a_tail_that_resize2fs_cut_off_before_a_kill_comes_back(start_driver, driver, short_tmp):
     script = '"$TOOL" "$@"; truncate --size 256M "$1"; kill -KILL $PPID'  # as some versions do by themselves
     volume = start_driver(env=replace_tool(short_tmp, "resize2fs", script)).create()

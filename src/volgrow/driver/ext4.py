@@ -1,21 +1,29 @@
 """ext4, the one filesystem that can also grow while it is not mounted."""
 
+import os
 import shlex
 import struct
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from volgrow.core.failures import Code
 from volgrow.core.sizes import KIB, MIB
 from volgrow.driver.errors import CallFailed
-from volgrow.driver.images import LockedImage, Recipe, Work
+from volgrow.driver.images import LockedImage, Recipe, Work, opened, sync
 from volgrow.driver.tools import ToolResult, find_tool, run_tool
 
 _GROUP_BYTES = 128 * MIB
+_SUPERBLOCK_OFFSET = _SUPERBLOCK_BYTES = KIB
 _HAS_ERRORS, _IS_64BIT = 0x2, 0x80
 _LARGEST_PAGE_BYTES = 64 * KIB  # resize2fs rounds down to whole pages
 _E2FSCK_REPAIRED = (0, 1, 2, 3)
-_E2FSCK_LEFT_ERRORS = 4
+_E2FSCK_LEFT_ERRORS, _E2FSCK_COULD_NOT_RUN = 4, 8
+
+
+def _superblock_bytes(path: Path) -> bytes:
+    with opened(path) as fd:
+        return os.pread(fd, _SUPERBLOCK_BYTES, _SUPERBLOCK_OFFSET)
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,8 +35,7 @@ class Superblock:
     @classmethod
     def read(cls, path: Path) -> "Superblock":
         """Read an image, or the device of a mounted filesystem, whose cache the kernel shares with us."""
-        with path.open("rb") as file:
-            data = file.read(2 * KIB)[KIB:]
+        data = _superblock_bytes(path)
 
         def field(offset: int, kind: str = "I") -> int:
             return int(struct.unpack_from("<" + kind, data, offset)[0])
@@ -47,8 +54,10 @@ class Superblock:
 
 
 def mkfs_options(size_bytes: int, recipe: Recipe) -> list[str]:
+    # With meta_bg growth only appends. Without it, growth past 1024 times the first size moves blocks, and can fail.
+    options = ["-q", "-F", "-m", "0", "-O", "64bit,meta_bg,^resize_inode"]
     # The block size and the inodes per group are fixed for life, so a small volume gets those of a large one.
-    options = ["-q", "-F", "-m", "0", "-b", "4096", "-O", "64bit"]
+    options += ["-b", "4096"]
     options += ["-N", "8192"] if size_bytes < _GROUP_BYTES else ["-i", "16384"]
     # Lazy initialisation would have the kernel zero the inode tables later, by punching holes.
     return options if recipe.thin else [*options, "-E", "nodiscard,lazy_itable_init=0,lazy_journal_init=0"]
@@ -59,8 +68,11 @@ def _errors_message(image: LockedImage) -> str:
     return f"the filesystem has errors and cannot grow. Please run '{command}' while the volume is unmounted"
 
 
-def _check(image: LockedImage, how: str) -> None:
-    result = run_tool("e2fsck", "-f", how, image.path, lock_fd=image.lock_fd)
+def _e2fsck(image: LockedImage, how: str) -> ToolResult:
+    return run_tool("e2fsck", "-f", how, image.path, lock_fd=image.lock_fd)
+
+
+def _require_sound(image: LockedImage, result: ToolResult) -> None:
     if result.status in _E2FSCK_REPAIRED:
         return
     if result.status > 0 and result.status & _E2FSCK_LEFT_ERRORS:
@@ -72,16 +84,29 @@ def _check(image: LockedImage, how: str) -> None:
 def check_before_growth(image: LockedImage) -> None:
     """Make only the repairs that are safe without a person."""
     find_tool("resize2fs")
-    _check(image, "-p")
+    _require_sound(image, _e2fsck(image, "-p"))
 
 
 def repair_interrupted_growth(image: LockedImage) -> None:
     """The filesystem was checked just before, so whatever is wrong now is the half-done growth."""
-    _check(image, "-y")
+    result, copy = _e2fsck(image, "-y"), image.file("superblock")
+    if (
+        result.status == _E2FSCK_COULD_NOT_RUN
+        and "Superblock checksum does not match" in result.output
+        and copy.exists()
+    ):
+        # resize2fs writes the superblock a few bytes at a time, and a small filesystem has no backup of it.
+        with opened(image.path, os.O_RDWR) as fd:
+            os.pwrite(fd, copy.read_bytes(), _SUPERBLOCK_OFFSET)
+        result = _e2fsck(image, "-y")
+    _require_sound(image, result)
     image.finish()
 
 
 def grow_detached(image: LockedImage) -> None:
+    with suppress(OSError):  # a full host must not keep the volume from growing into space that it already has
+        image.file("superblock").write_bytes(_superblock_bytes(image.path))
+        sync(image.file("superblock"))
     image.begin(Work.GROWTH)
     eager = {} if image.recipe().thin else {"RESIZE2FS_FORCE_ITABLE_INIT": "1"}
     run_tool("resize2fs", image.path, lock_fd=image.lock_fd, environment=eager).require_success()

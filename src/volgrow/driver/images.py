@@ -4,6 +4,7 @@ ID.img         the data
 ID.json        how the volume was made
 ID.partial     an image being made, renamed to ID.img once it is whole
 ID.unfinished  a note that a tool has begun to change ID.img in place
+ID.superblock  ext4's superblock as it was before that
 .locks         one byte of it is locked for each volume being worked on
 """
 
@@ -139,6 +140,7 @@ class LockedImage(Image):
         os.truncate(self.path, self.size_bytes())
         sync(self.path)
         self.file("unfinished").unlink()
+        self.file("superblock").unlink(missing_ok=True)
         sync(self.folder)
 
     @contextmanager
@@ -159,7 +161,7 @@ class LockedImage(Image):
         sync(self.folder)
 
     def remove(self) -> None:
-        for suffix in ("img", "unfinished", "json", "partial"):
+        for suffix in ("img", "unfinished", "superblock", "json", "partial"):
             self.file(suffix).unlink(missing_ok=True)
         sync(self.folder)
 
