@@ -28,7 +28,9 @@ def _from_file(path: str) -> str:
         raise BadInput(f"cannot read the file after an @: {error.strerror}") from error  # it may be a secret itself
     if len(data) > _MAX_VALUE_BYTES:
         raise BadInput(f"{path} is larger than 64KiB, too large for a value")
-    return decode_text(data, path).removesuffix("\n")
+    if not (value := decode_text(data, path).rstrip()):
+        raise BadInput(f"{path} is empty; for an empty value write KEY=")
+    return value
 
 
 def _utf8(flag: str, text: str) -> str:
