@@ -15,7 +15,8 @@ from volgrow.resizer.sources import is_served_by
 T = TypeVar("T", bound=Object)
 ClaimListener = Callable[[Claim | None, Claim | None], None]
 
-_MAX_WRITES = 20  # in one pass, which needs three
+# In one pass. After that the claim backs off.
+_MAX_CONFLICTS = 10
 _MAX_LOST_REPLIES = 2
 
 
@@ -58,63 +59,73 @@ class Bindings:
             self._tell(claim, claim)
 
 
-class Binding:
-    """One claim and its volume, for one pass. Each write is valid only against the copies that are held here.
+class NotKept(Refused):
+    """Carrying on would call the driver for a size that is recorded nowhere, or repeat the write for ever."""
 
-    After a write, those are the newest known. A write that came too late reads both again and raises `Conflict`.
+    def __init__(self, stored: Object) -> None:
+        super().__init__(f"the API server does not keep what is written to {stored.key}; look for a mutating webhook")
+
+
+class Binding:
+    """One claim and its volume, for one pass. Each write is valid only against the copy that is held here.
+
+    A write that came too late reads both again and raises `Conflict`. The volume is never newer than the claim, except
+    by our own write: an old claim could otherwise justify a write to a volume that another leader has moved on.
     """
 
     def __init__(self, bindings: Bindings, key: str) -> None:
         self.claim, self.volume = bindings.pair(key)
         self._bindings = bindings
-        self._writes = self._lost_replies = 0
+        self._conflicts = self._lost_replies = 0
 
     def catch_up(self) -> None:
-        """Take what the watches have brought, so that an edit made during a long call costs no conflict."""
+        """Take the claim that the watch has brought, so that an edit made during a long call costs no conflict."""
         claim, volume = self._bindings.pair(self.claim.key)
         if (claim.metadata.uid, volume.metadata.uid) != (self.claim.metadata.uid, self.volume.metadata.uid):
             raise BindingGone
-        self.claim, self.volume = claim, volume
+        self.claim = claim
 
-    async def patch_claim(self, patch: Json, is_stored: Callable[[], bool] = lambda: False) -> None:
-        """If the reply is lost, `is_stored` tells from a fresh read whether the write arrived."""
-        await self._patch(self._bindings.claims, CLAIMS, self.claim, patch, "status", is_stored)
+    async def patch_claim(self, patch: Json, arrived: Callable[[Claim], bool] = lambda _: False) -> Claim:
+        """Returns the claim as it was written. If the reply is lost, `arrived` judges a fresh read instead."""
+        try:
+            written = await self._patch(self._bindings.claims, CLAIMS, self.claim, patch, "status")
+        except ApiError as error:
+            await self._read_again_after(error)
+            if error.may_have_applied and arrived(self.claim):
+                return self.claim
+            raise Conflict from error
+        self.catch_up()
+        return written
 
     async def patch_volume(self, patch: Json) -> None:
-        await self._patch(self._bindings.volumes, VOLUMES, self.volume, patch, None, lambda: False)
+        try:
+            self.volume = await self._patch(self._bindings.volumes, VOLUMES, self.volume, patch, None)
+        except ApiError as error:
+            await self._read_again_after(error)
+            raise Conflict from error
+        self.catch_up()
 
     async def _patch(
-        self,
-        cache: Cache[T],
-        resource: Resource[T],
-        stored: T,
-        patch: Json,
-        subresource: str | None,
-        is_stored: Callable[[], bool],
-    ) -> None:
-        self._writes += 1
-        if self._writes > _MAX_WRITES:
-            raise Refused(f"the API server does not keep what is written to {stored.key}; look for a mutating webhook")
+        self, cache: Cache[T], resource: Resource[T], stored: T, patch: Json, subresource: str | None
+    ) -> T:
         at = stored.metadata
-        guard = {"uid": at.uid, "resourceVersion": at.resource_version}
-        body = patch | {"metadata": patch.get("metadata", {}) | guard}
-        try:
-            cache.store(
-                await self._bindings.client.patch(resource, at.name, at.namespace, body, subresource=subresource)
-            )
-        except ApiError as error:
-            # Giving up on a lost reply would throw away the driver's answer, which nothing else holds yet.
-            self._lost_replies += error.may_have_applied
-            reply_lost = error.may_have_applied and self._lost_replies <= _MAX_LOST_REPLIES
-            if not (reply_lost or error.is_conflict or error.is_other_object or error.is_not_found):
-                raise
-            await self._read_again()
-            if not (reply_lost and is_stored()):
-                raise Conflict from error
-        self.catch_up()
+        body = patch | {"metadata": patch.get("metadata", {}) | {"uid": at.uid, "resourceVersion": at.resource_version}}
+        written = await self._bindings.client.patch(resource, at.name, at.namespace, body, subresource=subresource)
+        cache.store(written)
+        return written
 
-    async def _read_again(self) -> None:
+    async def _read_again_after(self, error: ApiError) -> None:
+        """Raises the error again unless a fresh read can get past it."""
+        # Giving up on a lost reply would throw away the driver's answer, which nothing else holds yet.
+        if error.may_have_applied and self._lost_replies < _MAX_LOST_REPLIES:
+            self._lost_replies += 1
+        elif (error.is_conflict or error.is_other_object or error.is_not_found) and self._conflicts < _MAX_CONFLICTS:
+            self._conflicts += 1
+        else:
+            raise error
+        volume = await self._bindings.volumes.refresh(self.volume.metadata.name)
         claim = await self._bindings.claims.refresh(self.claim.metadata.name, self.claim.metadata.namespace)
-        if claim is None or await self._bindings.volumes.refresh(self.volume.metadata.name) is None:
+        if volume is None or claim is None:
             raise BindingGone
         self.catch_up()
+        self.volume = volume

@@ -143,10 +143,10 @@ class Controller(ABC):
         except LeadershipLost:
             raise
         except Conflict:
-            log.debug("The claim keeps changing", extra={"claim": binding.claim.key})
+            log.info("Another writer overtook this attempt", extra={"claim": binding.claim.key})
         except ApiError as error:
             self._bindings.client.report(error)
-            if not error.is_transient:
+            if not (error.is_transient or error.is_conflict):
                 self._around.events.warning(CLAIMS, binding.claim, self.failure_reason, str(error))
         except VolgrowError as error:
             self._warn(binding.claim, str(error))

@@ -41,6 +41,7 @@ _SECRETS = SECRETS.read_as(_Secret)
 
 async def first_contact(client: CsiClient, address: str) -> DriverInfo:
     """A socket that never appears, or a driver that answers with errors, is a mistake in the deployment."""
+    log.info("Connecting to the driver", extra={"address": address})
     try:
         async with asyncio.timeout(_FIRST_CONNECTION_SECONDS):
             await _connect(client, address)

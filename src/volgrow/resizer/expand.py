@@ -13,7 +13,7 @@ from volgrow.csi.terms import VolumeRef
 from volgrow.kube.errors import ApiError
 from volgrow.kube.objects import Claim, Volume
 from volgrow.kube.queue import QueueHooks
-from volgrow.resizer.bindings import Binding
+from volgrow.resizer.bindings import Binding, NotKept
 from volgrow.resizer.controller import Controller, Ending, Need, Surroundings
 from volgrow.resizer.driver import Driver
 from volgrow.resizer.records import INFEASIBLE_STATES, claim_patch, read_backing, read_claim, volume_patch
@@ -41,10 +41,17 @@ class _StoredVolume:
         return read_backing(self._binding.volume)
 
     async def write_claim(self, claim: expansion.Claim) -> None:
-        await self._binding.patch_claim(claim_patch(self._binding.claim, claim), lambda: self.claim == claim)
+        binding = self._binding
+        written = await binding.patch_claim(claim_patch(binding.claim, claim), lambda found: read_claim(found) == claim)
+        kept = read_claim(written)
+        # An API server without recovery discards the allocated size and the state, but never these.
+        if (kept.resizing, kept.capacity_bytes) != (claim.resizing, claim.capacity_bytes):
+            raise NotKept(written)
 
     async def write_backing(self, backing: Backing) -> None:
         await self._binding.patch_volume(volume_patch(self._binding.volume, backing))
+        if self.backing != backing:
+            raise NotKept(self._binding.volume)
 
     async def expand(self, size_bytes: int) -> Grown | Failure:
         self._before_call()

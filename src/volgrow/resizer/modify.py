@@ -79,7 +79,7 @@ def _finishing_patch(name: str) -> Json:
     return {"status": {"currentVolumeAttributesClassName": name, "modifyVolumeStatus": None, "conditions": conditions}}
 
 
-async def _record(binding: Binding, name: str, write: Callable[[], Awaitable[None]]) -> None:
+async def _record(binding: Binding, name: str, write: Callable[[], Awaitable[object]]) -> None:
     """Keep the driver's answer through conflicts, for as long as the claim still awaits it."""
     binding.catch_up()
     while _progress(binding.claim) == ModifyVolumeStatus(_State.IN_PROGRESS, name):
@@ -87,7 +87,7 @@ async def _record(binding: Binding, name: str, write: Callable[[], Awaitable[Non
             await write()
             break
         except Conflict:
-            continue  # `Binding` bounds the writes of a pass
+            continue  # `Binding` bounds the conflicts of a pass
 
 
 class ModifyController(Controller):
@@ -128,7 +128,7 @@ class ModifyController(Controller):
                 return Ending.DONE
             return await self._apply(binding, name)
         except Conflict:
-            return await self._reconcile(binding)  # `Binding` bounds the writes of a pass
+            return await self._reconcile(binding)  # `Binding` bounds the conflicts of a pass
 
     async def _apply(self, binding: Binding, name: str) -> Ending:
         driver, found = self._around.driver, self.classes.get(name)
@@ -157,6 +157,8 @@ class ModifyController(Controller):
             await self._record_failure(binding, name, error)
             return Ending.FAILED if choose_class(binding.claim) == name else Ending.SUPERSEDED
         await self._record_success(binding, name)
+        if choose_class(binding.claim) == name:
+            return Ending.FAILED  # another writer came between, or the write was not kept
         self._tell(binding.claim, "VolumeModifySuccessful", f"external resizer modified {subject} successfully")
         return Ending.DONE
 

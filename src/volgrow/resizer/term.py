@@ -66,6 +66,7 @@ class Term:
             self._watch(self.bindings.volumes.run())
             self._watch(self._start_controllers())
             await ending.wait()
+            log.info("Finishing the work under way")
             for controller in self.controllers:
                 controller.queue.shut_down(_DRAIN_SECONDS)
             # The caches stay usable without their watches, since every write is guarded and stores its reply.
