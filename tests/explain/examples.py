@@ -131,6 +131,7 @@ DIAGNOSED = {
     "node-infeasible": node_says(Code.OUT_OF_RANGE, "too large", state=ResizeState.NODE_INFEASIBLE),
     "node-driver-error": node_says(Code.INTERNAL, "xfs_growfs: command not found"),
     "waiting-for-pod": replace(AT_NODE, users=()),
+    "kubelet-not-woken": with_facts(AT_NODE, wake_problem="alice may not patch pods"),
     "node-expansion-running": AT_NODE,
     "node-step-pending": replace(AT_NODE, users=None),
     "pv-edited-by-hand": with_facts(measured(READY, 5), volume_edited_by="kubectl-edit"),

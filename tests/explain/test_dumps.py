@@ -207,6 +207,7 @@ def _alias_bomb(opening, closing):
         ("kind: \x1b[32mList", "control character"),
         ("kind: PersistentVolumeClaim\nspec: [1]", r"not as Kubernetes writes it.*\$\.spec"),
         ("kind: PersistentVolumeClaim\nmetadata: {name: a}\nstatus: {capacity: {storage: 1GB}}", "claim a.*'1GB'"),
+        (f"a: &a {'x' * 100_000}\nb: [{'*a, ' * 2000}]", "aliases expand"),
         ("a: &a [*a]", "refers to nothing"),
         (_alias_bomb("[", "]"), "aliases expand"),
         (_alias_bomb("{<<: [", "]}"), "aliases expand"),

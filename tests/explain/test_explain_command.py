@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import aclosing
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -10,7 +11,10 @@ import pytest
 from tests.support.api_proxy import ApiProxy, before
 from tests.support.manifests import manifest, rule, stateful_set
 from tests.support.programs import free_port
+from volgrow.core.diagnosis.diagnose import diagnose
+from volgrow.core.platform import PlatformOptions
 from volgrow.core.targets import Scope, Target, TargetKind
+from volgrow.kube.claims.platform import open_platform
 from volgrow.kube.claims.wake import WOKEN_AT
 from volgrow.operations.explain import explain
 
@@ -115,6 +119,17 @@ async def test_what_may_not_be_read_is_named_and_not_guessed(namespace):
         "pods",
         "storageclasses",
     ]
+
+
+async def test_a_kubelet_that_we_may_not_wake_is_waited_for(namespace):
+    namespace.pod("app", at_node_step(namespace))
+    account = namespace.account(namespace_rules=[rule("persistentvolumeclaims pods", "get list")])
+    async with open_platform(Scope(kubeconfig=str(account.kubeconfig)), PlatformOptions()) as platform:
+        (view,) = await platform.views("data")
+        async with aclosing(platform.follow(view)) as views:
+            report = diagnose(await anext(views))
+    assert (report.cause, report.settled) == ("kubelet-not-woken", False)
+    assert "may not patch pods" in report.findings[0].evidence[0]
 
 
 def test_a_sweep_shows_only_trouble_and_costs_the_same_for_more_claims(namespace, as_json):

@@ -42,6 +42,7 @@ def test_only_growth_and_passing_faults_are_worth_waiting_for():
     assert unsettled == {
         "backend-busy",
         "backend-timeout",
+        "kubelet-not-woken",
         "lowered-request-ignored",
         "node-expansion-running",
         "node-step-pending",

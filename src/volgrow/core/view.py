@@ -70,6 +70,7 @@ class ClusterFacts:
     resizer_trouble: tuple[str, ...] = ()
     resizer_pod: tuple[str, str] | None = None  # namespace and name
     unavailable_nodes: tuple[tuple[str, str], ...] = ()  # each node's name, and what is wrong with it
+    wake_problem: str | None = None  # why the command that is following could not wake the kubelet
 
     statefulset: str | None = None
     template_name: str | None = None  # only where the set has several

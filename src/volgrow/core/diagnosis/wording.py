@@ -223,7 +223,9 @@ class Wording:
             lines = ["No larger size is possible within that limit."]
         if view.outcome_unknown:
             lines.append(f"That is served after the driver's final answer; until then {self.allocated} may be granted.")
-        elif view.kind is TargetKind.HOST and view.capacity_bytes and self._situation.stage is Stage.CONTROLLER:
+        elif (
+            view.kind is TargetKind.HOST and self._situation.stage is Stage.CONTROLLER and floor == view.capacity_bytes
+        ):
             lines += ["Or withdraw the request:", f"  {self._resize(view.capacity_bytes)}"]
         if view.cluster is not None and view.allocated_bytes is None and self._situation.faults:
             lines.append("Lowering needs RecoverVolumeExpansionFailure, on by default from Kubernetes 1.32.")
@@ -232,7 +234,7 @@ class Wording:
     def _size_range(self) -> tuple[int, int, str]:
         """The largest size that is too small, the largest that might work, and that range in words."""
         view = self._view
-        has_grown = self._situation.stage is not Stage.NODE
+        has_grown = self._situation.stage is not Stage.NODE  # a node-only driver's backend size is just a record
         floor = max(view.capacity_bytes or 0, (view.volume_bytes or 0) if has_grown else 0)
         words = f"above {format_exact(floor) if floor else 'the present one'}"
         stated = [parse_size(found[1]) for fault in self._situation.faults if (found := _MAXIMUM.search(fault.message))]

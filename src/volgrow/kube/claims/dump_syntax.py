@@ -24,6 +24,7 @@ _WRAPPING = re.compile(r"^(?:```.*|(?:\S{0,80}[$%>] |PS .{0,200}> )(?:kubectl|oc
 _BETWEEN_JSON = re.compile(r"(?:\s|---|#.*|//.*)*+")
 _JSON_START = re.compile(_BETWEEN_JSON.pattern + r'[{\[]\s*["{\]}]')
 _NO_KEY = object()
+_CHARACTERS_PER_VALUE = 100  # a long text that is aliased costs as much work as many short ones
 
 
 def read_documents(text: str, source: str) -> Iterator[Any]:
@@ -74,8 +75,10 @@ class _Builder:
         kind = type(event)
         if kind is yaml.ScalarEvent:
             value = None if event.implicit[0] and event.value in _NULLS else event.value
+            extra = len(event.value) // _CHARACTERS_PER_VALUE
+            self._values += extra
             if event.anchor:
-                self._anchors[event.anchor] = value, 1
+                self._anchors[event.anchor] = value, 1 + extra
             self._place(value)
         elif kind is yaml.MappingStartEvent or kind is yaml.SequenceStartEvent:
             if len(self._open) == MAX_DEPTH:

@@ -14,9 +14,8 @@ from volgrow.core.sizes import format_exact, parse_quantity
 from volgrow.core.targets import Scope
 from volgrow.core.view import ClusterFacts, VolumeView
 from volgrow.kube.claims.checks import check_facts, explain_refusal
-from volgrow.kube.claims.objects import CLAIMS, DetailedClaim
+from volgrow.kube.claims.objects import CLAIMS, DetailedClaim, DetailedPod
 from volgrow.kube.claims.reading import Reader, secret_exists
-from volgrow.kube.claims.surroundings import Surroundings
 from volgrow.kube.claims.views import claim_key, claim_view
 from volgrow.kube.claims.wake import pods_to_wake, wake_kubelet
 from volgrow.kube.client import ApiClient, PatchType
@@ -28,6 +27,8 @@ _MAX_WRITES = 5
 _LOOK_AGAIN = Backoff(1, 15)
 _POLL_SECONDS = 0.5
 _TOLERATED_SKEW = timedelta(seconds=5)
+
+_Woken = dict[tuple[str, int | None], str | None]  # by pod UID and backend size: what went wrong, if anything
 
 
 @dataclass(slots=True)
@@ -98,15 +99,15 @@ class ClaimPlatform:
         return claim_view(claim, self._clock.now(), (await self._read([claim])).around)
 
     async def follow(self, view: VolumeView) -> AsyncGenerator[VolumeView]:
-        woken: dict[tuple[str, int | None], str | None] = {}
+        woken: _Woken = {}
         quiet_looks = 0
         claim = await self._read_again(view)
         while True:
             around = (await self._read([claim])).around
             view = claim_view(claim, self._clock.now(), around)
             if self.options.wake_kubelet and situation_of(view).stage is Stage.NODE:
-                await self._wake(claim, view, around, woken)
-            yield replace(view, unseen=(*view.unseen, *dict.fromkeys(filter(None, woken.values()))))
+                view = await self._wake(around.pods_using(claim_key(claim)), view, woken)
+            yield view
             await self._wait_for_change(claim, _LOOK_AGAIN.delay(quiet_looks + 1))
             last, claim = claim, await self._read_again(view)
             quiet_looks = quiet_looks + 1 if claim.metadata.resource_version == last.metadata.resource_version else 0
@@ -191,21 +192,17 @@ class ClaimPlatform:
                             return
                 await asyncio.sleep(_POLL_SECONDS)  # the watch broke or is not allowed, which leaves polling
 
-    async def _wake(
-        self,
-        claim: DetailedClaim,
-        view: VolumeView,
-        around: Surroundings,
-        woken: dict[tuple[str, int | None], str | None],
-    ) -> None:
-        """Once for each pod and size. `woken` keeps a note for each that failed."""
-        for pod in pods_to_wake(around.pods_using(claim_key(claim)), view.name):
+    async def _wake(self, pods: list[DetailedPod], view: VolumeView, woken: _Woken) -> VolumeView:
+        """Once for each pod and size."""
+        for pod in pods_to_wake(pods, view.name):
             if (key := (pod.metadata.uid, view.volume_bytes)) not in woken:
                 woken[key] = None
                 try:
                     await wake_kubelet(self.client, pod)
                 except ApiError as error:
-                    woken[key] = f"the kubelet could not be woken, so it may take 90 seconds to notice: {error}"
+                    woken[key] = str(error)
+        problem = next(filter(None, woken.values()), None)
+        return replace(view, cluster=replace(view.cluster or ClusterFacts(), wake_problem=problem))
 
 
 def _requested(claim: DetailedClaim) -> int:

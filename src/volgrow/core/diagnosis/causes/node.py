@@ -168,6 +168,14 @@ LAST_RESORTS = (
 
 PROGRESS = (
     Cause(
+        id="kubelet-not-woken",
+        summary="The disk has grown. The kubelet could not be woken, so it may take 90 seconds to notice.",
+        state=State.GROWING,
+        clears_itself=True,
+        rule=lambda situation: (situation.cluster.wake_problem,) if situation.cluster.wake_problem else (),
+        remedy="Wait, and leave the pod running. Waking the kubelet needs the right to patch pods:\n  {watch}",
+    ),
+    Cause(
         id="node-expansion-running",
         summary="The disk has grown, and the node grows the filesystem while it stays in use.",
         state=State.GROWING,
