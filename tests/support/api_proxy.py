@@ -286,6 +286,10 @@ class ApiProxy:
         self._faults.append(fault)
         return fault
 
+    def withdraw(self, fault):
+        """Take back a fault whose request rightly never came."""
+        self._faults.remove(fault)
+
     def revoke(self, token):
         """Answer 401 to this token from now on, as after a rotation."""
         return self.inject(answer(401, "Unauthorized", "Unauthorized"), token=token, times=float("inf"))

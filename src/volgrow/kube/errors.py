@@ -44,6 +44,11 @@ class ApiError(VolgrowError):
         return self.status == HTTPStatus.CONFLICT
 
     @property
+    def is_race(self) -> bool:
+        """Another writer created, changed or deleted the object first."""
+        return self.is_conflict or self.is_not_found
+
+    @property
     def is_other_object(self) -> bool:
         """The patch named a UID, and the name now belongs to another object."""
         return self.status == HTTPStatus.UNPROCESSABLE_ENTITY and "metadata.uid" in self.detail

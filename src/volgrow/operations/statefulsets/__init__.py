@@ -1,0 +1,1 @@
+"""A StatefulSet's claims and their template, grown together without restarting a pod."""

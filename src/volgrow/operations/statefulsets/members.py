@@ -1,0 +1,133 @@
+"""A StatefulSet's claims, and the views that `status` and `explain` show of them and of the set."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+
+from volgrow.core.errors import NotFound
+from volgrow.core.platform import PlatformOptions
+from volgrow.core.targets import Scope, TargetKind
+from volgrow.core.view import ClusterFacts, VolumeView
+from volgrow.kube.claims.objects import CLAIMS, DetailedClaim
+from volgrow.kube.claims.platform import ClaimPlatform, open_platform
+from volgrow.kube.client import ApiClient
+from volgrow.kube.errors import ApiError
+from volgrow.operations.statefulsets.definition import WHOLE_SETS, Definition
+from volgrow.operations.statefulsets.records import (
+    RECORD_LABEL,
+    RECORDS,
+    SAVED_COPY,
+    Found,
+    find_set,
+    read_saved_copy,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Located:
+    found: list[Found]
+    unseen: tuple[str, ...] = ()
+
+
+async def locate(client: ApiClient, name: str, namespace: str) -> Located:
+    """One set. Whoever may not read ConfigMaps still sees a set that exists."""
+    try:
+        found = await find_set(client, name, namespace)
+    except ApiError as error:
+        fields = await client.find(WHOLE_SETS, name, namespace) if error.missing_permission else None
+        if fields is None:
+            raise
+        return Located([Found(Definition(fields), None)], (_unseen_copy(error),))
+    if found is None:
+        raise NotFound(f"sts/{name} does not exist in namespace {namespace}")
+    return Located([found])
+
+
+def _unseen_copy(error: ApiError) -> str:
+    return f"whether a recreation was interrupted: {error}"
+
+
+async def _locate_all(client: ApiClient, namespace: str | None, selector: str | None) -> Located:
+    sets = map(Definition, (await client.list(WHOLE_SETS, namespace, labels=selector)).items)
+    live = {each.parsed.key: each for each in sets}
+    try:
+        records = (await client.list(RECORDS, namespace, labels=f"{RECORD_LABEL}={SAVED_COPY}")).items
+    except ApiError as error:
+        if not error.missing_permission:
+            raise
+        return Located([Found(each, None) for each in live.values()], (_unseen_copy(error),))
+    saved = {copy.manifest.parsed.key: copy for copy in map(read_saved_copy, records)}
+    keys = sorted(live if selector else live.keys() | saved.keys())
+    return Located([Found(live.get(key), saved.get(key)) for key in keys])
+
+
+def members_of(definition: Definition, template: str, claims: Sequence[DetailedClaim]) -> list[DetailedClaim]:
+    """By ordinal. Claims that a scale-down left are included, since they come back with the replica."""
+    members = []
+    for claim in claims:
+        metadata = claim.metadata
+        place = definition.parsed.place_of(metadata.name, metadata.labels)
+        if place and place[0] == template and metadata.namespace == definition.metadata.namespace:
+            members.append((place[1], claim))
+    return [claim for _, claim in sorted(members, key=lambda member: member[0])]
+
+
+def set_view(platform: ClaimPlatform, found: Found, template: str, members: Sequence[VolumeView]) -> VolumeView:
+    """One template of the set. Its size is what a new replica gets, or will get once the set has been recreated."""
+    definition = found.definition
+    size_bytes = definition.sizes[template]
+    # A claim that was rounded up to the template's size asks for less, and needs nothing.
+    requests = {
+        size_bytes if (each.requested_bytes or 0) < size_bytes <= (each.capacity_bytes or 0) else each.requested_bytes
+        for each in members
+    }
+    facts = ClusterFacts(
+        statefulset=definition.metadata.name,
+        template_name=template if len(definition.sizes) > 1 else None,
+        template_bytes=size_bytes,
+        member_requests=tuple(sorted(filter(None, requests))),
+        recreation_unfinished=found.saved is not None,
+    )
+    return VolumeView(
+        kind=TargetKind.STATEFULSET,
+        name=definition.metadata.name,
+        namespace=definition.metadata.namespace,
+        now=datetime.now(UTC),
+        requested_bytes=size_bytes,
+        volume_bytes=None,
+        capacity_bytes=size_bytes,
+        command_flags=platform.command_flags,
+        cluster=facts,
+    )
+
+
+async def statefulset_views(name: str | None, scope: Scope) -> list[VolumeView]:
+    """For each claim template of that set, or of all in scope: a view of the set, then those of its claims."""
+    async with open_platform(scope, PlatformOptions()) as platform:
+        client = platform.client
+        namespace = None if scope.all_namespaces else scope.namespace or client.config.namespace
+        if name and namespace:
+            located = await locate(client, name, namespace)
+        else:
+            located = await _locate_all(client, namespace, scope.selector)
+        claims: dict[str, list[DetailedClaim]] = {}
+        for claim in (await client.list(CLAIMS, namespace)).items:
+            claims.setdefault(claim.metadata.name.rpartition("-")[0], []).append(claim)
+        groups = [
+            (
+                found,
+                template,
+                members_of(definition, template, claims.get(f"{template}-{definition.metadata.name}", [])),
+            )
+            for found in located.found
+            for definition in [found.definition]
+            for template in definition.sizes
+        ]
+        if name and not groups:
+            located.found[0].definition.choose_template(None)  # says that it has none
+        read = iter(await platform.views_of([claim for _, _, members in groups for claim in members]))
+        views = []
+        for found, template, members in groups:
+            member_views = [next(read) for _ in members]
+            views += [replace(set_view(platform, found, template, member_views), unseen=located.unseen), *member_views]
+        return views
