@@ -22,7 +22,7 @@ from pathlib import Path
 from volgrow.core.failures import Code
 from volgrow.core.text import shorten
 from volgrow.driver.errors import CallFailed
-from volgrow.driver.syscalls import lock_byte
+from volgrow.service.linux import byte_for, lock_byte
 
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
 _ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._+-]{0,127}")
@@ -185,7 +185,7 @@ class ImageFolder:
         """Lock an id against every thread and process, whether or not its volume exists."""
         if not is_id(volume_id):
             raise self._not_found(volume_id)
-        offset = 1 + int.from_bytes(hashlib.sha256(volume_id.encode()).digest()[:7])
+        offset = 1 + byte_for(volume_id)
         try:
             with _locked_byte(self.path, fcntl.F_OFD_SETLK, offset) as fd:
                 yield LockedImage(self.path, volume_id, fd)

@@ -1,7 +1,6 @@
 """The mount table, and changes to it."""
 
 import errno
-import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from pathlib import Path
 from volgrow.core.failures import Code
 from volgrow.driver import syscalls
 from volgrow.driver.errors import CallFailed
+from volgrow.service.linux import mountinfo
 
 _READ_ONLY, _REMOUNT, _BIND = 1, 32, 4096
 # An option that sets a bit of mount(2)'s flags, the option that clears it, and the bit.
@@ -66,8 +66,7 @@ class Mount:
     is_raw: bool  # the device's own file is bound here
 
 
-def _parse(line: str) -> Mount:
-    fields = [re.sub(r"\\([0-7]{3})", lambda found: chr(int(found[1], 8)), field) for field in line.split(" ")]
+def _parse(fields: list[str]) -> Mount:
     root, point, own_options = fields[3:6]
     fs_type, source, shared_options = fields[fields.index("-", 6) + 1 :][:3]
     # The source, not the device number, which btrfs makes up.
@@ -79,8 +78,7 @@ def _parse(line: str) -> Mount:
 
 
 def mount_table() -> list[Mount]:
-    text = os.fsdecode(Path("/proc/self/mountinfo").read_bytes())
-    return [_parse(line) for line in text.split("\n") if line]
+    return [_parse(fields) for fields in mountinfo()]
 
 
 def mount_at(point: Path) -> Mount | None:

@@ -1,14 +1,11 @@
 """System calls that the standard library lacks. Each raises OSError as its own functions do."""
 
 import ctypes
-import fcntl
 import os
-import struct
 
 KEEP_SIZE, PUNCH_HOLE = 1, 2
 
 _NO_FOLLOW = 8
-_FLOCK = struct.Struct("hhqqi4x")
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -33,12 +30,3 @@ def mount(source: os.PathLike[str], target: os.PathLike[str], fs_type: str, flag
 
 def unmount(target: os.PathLike[str]) -> None:
     _check(_libc.umount2(os.fsencode(target), _NO_FOLLOW))
-
-
-def lock_byte(fd: int, command: int, kind: int, offset: int) -> int:
-    """Apply an F_OFD_* command to one byte, and return the kind of lock that the kernel answers with.
-
-    Such a lock belongs to the open file, so it lasts while any child process or loop device shares that file.
-    """
-    answer = fcntl.fcntl(fd, command, _FLOCK.pack(kind, os.SEEK_SET, offset, 1, 0))
-    return int(_FLOCK.unpack(answer)[0])

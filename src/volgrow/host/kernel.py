@@ -1,13 +1,13 @@
 """What the kernel says about a mount, with no driver asked."""
 
 import os
-import re
 from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
 
 from volgrow.core.view import Usage
 from volgrow.host.record import Mount
+from volgrow.service.linux import mountinfo
 
 
 @cache
@@ -17,9 +17,7 @@ def boot_id() -> str:
 
 def mount_points() -> frozenset[str]:
     """From the mount table, since comparing device numbers misses a bind mount."""
-    fields = (line.split(b" ")[4] for line in Path("/proc/self/mountinfo").read_bytes().split(b"\n") if line)
-    unescaped = (re.sub(rb"\\([0-7]{3})", lambda found: bytes([int(found[1], 8)]), field) for field in fields)
-    return frozenset(os.fsdecode(path) for path in unescaped)
+    return frozenset(fields[4] for fields in mountinfo())
 
 
 def is_live(mount: Mount | None, points: frozenset[str] | None = None) -> bool:

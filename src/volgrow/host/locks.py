@@ -6,22 +6,21 @@ and can be tested without being taken.
 
 import asyncio
 import fcntl
-import hashlib
 import os
-import struct
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 
 from volgrow.core.errors import Refused
+from volgrow.service.linux import byte_for, lock_byte
 
-_FLOCK = struct.Struct("hhqqi4x")  # type, whence, start, length, pid
 _POLL_SECONDS = 0.02
 
 
-def _range(kind: int, volume_id: str, first: int, length: int) -> bytes:
-    slot = int.from_bytes(hashlib.sha256(volume_id.encode(errors="replace")).digest()[:7])
-    return _FLOCK.pack(kind, os.SEEK_SET, 2 * slot + first, length, 0)
+def _bytes_of(volume_id: str) -> tuple[int, int]:
+    """The byte that excludes others, and the one that only shows presence."""
+    first = 2 * byte_for(volume_id)
+    return first, first + 1
 
 
 class Locks:
@@ -45,7 +44,7 @@ class Locks:
         with self._opened() as descriptor:
             while True:
                 try:
-                    fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, _range(fcntl.F_WRLCK, volume_id, 0, 1))
+                    lock_byte(descriptor, fcntl.F_OFD_SETLK, fcntl.F_WRLCK, _bytes_of(volume_id)[0])
                     break
                 except BlockingIOError:
                     await asyncio.sleep(_POLL_SECONDS)  # a blocking wait could not be cancelled
@@ -55,13 +54,13 @@ class Locks:
     def presence(self, volume_id: str) -> Iterator[None]:
         """Show that a command is still at work between tries, while another may change the request."""
         with self._opened() as descriptor:
-            fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, _range(fcntl.F_RDLCK, volume_id, 1, 1))
+            lock_byte(descriptor, fcntl.F_OFD_SETLK, fcntl.F_RDLCK, _bytes_of(volume_id)[1])
             yield
 
     def is_worked_on(self, volume_id: str) -> bool:
         try:
             with self._path.open("rb") as file:
-                found = fcntl.fcntl(file, fcntl.F_OFD_GETLK, _range(fcntl.F_WRLCK, volume_id, 0, 2))
+                held = [lock_byte(file.fileno(), fcntl.F_OFD_GETLK, fcntl.F_WRLCK, at) for at in _bytes_of(volume_id)]
         except OSError:
             return False
-        return bool(_FLOCK.unpack(found)[0] != fcntl.F_UNLCK)
+        return any(kind != fcntl.F_UNLCK for kind in held)

@@ -1,1 +1,1 @@
-"""What the long-running commands share: logs, metrics and the health route."""
+"""Plumbing that several parts share: logs, signals, HTTP, and two kernel interfaces."""
