@@ -12,7 +12,7 @@ from tests.support.scripted_driver import ScriptedDriver
 _numbers = itertools.count(1)
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def cluster():
     """Nomad with two plugins: volgrow-loop, and `scripted`, which can be made to fail."""
     folder = Path(tempfile.mkdtemp(prefix=""))

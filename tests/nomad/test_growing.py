@@ -7,8 +7,12 @@ import pytest
 
 from tests.support.scripted_driver import EXPAND, NODE_EXPAND, answering, failing
 from tests.support.waiting import wait_for
+from volgrow.core.errors import Refused
 from volgrow.core.failures import Code
+from volgrow.core.platform import PlatformOptions
 from volgrow.core.sizes import GIB, MIB
+from volgrow.core.targets import Scope
+from volgrow.nomad.platform import open_platform
 
 pytestmark = pytest.mark.root
 
@@ -59,7 +63,7 @@ def test_nothing_is_written_unless_secrets_and_flags_are_accounted_for(agent, ex
     before = agent.volume(volume.id)["ModifyIndex"]
     assert "--spec FILE" in volume.resize("2GiB", expect=1).stderr
     assert "has mount flags" in volume.resize("2GiB", "--no-secrets", expect=1).stderr
-    assert "cannot change" in volume.resize("2GiB", "--spec", new_volume(secrets=SECRETS).path, expect=1).stderr
+    assert "another volume" in volume.resize("2GiB", "--spec", new_volume(secrets=SECRETS).path, expect=1).stderr
     assert "--no-secrets" in volume.edit(secrets=None).resize("2GiB", "--spec", volume.path, expect=1).stderr
     assert agent.volume(volume.id)["ModifyIndex"] == before
 
@@ -99,7 +103,7 @@ def test_running_out_of_time_is_not_reported_as_growth(agent, driver, existing):
     volume = existing()
     release = driver.hold(EXPAND)
     try:
-        late = volume.resize("2GiB", "--no-secrets", "--timeout", "1s", expect=3)
+        late = volume.resize("2GiB", "--no-secrets", "--timeout", "2s", expect=3)
     finally:
         release.set()
     assert "may still take effect" in late.stderr and "grown" not in late.stdout
@@ -154,3 +158,13 @@ def test_a_claim_that_the_expansion_erased_is_reported(agent, driver, existing, 
     assert not agent.volume(volume.id)["WriteAllocs"]
     assert json.loads(resize.result().stdout)[0]["cause"] == "claim-lost"
     assert f"nomad alloc stop -namespace default {allocation}" in resize.result().stderr
+
+
+async def test_a_size_that_someone_else_changed_meanwhile_is_not_overwritten(agent, driver, existing):
+    volume = existing()
+    async with open_platform(Scope(), PlatformOptions(no_secrets=True)) as platform:
+        [view] = await platform.views(volume.id)
+        agent.nomad("volume", "create", volume.edit(capacity_min="2GiB").path)
+        with pytest.raises(Refused, match="someone else changed its size"):
+            await platform.request(view, 3 * GIB)
+    assert driver.asked == [2 * GIB]

@@ -26,6 +26,8 @@ def refusal(text):
         ("", "f:1:1: the file is empty"),
         ("# only a comment", "f:1:1: the volume has no type"),
         ("[{}]", "f:1:1: a file holds one volume"),
+        ("```hcl\n" + HEAD, "f:1:1: expected a key: remove the Markdown backticks"),
+        ("// note\n" + JSON_HEAD + "}", "f:1:1: JSON has no comments"),
         ("type: csi", "f:1:5: write = here, not a colon"),
         (HEAD.replace('"csi"', '"nfs"'), "f:1:1: unknown type 'nfs'"),
         (HEAD.replace('id = "data",', ""), "f:1:1: the volume has no id"),

@@ -176,7 +176,7 @@ class DevAgent(_Agent):
         self.wait_for(is_healthy, f"plugin {plugin_id} to be healthy")
 
     def task_api_socket(self):
-        """Nomad's API as the loop plugin's task is offered it. The path is too long to connect to, except through a link."""
+        """Nomad's API as a task is offered it. The path is too long to connect to, except through a link."""
         data_dir = Path(f"/proc/{self.program.process.pid}/root{self.data_dir}")
         return next(data_dir.glob("alloc/*/driver/secrets/api.sock"))
 

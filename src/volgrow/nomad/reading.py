@@ -111,4 +111,4 @@ class Survey:
             return await self._client.disks(volume.namespace, volume.plugin_id)
         except CannotLook as error:
             is_unable = "unimplemented for this plugin" in str(error)
-            return f"plugin {volume.plugin_id} cannot list its disks" if is_unable else str(error)
+            return f"plugin {volume.plugin_id} has no controller that lists disks" if is_unable else str(error)

@@ -83,9 +83,9 @@ def check_secrets(volume: Volume, file: VolumeFile | None) -> None:
 def check_identity(volume: Volume, file: VolumeFile) -> None:
     """Nomad lets none of these change. A file that leaves one out keeps it."""
     spec = file.volume
+    if (spec.id, namespace := spec.namespace or volume.namespace) != (volume.id, volume.namespace):
+        raise _refused(volume, f"{file.source} describes another volume: {spec.id} in namespace {namespace}")
     fixed = {
-        "id": (spec.id, volume.id),
-        "namespace": (spec.namespace, volume.namespace),
         "plugin_id": (spec.plugin_id, volume.plugin_id),
         "name": (spec.name, volume.name),
         "external_id": (spec.external_id, volume.external_id),

@@ -8,8 +8,12 @@ from volgrow.core.text import MASK
 from volgrow.spec.volume import VolumeSpec
 
 
+def _map(values: Mapping[str, str]) -> dict[str, str] | None:
+    return dict(sorted(values.items())) or None
+
+
 def _topologies(topologies: tuple[Mapping[str, str], ...]) -> list[dict[str, Any]] | None:
-    return [{"Segments": dict(segments)} for segments in topologies] or None
+    return [{"Segments": _map(segments)} for segments in topologies] or None
 
 
 def api_fields(spec: VolumeSpec) -> dict[str, Any]:
@@ -28,9 +32,9 @@ def api_fields(spec: VolumeSpec) -> dict[str, Any]:
             for capability in spec.capabilities
         ],
         "MountOptions": options and {"FSType": options.fs_type, "MountFlags": list(options.mount_flags) or None},
-        "Secrets": dict(spec.secrets) or None,
-        "Parameters": dict(spec.parameters) or None,
-        "Context": dict(spec.context) or None,
+        "Secrets": _map(spec.secrets),
+        "Parameters": _map(spec.parameters),
+        "Context": _map(spec.context),
         "RequestedTopologies": topology
         and {"Required": _topologies(topology.required), "Preferred": _topologies(topology.preferred)},
         "SnapshotID": spec.snapshot_id,

@@ -28,6 +28,8 @@ _HEREDOC_START = re.compile(r"<<(-?)(\w++)\n")
 
 def parse_hcl(document: Document) -> Block:
     tokens = Tokens(document, _TOKEN)
+    if tokens.kind == "{":
+        raise document.error(0, "JSON has no comments; remove what comes before the {")
     entries = []
     while tokens.kind != "end":
         entries.append(_entry(tokens, 0))
@@ -168,7 +170,7 @@ def _heredoc(tokens: Tokens) -> str:
     document = tokens.document
     start = _HEREDOC_START.match(document.text, tokens.offset)
     if not start:
-        raise document.error(tokens.offset, "a heredoc starts with <<WORD or <<-WORD, and nothing more on the line")
+        raise document.error(tokens.offset, "a heredoc starts with <<WORD or <<-WORD, and not even a space after it")
     lines: list[str] = []
     position = start.end()
     while position < len(document.text):

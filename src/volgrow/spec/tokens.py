@@ -11,6 +11,8 @@ _HINTS = {
     "(": "volume files have no functions",
     "$": "volume files have no variables; was a template left unfilled?",
     "/": "a comment starts with #, // or /*, and /* needs its */",
+    "`": "remove the Markdown backticks",
+    "\x1b": "this is a terminal's colour code; save the file without colours",
     "\x00": "this is not a text file",
     "\xa0": "this is a no-break space; replace it with a plain one",
     **dict.fromkeys("\u2018\u2019\u201c\u201d\u201e", 'this is a curly quote; replace it with a plain "'),
