@@ -75,6 +75,10 @@ def test_a_grown_disk_keeps_its_size_after_the_node_refused(requested):
     assert target(requested, volume=20, allocated=20, state=NODE_INFEASIBLE, **OWED) == 20
 
 
+def test_an_old_reading_of_the_volume_does_not_lower_a_size_that_reached_the_node():
+    assert target(15, volume=10, allocated=20, state=NODE_INFEASIBLE, **OWED) == 20
+
+
 def test_a_node_only_driver_gets_the_lowered_request_after_the_node_refused():
     assert target(15, volume=20, allocated=20, state=NODE_INFEASIBLE, rules=NODE_ONLY, **OWED) == 15
 

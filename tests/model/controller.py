@@ -1,7 +1,7 @@
 """What can happen to a pass of the resizer or of the host's reconciler. The pass itself is the product's."""
 
 from tests.model.backend import answers, still_working
-from tests.model.process import Answered, Records
+from tests.model.process import Records
 from tests.model.world import Driver, Event, Move, Pass, changed, is_refused_for_good, with_backing, with_claim
 from volgrow.core.attempt import Result
 from volgrow.core.expansion import Claim, Expand, Grown
@@ -62,14 +62,9 @@ def _call(scenario, process, world, who):
     yield Move(f"{who} restarts while its call for {size} runs", abandoned, (Event.RESTART,))
     for words, after, answer, event in answers(scenario, world, size):
         if event is None or event in scenario.events:
-            label, events = f"{who} asks for {size}; driver {words}", (event,) if event else ()
-            point = process.resume(running.point, Answered(answer))
-            yield Move(label, _holding(after, who, running._replace(point=point)), events, point)
-            if who == "rival" and not running.backing_is_current:
-                # After a call the resizer takes what its caches have, and one may be ahead of the other.
-                point = process.resume(running.point, Answered(answer, world.backing))
-                resumed = running._replace(point=point, backing_is_current=True)
-                yield Move(f"{label}; it sees the volume change", _holding(after, who, resumed), events, point)
+            point = process.resume(running.point, answer)
+            after = _holding(after, who, running._replace(point=point))
+            yield Move(f"{who} asks for {size}; driver {words}", after, (event,) if event else (), point)
 
 
 def _write(scenario, process, world, who):

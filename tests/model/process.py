@@ -12,8 +12,7 @@ from unittest import mock
 
 from volgrow.core import attempt as attempt_module
 from volgrow.core.attempt import Conflict, Result, run_attempt
-from volgrow.core.expansion import Attempt, Backing, Claim, Expand, Grown, Outcome, Rules
-from volgrow.core.failures import Failure
+from volgrow.core.expansion import Attempt, Backing, Claim, Expand, Outcome, Rules
 
 
 class Records(NamedTuple):
@@ -21,11 +20,6 @@ class Records(NamedTuple):
 
     claim: Claim
     backing: Backing
-
-
-class Answered(NamedTuple):
-    answer: Grown | Failure
-    newer_backing: Backing | None = None
 
 
 @dataclass(eq=False, slots=True)
@@ -59,8 +53,7 @@ class _Volume:
     write_claim = write_backing = _write
 
     async def expand(self, size_bytes):
-        answer, newer_backing = await _ask(Expand(size_bytes))
-        self.backing = newer_backing or self.backing
+        answer = await _ask(Expand(size_bytes))
         self.has_called = True
         return answer
 

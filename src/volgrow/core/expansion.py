@@ -154,9 +154,7 @@ def choose_target(claim: Claim, backing: Backing, rules: Rules) -> int | None:
         return allocated
     if _node_refused(claim, rules):
         return requested if requested > claim.capacity_bytes else None
-    # A lower request cannot take back what the disk has already been given.
-    given = min(allocated or 0, backing.size_bytes) if state is not None and not rules.node_only else 0
-    wanted = max(requested, given)
+    wanted = max(requested, _already_given(claim, backing, rules))
     if wanted <= claim.capacity_bytes:
         return None
     if state in NODE_TURN_STATES and not _is_stale(claim):
@@ -165,10 +163,19 @@ def choose_target(claim: Claim, backing: Backing, rules: Rules) -> int | None:
         only_the_node_is_left = claim.node_step_owed and requested <= claim.capacity_bytes
         return None if only_the_node_is_left else wanted
     if backing.size_bytes < requested:
-        return requested
+        return wanted
     if claim.node_step_owed and not _is_tracked(claim, rules):
         return None  # handed to the node without recovery, so there is no state to show it
     return max(requested, allocated or 0)
+
+
+def _already_given(claim: Claim, backing: Backing, rules: Rules) -> int:
+    """How much of the allocated size the disk is known to have. A lower request cannot take that back."""
+    if rules.node_only or not rules.recovery or claim.state is None or claim.allocated_bytes is None:
+        return 0
+    if claim.state in CONTROLLER_STATES:
+        return min(claim.allocated_bytes, backing.size_bytes)
+    return claim.allocated_bytes  # the node's turn proves it, even if this reading of the backing is old
 
 
 def can_withdraw(claim: Claim, backing: Backing, rules: Rules) -> bool:
