@@ -233,6 +233,14 @@ async def test_a_size_that_a_node_only_driver_refused_can_be_lowered_or_withdraw
     assert (volume.claim, volume.backing) == (claim, Backing(size))
 
 
+@pytest.mark.parametrize(("size", "volume_bytes", "node_bytes"), [(10, 10, None), (20, 20, 20)])
+async def test_a_withdrawal_cut_short_is_completed_or_undone_by_the_next_pass(size, volume_bytes, node_bytes):
+    refused = after_node_step(before_node_step(HANDED_OVER), failure(FailureClass.DEFINITE))
+    volume = Volume(claim=replace(refused, requested_bytes=size), backing=SMALL)
+    await run_attempt(volume, NODE_ONLY_HOST)
+    assert (volume.backing, node_target(volume.claim)) == (Backing(volume_bytes), node_bytes)
+
+
 async def test_a_node_only_size_whose_outcome_is_unknown_stays():
     claim = after_node_step(before_node_step(HANDED_OVER), failure(FailureClass.UNCERTAIN))
     volume = Volume(claim=replace(claim, requested_bytes=15), backing=Backing(20))

@@ -2,7 +2,7 @@
 
 from tests.model.backend import FAILURES
 from tests.model.world import LARGEST_DISK, Driver, Event, Move, NodeWork, changed, with_claim
-from volgrow.core.expansion import NODE_TURN_STATES, ResizeState, can_withdraw
+from volgrow.core.expansion import NODE_TURN_STATES, ResizeState
 from volgrow.core.failures import FailureClass
 from volgrow.core.node_step import after_node_step, before_node_step, node_target
 
@@ -10,7 +10,7 @@ from volgrow.core.node_step import after_node_step, before_node_step, node_targe
 def node_moves(scenario, world):
     work = world.node
     if work is None:
-        yield from _host_starts(scenario, world) if scenario.on_host else _kubelet_starts(world)
+        yield from _host_starts(world) if scenario.on_host else _kubelet_starts(world)
         return
     idle = world._replace(node=None)
     yield Move("node restarts", idle, (Event.NODE_FAILS,))
@@ -24,11 +24,10 @@ def node_moves(scenario, world):
         yield Move("node meets a conflict", idle)
 
 
-def _host_starts(scenario, world):
-    if can_withdraw(world.claim, world.backing, scenario.rules):
-        return  # the host's node step always follows a pass, and any pass completes a withdrawal
+def _host_starts(world):
     size = node_target(world.claim)
-    if size is not None and world.mounted and world.leader is None:
+    # The host's node step always follows a pass, and any pass repairs a volume's record that is behind the claim.
+    if size is not None and size <= world.backing.size_bytes and world.mounted and world.leader is None:
         started = with_claim(world, before_node_step(world.claim))
         yield Move("node starts", started._replace(node=NodeWork(size), refusal_recorded=False))
 
