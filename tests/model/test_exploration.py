@@ -18,5 +18,6 @@ def test_every_promise_holds_in_every_interleaving_except_the_stated_limits(scen
 
 @pytest.mark.slow
 def test_every_kind_of_fault_really_happens():
-    happened = set().union(*(explore(replace(scenario, max_events=2)).events for scenario in SCENARIOS))
-    assert happened == set(Event)
+    bounds = {"two leaders": 2, "host, late refusals": 3}
+    shallow = [replace(scenario, max_events=bounds[scenario.name]) for scenario in SCENARIOS if scenario.name in bounds]
+    assert set().union(*(explore(scenario).events for scenario in shallow)) == set(Event)
