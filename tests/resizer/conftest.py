@@ -1,3 +1,5 @@
+import logging
+
 import pytest
 
 from tests.resizer.bed import Bed
@@ -15,3 +17,13 @@ def bed(namespace, start):
 def proxy(api_server):
     with ApiProxy(api_server) as faulty:
         yield faulty
+
+
+@pytest.fixture
+def restored_logging():
+    """`start_logging` changes the whole process, so this puts it back."""
+    ours = logging.getLogger("volgrow")
+    handlers, level = logging.root.handlers[:], ours.level
+    yield
+    logging.root.handlers[:] = handlers
+    ours.setLevel(level)

@@ -1,0 +1,139 @@
+"""Run another resizer in turn with ours on one real API server, and print medians and ratios as Markdown.
+
+    sudo .venv/bin/python -m benchmarks.side_by_side PATH/TO/csi-resizer [--repeats 3] [--only PART]...
+
+It needs root and the test servers. Name the program itself and not a wrapper, since memory and CPU time are read from
+that one process. The parts are:
+
+    bursts    1,000 claims: default flags, and a slow driver
+    scale     1,000 and 10,000 claims at equal settings; `explain pvc -A`; the idle resizer
+    kubelet   from a request to usable space in a running pod
+    host      `--help`, `status`, `resize` and `apply`
+"""
+
+import argparse
+import asyncio
+import os
+import platform
+import shlex
+import statistics
+import sys
+from pathlib import Path
+
+from benchmarks import commands
+from benchmarks.fleet import open_fleet
+from benchmarks.turns import DEFAULTS, EQUAL, OURS, SLOW_DRIVER, idle_requests, take_turn
+from tests.support.isolation import isolate
+
+PARTS = ("bursts", "scale", "kubelet", "host")
+IDLE_SECONDS = 15
+EQUAL_ROWS = {
+    "peak_mib": "Peak memory, MiB",
+    "start_seconds": "Start to first driver call, s",
+    "rate": "Burst, expansions/s",
+    "rate_with_events": "The same until the last event is stored",
+    "requests": "API requests per expansion, events aside",
+    "events": "Events stored per expansion, of 2",
+    "cpu_ms": "CPU time per expansion, ms",
+    "single_ms": "One expansion on a warm process, ms",
+}
+
+
+def _figure(value):
+    return f"{value:.0f}" if value >= 1000 else f"{value:.3g}"
+
+
+def print_table(title, first, second, rows):
+    """Each row is a name and two figures. The ratio is the second over the first."""
+    print(f"\n| {title} | {first} | {second} | Ratio |\n|---|--:|--:|--:|")
+    for name, one, other in rows:
+        print(f"| {name} | {_figure(one)} | {_figure(other)} | {f'{other / one:.2f}' if one else ''} |", flush=True)
+
+
+async def compare(fleet, options, scenario):
+    """The peer's medians and ours. Who goes first alternates, so that drift favours neither."""
+    turns = [(options.peer, []), (OURS, [])]
+    for repeat in range(options.repeats):
+        for command, results in turns[:: -1 if repeat % 2 else 1]:
+            results.append(await take_turn(fleet, command, scenario, options.burst))
+            figures = " ".join(f"{name}={_figure(value)}" for name, value in results[-1].items())
+            print(f"{len(fleet.names)} claims, {Path(command[0]).name}: {figures}", file=sys.stderr, flush=True)
+    return [{name: statistics.median(each[name] for each in results) for name in results[0]} for _, results in turns]
+
+
+async def _bursts(fleet, options):
+    rows = []
+    for name, scenario in (("Default flags", DEFAULTS), ("Driver takes 2 s, no rate limit", SLOW_DRIVER)):
+        theirs, ours = await compare(fleet, options, scenario)
+        rows.append((name, theirs["rate"], ours["rate"]))
+    print_table(f"Burst of {options.burst} at default workers, expansions/s", "Peer", "volgrow", rows)
+
+
+async def _scale(fleet, options):
+    costs = []
+    for count in options.claims:
+        await fleet.grow_to(count)
+        theirs, ours = await compare(fleet, options, EQUAL)
+        rows = [(text, theirs[name], ours[name]) for name, text in EQUAL_ROWS.items()]
+        print_table(f"{count:,} claims, volumes and pods; burst of {options.burst}", "Peer", "volgrow", rows)
+        explain = ("explain", "pvc", "-A", "--kubeconfig", fleet.server.kubeconfig)
+        seconds = await asyncio.to_thread(commands.median_seconds, options.repeats, *explain)
+        kept = ("peak_mib", "start_seconds", "cpu_ms", "single_ms")
+        costs.append({EQUAL_ROWS[name]: ours[name] for name in kept} | {"`explain pvc -A`, s": seconds})
+    small, large = costs
+    titles = (f"{count:,} claims" for count in options.claims)
+    print_table("volgrow", *titles, [(name, small[name], large[name]) for name in small])
+    requests = await idle_requests(fleet, IDLE_SECONDS)
+    print(
+        f"\nRequests of an idle leader in {IDLE_SECONDS} s:", ", ".join(f"{n} {what}" for what, n in requests.items())
+    )
+
+
+async def _on_api_server(folder, options):
+    async with open_fleet(folder) as fleet:
+        await fleet.grow_to(options.claims[0])
+        if "bursts" in options.only:
+            await _bursts(fleet, options)
+        if "scale" in options.only:
+            await _scale(fleet, options)
+
+
+def _kubelet(folder, options):
+    theirs, ours = commands.waits_for_space(folder / "node", [(options.peer, ()), (OURS, ("--wake-kubelet",))])
+    print_table("Real kubelet", "Peer", "volgrow `--wake-kubelet`", [("Request to usable space, s", theirs, ours)])
+
+
+def _host(folder, options):
+    few, many = (commands.volume_files(folder / f"files-{count}", count, options.repeats) for count in (100, 1000))
+    names = {"create": "`apply`, creating", "unchanged": "`apply`, nothing to change", "status": "`status`"}
+    print_table("Seconds", "100 files", "1,000 files", [(text, few[name], many[name]) for name, text in names.items()])
+    taken = commands.mounted_volume(folder / "mounted", 3 * options.repeats)
+    print("\n| Command, with one mounted XFS volume | Seconds |\n|---|--:|")
+    for name, text in (("help", "--help"), ("status", "status"), ("resize", "resize data +256MiB")):
+        print(f"| `volgrow {text}` | {_figure(taken[name])} |")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("peer", type=shlex.split, help="a command that takes external-resizer's flags")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--only", action="append", choices=PARTS)
+    parser.add_argument("--claims", type=int, nargs=2, default=(1000, 10_000), metavar=("FEW", "MANY"))
+    parser.add_argument("--burst", type=int, default=500, help="claims that ask at once")
+    options = parser.parse_args()
+    options.only = options.only or PARTS
+    if not 0 < options.burst <= options.claims[0] <= options.claims[1] or options.repeats < 1:
+        parser.error("needs 0 < --burst <= FEW <= MANY, and at least one repeat")
+    folder = isolate()
+    model = Path("/proc/cpuinfo").read_text().partition("model name")[2].partition("\n")[0].strip(":\t ")
+    print(f"{os.cpu_count()} cores ({model}), Python {platform.python_version()}; medians of {options.repeats}")
+    if {"bursts", "scale"} & set(options.only):
+        asyncio.run(_on_api_server(folder, options))
+    if "kubelet" in options.only:
+        _kubelet(folder, options)
+    if "host" in options.only:
+        _host(folder, options)
+
+
+if __name__ == "__main__":
+    main()
