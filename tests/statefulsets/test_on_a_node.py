@@ -136,7 +136,7 @@ def test_a_kill_before_and_after_each_write_loses_nothing_and_a_rerun_converges(
             if (write, moment) != (writes[-1], "after"):  # by then it has finished, and a repeat is a new request
                 db.resize("+8MiB")
             assert has_converged(db, size) and db.dependents() == survivors, (moment, write)
-    assert "warning" not in db.said
+    assert "warning" not in db.said and "differ in size" not in db.said
 
 
 def test_while_the_set_is_absent_explain_says_how_to_finish(db, proxy):

@@ -30,7 +30,6 @@ _WATCH_GRACE_SECONDS = 15
 class PatchType(StrEnum):
     STRATEGIC = "application/strategic-merge-patch+json"  # merges conditions by type
     MERGE = "application/merge-patch+json"  # replaces whole lists
-    JSON = "application/json-patch+json"
 
 
 class Propagation(StrEnum):

@@ -70,7 +70,6 @@ class FullMetadata(Metadata, frozen=True):
     owner_references: tuple[OwnerReference, ...] = ()
     finalizers: tuple[str, ...] = ()
     generation: int = 0
-    creation_timestamp: str | None = None
     deletion_timestamp: str | None = None
 
 
@@ -191,10 +190,9 @@ class CsiSource(Part, frozen=True):
     volume_handle: str = ""
     fs_type: str = ""
     controller_expand_secret_ref: Reference | None = None
-    node_expand_secret_ref: Reference | None = None
 
     def __post_init__(self) -> None:
-        self.share("driver", "fs_type", "controller_expand_secret_ref", "node_expand_secret_ref")
+        self.share("driver", "fs_type", "controller_expand_secret_ref")
 
 
 class InTreeSource(Part, frozen=True):

@@ -43,11 +43,11 @@ class StatefulSet(FullObject, frozen=True):
         ambiguous: template `data` of set `db-main` and template `data-db` of set `main` both give `data-db-main-7`.
         There the selector's labels decide, which the controller copies to each claim that it creates.
         """
-        place = self.place_by_name(claim_name)
+        place = self._place_by_name(claim_name)
         is_labelled = self.spec.selector.match_labels.items() <= claim_labels.items()
         return place if place and (is_labelled or place[1] in self.ordinals) else None
 
-    def place_by_name(self, claim_name: str) -> tuple[str, int] | None:
+    def _place_by_name(self, claim_name: str) -> tuple[str, int] | None:
         prefix, _, ordinal = claim_name.rpartition("-")
         for template in self.spec.volume_claim_templates:
             if prefix == f"{template.metadata.name}-{self.metadata.name}" and _ORDINAL.fullmatch(ordinal):

@@ -1,6 +1,7 @@
 """`resize sts/NAME`: check everything, grow one claim, then the rest, and at last the template."""
 
-from collections.abc import Sequence
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -11,7 +12,7 @@ from volgrow.core.platform import Dialogue
 from volgrow.core.sizes import SizeRequest, format_size
 from volgrow.core.targets import Scope
 from volgrow.core.view import VolumeView
-from volgrow.kube.claims.objects import CLAIMS
+from volgrow.kube.claims.objects import CLAIMS, DetailedClaim
 from volgrow.kube.claims.platform import ClaimPlatform, open_platform
 from volgrow.kube.errors import ApiError
 from volgrow.operations.checks import confirm_large
@@ -24,6 +25,24 @@ from volgrow.operations.statefulsets.recreation import Recreation, refuse_if_del
 from volgrow.operations.statefulsets.rehearsal import Method, rehearse
 
 _CLAIMS_AT_ONCE = 16
+
+
+def _without_drift(claim: VolumeView) -> VolumeView:
+    """Each claim differs from the template for a while. Only the set's own line should say so."""
+    return replace(claim, cluster=claim.cluster and replace(claim.cluster, template_bytes=None))
+
+
+class _Members(ClaimPlatform):
+    async def views_of(self, claims: Sequence[DetailedClaim]) -> list[VolumeView]:
+        return list(map(_without_drift, await super().views_of(claims)))
+
+    async def request(self, view: VolumeView, size_bytes: int) -> VolumeView:
+        return _without_drift(await super().request(view, size_bytes))
+
+    async def follow(self, view: VolumeView) -> AsyncGenerator[VolumeView]:
+        async with aclosing(super().follow(view)) as views:
+            async for each in views:
+                yield _without_drift(each)
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,8 +63,7 @@ class _Resize:
     async def read_members(self, found: Found) -> list[VolumeView]:
         definition = found.definition
         claims = (await self.platform.client.list(CLAIMS, definition.metadata.namespace)).items
-        views = await self.platform.views_of(members_of(definition, self.template, claims))
-        return list(map(_without_drift, views))
+        return await self.platform.views_of(members_of(definition, self.template, claims))
 
     async def plan(self, found: Found, pin: Pin) -> _SetPlan:
         definition = found.definition
@@ -107,10 +125,9 @@ class _Resize:
 
     async def _grow_claim(self, plan: Plan) -> Change:
         try:
-            change = await resize_volume(self.platform, plan, self.options, self.dialogue)
+            return await resize_volume(self.platform, plan, self.options, self.dialogue)
         except VolgrowError as error:
             return Change(diagnose(plan.view), Action.FAILED, plan, str(error))
-        return replace(change, report=diagnose(_without_drift(change.report.view)))
 
     async def grow_latecomers(self, found: Found, plan: _SetPlan) -> list[Change]:
         """A replica that was added meanwhile got its claim from the old template."""
@@ -127,11 +144,6 @@ class _Resize:
         is_stopped = not all(map(_is_done, made))  # then the advice to bring all to one size would mislead
         whole_set = set_view(self.platform, found, self.template, [] if is_stopped else members)
         return [*changes, Change(diagnose(whole_set), action, plan.template)]
-
-
-def _without_drift(claim: VolumeView) -> VolumeView:
-    """Each claim differs from the template for a while. Only the set's own line should say so."""
-    return replace(claim, cluster=claim.cluster and replace(claim.cluster, template_bytes=None))
 
 
 def _has_failed(change: Change) -> bool:
@@ -161,17 +173,18 @@ async def resize_statefulset(
         client, namespace = platform.client, scope.namespace or platform.client.config.namespace
         found = (await locate(client, name, namespace)).found[0]
         refuse_if_deleting(found)
-        resize = _Resize(platform, found.definition.choose_template(options.template), options, dialogue)
+        template = found.definition.choose_template(options.template)
+        resize = _Resize(_Members(client, scope, options.platform), template, options, dialogue)
         recreation = Recreation(client, name, namespace, dialogue, options.timeout_seconds)
         was_interrupted = found.saved is not None
         if found.is_between_sets:
             found = await _restore(found, recreation, options, dialogue)
 
-        pin = Pin(client, found.definition, resize.template, size)
+        pin = Pin(client, found.definition, template, size)
         plan = await resize.plan(found, pin)
         steps = resize.steps(plan)
         heading = f"sts/{name} in {namespace}: these steps follow, and growth cannot be undone:"
-        advice = owners.advice_after(found.definition, resize.template, plan.size_bytes)
+        advice = owners.advice_after(found.definition, template, plan.size_bytes)
         if plan.method and (warning := owners.advice_before(found.definition)):
             dialogue.note(warning)
         if options.dry_run:
@@ -188,10 +201,10 @@ async def resize_statefulset(
         made, all_done = await resize.grow_claims(plan.claims)
         action = Action.UNCHANGED
         if not all_done:
-            dialogue.note(f"sts/{name}: left as it is, because not every claim has grown; run this again to carry on")
+            dialogue.note(f"sts/{name}: left as it is until every claim has grown; resize sts/{name} again to carry on")
             return await resize.outcome(found, plan, made, action)
         if not options.claims_only and (plan.method or was_interrupted):
-            found = Found(await recreation.run({resize.template: plan.size_bytes}), None)
+            found = Found(await recreation.run({template: plan.size_bytes}), None)
             action = Action.GROWN
             made += await resize.grow_latecomers(found, plan)
             if advice:
