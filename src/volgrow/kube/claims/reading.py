@@ -38,7 +38,7 @@ class Reader:
             self._list(objects.PODS, self._namespace),
             *([self._list(objects.STATEFULSETS, self._namespace)] if any(map(_has_ordinal, claims)) else []),
         )
-        situations = (situation_of(claim_view(claim, now, self.around)) for claim in claims)
+        situations = (situation_of(claim_view(claim, now, self.around)) for claim in filter(_may_be_unfinished, claims))
         unfinished = [each for each in situations if each.stage not in (Stage.DONE, Stage.UNBOUND)]
         at_node = [each for each in unfinished if each.stage is Stage.NODE]
         before_node = [each for each in unfinished if each.stage is not Stage.NODE]
@@ -137,6 +137,13 @@ async def secret_exists(client: ApiClient, secret: Key) -> bool | None:
         return await client.find(SECRETS, name, namespace) is not None
     except ApiError:
         return None
+
+
+def _may_be_unfinished(claim: DetailedClaim) -> bool:
+    """A quick test, which spares a sweep from building most of its views twice."""
+    status = claim.status
+    is_marked = bool(status.conditions or status.allocated_resource_statuses.storage)
+    return is_marked or status.capacity != claim.spec.resources.requests
 
 
 def _has_ordinal(claim: DetailedClaim) -> bool:
