@@ -230,7 +230,7 @@ def row(budget: str, pattern: str, comparison: Comparison) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--seed", type=int, default=100, help="the policy's constants were chosen on seeds 1 and 2")
+    parser.add_argument("--seed", type=int, default=200, help="the policy was tuned on seeds 1, 2 and 100")
     parser.add_argument("--volumes", type=int, default=25, help="for each pattern")
     parser.add_argument("--days", type=int, default=4)
     options = parser.parse_args()

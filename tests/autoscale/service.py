@@ -4,9 +4,25 @@ import urllib.request
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.support.manifests import rule
 from tests.support.programs import VOLGROW, free_port
 
 LAST_PASS = "last_pass_timestamp_seconds"
+# As docs/autoscaling.md lists them.
+CLUSTER_RULES = [
+    rule("persistentvolumeclaims", "get list watch patch"),
+    rule("namespaces", "list watch"),
+    rule("nodes", "get list watch"),
+    rule("storageclasses", "get list watch", "storage.k8s.io"),
+    rule("statefulsets", "list watch", "apps"),
+    rule("nodes/proxy", "get"),
+    rule("persistentvolumes", "get"),
+    rule("pods", "list patch"),
+    rule("events", "list create patch"),
+    rule("csinodes", "get list", "storage.k8s.io"),
+    rule("leases", "list", "coordination.k8s.io"),
+]
+LEASE_RULES = [rule("leases", "get create update", "coordination.k8s.io")]
 
 
 class Service:
@@ -29,7 +45,7 @@ class Service:
         return sum(
             sample.value
             for sample in samples
-            if sample.name == f"volgrow_autoscale_{metric_name}" and labels.items() <= sample.labels.items()
+            if sample.name.removeprefix("volgrow_autoscale_") == metric_name and labels.items() <= sample.labels.items()
         )
 
     def wait_for_metric(self, metric_name, /, timeout=60, **labels):

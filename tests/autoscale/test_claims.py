@@ -7,12 +7,11 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from tests.autoscale.scripted_kubelet import ScriptedKubelet
-from tests.autoscale.service import LAST_PASS, Service
+from tests.autoscale.service import CLUSTER_RULES, LAST_PASS, LEASE_RULES, Service
 from tests.support import manifests
 from tests.support.api_proxy import ApiProxy, before
 from tests.support.api_server import NODE_ADDRESS
 from tests.support.host import run_here
-from tests.support.manifests import rule
 from tests.support.programs import free_port, require_tool
 from tests.support.waiting import wait_for
 from volgrow.core.sizes import GIB
@@ -20,18 +19,6 @@ from volgrow.core.sizes import GIB
 pytestmark = pytest.mark.root
 
 RECORD = "volgrow.io/growth-record"
-# As docs/autoscaling.md lists them.
-CLUSTER_RULES = [
-    rule("persistentvolumeclaims", "get list watch patch"),
-    rule("namespaces nodes", "get list watch"),
-    rule("storageclasses", "get list watch", "storage.k8s.io"),
-    rule("statefulsets", "list watch", "apps"),
-    rule("nodes/proxy persistentvolumes", "get"),
-    rule("pods", "list patch"),
-    rule("events", "list create patch"),
-    rule("csinodes", "get list", "storage.k8s.io"),
-]
-LEASE_RULES = [rule("leases", "get create update", "coordination.k8s.io")]
 
 
 def annotated(**values):
@@ -243,7 +230,7 @@ def test_only_the_leader_acts_and_a_standby_takes_over_with_the_documented_permi
 def test_a_missing_permission_is_named_and_nothing_grows(namespace, kubelet, denied):
     claim = limited(namespace)
     kubelet.report("data", 10 * GIB, 95)
-    rules = [each | {"resources": [name for name in each["resources"] if name != denied]} for each in CLUSTER_RULES]
+    rules = [each for each in CLUSTER_RULES if each["resources"] != [denied]]
     ran = run_here("autoscale", "pvc", "--once", "--kubeconfig", namespace.account(rules).kubeconfig, expect=4)
     assert denied in ran.stderr and request_of(namespace, claim) == "10Gi"
 

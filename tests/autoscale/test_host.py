@@ -128,20 +128,20 @@ def test_what_cannot_be_done_is_refused_in_plain_words(state_dir, arguments, cod
 def test_a_steady_writer_never_runs_out_while_its_xfs_grows_to_the_limit(state_dir, short_tmp, start):
     xfs = 'mount_options {\n  fs_type = "xfs"\n}'
     run_here(
-        "apply", write_volume_file(short_tmp, size="320MiB", plugin="volgrow-loop", capacity_max="800MiB", more=xfs)
+        "apply", write_volume_file(short_tmp, size="320MiB", plugin="volgrow-loop", capacity_max="640MiB", more=xfs)
     )
     run_here("mount", "data", short_tmp / "mnt")
     try:
-        service = Service(start, "--max-step", "128MiB")
+        service = Service(start, "--max-step", "96MiB")
         service.wait_for_passes(1)
         with (short_tmp / "mnt/log").open("wb", buffering=0) as log:
-            for written_mib in range(0, 680, 4):  # 40 MiB/s: this sleep is the workload's pace
+            for written_mib in range(0, 480, 4):  # 40 MiB/s: this sleep is the workload's pace
                 os.posix_fallocate(log.fileno(), written_mib * MIB, 4 * MIB)
                 log.write(b"line" * 1024)
                 time.sleep(0.1)
         service.wait_for_metric("blocked", problem="limit-reached")
         assert service.metric("growths_total") >= 4 and service.program.stop() == 0
         status = run_here("status", "data", "-o", "json").only
-        assert status["capacity_bytes"] == 800 * MIB and status["used_bytes"] > 680 * MIB
+        assert status["capacity_bytes"] == 640 * MIB and status["used_bytes"] > 480 * MIB
     finally:
         run_here("unmount", "data")

@@ -1,6 +1,7 @@
 """`volgrow autoscale`."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import timedelta
 from functools import partial
 from typing import Annotated, TypeVar
@@ -91,6 +92,7 @@ def autoscale(
 
     Example: volgrow autoscale pvc -A --once --dry-run
     """
+    import asyncio
     import logging
 
     from volgrow.core.growth.budget import parse_budgets
@@ -133,7 +135,8 @@ def autoscale(
     terminal = Terminal()
     if not once:
         start_logging(LogFormat.JSON if output is Format.JSON else LogFormat.TEXT)
-        terminal.run(running.autoscale(chosen, scope, how, service))
+        with suppress(asyncio.CancelledError):  # a second signal
+            terminal.run(running.autoscale(chosen, scope, how, service))
     elif leader_election or http_endpoint:
         raise BadInput("--leader-election and --http-endpoint are for a service, and --once ends after one pass")
     else:

@@ -63,12 +63,12 @@ class _Supply:
         return self.trend is not None and self.free < self.trend.repeated_rise(within.total_seconds()) * _SAFETY_FACTOR
 
     def missing_share(self, horizon: timedelta) -> float:
-        """By what share the total must rise to last for the horizon, and to be above the threshold meanwhile."""
+        """By what share the total must rise to stay above the threshold for the horizon."""
         seconds = horizon.total_seconds()
         rise = max(self.trend.repeated_rise(seconds), self.trend.steady_rise(seconds)) if self.trend else 0
-        to_last = rise * _SAFETY_FACTOR - self.free
-        to_clear_threshold = (self.threshold.of(self.total) - self.free) / (1 - min(self.threshold.percent, 90) / 100)
-        return max(to_last, to_clear_threshold) / self.total
+        missing = rise * _SAFETY_FACTOR + self.threshold.of(self.total) - self.free
+        # A threshold in percent takes its share of what is added.
+        return missing / (1 - min(self.threshold.percent, 90) / 100) / self.total
 
 
 def _supplies(policy: Policy, usage: Usage, history: History) -> tuple[_Supply, _Supply | None]:

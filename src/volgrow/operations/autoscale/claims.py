@@ -27,6 +27,7 @@ from volgrow.operations.autoscale.fleet import AutoscaleOptions, Subject, Survey
 from volgrow.operations.autoscale.prometheus import Prometheus
 from volgrow.operations.resize import plan_resize, resize_volume
 
+_LEDGER_LIFETIME = timedelta(days=7)  # once its claim is out of sight
 _KUBELETS_AT_ONCE = 24  # fewer than the client allows, so that dead nodes leave room for requests to grow
 
 
@@ -69,9 +70,13 @@ class ClaimFleet:
                 surveyed[subject.identity] = claim
                 await self._restore_record(subject, claim)
         self._surveyed = surveyed
-        # Kept while the claim exists, so that turning autoscaling off and on again does not refill a budget.
+        # Neither turning autoscaling off nor leaving the label selector for a moment may refill a budget.
         alive = {claim.metadata.uid for claim in self._cluster.claims.values()}
-        self._ledgers = {uid: ledger for uid, ledger in self._ledgers.items() if uid in alive}
+        self._ledgers = {
+            uid: ledger
+            for uid, ledger in self._ledgers.items()
+            if uid in alive or (ledger.changes and now - ledger.changes[-1] < _LEDGER_LIFETIME)
+        }
         return Survey(subjects, failures, is_blind)
 
     async def _statistics(self) -> tuple[dict[Key, Usage], list[str], bool]:
