@@ -33,7 +33,7 @@ def main():
         counts = f"{found.states:,} states, {found.transitions:,} transitions"
         print(f"{name}: {bound} events, {counts}, {time.process_time() - started:.1f} s of CPU", flush=True)
         for promise, trace in found.violations.items():
-            is_known = promise in scenario.limits
+            is_known = promise in scenario.limits | scenario.deep_limits
             failed |= not is_known
             if options.limits or not is_known:
                 print(f"{'known limit' if is_known else 'BROKEN'}: {promise.value}\n{trace}", flush=True)

@@ -50,7 +50,13 @@ SCENARIOS = (
     Scenario(name="stale caches", events=_STALE, max_events=4, deep_max_events=6),
     Scenario(name="stale caches, node-only driver", events=_STALE, max_events=4, deep_max_events=7, **_NODE_ONLY),
     Scenario(
-        name="two leaders", events=_TWO_LEADERS, max_events=3, deep_max_events=4, limits=_NO_QUOTA | _NO_FIXED_SIZE
+        name="two leaders",
+        events=_TWO_LEADERS,
+        max_events=3,
+        deep_max_events=4,
+        limits=_NO_QUOTA | _NO_FIXED_SIZE,
+        # The late call can also reach the volume's record between the other leader's read and its write to the claim.
+        deep_limits=frozenset({Promise.RECORDED_GROWTH_STAYS_CHARGED}),
     ),
     Scenario(name="two leaders, node-only driver", events=_TWO_LEADERS, max_events=3, deep_max_events=4, **_NODE_ONLY),
     Scenario(name="recovery off", events=_USUAL, limits=_NO_QUOTA | _NO_FIXED_SIZE, **_NO_RECOVERY),

@@ -100,6 +100,7 @@ class Scenario:
     max_events: float = UNBOUNDED
     deep_max_events: float = UNBOUNDED
     limits: frozenset = frozenset()  # the promises that cannot be kept here
+    deep_limits: frozenset = frozenset()  # and those that it takes the deeper bound to break
 
     @property
     def tracks_state(self):
