@@ -6,7 +6,6 @@ import os
 from dataclasses import dataclass
 from typing import TypedDict, Unpack
 
-from volgrow.core.diagnosis.diagnose import diagnose
 from volgrow.core.diagnosis.report import Finding as Finding
 from volgrow.core.errors import BadInput as BadInput
 from volgrow.core.errors import CannotLook as CannotLook
@@ -16,9 +15,10 @@ from volgrow.core.errors import Unfinished as Unfinished
 from volgrow.core.errors import VolgrowError as VolgrowError
 from volgrow.core.fields import change_fields, report_fields
 from volgrow.core.platform import Dialogue, PlatformOptions
-from volgrow.core.sizes import parse_size_request
 from volgrow.core.sizes import parse_size as parse_size
+from volgrow.core.sizes import parse_size_request
 from volgrow.core.targets import Scope, parse_target
+from volgrow.operations import explain as explaining
 from volgrow.operations import resize as resizing
 from volgrow.operations import status as looking
 from volgrow.spec import files
@@ -68,8 +68,8 @@ def status(target: str = "host", **where: Unpack[Where]) -> list[VolumeStatus]:
 
 def explain(target: str = "host", **where: Unpack[Where]) -> list[VolumeStatus]:
     """`status`, with the findings that say why a volume is stuck and what to do."""
-    views = asyncio.run(looking.volume_views(parse_target(target), Scope(**where), PlatformOptions(ask_drivers=True)))
-    return [VolumeStatus(**report_fields(report), findings=report.findings) for report in map(diagnose, views)]
+    reports = asyncio.run(explaining.explain(parse_target(target), Scope(**where)))
+    return [VolumeStatus(**report_fields(report), findings=report.findings) for report in reports]
 
 
 def resize(

@@ -5,6 +5,7 @@ import os
 import pty
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 import typer
@@ -84,3 +85,20 @@ def test_watching_prints_one_object_for_each_change(data, start):
     assert watch.process.wait(60) == 0
     lines = watch.log().splitlines()
     assert len(set(lines)) == len(lines) and json.loads(lines[-1])["state"] == "ready"
+
+
+@pytest.mark.slow
+def test_a_result_that_cannot_be_printed_is_no_traceback(state_dir):
+    def status(stdout):
+        return subprocess.run([VOLGROW, "status", "-o", "json"], stdout=stdout, stderr=subprocess.PIPE, text=True)
+
+    reader, writer = os.pipe()
+    os.close(reader)
+    with os.fdopen(writer, "w") as unread, Path("/dev/full").open("w") as full:
+        cut_off, out_of_space = status(unread), status(full)
+    assert (cut_off.returncode, cut_off.stderr) == (141, "")
+    assert out_of_space.returncode == 1 and out_of_space.stderr.startswith("error: cannot print the result")
+
+
+def test_a_table_keeps_the_spaces_in_a_name(tmp_path):
+    assert "a  b" in run_here("validate", write_volume_file(tmp_path, "a  b")).stdout

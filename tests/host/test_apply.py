@@ -207,3 +207,23 @@ def test_putting_the_old_size_back_withdraws_a_failed_request(cli, driver, data,
     assert applied(cli, file(size="9GiB"), expect=1)["action"] == "failed"
     result = applied(cli, file())
     assert (result["action"], result["state"], result["requested_bytes"]) == ("withdrawn", "ready", GIB)
+
+
+def test_applying_the_same_file_again_does_not_cancel_a_resize_that_waits(cli, driver, data, file, mount_path):
+    driver.plugin = {"CONTROLLER_SERVICE", "OFFLINE"}
+    cli("mount", "data", mount_path)
+    cli("resize", "data", "2GiB", expect=3)
+    assert "the request for 2GiB stands" in cli("apply", file(), expect=3).stderr
+    cli("unmount", "data")
+    assert driver.sizes["data"] == 2 * GIB
+
+
+def test_a_change_that_would_leave_a_volume_unmountable_is_refused(cli, driver, data, file):
+    driver.scripts["ValidateVolumeCapabilities"] = lambda _: pb.ValidateVolumeCapabilitiesResponse(message="holds ext4")
+    assert "holds ext4" in cli("apply", file(more='mount_options { fs_type = "xfs" }'), expect=1).stderr
+    assert "unchanged" in cli("apply", file()).stdout
+
+
+def test_a_name_whose_disk_was_kept_is_told_how_to_get_it_back(cli, driver, file):
+    driver.scripts["CreateVolume"] = failing(Code.ALREADY_EXISTS)
+    assert "external_id" in cli("apply", file(), expect=1).stderr

@@ -1,4 +1,6 @@
 import json
+import os
+import shlex
 
 import pytest
 
@@ -116,3 +118,37 @@ def test_plugins_are_listed_and_one_in_use_is_not_removed(cli, driver):
 def test_a_plugin_needs_a_live_local_socket(cli, short_tmp):
     assert "not a driver's socket" in cli("plugin", "add", "x", "csi.sock", expect=2).stderr
     assert "no CSI driver answers" in cli("plugin", "add", "x", short_tmp / "none.sock", expect=4).stderr
+
+
+def test_a_block_volume_is_never_published_over_a_directory_or_a_special_file(cli, driver, file, short_tmp):
+    cli("apply", file("raw", mode="block-device"))
+    (short_tmp / "folder").mkdir()
+    os.mkfifo(short_tmp / "pipe")
+    for name in ("folder", "pipe"):
+        assert "give a new path" in cli("mount", "raw", short_tmp / name, expect=1).stderr
+    assert not changes(driver)
+
+
+def test_an_unmount_names_the_mount_inside_that_is_in_its_way(cli, driver, mount_path, monkeypatch):
+    cli("mount", "data", mount_path)
+    monkeypatch.setattr(kernel, "mount_points", lambda: frozenset({f"{mount_path}/inner", f"{mount_path}2"}))
+    assert f"unmount {mount_path}/inner first" in cli("unmount", "data", expect=1).stderr
+    assert driver.published
+
+
+@pytest.mark.parametrize("name", ["loop", "not-utf-8-\udcff", "~no-such-user/x"])
+def test_a_path_that_cannot_be_used_is_bad_input(cli, short_tmp, monkeypatch, name):
+    monkeypatch.chdir(short_tmp)
+    (short_tmp / "loop").symlink_to("loop")
+    assert "cannot use" in cli("mount", "data", name, expect=2).stderr
+    assert "cannot use" in cli("status", "--state-dir", name, expect=2).stderr
+
+
+@pytest.mark.parametrize("volume_id", ["pvc/x", "a/b c", "-x", "statefulset"])
+def test_a_suggested_command_reaches_the_same_volume(cli, driver, file, mount_path, state_dir, monkeypatch, volume_id):
+    cli("apply", file(volume_id))
+    cli("mount", f"host/{volume_id}", mount_path)
+    monkeypatch.setenv("VOLGROW_STATE_DIR", str(state_dir / "elsewhere"))
+    said = cli("delete", f"host/{volume_id}", "--yes", "--state-dir", state_dir, expect=1).stderr
+    cli(*shlex.split(said.split("`")[1])[1:])
+    assert not driver.published

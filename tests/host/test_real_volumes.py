@@ -126,3 +126,11 @@ def test_the_reference_driver_creates_and_grows_a_volume(volgrow, file, start, s
     volgrow("unmount", "data")
     volgrow("delete", "data", "--yes")
     assert not json.loads((short_tmp / "hostpath/state.json").read_text())["Volumes"]
+
+
+@pytest.mark.slow
+def test_a_maximum_that_splits_a_sector_names_a_size_that_works(cli, file):
+    cli("apply", file(size="16MiB", plugin="volgrow-loop", capacity_max="20MB"))
+    said = cli("resize", "data", "20MB", expect=1).stderr
+    assert "volgrow resize data 19MiB" in said
+    cli("resize", "data", "19MiB")

@@ -1,5 +1,9 @@
+import asyncio
+import json
 import signal
+import subprocess
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -8,6 +12,7 @@ from tests.support.scripted_driver import EXPAND, NODE_EXPAND, Abort, answering,
 from tests.support.waiting import wait_for
 from volgrow.core.failures import Code
 from volgrow.core.sizes import GIB, MIB
+from volgrow.host.locks import Locks
 
 pytestmark = pytest.mark.usefixtures("data")
 
@@ -285,3 +290,52 @@ def test_ctrl_c_says_what_was_already_asked(driver, start):
     command.process.send_signal(signal.SIGINT)
     assert command.process.wait(60) == 3
     assert "data: 2GiB may already have been asked for" in command.log() and "Traceback" not in command.log()
+
+
+@pytest.mark.parametrize("lower", [GIB, 2 * GIB])
+@pytest.mark.parametrize("command", ["resize", "apply"])
+def test_a_size_that_no_node_only_driver_was_sent_can_be_taken_back(cli, driver, file, mount_path, lower, command):
+    driver.controller.remove("EXPAND_VOLUME")
+    cli("apply", file(size="9GiB"), expect=3)
+    correction = ["data", f"{lower}B"] if command == "resize" else [file(size=f"{lower}B")]
+    action = cli(command, *correction, "-o", "json", expect=None).only["action"]
+    assert action == ("withdrawn" if lower == GIB else "requested")
+    cli("mount", "data", mount_path)
+    assert seen(cli, "volume_bytes", "capacity_bytes") == (lower, lower) and driver.sizes["data"] == lower
+
+
+def test_a_withdrawal_that_comes_too_late_is_not_called_withdrawn(cli, driver, mount_path):
+    driver.node_step = True
+    resized(cli, "2GiB", expect=3)
+    assert resized(cli, "1GiB", expect=3)["action"] == "requested"
+    cli("mount", "data", mount_path)
+    driver.scripts[EXPAND] = failing(Code.DEADLINE_EXCEEDED, times=1)
+    resized(cli, "3GiB", "--no-wait", expect=3)
+    assert resized(cli, "2GiB")["action"] == "grown"
+
+
+def test_volumes_that_another_command_holds_are_unfinished_not_failed(cli, file, state_dir):
+    cli("apply", file("other"))
+
+    async def while_held():
+        async with Locks(state_dir).exclusive("data"), Locks(state_dir).exclusive("other"):
+            arguments = ("resize", "host", "2GiB", "--all", "--yes", "--timeout", "50ms", "-o", "json")
+            return await asyncio.to_thread(cli, *arguments, expect=3)
+
+    assert [each["state"] for each in json.loads(asyncio.run(while_held()).stdout)] == ["waiting", "waiting"]
+
+
+def test_explain_does_not_call_a_disk_that_is_gone_ready(cli, driver):
+    driver.controller.add("GET_VOLUME")
+    resized(cli, "2GiB")
+    del driver.sizes["data"]
+    assert cli("explain", "data", "-o", "json", expect=1).only["cause"] == "volume-not-found"
+
+
+@pytest.mark.slow
+def test_a_log_that_cannot_be_written_stops_no_resize(driver):
+    driver.scripts[EXPAND] = failing(Code.UNAVAILABLE, times=1)
+    driver.node.remove("EXPAND_VOLUME")
+    with Path("/dev/full").open("w") as full:
+        subprocess.run([VOLGROW, "resize", "data", "2GiB"], stderr=full, stdout=subprocess.DEVNULL, check=True)
+    assert driver.sizes["data"] == 2 * GIB

@@ -84,3 +84,12 @@ def test_status_loads_no_grpc_and_asks_no_driver(driver, data):
     loaded = {line.rpartition("|")[2].strip().partition(".")[0] for line in ran.stderr.splitlines()}
     assert "sqlite3" in loaded and not loaded & {"grpc", "aiohttp", "yaml", "rich"}
     assert "ready" in ran.stdout and not driver.calls
+
+
+def test_a_state_directory_that_is_a_file_is_not_an_empty_host(cli, file):
+    assert "Not a directory" in cli("status", "--state-dir", file(), expect=4).stderr
+
+
+def test_a_built_in_driver_that_cannot_be_run_is_an_error(cli, file, monkeypatch):
+    monkeypatch.setattr(sys, "executable", "/no/such/python")
+    assert "did not start" in cli("apply", file(plugin="volgrow-loop"), expect=1).stderr

@@ -1,7 +1,6 @@
 """`volgrow mount`, `unmount` and `delete`."""
 
 from collections.abc import Awaitable, Callable
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
@@ -12,6 +11,7 @@ from volgrow.cli.terminal import Terminal
 from volgrow.core.diagnosis.report import Report
 from volgrow.core.errors import BadInput, ExitCode, VolgrowError
 from volgrow.core.targets import host_id
+from volgrow.host.paths import real_path
 
 if TYPE_CHECKING:
     from volgrow.operations.host_volumes import HostVolumes
@@ -46,7 +46,7 @@ def _print(report: Report) -> None:
 
 def mount(
     volume: Annotated[str | None, typer.Argument(metavar="ID", help="A volume on this host.")] = None,
-    path: Annotated[Path | None, typer.Argument(metavar="PATH", help="An empty or new directory.")] = None,
+    path: Annotated[str | None, typer.Argument(metavar="PATH", help="An empty or new directory.")] = None,
     every: Annotated[bool, typer.Option("--all", help="Restore every recorded mount, as after a reboot.")] = False,
     read_only: Annotated[bool, typer.Option("--read-only", help="Mount it read-only.")] = False,
     timeout: options.Timeout = "5m",
@@ -58,9 +58,9 @@ def mount(
 
     Example: volgrow mount data /mnt/data
     """
-    if volume is not None and path is not None and not every:
-        volume_id, real_path = host_id(volume), path.resolve()
-        _print(_run(lambda host: host.mount(volume_id, real_path, read_only=read_only), Terminal(), state_dir, timeout))
+    if volume is not None and path and not every:
+        volume_id, place = host_id(volume), real_path(path)
+        _print(_run(lambda host: host.mount(volume_id, place, read_only=read_only), Terminal(), state_dir, timeout))
         return
     if not every or volume is not None or read_only:
         raise BadInput("give a volume and a path, as in `volgrow mount data /mnt/data`, or only --all")

@@ -2,14 +2,18 @@
 
 import json
 import os
+import re
+import signal
 import sys
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import TextIO
 
 from volgrow.cli.options import Format
 from volgrow.core.changes import Action, Change
 from volgrow.core.diagnosis.report import Report, State
-from volgrow.core.errors import ExitCode
+from volgrow.core.errors import ExitCode, Refused
 from volgrow.core.fields import change_fields
 from volgrow.core.sizes import format_size
 from volgrow.core.text import printable
@@ -17,28 +21,43 @@ from volgrow.core.text import printable
 _COLOURS = {"ready": "green", "growing": "cyan", "waiting": "yellow", "failed": "bold red"}
 
 
-def _write(text: str, stream: TextIO) -> None:
-    print(printable(text).encode(stream.encoding, "backslashreplace").decode(stream.encoding), file=stream, flush=True)
+def _write(text: str, stream: TextIO | None) -> None:
+    if stream is None:  # closed by the caller
+        return
+    try:
+        stream.write(printable(text).encode(stream.encoding, "backslashreplace").decode(stream.encoding) + "\n")
+        stream.flush()
+    except OSError:
+        # Or Python would try the buffered text again as it exits, and change the exit status.
+        with Path(os.devnull).open("w") as nowhere:
+            os.dup2(nowhere.fileno(), stream.fileno())
+        raise
 
 
 def say(text: str) -> None:
-    _write(text, sys.stdout)
+    try:
+        _write(text, sys.stdout)
+    except BrokenPipeError:
+        sys.exit(128 + signal.SIGPIPE)  # as other tools end under `| head`
+    except OSError as error:
+        raise Refused(f"cannot print the result: {error.strerror}; any change that was made stands") from error
 
 
 def note(text: str) -> None:
-    _write(text, sys.stderr)
+    with suppress(OSError):  # the log may be on the very disk that is full
+        _write(text, sys.stderr)
 
 
 def print_json(value: object, indent: int | None = 2) -> None:
-    print(json.dumps(value, indent=indent), flush=True)
+    say(json.dumps(value, indent=indent))
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     """Never wraps or cuts a cell, so that a name can be copied and a line can be searched."""
-    table = [header, *([" ".join(printable(cell).split()) for cell in row] for row in rows)]
+    table = [header, *([re.sub("[\t\n]", " ", printable(cell)) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     lines = [[cell.ljust(width + 2) for cell, width in zip(row, widths, strict=True)] for row in table]
-    if not sys.stdout.isatty() or os.environ.get("NO_COLOR"):
+    if not (sys.stdout and sys.stdout.isatty()) or os.environ.get("NO_COLOR"):
         say("\n".join("".join(line).rstrip() for line in lines))
         return
     from rich.console import Console
@@ -93,6 +112,6 @@ def print_changes(changes: Sequence[Change], output: Format) -> ExitCode:
         else:
             for phrase in change.report.view.unseen:
                 note(f"{change.report.view.target}: not seen: {phrase}")
-    if any(change.error for change in changes):
+    if any(change.error and change.action is Action.FAILED for change in changes):
         return ExitCode.FAILED
     return exit_code(change.report for change in changes if not change.is_dry_run)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from volgrow.core.changes import Change
+from volgrow.core.changes import Action, Change
 from volgrow.core.diagnosis.report import Report, State
 
 
@@ -26,4 +26,4 @@ def change_fields(change: Change) -> dict[str, Any]:
     fields = report_fields(change.report) | {"action": change.action}
     if change.is_dry_run and change.plan and change.plan.size_bytes:
         fields["requested_bytes"] = change.plan.size_bytes
-    return fields | {"state": State.FAILED} if change.error else fields
+    return fields | {"state": State.FAILED} if change.error and change.action is Action.FAILED else fields

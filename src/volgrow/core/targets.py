@@ -51,6 +51,12 @@ def parse_target(text: str) -> Target:
     return Target(TargetKind.HOST, text)
 
 
+def host_target(volume_id: str) -> str:
+    """An id as a command must spell it. Bare, some would name another platform's volume, or an option."""
+    is_ambiguous = volume_id in _KINDS or "/" in volume_id or volume_id.startswith("-")
+    return f"host/{volume_id}" if is_ambiguous else volume_id
+
+
 def host_id(text: str) -> str:
     """For the commands that work only on this host, where a bare word is always an id."""
     target = parse_target(text) if "/" in text else Target(TargetKind.HOST, text)

@@ -45,8 +45,8 @@ class SpacePolicy:
                 return size
         raise CallFailed(
             Code.OUT_OF_RANGE,
-            f"{format_exact(required_bytes)} rounds up to {format_exact(size)}, a whole number of sectors, "
-            f"which exceeds maximum allowed size {format_exact(ceiling)}; use a size in MiB",
+            f"{format_exact(required_bytes)} rounds up to {format_exact(size)}, a whole number of sectors, which is "
+            f"over the limit of {format_exact(ceiling)}; the largest size that fits is {ceiling // MIB}MiB",
         )
 
     def available_bytes(self, folder: Path) -> int:
@@ -103,6 +103,6 @@ def _allocation_failure(error: OSError, folder: Path, size_bytes: int) -> CallFa
         case errno.EFBIG:
             return CallFailed(Code.OUT_OF_RANGE, f"{size} exceeds maximum allowed size of a file in {folder}")
         case errno.EOPNOTSUPP:
-            message = f"the filesystem of {folder} cannot reserve space; set the parameter thin = true"
+            message = f"the filesystem of {folder} cannot reserve space; set the parameter thin to true"
             return CallFailed(Code.INVALID_ARGUMENT, message)
     return CallFailed(Code.INTERNAL, f"cannot allocate {size} in {folder}: {error.strerror}")

@@ -19,6 +19,7 @@ class BuiltinDriver:
     """Starts at once, so that it loads while the caller does."""
 
     def __init__(self, directory: Path) -> None:
+        self._path = directory
         try:
             directory.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._directory = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
@@ -28,14 +29,18 @@ class BuiltinDriver:
         self.endpoint = f"unix:///proc/self/fd/{self._directory}/driver-{os.urandom(6).hex()}.sock"
         self._errors = os.fdopen(os.memfd_create("driver-errors"), "w+b")
         arguments = ["--endpoint", self.endpoint, "--state-dir", str(directory), "--exit-with-stdin"]
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "volgrow.driver", *arguments],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._errors,
-            pass_fds=[self._directory],
-            start_new_session=True,  # Ctrl-C must not reach a tool that is half way through a filesystem
-        )
+        try:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "volgrow.driver", *arguments],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=self._errors,
+                pass_fds=[self._directory],
+                start_new_session=True,  # Ctrl-C must not reach a tool that is half way through a filesystem
+            )
+        except OSError as error:
+            self._close_files()
+            raise Refused(f"the built-in driver did not start: {error}") from error
 
     @property
     def is_running(self) -> bool:
@@ -58,6 +63,7 @@ class BuiltinDriver:
                 return
         self._errors.seek(0)
         said = shorten(self._errors.read().decode(errors="replace").strip(), 1000)
+        said = said.replace(f"/proc/self/fd/{self._directory}", str(self._path))
         raise Refused(f"the built-in driver did not start: {said or 'it gave no reason'}")
 
     async def stop(self) -> None:
@@ -68,5 +74,8 @@ class BuiltinDriver:
             await self._next_output(_EXIT_SECONDS)
             self._process.wait(_EXIT_SECONDS)
         self._process.stdout.close()
+        self._close_files()
+
+    def _close_files(self) -> None:
         self._errors.close()
         os.close(self._directory)

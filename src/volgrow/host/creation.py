@@ -4,11 +4,14 @@ from dataclasses import replace
 
 from volgrow.core.errors import Refused
 from volgrow.core.expansion import Backing, Claim, ResizeState
+from volgrow.core.failures import Code
 from volgrow.csi.terms import DriverError, NewVolume
 from volgrow.host.drivers import Driver
 from volgrow.host.machine import Held
 from volgrow.host.record import HostVolume, accesses
 from volgrow.host.store import creation_name
+
+_KEPT = "\nTo use that disk and its data, put its id in the file as external_id. For a new disk, choose another name."
 
 
 class NotCreated(Refused):
@@ -60,7 +63,7 @@ async def _create(held: Held, driver: Driver) -> None:
     except DriverError as error:
         if error.is_passing:
             raise
-        raise _give_up(held, error.failure.message) from error
+        raise _give_up(held, error.failure.message + (_KEPT if error.code is Code.ALREADY_EXISTS else "")) from error
     if not made.volume_id:
         raise _give_up(held, f"{driver.info.name} answered OK without a volume id")
     size = made.size_bytes or size

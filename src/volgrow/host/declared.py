@@ -12,8 +12,8 @@ from volgrow.core.view import VolumeView
 from volgrow.csi.terms import DriverError, VolumeInfo
 from volgrow.host.drivers import Driver
 from volgrow.host.machine import Machine
-from volgrow.host.reconciler import with_request
-from volgrow.host.record import HostVolume, accesses
+from volgrow.host.reconciler import is_unsent, with_request
+from volgrow.host.record import HostVolume, Setback, accesses
 from volgrow.host.views import view_of
 from volgrow.spec.volume import VolumeSpec
 
@@ -43,12 +43,16 @@ async def plan_declared(machine: Machine, spec: VolumeSpec) -> tuple[Plan, HostV
     return Plan(view_of(machine, volume), Action.CREATED, spec.capacity_min_bytes or None), volume
 
 
+async def _require_usable(driver: Driver, volume: HostVolume) -> None:
+    if "CONTROLLER_SERVICE" in driver.info.plugin:
+        objection = await driver.client.objection_to(volume.ref, accesses(volume.spec), volume.spec.parameters)
+        if objection:
+            raise Refused(f"{volume.id} cannot be used as its capability blocks and fs_type say: {objection}")
+
+
 async def _plan_registration(machine: Machine, volume: HostVolume) -> tuple[Plan, HostVolume]:
     spec, driver = volume.spec, await machine.drivers.get(volume.spec.plugin_id)
-    if "CONTROLLER_SERVICE" in driver.info.plugin:
-        objection = await driver.client.objection_to(volume.ref, accesses(spec), spec.parameters)
-        if objection:
-            raise Refused(f"{spec.id} cannot be used as its capability blocks say: {objection}")
+    await _require_usable(driver, volume)
     found = await driver.look_up(volume.ref) or VolumeInfo(spec.external_id, None)
     size = found.size_bytes or 0
     volume = replace(volume, claim=Claim(size, size), backing=Backing(size), driver_warning=found.abnormal)
@@ -68,15 +72,30 @@ async def _plan_update(machine: Machine, stored: HostVolume, spec: VolumeSpec) -
     try:
         driver = await machine.drivers.get(spec.plugin_id)
         volume = _with_reality(machine, volume, await driver.look_up(volume.ref), notes)
+        if accesses(volume.spec) != accesses(stored.spec):  # or the next reboot would find it unmountable
+            await _require_usable(driver, volume)
     except DriverError as error:
         if error.code is Code.NOT_FOUND:
             raise refusal("volume-not-found", view_of(machine, stored), error.failure.message) from error
         # An absent driver is a passing fault, and must not hold up the other files.
         notes.append(f"{spec.id}: going by the recorded size, since the real one could not be read: {error}")
-    plan, wanted = _plan_size(machine, volume, driver, notes)
+    if _resize_stands(stored, volume.spec):
+        size = format_exact(stored.claim.requested_bytes)
+        notes.append(f"{spec.id}: the request for {size} stands, since the file's sizes have not changed")
+        plan, wanted = Plan(view_of(machine, volume), Action.GROWN, stored.claim.requested_bytes, tuple(notes)), volume
+    else:
+        plan, wanted = _plan_size(machine, volume, driver, notes)
     if plan.action is Action.UNCHANGED and (volume.spec, volume.context) != (stored.spec, stored.context):
         plan = replace(plan, action=Action.UPDATED)
     return plan, wanted
+
+
+def _resize_stands(stored: HostVolume, spec: VolumeSpec) -> bool:
+    """Applying the same sizes again, as a scheduled job does, must not cancel growth that is only waiting."""
+    old, claim = stored.spec, stored.claim
+    is_same = (spec.capacity_min_bytes, spec.capacity_max_bytes) == (old.capacity_min_bytes, old.capacity_max_bytes)
+    is_waiting = claim.requested_bytes > max(claim.capacity_bytes, spec.capacity_min_bytes)
+    return is_same and is_waiting and stored.setback is not Setback.REFUSED
 
 
 def _has_context(spec: VolumeSpec) -> bool:
@@ -127,8 +146,10 @@ def _plan_size(
 ) -> tuple[Plan, HostVolume]:
     claim, wanted, limit = volume.claim, volume.spec.capacity_min_bytes, volume.spec.capacity_max_bytes
     view = view_of(machine, volume)
-    # What a node-only driver's node has refused never existed.
-    present = claim.capacity_bytes if claim.state is ResizeState.NODE_INFEASIBLE else volume.backing.size_bytes
+    # What a node-only driver's node has refused, or has never been asked for, never existed.
+    only_recorded = claim.state is ResizeState.NODE_INFEASIBLE or (driver is not None and is_unsent(claim, driver))
+    present = claim.capacity_bytes if only_recorded else volume.backing.size_bytes
+    is_on_disk = claim.state in NODE_TURN_STATES and not only_recorded
     if 0 < limit < present:
         detail = f"its capacity_max is {format_exact(limit)}, but it already has {format_exact(present)}"
         raise refusal("shrink-refused", view, detail)
@@ -144,7 +165,7 @@ def _plan_size(
         if driver:
             require_expansion(driver, view)
         size, action = max(wanted, present), Action.GROWN
-    elif claim.requested_bytes > claim.capacity_bytes and wanted and claim.state not in NODE_TURN_STATES:
+    elif claim.requested_bytes > claim.capacity_bytes and wanted and not is_on_disk:
         size, action = claim.capacity_bytes, Action.WITHDRAWN
     else:
         size, action = claim.requested_bytes, Action.UNCHANGED

@@ -1,30 +1,29 @@
 """Deleting a volume, or only forgetting it."""
 
-import shlex
 from dataclasses import replace
 
 from volgrow.core.errors import Refused
 from volgrow.host import kernel
 from volgrow.host.creation import NotCreated, ensure_created
-from volgrow.host.machine import Held
+from volgrow.host.machine import Held, Machine
 from volgrow.host.mounting import release
 from volgrow.host.record import HostVolume
 
 
-def require_unmounted(volume: HostVolume) -> None:
+def require_unmounted(machine: Machine, volume: HostVolume) -> None:
     if volume.mount and kernel.is_live(volume.mount):
         where = volume.mount.place.publish_path
-        raise Refused(f"{volume.id} is mounted at {where}; run `volgrow unmount {shlex.quote(volume.id)}` first")
+        raise Refused(f"{volume.id} is mounted at {where}; run `{machine.command('unmount', volume.id)}` first")
 
 
 async def forget(held: Held) -> None:
-    require_unmounted(held.volume)
+    require_unmounted(held.machine, held.volume)
     await release(held)
     held.machine.store.forget(held.volume.id)
 
 
 async def delete(held: Held) -> None:
-    require_unmounted(held.volume)
+    require_unmounted(held.machine, held.volume)
     await release(held)
     if held.volume.claim.outcome_unknown:
         try:

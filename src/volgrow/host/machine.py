@@ -1,11 +1,13 @@
 """This host's record, locks and drivers, opened together."""
 
+import shlex
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from volgrow.core.errors import NotFound
+from volgrow.core.targets import host_target
 from volgrow.host.drivers import Driver, Drivers
 from volgrow.host.locks import Locks
 from volgrow.host.paths import state_directory
@@ -20,6 +22,9 @@ class Machine:
     locks: Locks
     drivers: Drivers
     command_flags: tuple[str, ...]  # what a suggested command needs in order to find this state
+
+    def command(self, verb: str, volume_id: str) -> str:
+        return shlex.join(["volgrow", verb, host_target(volume_id), *self.command_flags])
 
     def volume(self, volume_id: str) -> HostVolume:
         found = self.store.volume(volume_id)

@@ -47,6 +47,8 @@ async def release(held: Held) -> None:
     volume, mounted = held.volume, held.volume.mount
     if mounted is None or mounted.released:
         return
+    if inner := sorted(at for at in kernel.mount_points() if at.startswith(f"{mounted.place.publish_path}/")):
+        raise Refused(f"cannot unmount {volume.id} while something is mounted inside it; unmount {inner[-1]} first")
     if not kernel.is_live(mounted):
         _require_nothing_at(Path(mounted.place.publish_path), is_block=mounted.access.is_block)
     driver = await held.driver()
@@ -113,14 +115,19 @@ def _require_same(held: Held, mounted: Mount, path: Path, *, read_only: bool) ->
     place = mounted.place
     if place.publish_path != str(path) or place.read_only != (read_only or only_reads(usual_access(held.volume.spec))):
         how = "read-only" if place.read_only else "read-write"
-        raise Refused(f"{held.volume.id} is already mounted {how} at {place.publish_path}; unmount it first")
+        command = held.machine.command("unmount", held.volume.id)
+        raise Refused(f"{held.volume.id} is already mounted {how} at {place.publish_path}; run `{command}` first")
 
 
 def _require_free(held: Held, path: Path) -> None:
     for other in held.machine.store.volumes():
         if other.id != held.volume.id and other.mount and other.mount.place.publish_path == str(path):
             raise Refused(f"{path} belongs to the volume {other.id}; unmount that first, or choose another path")
-    _require_nothing_at(path, is_block=usual_access(held.volume.spec).is_block)
+    is_block, earlier = usual_access(held.volume.spec).is_block, held.volume.mount
+    _require_nothing_at(path, is_block=is_block)
+    is_own = earlier is not None and earlier.place.publish_path == str(path)  # a driver may have left a device there
+    if is_block and not is_own and path.exists() and not path.is_file():
+        raise Refused(f"{held.volume.id} is a block device, and {path} exists; give a new path for its device file")
 
 
 def _require_nothing_at(path: Path, *, is_block: bool) -> None:

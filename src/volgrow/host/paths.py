@@ -1,14 +1,26 @@
-"""Where this host's state lives."""
+"""Where this host's state lives, and paths as drivers and the kernel's mount table spell them."""
 
 import os
 from pathlib import Path
+
+from volgrow.core.errors import BadInput
+
+
+def real_path(text: str) -> Path:
+    try:
+        path = Path(text).expanduser().resolve()
+        str(path).encode()
+    except UnicodeEncodeError as error:
+        raise BadInput(f"cannot use {text}: its full path is not UTF-8, which drivers require") from error
+    except (OSError, RuntimeError, ValueError) as error:
+        raise BadInput(f"cannot use {text}: {error}") from error
+    return path
 
 
 def state_directory(explicit: str | None) -> Path:
     chosen = explicit or os.environ.get("VOLGROW_STATE_DIR")
     if chosen:
-        # Drivers and the kernel's mount table know only real, absolute paths.
-        return Path(chosen).expanduser().resolve()
+        return real_path(chosen)
     if os.geteuid() == 0:
-        return Path("/var/lib/volgrow").resolve()
-    return (Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "volgrow").resolve()
+        return real_path("/var/lib/volgrow")
+    return real_path(f"{os.environ.get('XDG_STATE_HOME') or '~/.local/state'}/volgrow")

@@ -10,11 +10,13 @@ from datetime import datetime
 from volgrow.core.changes import Plan
 from volgrow.core.diagnosis.refusals import refusal
 from volgrow.core.errors import Refused
+from volgrow.core.expansion import ResizeState
+from volgrow.core.failures import Code
 from volgrow.core.platform import PlatformOptions
 from volgrow.core.retry import COMMAND_BACKOFF
 from volgrow.core.sizes import format_exact
 from volgrow.core.targets import Scope
-from volgrow.core.view import Usage, VolumeView
+from volgrow.core.view import Fault, Layer, Usage, VolumeView
 from volgrow.csi.terms import DriverError
 from volgrow.host import kernel
 from volgrow.host.declared import plan_declared, require_expansion
@@ -25,6 +27,13 @@ from volgrow.host.views import view_of
 from volgrow.spec.volume import VolumeFile
 
 _LOOK_SECONDS = 10
+
+
+def _as_missing(view: VolumeView, error: DriverError) -> VolumeView:
+    """As any resize would leave it, since a disk that its driver cannot find is not ready."""
+    fault = Fault(Layer.CONTROLLER, error.failure.message, view.now)
+    state = ResizeState.CONTROLLER_INFEASIBLE
+    return replace(view, state=state, allocated_bytes=None, outcome_unknown=False, faults=(fault,))
 
 
 class HostPlatform:
@@ -53,6 +62,8 @@ class HostPlatform:
         except TimeoutError:
             silent[plugin_id] = "no answer"
         except Refused as error:
+            if isinstance(error, DriverError) and error.code is Code.NOT_FOUND:
+                return _as_missing(view, error)
             return replace(view, unseen=(f"what its driver says of it ({error})",))
         return replace(view, unseen=(f"what its driver says of it ({silent[plugin_id]})",))
 

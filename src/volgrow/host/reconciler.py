@@ -47,6 +47,11 @@ def is_unfinished(volume: HostVolume) -> bool:
     return not volume.external_id or claim.state is not None or claim.requested_bytes > claim.capacity_bytes
 
 
+def is_unsent(claim: Claim, driver: Driver) -> bool:
+    """The allocated size is only a record: its driver grows volumes on the node alone, and has not been asked yet."""
+    return driver.info.node_only and claim.state is ResizeState.NODE_PENDING and claim.node_error is None
+
+
 async def advance(held: Held) -> None:
     """Take every step that can be taken now, and record how the last one ended. A refused size is left alone."""
     if not is_unfinished(held.volume) or held.volume.setback is Setback.REFUSED:
@@ -74,6 +79,11 @@ async def _take_steps(held: Held) -> Failure | None:
         driver = Failure(FailureClass.UNSENT, error.failure.message)
         if not held.volume.external_id:
             return driver
+    claim = held.volume.claim
+    if isinstance(driver, Driver) and is_unsent(claim, driver) and claim.requested_bytes < (claim.allocated_bytes or 0):
+        # The state machine cannot know this, since on Kubernetes a kubelet may be about to send it.
+        start = Claim(claim.requested_bytes, claim.capacity_bytes)
+        held.save(replace(held.volume, claim=start, backing=Backing(claim.capacity_bytes)))
     steps = _Expansion(held, driver)
     while True:
         attempted = await run_attempt(steps, steps.rules)

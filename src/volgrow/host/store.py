@@ -95,7 +95,9 @@ class Store:
 
     def _read(self, query: str, *values: str | None) -> list[Any]:
         with self._reported_as(CannotLook, "read"):
-            if self._connection is None and not self._path.exists():
+            try:
+                self._path.stat()  # `exists` would also take a path that cannot be a directory for an empty host
+            except FileNotFoundError:
                 return []
             return self._connect().execute(query, values).fetchall()
 

@@ -11,13 +11,13 @@ from volgrow.core.sizes import format_size
 
 Item = TypeVar("Item")
 
-_AT_ONCE = 16
+VOLUMES_AT_ONCE = 16
 _PROBABLE_TYPO_FACTOR = 10
 
 
 async def plan_all(items: Sequence[Item], plan: Callable[[Item], Awaitable[Plan]]) -> list[Plan]:
     """Every item's plan, or one error that lists every refusal."""
-    room = asyncio.Semaphore(_AT_ONCE)
+    room = asyncio.Semaphore(VOLUMES_AT_ONCE)
 
     async def one(item: Item) -> Plan | VolgrowError:
         async with room:

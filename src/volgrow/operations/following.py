@@ -6,14 +6,14 @@ from contextlib import aclosing, suppress
 from dataclasses import dataclass, field, replace
 
 from volgrow.core.changes import Action, Change, Plan
+from volgrow.core.diagnosis.causes.controller import BACKEND_TIMEOUT
 from volgrow.core.diagnosis.diagnose import diagnose
 from volgrow.core.diagnosis.report import Report, State
 from volgrow.core.errors import Unfinished, VolgrowError
 from volgrow.core.platform import Dialogue, Platform, PlatformOptions
 from volgrow.core.sizes import format_size
 from volgrow.core.view import VolumeView
-
-_AT_ONCE = 16
+from volgrow.operations.checks import VOLUMES_AT_ONCE
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -46,7 +46,13 @@ async def _follow(platform: Platform, reports: list[Report], dialogue: Dialogue)
 def _action(plan: Plan, report: Report) -> Action:
     if plan.action in (Action.CREATED, Action.REGISTERED) and report.view.capacity_bytes:
         return plan.action
-    if report.state is State.READY or plan.action in (Action.UNCHANGED, Action.UPDATED, Action.WITHDRAWN):
+    if plan.action is Action.WITHDRAWN:  # which comes too late once the disk has grown
+        before, after = plan.view, report.view
+        if (after.capacity_bytes or 0) > (before.capacity_bytes or 0):
+            return Action.GROWN
+        if after.allocated_bytes != before.allocated_bytes:
+            return Action.WITHDRAWN
+    if report.state is State.READY or plan.action in (Action.UNCHANGED, Action.UPDATED):
         return plan.action
     return Action.FAILED if report.state is State.FAILED else Action.REQUESTED
 
@@ -91,14 +97,17 @@ async def _look_again(platform: Platform, before: VolumeView) -> VolumeView:
 
 async def carry_out_all(work: Sequence[tuple[Plan, Callable[[], Awaitable[Change]]]]) -> list[Change]:
     """Work on volumes concurrently. Where there are several, one that is refused stops no other."""
-    room = asyncio.Semaphore(_AT_ONCE)
+    room = asyncio.Semaphore(VOLUMES_AT_ONCE)
 
     async def one(plan: Plan, run: Callable[[], Awaitable[Change]]) -> Change:
         async with room:
             try:
                 return await run()
+            except Unfinished as error:
+                report = Report(plan.view, State.WAITING, BACKEND_TIMEOUT.id, ())
+                return Change(report, Action.REQUESTED, plan, str(error))
             except VolgrowError as error:
-                return Change(diagnose(plan.view), Action.FAILED, plan, str(error))
+                return Change(Report(plan.view, State.FAILED, error.cause, ()), Action.FAILED, plan, str(error))
 
     if len(work) == 1:
         return [await work[0][1]()]

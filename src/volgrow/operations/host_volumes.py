@@ -48,7 +48,7 @@ class HostVolumes:
     async def delete(self, volume_id: str, *, keep_data: bool) -> str:
         """Returns the driver's id for the volume, by which one that was kept can be registered again."""
         volume = self.machine.volume(volume_id)
-        deletion.require_unmounted(volume)
+        deletion.require_unmounted(self.machine, volume)
         effect = "forgotten, and its data kept" if keep_data else "deleted with all its data, which cannot be undone"
         self.dialogue.confirm(f"{volume_id} will be {effect}.", "--yes")
         await self._change(volume_id, deletion.forget if keep_data else deletion.delete)

@@ -49,7 +49,7 @@ async def plan_resize(platform: Platform, view: VolumeView, size: SizeRequest) -
     notes: tuple[str, ...] = ()
     if view.allocated_bytes and size_bytes < view.allocated_bytes and (view.outcome_unknown or view.node_step_owed):
         earlier = format_size(view.allocated_bytes)
-        notes = (f"{view.target}: the earlier request for {earlier} may have reached the disk, and cannot be undone",)
+        notes = (f"{view.target}: the earlier request for {earlier} cannot be undone if it has reached the disk",)
     return Plan(view, Action.GROWN if size_bytes > capacity else Action.WITHDRAWN, size_bytes, notes)
 
 

@@ -116,7 +116,7 @@ def _number(tokens: Tokens) -> Scalar:
     end = tokens.end
     tokens.advance()
     if tokens.offset == end and tokens.kind in ("word", "number"):
-        raise tokens.document.error(number.offset, 'this is not a plain number, so it needs double quotes: "10GiB"')
+        raise tokens.document.error(number.offset, "this is not a plain number, so it needs double quotes")
     return number
 
 
