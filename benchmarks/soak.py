@@ -8,6 +8,7 @@ The seed fixes the odds' sequence, though not the order in which concurrent work
 import argparse
 import asyncio
 import contextlib
+import logging
 import math
 import random
 import statistics
@@ -212,6 +213,7 @@ async def _run(options, folder):
                 f"--http-endpoint=127.0.0.1:{free_port()}",
             ]
             with fleet.start([VOLGROW, "resizer"], *flags, kubeconfig=proxy.kubeconfig(fleet.account.token)) as resizer:
+                await asyncio.to_thread(resizer.wait_for_log, "Started work", 120)
                 kubelet = asyncio.create_task(soak.play_kubelet())
                 memory = await _storm(soak, resizer, options.minutes * 60)
                 await soak.calm_down()
@@ -241,6 +243,7 @@ def main():
     parser.add_argument("--minutes", type=float, default=10)
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
+    logging.getLogger("asyncio").disabled = True  # it would report each connection that the proxy's faults abandon
     done, memory, problems = asyncio.run(_run(options, isolate()))
     for what, count in sorted(done.items()):
         print(f"{count:8} {what}")

@@ -17,6 +17,7 @@ from volgrow import __version__
 from volgrow.core.failures import Code
 from volgrow.core.sizes import GIB
 from volgrow.csi import csi_pb2
+from volgrow.resizer.driver import why_unreachable
 
 
 def samples(port):
@@ -142,3 +143,11 @@ def test_every_series_that_external_resizer_has_for_its_work_is_there(bed):
     ours, theirs = series(2), series(3, command=[upstream])
     at_start_up = {each for each in theirs if any("Capabilities" in label[1] for label in each[1:])}
     assert len(theirs) > 50 and not theirs - at_start_up - ours
+
+
+@pytest.mark.root
+def test_an_unreachable_socket_is_explained(bed):
+    assert "there is no socket at /absent/csi.sock" in why_unreachable("unix:///absent/csi.sock")
+    as_nobody = f"import os, {why_unreachable.__module__} as m; os.setuid(65532); print(m.why_unreachable(input()))"
+    said = run(sys.executable, "-c", as_nobody, stdin=bed.driver.endpoint).stdout
+    assert f"user 65532 may not open {bed.driver.socket}; set runAsUser" in said

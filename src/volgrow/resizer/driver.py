@@ -2,9 +2,11 @@
 
 import asyncio
 import logging
+import os
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
+from pathlib import Path
 from weakref import WeakValueDictionary
 
 from msgspec import field
@@ -12,7 +14,7 @@ from msgspec import field
 from volgrow.core.errors import BadInput, CannotLook, Refused
 from volgrow.core.failures import Code
 from volgrow.csi.client import CsiClient
-from volgrow.csi.terms import DriverError, DriverInfo
+from volgrow.csi.terms import DriverError, DriverInfo, socket_path
 from volgrow.kube.client import ApiClient
 from volgrow.kube.errors import ApiError
 from volgrow.kube.objects import Object, Reference, Volume
@@ -46,9 +48,8 @@ async def first_contact(client: CsiClient, address: str) -> DriverInfo:
         async with asyncio.timeout(_FIRST_CONNECTION_SECONDS):
             await _connect(client, address)
     except TimeoutError:
-        raise CannotLook(
-            f"no driver answered on {address} within {_FIRST_CONNECTION_SECONDS} s; check --csi-address"
-        ) from None
+        waited = f"gave up on the driver after {_FIRST_CONNECTION_SECONDS} s"
+        raise CannotLook(f"{waited}: {why_unreachable(address)}") from None
     return await _identify(client, address, lambda error: error.code in (Code.DEADLINE_EXCEEDED, Code.UNAVAILABLE))
 
 
@@ -66,7 +67,21 @@ async def _connect(client: CsiClient, address: str) -> None:
         try:
             return await asyncio.wait_for(client.channel.wait_until_connected(), _REMINDER_SECONDS)
         except TimeoutError:
-            log.warning("Still waiting for the driver", extra={"address": address})
+            log.warning("Still waiting for the driver", extra={"err": why_unreachable(address)})
+
+
+def why_unreachable(address: str) -> str:
+    path = socket_path(address)
+    try:
+        Path(path).stat()
+        may_open = os.access(path, os.W_OK)
+    except PermissionError:
+        may_open = False
+    except OSError:
+        return f"there is no socket at {path}; check --csi-address, and that the driver has started"
+    if not may_open:
+        return f"user {os.getuid()} may not open {path}; set runAsUser to the driver's user"
+    return f"nothing answers on {path}; check that the driver is running"
 
 
 async def _identify(client: CsiClient, address: str, may_pass: Callable[[DriverError], bool]) -> DriverInfo:

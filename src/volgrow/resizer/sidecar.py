@@ -6,6 +6,7 @@ The process then waits for its own driver to come back.
 
 import asyncio
 import contextlib
+import gc
 import logging
 from collections.abc import Coroutine
 from typing import Any, TypeVar
@@ -89,9 +90,10 @@ class Sidecar:
                 await stack.enter_async_context(self._serve_http())
             while info is not None:
                 await self._work_with(csi, info, api, events)
-                info = (
-                    None if self._stop.is_set() else await _unless(self._stop, regain_contact(csi, address, info.name))
-                )
+                if self._stop.is_set():
+                    break
+                gc.collect()  # the last term's caches are in a cycle, and must go before the next term fills its own
+                info = await _unless(self._stop, regain_contact(csi, address, info.name))
 
     async def _work_with(self, csi: CsiClient, info: DriverInfo, api: ApiClient, events: EventRecorder) -> None:
         """Until the connection is lost, or the process is to stop."""
