@@ -134,3 +134,10 @@ def test_a_maximum_that_splits_a_sector_names_a_size_that_works(cli, file):
     said = cli("resize", "data", "20MB", expect=1).stderr
     assert "volgrow resize data 19MiB" in said
     cli("resize", "data", "19MiB")
+
+
+@pytest.mark.slow
+def test_a_mount_without_root_says_where_root_will_find_the_volume(cli, file, mount_path, state_dir, monkeypatch):
+    cli("apply", file(size="16MiB", plugin="volgrow-loop"))
+    monkeypatch.setattr(os, "geteuid", lambda: 1000)
+    assert f"as root, with --state-dir {state_dir}" in cli("mount", "data", mount_path, expect=1).stderr

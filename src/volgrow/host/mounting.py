@@ -1,6 +1,8 @@
 """Using a volume on this host: attach, stage and publish, and their reverses. Each may be repeated."""
 
 import hashlib
+import os
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -10,6 +12,7 @@ from volgrow.core.errors import Refused
 from volgrow.core.failures import Code
 from volgrow.csi.terms import DriverError, Placement
 from volgrow.host import kernel
+from volgrow.host.builtin import BUILTIN_PLUGIN
 from volgrow.host.creation import ensure_created
 from volgrow.host.drivers import Driver
 from volgrow.host.machine import Held
@@ -22,6 +25,7 @@ async def mount(held: Held, path: Path, *, read_only: bool) -> None:
     if earlier and kernel.is_live(earlier):
         _require_same(held, earlier, path, read_only=read_only)
     else:
+        _require_privilege(held)
         _require_free(held, path)
         await release(held)
         await ensure_created(held)
@@ -109,6 +113,13 @@ async def _undo(held: Held, earlier: Mount | None) -> None:
     with suppress(Refused):
         await release(held)
         held.save(replace(held.volume, mount=earlier and replace(earlier, released=True)))
+
+
+def _require_privilege(held: Held) -> None:
+    """The driver would refuse too, but cannot know that root looks for volumes in another directory."""
+    if held.volume.spec.plugin_id == BUILTIN_PLUGIN and os.geteuid() != 0:
+        flag = shlex.join(["--state-dir", str(held.machine.directory)])
+        raise Refused(f"mounting {held.volume.id} needs root; run this command as root, with {flag}")
 
 
 def _require_same(held: Held, mounted: Mount, path: Path, *, read_only: bool) -> None:
