@@ -47,9 +47,9 @@ def test_one_works_at_a_time_and_the_other_finishes_what_was_begun(bed, commands
             renewed = bed.lease()["spec"]["renewTime"]
             wait_for(lambda renewed=renewed: bed.lease()["spec"]["renewTime"] != renewed, "a renewal")
         assert not driver.asked
-        leaving.stop()
         for claim in (uncertain, infeasible):
             bed.ask(claim, "2Gi")
+        leaving.stop()
         bed.finished(uncertain, 10 * GIB)
         assert not conditions(bed.finished(infeasible, 2 * GIB))
         bed.finish_on_node(pending)
