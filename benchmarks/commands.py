@@ -2,6 +2,7 @@
 
 import statistics
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 from tests.support.host import write_volume_file
 from tests.support.node import DEFAULT_SYNC, Node
@@ -54,34 +55,33 @@ def mounted_volume(folder, repeats):
 
 
 def waits_for_space(folder, runs):
-    """For each (command, flags), the seconds from a request until the kubelet reports the grown filesystem.
-
-    Each gets claims in running pods of their own. The kubelet looks at a pod once a minute, so requests that must
-    wait for that are made together, and the others one after another.
-    """
+    """For each (command, flags), the median seconds from a request until the kubelet reports the grown filesystem."""
     with Node(folder, DEFAULT_SYNC) as node:
-        return [_waits_on(node, command, flags) for command, flags in runs]
+        return [_median_wait(node, command, flags) for command, flags in runs]
 
 
-def _waits_on(node, command, flags):
-    with Workload(node) as workload:
+def _median_wait(node, command, flags):
+    # Left alone, the kubelet syncs a pod every 60 to 90 s, so the requests are spread over that period.
+    gap_seconds = 1 if "--wake-kubelet" in flags else 75 / _KUBELET_CLAIMS
+    with Workload(node) as workload, ThreadPoolExecutor(_KUBELET_CLAIMS) as threads:
         workload.start_driver()
         workload.start_resizer(*flags, command=command)
         claims = [workload.claim(f"data-{number}") for number in range(_KUBELET_CLAIMS)]
-        pods = [workload.running_pod(f"app-{number}", claim) for number, claim in enumerate(claims)]
-        time.sleep(3)  # a pod that has just started is synced a few more times
-        batches = [[claim] for claim in claims] if "--wake-kubelet" in flags else [claims]
-        waits = [wait for batch in batches for wait in _grow(workload, batch, 640 * MIB)]
-        assert workload.filesystem_bytes(pods[0], "/data-0") > 500 * MIB
-        return statistics.median(waits)
+        pod = workload.running_pod("app", *claims)
+
+        def wait_of(number):
+            time.sleep(2 + gap_seconds * (number + 0.5))
+            return _seconds_to_grow(workload, claims[number], 640 * MIB, poll_seconds=gap_seconds / 50)
+
+        median = statistics.median(threads.map(wait_of, range(_KUBELET_CLAIMS)))
+        assert workload.filesystem_bytes(pod, "/data-0") > 500 * MIB
+        return median
 
 
-def _grow(workload, claims, size_bytes):
-    asked_at, waiting = time.monotonic(), [workload.request_size(claim, str(size_bytes)) for claim in claims]
-    while waiting:
+def _seconds_to_grow(workload, claim, size_bytes, poll_seconds):
+    asked_at = time.monotonic()
+    workload.request_size(claim, str(size_bytes))
+    while parse_quantity(workload.admin.get(claim)["status"]["capacity"]["storage"]) != size_bytes:
         assert time.monotonic() - asked_at < 180, "the kubelet never grew the filesystem"
-        time.sleep(0.02 if len(claims) == 1 else 0.25)
-        for claim in list(waiting):
-            if parse_quantity(workload.admin.get(claim)["status"]["capacity"]["storage"]) == size_bytes:
-                waiting.remove(claim)
-                yield time.monotonic() - asked_at
+        time.sleep(poll_seconds)
+    return time.monotonic() - asked_at

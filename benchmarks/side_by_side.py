@@ -47,7 +47,7 @@ def print_table(title, first, second, rows):
     """Each row is a name and two figures. The ratio is the second over the first."""
     print(f"\n| {title} | {first} | {second} | Ratio |\n|---|--:|--:|--:|")
     for name, one, other in rows:
-        print(f"| {name} | {_figure(one)} | {_figure(other)} | {f'{other / one:.2f}' if one else ''} |", flush=True)
+        print(f"| {name} | {_figure(one)} | {_figure(other)} | {_figure(other / one) if one else ''} |", flush=True)
 
 
 async def compare(fleet, options, scenario):
