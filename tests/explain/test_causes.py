@@ -157,6 +157,7 @@ def test_commands_carry_the_flags_that_reach_the_volume_and_survive_a_shell():
     view = on_host(DIAGNOSED["waiting-for-pod"], name=name, command_flags=flags)
     assert shlex.split(commands(view)[0]) == ["volgrow", "mount", name, "PATH", *flags]
     assert commands(on_host(IN_USE, name="pvc")) == ["volgrow unmount host/pvc"]
+    assert commands(on_host(IN_USE, name="pvc/x")) == ["volgrow unmount host/pvc/x"]
 
 
 def test_a_missing_secret_reference_is_filled_in_from_the_class():

@@ -3,15 +3,17 @@
 import asyncio
 from contextlib import aclosing
 from datetime import datetime, timedelta
+from functools import partial
 
 import pytest
 
-from tests.support.api_proxy import ApiProxy, answer, lose_reply
+from tests.support.api_proxy import ApiProxy, answer, before, lose_reply
 from tests.support.manifests import claim as claim_manifest
 from tests.support.manifests import manifest, rule
 from volgrow.core.diagnosis.diagnose import diagnose
 from volgrow.core.errors import NotFound, Refused
 from volgrow.core.platform import PlatformOptions
+from volgrow.core.retry import Backoff
 from volgrow.core.sizes import GIB
 from volgrow.core.targets import Scope
 from volgrow.kube.claims import platform as claim_platform
@@ -170,6 +172,21 @@ async def test_a_wrong_clock_does_not_make_a_new_request_look_neglected(namespac
     async with opened(namespace.kubeconfig) as platform:
         view = await platform.request((await platform.views("data"))[0], 2 * GIB)
     assert diagnose(view).state == "growing"
+
+
+async def test_following_hears_of_a_change_through_its_watch(namespace, monkeypatch):
+    monkeypatch.setattr(claim_platform, "_POLL_SECONDS", 3600)
+    monkeypatch.setattr(claim_platform, "_LOOK_AGAIN", Backoff(3600, 3600))
+    claim = namespace.request_size(namespace.bound_claim(), "2Gi")
+    grow = partial(namespace.admin.patch_status, claim, {"capacity": {"storage": "2Gi"}})
+    with ApiProxy(namespace.server) as proxy:
+        proxy.inject(before(grow), verb="watch")
+        async with (
+            asyncio.timeout(60),
+            opened(proxy.kubeconfig(namespace=namespace.name)) as platform,
+            aclosing(platform.follow(*await platform.views("data"))) as views,
+        ):
+            assert [(await anext(views)).capacity_bytes for _ in range(2)] == [GIB, 2 * GIB]
 
 
 async def test_following_works_without_the_right_to_watch_and_ends_if_the_claim_goes(namespace):

@@ -6,7 +6,7 @@ import shlex
 
 from volgrow.core.diagnosis.situation import Situation, Stage
 from volgrow.core.sizes import GIB, MAX_BYTES, MIB, format_exact, format_quantity, parse_size, round_up
-from volgrow.core.targets import TargetKind
+from volgrow.core.targets import TargetKind, host_target
 
 # Only wordings whose figure has a unit, or is too large to be anything but bytes.
 _MAXIMUM = re.compile(
@@ -31,8 +31,7 @@ class Wording:
     def _volgrow(self, command: str, *arguments: str, target: str | None = None) -> str:
         view = self._view
         if target is None:
-            is_ambiguous = view.kind is TargetKind.HOST and (view.name in list(TargetKind) or view.name[:1] == "-")
-            target = f"host/{view.name}" if is_ambiguous else view.target
+            target = host_target(view.name) if view.kind is TargetKind.HOST else view.target
         namespace = ["-n", view.namespace] if view.namespace and view.kind is not TargetKind.HOST else []
         return shlex.join(["volgrow", command, target, *arguments, *namespace, *view.command_flags])
 

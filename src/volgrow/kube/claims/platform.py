@@ -182,15 +182,24 @@ class ClaimPlatform:
         return claim
 
     async def _wait_for_change(self, claim: DetailedClaim, seconds: float) -> None:
-        metadata = claim.metadata
-        changes = self.client.watch(CLAIMS, metadata.namespace, version="", fields=f"metadata.name={metadata.name}")
         with suppress(TimeoutError):
-            async with asyncio.timeout(seconds), aclosing(changes):
+            async with asyncio.timeout(seconds):
                 with suppress(ApiError):
-                    async for change in changes:
-                        if change.object and change.version != metadata.resource_version:
-                            return
+                    if await self._sees_change(claim):
+                        return
                 await asyncio.sleep(_POLL_SECONDS)  # the watch broke or is not allowed, which leaves polling
+
+    async def _sees_change(self, claim: DetailedClaim) -> bool:
+        namespace, fields = claim.metadata.namespace, f"metadata.name={claim.metadata.name}"
+        # The claim's own version may be too old to watch from, and over an older etcd a watch with none is refused.
+        listing = await self.client.list(CLAIMS, namespace, fields=fields)
+        if [each.metadata.resource_version for each in listing.items] != [claim.metadata.resource_version]:
+            return True
+        async with aclosing(self.client.watch(CLAIMS, namespace, version=listing.version, fields=fields)) as changes:
+            async for change in changes:
+                if change.object is not None:
+                    return True
+        return False
 
     async def _wake(self, pods: list[DetailedPod], view: VolumeView, woken: _Woken) -> VolumeView:
         """Once for each pod and size."""

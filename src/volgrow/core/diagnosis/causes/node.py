@@ -120,7 +120,7 @@ CAUSES = (
         state=State.WAITING,
         rule=_read_only,
         remedy="Run a pod that mounts {name} without readOnly, once.",
-        on_host="Mount it writable, once:\n  {mount}",
+        on_host="Mount it writable, once:\n  {unmount}\n  {mount}",
         on_nomad="Run a job that mounts {name} without read_only, once. {then_retry}",
     ),
     Cause(
