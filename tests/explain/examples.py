@@ -86,6 +86,7 @@ REFUSED = {
     "class-not-expandable": READY,
     "class-missing": READY,
     "shrink-refused": READY,
+    "not-created": READY,
     "recovery-unavailable": READY,
     "quota-exceeded": READY,
     "template-immutable": MEMBER,

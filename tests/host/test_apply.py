@@ -154,7 +154,7 @@ def test_a_refused_creation_leaves_no_record_and_stops_no_other(cli, driver, fil
         ("failed", "failed"),
         ("created", "ready"),
     ]
-    assert "a was not created" in ran.stderr and cli("status", "-o", "json").only["target"] == "b"
+    assert "a: it was not created" in ran.stderr and cli("status", "-o", "json").only["target"] == "b"
 
 
 def lose_replies(driver):
@@ -227,3 +227,9 @@ def test_a_change_that_would_leave_a_volume_unmountable_is_refused(cli, driver, 
 def test_a_name_whose_disk_was_kept_is_told_how_to_get_it_back(cli, driver, file):
     driver.scripts["CreateVolume"] = failing(Code.ALREADY_EXISTS)
     assert "external_id" in cli("apply", file(), expect=1).stderr
+
+
+def test_a_refused_creation_has_its_own_cause_in_json(cli, driver, file):
+    driver.scripts["CreateVolume"] = failing(Code.OUT_OF_RANGE, when=lambda request: request.name == "data")
+    refused, _ = json.loads(cli("apply", file(), file("other"), "-o", "json", expect=1).stdout)
+    assert (refused["state"], refused["cause"], refused["action"]) == ("failed", "not-created", "failed")

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from volgrow.core.diagnosis.refusals import refusal
 from volgrow.core.errors import Refused
 from volgrow.core.expansion import Backing, Claim, ResizeState
 from volgrow.core.failures import Code
@@ -10,8 +11,9 @@ from volgrow.host.drivers import Driver
 from volgrow.host.machine import Held
 from volgrow.host.record import HostVolume, accesses
 from volgrow.host.store import creation_name
+from volgrow.host.views import view_of
 
-_KEPT = "\nTo use that disk and its data, put its id in the file as external_id. For a new disk, choose another name."
+_KEPT = "; to use that disk and its data, give its id as external_id, and for a new disk choose another name"
 
 
 class NotCreated(Refused):
@@ -36,7 +38,8 @@ def _new_volume(volume: HostVolume, size_bytes: int) -> NewVolume:
 
 def _give_up(held: Held, reason: str) -> NotCreated:
     held.machine.store.forget(held.volume.id)
-    return NotCreated(f"{held.volume.id} was not created: {reason}")
+    error = refusal("not-created", view_of(held.machine, held.volume), f"it was not created: {reason}")
+    return NotCreated(str(error), cause=error.cause)
 
 
 async def ensure_created(held: Held) -> None:

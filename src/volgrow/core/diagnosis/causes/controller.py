@@ -172,8 +172,9 @@ CAUSES = (
         rule=says(codes=(Code.NOT_FOUND,)),
         remedy="Delete nothing; asking for less does not help. Look for this handle in the backend, with the driver's "
         "own credentials:\n  {kubectl} get pv {volume} -o jsonpath='{{.spec.csi.volumeHandle}}'",
-        on_host="Delete nothing; asking for less does not help. Check that the plugin is the one that made it:\n"
-        "  {plugins}",
+        on_host="If it is still mounted, copy the data off before unmounting, which may lose the last copy. Asking for "
+        "less does not help. Check that the plugin is the one that made it:\n  {plugins}\n"
+        "If the disk is gone for good, delete the volume and apply its file again.",
         on_nomad="Delete nothing; asking for less does not help. Look for its external ID in the backend:\n"
         "  nomad volume status -namespace {namespace} {name}",
     ),

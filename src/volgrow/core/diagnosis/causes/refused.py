@@ -32,6 +32,11 @@ CAUSES = (
         remedy="Ask for more than {capacity}. To use less space, copy the data to a new, smaller volume.",
     ),
     Cause(
+        id="not-created",
+        summary="The driver refused to create the volume, so nothing is recorded of it.",
+        remedy="Fix what the error names, in the volume's file or in the backend, and apply the file again.",
+    ),
+    Cause(
         id="recovery-unavailable",
         summary="This cluster does not allow a request to be lowered.",
         remedy="Make the requested size possible, or turn on RecoverVolumeExpansionFailure, which is the default from "
