@@ -51,7 +51,20 @@ def resizer() -> None:
     raise BadInput("resizer must be the first argument")
 
 
-for command in (status, resize, explain, apply, validate, mount, unmount, delete, autoscale, resizer, driver, check_driver):
+for command in (
+    status,
+    resize,
+    explain,
+    apply,
+    validate,
+    mount,
+    unmount,
+    delete,
+    autoscale,
+    resizer,
+    driver,
+    check_driver,
+):
     app.command()(command)
 app.add_typer(plugin, name="plugin")
 
