@@ -1,4 +1,4 @@
-"""Draw the state diagram and the table of sizes in docs/expansion.md from the real code.
+"""Draw the state diagram and the table of sizes in docs/architecture.md from the real code.
 
 python -m tests.model.manual
 """
@@ -12,7 +12,7 @@ from tests.model.search import explore
 from tests.model.world import Event
 from volgrow.core.expansion import Backing, Claim, ResizeState, Rules, choose_target
 
-PAGE = Path(__file__).parents[2] / "docs/expansion.md"
+PAGE = Path(__file__).parents[2] / "docs/architecture.md"
 
 _DRAWN = ("node step", "no node step", "host, node step", "host, node-only driver")
 _EVENTS = frozenset({Event.USER_ACTS, Event.USER_WITHDRAWS, Event.REFUSES, Event.NODE_FAILS})
