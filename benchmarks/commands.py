@@ -55,12 +55,12 @@ def mounted_volume(folder, repeats):
 
 
 def waits_for_space(folder, runs):
-    """For each (command, flags), the median seconds from a request until the kubelet reports the grown filesystem."""
+    """For each (command, flags), the median seconds until the filesystem has grown: after a patch, and for `resize`."""
     with Node(folder, DEFAULT_SYNC) as node:
-        return [_median_wait(node, command, flags) for command, flags in runs]
+        return [_median_waits(node, command, flags) for command, flags in runs]
 
 
-def _median_wait(node, command, flags):
+def _median_waits(node, command, flags):
     # Left alone, the kubelet syncs a pod every 60 to 90 s, so the requests are spread over that period.
     gap_seconds = 1 if "--wake-kubelet" in flags else 75 / _KUBELET_CLAIMS
     with Workload(node) as workload, ThreadPoolExecutor(_KUBELET_CLAIMS) as threads:
@@ -75,7 +75,8 @@ def _median_wait(node, command, flags):
 
         median = statistics.median(threads.map(wait_of, range(_KUBELET_CLAIMS)))
         assert workload.filesystem_bytes(pod, "/data-0") > 500 * MIB
-        return median
+        resize = ("resize", "pvc/data-0", "+64Mi", "--kubeconfig", workload.kubeconfig)
+        return median, median_seconds(_KUBELET_CLAIMS, *resize)
 
 
 def _seconds_to_grow(workload, claim, size_bytes, poll_seconds):

@@ -50,10 +50,10 @@ def print_table(title, first, second, rows):
         print(f"| {name} | {_figure(one)} | {_figure(other)} | {_figure(other / one) if one else ''} |", flush=True)
 
 
-async def compare(fleet, options, scenario):
+async def compare(fleet, options, scenario, repeats):
     """The peer's medians and ours. Who goes first alternates, so that drift favours neither."""
     turns = [(options.peer, []), (OURS, [])]
-    for repeat in range(options.repeats):
+    for repeat in range(repeats):
         for command, results in turns[:: -1 if repeat % 2 else 1]:
             results.append(await take_turn(fleet, command, scenario, options.burst))
             figures = " ".join(f"{name}={_figure(value)}" for name, value in results[-1].items())
@@ -64,7 +64,7 @@ async def compare(fleet, options, scenario):
 async def _bursts(fleet, options):
     rows = []
     for name, scenario in (("Default flags", DEFAULTS), ("Driver takes 2 s, no rate limit", SLOW_DRIVER)):
-        theirs, ours = await compare(fleet, options, scenario)
+        theirs, ours = await compare(fleet, options, scenario, options.repeats)
         rows.append((name, theirs["rate"], ours["rate"]))
     print_table(f"Burst of {options.burst} at default workers, expansions/s", "Peer", "volgrow", rows)
 
@@ -73,7 +73,7 @@ async def _scale(fleet, options):
     costs = []
     for count in options.claims:
         await fleet.grow_to(count)
-        theirs, ours = await compare(fleet, options, EQUAL)
+        theirs, ours = await compare(fleet, options, EQUAL, options.close_repeats)
         rows = [(text, theirs[name], ours[name]) for name, text in EQUAL_ROWS.items()]
         print_table(f"{count:,} claims, volumes and pods; burst of {options.burst}", "Peer", "volgrow", rows)
         explain = ("explain", "pvc", "-A", "--kubeconfig", fleet.server.kubeconfig)
@@ -100,7 +100,8 @@ async def _on_api_server(folder, options):
 
 def _kubelet(folder, options):
     theirs, ours = commands.waits_for_space(folder / "node", [(options.peer, ()), (OURS, ("--wake-kubelet",))])
-    print_table("Real kubelet", "Peer", "volgrow `--wake-kubelet`", [("Request to usable space, s", theirs, ours)])
+    names = ("From a patch to usable space, s", "`volgrow resize pvc/data +64Mi`, s")
+    print_table("Real kubelet", "Peer", "volgrow `--wake-kubelet`", zip(names, theirs, ours, strict=True))
 
 
 def _host(folder, options):
@@ -117,16 +118,21 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("peer", type=shlex.split, help="a command that takes external-resizer's flags")
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--close-repeats", type=int, default=7, help="at equal settings, where the two are close")
     parser.add_argument("--only", action="append", choices=PARTS)
     parser.add_argument("--claims", type=int, nargs=2, default=(1000, 10_000), metavar=("FEW", "MANY"))
     parser.add_argument("--burst", type=int, default=500, help="claims that ask at once")
     options = parser.parse_args()
     options.only = options.only or PARTS
-    if not 0 < options.burst <= options.claims[0] <= options.claims[1] or options.repeats < 1:
+    if (
+        not 0 < options.burst <= options.claims[0] <= options.claims[1]
+        or min(options.repeats, options.close_repeats) < 1
+    ):
         parser.error("needs 0 < --burst <= FEW <= MANY, and at least one repeat")
     folder = isolate()
     model = Path("/proc/cpuinfo").read_text().partition("model name")[2].partition("\n")[0].strip(":\t ")
-    print(f"{os.cpu_count()} cores ({model}), Python {platform.python_version()}; medians of {options.repeats}")
+    print(f"{os.cpu_count()} cores ({model}), Python {platform.python_version()}")
+    print(f"Medians of {options.repeats} runs, and of {options.close_repeats} at equal settings")
     if {"bursts", "scale"} & set(options.only):
         asyncio.run(_on_api_server(folder, options))
     if "kubelet" in options.only:

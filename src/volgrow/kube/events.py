@@ -29,7 +29,7 @@ _BACKOFF = Backoff(1, 10)
 _FLUSH_SECONDS = 5
 # An event waits for a pause in the work, but not for long.
 _PAUSE_SECONDS = 0.05
-_MAX_WAIT_SECONDS = 2
+_MAX_WAIT_SECONDS = 5
 # client-go's figures for merging and for silencing a noisy object.
 _SIMILAR_MESSAGES = 10
 _SIMILAR_SECONDS = 600

@@ -1,5 +1,6 @@
 """The entry point of `volgrow resizer` and `csi-resizer`. Exit codes are external-resizer's."""
 
+import gc
 import logging
 import sys
 
@@ -59,6 +60,7 @@ def _run(settings: Settings) -> int:
     from volgrow.resizer.driver import NothingToDo
     from volgrow.resizer.sidecar import run_sidecar
 
+    gc.freeze()  # what the imports built lives for ever, so collections need not walk it
     try:
         uvloop.run(run_sidecar(settings))
     except NothingToDo as error:

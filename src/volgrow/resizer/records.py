@@ -4,6 +4,7 @@ A patch names only what changed, and deletes by key, so whatever others have add
 """
 
 from datetime import UTC, datetime
+from functools import lru_cache
 
 from volgrow.core import expansion
 from volgrow.core.errors import BadInput
@@ -13,6 +14,8 @@ from volgrow.kube.objects import (
     NODE_EXPANSION_NOT_REQUIRED,
     PRE_RESIZE_CAPACITY,
     Claim,
+    ClaimAnnotations,
+    ClaimResources,
     ClaimStatus,
     Condition,
     ConditionType,
@@ -60,17 +63,21 @@ def _is_final(status: ClaimStatus, error: Condition | None) -> bool:
 
 
 def read_claim(stored: Claim) -> expansion.Claim:
-    status = stored.status
+    return _read_claim(stored.spec.resources, stored.status, stored.metadata.annotations)
+
+
+@lru_cache(maxsize=256)  # a pass reads each version several times, and settled claims are much alike
+def _read_claim(resources: ClaimResources, status: ClaimStatus, annotations: ClaimAnnotations) -> expansion.Claim:
     allocated = status.allocated_resources.storage
     error = status.condition(ConditionType.CONTROLLER_RESIZE_ERROR)
     return expansion.Claim(
-        requested_bytes=_bytes(stored.spec.resources.requests.storage),
+        requested_bytes=_bytes(resources.requests.storage),
         capacity_bytes=_bytes(status.capacity.storage),
         allocated_bytes=parse_quantity(allocated) if allocated else None,
         state=_STATES.get(status.allocated_resource_statuses.storage or ""),
         resizing=status.condition(ConditionType.RESIZING) is not None,
         node_step_owed=status.condition(ConditionType.FILESYSTEM_RESIZE_PENDING) is not None,
-        node_step_waived=stored.metadata.annotations.node_expansion_not_required is not None,
+        node_step_waived=annotations.node_expansion_not_required is not None,
         controller_error=_error_text(error),
         error_is_final=_is_final(status, error),
         node_error=_error_text(status.condition(ConditionType.NODE_RESIZE_ERROR)),
