@@ -228,7 +228,7 @@ def test_a_namesake_inherits_nothing_and_a_late_reply_replaces_nothing_newer(bed
 
     def edit_and_let_the_watch_tell():
         bed.admin.patch(claim, {"metadata": {"labels": {"edited": "yes"}}})
-        bed.catch_up()
+        bed.finished(bed.claim("2Gi", "later"), 2 * GIB)
 
     proxy.inject(after(edit_and_let_the_watch_tell), verb="patch", resource=CLAIM_STATUS, name="data")
     bed.finished(bed.claim("2Gi"), 2 * GIB)

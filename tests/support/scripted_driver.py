@@ -131,6 +131,8 @@ class ScriptedDriver:
         def script(request):
             if when(request):
                 release.wait(_LONGEST_HOLD_SECONDS)
+                if self._server is None:  # an OK could otherwise slip out ahead of the shutdown
+                    raise Abort(Code.UNAVAILABLE, "the driver is stopping")
 
         self.scripts[method] = script
         return release
