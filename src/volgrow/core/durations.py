@@ -4,7 +4,7 @@ import re
 from fractions import Fraction
 
 from volgrow.core.errors import BadInput
-from volgrow.core.text import shorten
+from volgrow.core.text import quoted
 
 _MAX_LENGTH = 64
 _SECOND = 10**9
@@ -25,8 +25,9 @@ _DURATION = re.compile(rf"[+-]?(?:0|(?:{_PART.pattern})+)")
 def parse_duration(text: str) -> float:
     """Read a duration as seconds. It may be zero or negative, so callers check the range that they need."""
     if len(text) > _MAX_LENGTH or not _DURATION.fullmatch(text):
-        shown = shorten(text, _MAX_LENGTH)
-        raise BadInput(f"{shown!r} is not a duration; write numbers with units from ms, s, m and h, as in 90s or 1h30m")
+        raise BadInput(
+            f"{quoted(text)} is not a duration; write numbers with units from ms, s, m and h, as in 90s or 1h30m"
+        )
     nanoseconds = sum(int(Fraction(number) * _NANOSECONDS[unit]) for number, unit in _PART.findall(text))
     if nanoseconds >= 2**63:
         raise BadInput(f"{text!r} is too long a duration; the most is 292 years")

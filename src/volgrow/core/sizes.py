@@ -11,7 +11,7 @@ from fractions import Fraction
 from functools import lru_cache
 
 from volgrow.core.errors import BadInput
-from volgrow.core.text import shorten
+from volgrow.core.text import quoted
 
 KIB, MIB, GIB, TIB = 2**10, 2**20, 2**30, 2**40
 MAX_BYTES = 2**63 - 1  # CSI sizes are signed 64-bit
@@ -37,7 +37,7 @@ _PERCENT = re.compile(rf"({_NUMBER}) ?%")
 
 
 def _bad(text: str, problem: str) -> BadInput:
-    return BadInput(f"{shorten(text, _MAX_LENGTH)!r} {problem}")
+    return BadInput(f"{quoted(text)} {problem}")
 
 
 def parse_size(text: str) -> int:

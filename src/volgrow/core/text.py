@@ -23,6 +23,8 @@ _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u206
 # A value shorter than this, such as "1" or "ro", also occurs inside innocent words and numbers.
 _DISTINCTIVE_LENGTH = 6
 _SHORTEST_PART = 4
+_QUOTED_LENGTH = 64
+_LINE_LENGTH = 1000
 
 
 def _encoding(data: bytes) -> str:
@@ -66,6 +68,16 @@ def shorten(text: str, limit: int) -> str:
     if half < 1:
         return text[:limit]
     return f"{text[:half]} ... {text[-half:]}"
+
+
+def quoted(text: str) -> str:
+    """A user's word as a message shows it."""
+    return repr(shorten(text, _QUOTED_LENGTH))
+
+
+def one_line(text: str) -> str:
+    """A peer's words, fit to stand in a message of one line."""
+    return printable(shorten(" ".join(text.split()), _LINE_LENGTH))
 
 
 def _with_parts(values: Iterable[str]) -> Iterator[str]:

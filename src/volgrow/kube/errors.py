@@ -7,9 +7,9 @@ from http import HTTPStatus
 import msgspec
 
 from volgrow.core.errors import ExitCode, VolgrowError
-from volgrow.core.text import printable, shorten
+from volgrow.core.text import one_line
 
-_MAX_MESSAGE_LENGTH = 1000
+_MAX_PAGE_BYTES = 4000
 _DENIED = re.compile(
     r'User "(?P<user>.*?)" cannot (?P<verb>\w+) resource "(?P<resource>[^"]+)" in API group "[^"]*"'
     r'(?: in the namespace "(?P<namespace>[^"]+)")?'
@@ -85,16 +85,12 @@ def _exit_code(status: int, access: Access) -> ExitCode:
     return ExitCode.BAD_INPUT if status == HTTPStatus.BAD_REQUEST else ExitCode.CANNOT_LOOK
 
 
-def one_line(text: str) -> str:
-    return printable(shorten(" ".join(text.split()), _MAX_MESSAGE_LENGTH))
-
-
 def error_from_reply(action: str, access: Access, status: int | None, body: bytes) -> ApiError:
     """Read a Status object, or whatever a proxy sent instead. Inside a watch, only the body has a status."""
     try:
         said = msgspec.json.decode(body, type=_Status)
     except (msgspec.DecodeError, UnicodeDecodeError):
-        text = body[: 4 * _MAX_MESSAGE_LENGTH].decode(errors="replace")
+        text = body[:_MAX_PAGE_BYTES].decode(errors="replace")
         said = _Status(f"HTTP {status}: {re.sub(r'<[^<>]*>', ' ', text)}".strip(": "))
     status = status or said.code
     denied = _DENIED.search(said.message) if status == HTTPStatus.FORBIDDEN else None

@@ -12,9 +12,8 @@ from msgspec import Struct, field
 
 from volgrow.core.errors import BadInput, CannotLook
 from volgrow.core.sizes import MIB
-from volgrow.core.text import decode_text
+from volgrow.core.text import decode_text, one_line
 from volgrow.kube.config import ClusterConfig, ExecPlugin, Login, Pem, in_cluster_config, is_in_cluster, server_url
-from volgrow.kube.errors import one_line
 
 T = TypeVar("T")
 

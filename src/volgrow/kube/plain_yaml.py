@@ -1,4 +1,4 @@
-"""YAML for kubeconfigs, in which a name such as `2024`, `no` or `1.10` is still a name."""
+"""YAML in which a name such as `2024`, `no` or `1.10` is still a name, and whose errors quote nothing."""
 
 from typing import Any
 
@@ -9,10 +9,10 @@ from volgrow.core.errors import BadInput
 _MAX_DEPTH = 64
 _MAX_ALIASES = 20
 _KEPT_TYPES = ("tag:yaml.org,2002:null", "tag:yaml.org,2002:merge")
-_BASE: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+FAST_LOADER: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
-class _Loader(_BASE):  # type: ignore[misc]
+class _Loader(FAST_LOADER):  # type: ignore[misc]
     yaml_implicit_resolvers = {  # noqa: RUF012
         first: [resolver for resolver in resolvers if resolver[0] in _KEPT_TYPES]
         for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
@@ -22,11 +22,18 @@ class _Loader(_BASE):  # type: ignore[misc]
 def _check_shape(text: str, source: str) -> None:
     """The C loader recurses without a limit, and merged aliases can double its work at each use."""
     depth = aliases = 0
-    for event in yaml.parse(text, _BASE):
+    for event in yaml.parse(text, FAST_LOADER):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
         aliases += isinstance(event, yaml.AliasEvent)
         if depth > _MAX_DEPTH or aliases > _MAX_ALIASES:
             raise BadInput(f"{source} has more than {_MAX_DEPTH} levels of nesting or {_MAX_ALIASES} aliases")
+
+
+def describe_syntax_error(error: yaml.MarkedYAMLError, source: str) -> str:
+    """The library's own message quotes the line, which may hold a secret."""
+    mark = error.problem_mark
+    place = f"{source}:{mark.line + 1}:{mark.column + 1}" if mark else source
+    return f"{place}: not valid YAML: {error.problem}"
 
 
 def load_first_document(text: str, source: str) -> Any:
@@ -34,9 +41,6 @@ def load_first_document(text: str, source: str) -> Any:
         _check_shape(text, source)
         return next(filter(None, yaml.load_all(text, _Loader)), None)
     except yaml.MarkedYAMLError as error:
-        # The library's own message quotes the line, which may hold a token.
-        mark = error.problem_mark
-        place = f"{source}:{mark.line + 1}:{mark.column + 1}" if mark else source
-        raise BadInput(f"{place}: not valid YAML: {error.problem}") from None
+        raise BadInput(describe_syntax_error(error, source)) from None
     except (yaml.YAMLError, ValueError, KeyError, AttributeError):
         raise BadInput(f"{source}: not valid YAML: it holds a control character or a wrongly tagged value") from None

@@ -5,7 +5,7 @@ from typing import Any, Generic, TypeVar
 from urllib.parse import quote
 
 from volgrow.core.errors import BadInput
-from volgrow.core.text import shorten
+from volgrow.core.text import quoted
 from volgrow.kube.objects import Claim, FullObject, Object, Pod, Volume
 
 T_co = TypeVar("T_co", covariant=True)
@@ -18,7 +18,7 @@ _MAX_NAME_LENGTH = 253
 def path_segment(name: str) -> str:
     # The server routes on the decoded path, so quoting alone would not keep a slash from naming something else.
     if name in ("", ".", "..") or "/" in name or "%" in name or len(name) > _MAX_NAME_LENGTH or not name.isprintable():
-        raise BadInput(f"{shorten(name, 80)!r} cannot be the name of a Kubernetes object or namespace")
+        raise BadInput(f"{quoted(name)} cannot be the name of a Kubernetes object or namespace")
     return quote(name, safe="")
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from volgrow.core.text import MASK
+from volgrow.core.text import MASK, quoted
 from volgrow.spec.tree import Block, Document, Entry, Items, Scalar
 from volgrow.spec.values import (
     advice,
@@ -10,7 +10,6 @@ from volgrow.spec.values import (
     blocks_of,
     by_key,
     is_null,
-    quoted,
     read_text,
     read_verbatim,
     winner,

@@ -6,12 +6,11 @@ from pathlib import Path
 
 from volgrow.core.errors import BadInput
 from volgrow.core.sizes import MIB
-from volgrow.core.text import decode_text
+from volgrow.core.text import decode_text, quoted
 from volgrow.spec.hcl_syntax import parse_hcl
 from volgrow.spec.json_syntax import parse_json
 from volgrow.spec.meaning import read_volume
 from volgrow.spec.tree import Document
-from volgrow.spec.values import quoted
 from volgrow.spec.volume import VolumeFile
 
 MAX_FILE_BYTES = MIB

@@ -6,9 +6,10 @@ of those meanings, so that a file is the same volume in both tools, and warn abo
 
 from volgrow.core.errors import BadInput
 from volgrow.core.sizes import format_exact
+from volgrow.core.text import quoted
 from volgrow.spec.blocks import read_capability, read_mount_options, read_topology_request
 from volgrow.spec.tree import Block, Document, Entry, Kind, Scalar
-from volgrow.spec.values import closest, is_null, quoted, read_map, read_size, read_text, winner
+from volgrow.spec.values import closest, is_null, read_map, read_size, read_text, winner
 from volgrow.spec.volume import TopologyRequest, VolumeSpec
 
 _TEXTS = ("id", "name", "namespace", "plugin_id", "external_id", "snapshot_id", "clone_id")

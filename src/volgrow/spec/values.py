@@ -8,15 +8,11 @@ from difflib import get_close_matches
 
 from volgrow.core.errors import BadInput
 from volgrow.core.sizes import MIB, parse_size
-from volgrow.core.text import shorten
+from volgrow.core.text import quoted, shorten
 from volgrow.spec.tree import Block, Document, Entry, Items, Kind, Scalar, Value, describe
 
 _SHOWN_LENGTH = 60
 _OCTAL = re.compile(r"-?0[0-9]+")
-
-
-def quoted(name: str) -> str:
-    return repr(shorten(name, _SHOWN_LENGTH))
 
 
 def closest(word: str, choices: Iterable[str]) -> str | None:

@@ -23,7 +23,7 @@ from volgrow.core.growth.policy import (
     parse_threshold,
 )
 from volgrow.core.sizes import MAX_BYTES, parse_quantity
-from volgrow.core.text import shorten
+from volgrow.core.text import quoted
 
 PREFIX = "volgrow.io/"
 RECORD = PREFIX + "growth-record"
@@ -51,7 +51,7 @@ class Source:
 
 def _parse_switch(text: str) -> bool:
     if text.lower() not in ("true", "false"):
-        raise BadInput(f'{shorten(text, 64)!r} is neither "true" nor "false"')
+        raise BadInput(f'{quoted(text)} is neither "true" nor "false"')
     return text.lower() == "true"
 
 

@@ -5,7 +5,7 @@ import re
 from volgrow.core.errors import BadInput
 from volgrow.core.growth.policy import Amount
 from volgrow.core.sizes import GIB, parse_quantity, round_up
-from volgrow.core.text import shorten
+from volgrow.core.text import quoted
 
 PREFIX = "resize.topolvm.io/"
 ENABLED = PREFIX + "enabled"
@@ -22,7 +22,7 @@ _PERCENT = re.compile(r"([+-]?(?:[0-9]{1,32}\.?[0-9]{0,32}|\.[0-9]{1,32})(?:[eE]
 def parse_percentage(text: str) -> Amount:
     found = _PERCENT.fullmatch(text)
     if not found or not 0 <= float(found[1]) <= 100:
-        raise BadInput(f"{shorten(text, 64)!r} is not a percentage from 0% to 100%")
+        raise BadInput(f"{quoted(text)} is not a percentage from 0% to 100%")
     return Amount(percent=float(found[1]))
 
 
@@ -36,7 +36,7 @@ def parse_amount(text: str) -> Amount:
 
 def parse_filesystem_before(text: str) -> int:
     if not re.fullmatch(r"[+-]?[0-9]{1,19}", text):
-        raise BadInput(f"{shorten(text, 64)!r} is not a number of bytes; remove the annotation")
+        raise BadInput(f"{quoted(text)} is not a number of bytes; remove the annotation")
     return int(text)
 
 

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 
 from volgrow.core.durations import parse_duration
 from volgrow.core.errors import BadInput
-from volgrow.core.text import shorten
+from volgrow.core.text import quoted
 
 MAX_CHANGES = 24  # the record keeps this many, so no budget can count further
 _MAX_WINDOW = timedelta(days=366)
@@ -28,7 +28,7 @@ def parse_budgets(text: str) -> frozenset[Budget]:
     for part in text.split(","):
         found = _BUDGET.fullmatch(part.strip())
         if not found:
-            raise BadInput(f"{shorten(text, 64)!r} is not a budget; write changes per period, such as 1/6h or 4/24h")
+            raise BadInput(f"{quoted(text)} is not a budget; write changes per period, such as 1/6h or 4/24h")
         count, seconds = int(found[1]), parse_duration(found[2])
         if not (1 <= count <= MAX_CHANGES and 0 < seconds <= _MAX_WINDOW.total_seconds()):
             raise BadInput(f"{found[0]!r} is out of range; allow 1 to {MAX_CHANGES} changes in at most a year")

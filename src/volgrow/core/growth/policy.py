@@ -7,7 +7,7 @@ from enum import Enum, auto
 from volgrow.core.errors import BadInput
 from volgrow.core.growth.budget import Budget
 from volgrow.core.sizes import parse_percent
-from volgrow.core.text import shorten
+from volgrow.core.text import quoted
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,22 +79,18 @@ def combine(*nearest_first: Settings, rule: Rule = Rule.PREDICTIVE) -> Policy | 
     )
 
 
-def _bad(text: str, problem: str) -> BadInput:
-    return BadInput(f"{shorten(text, 64)!r} {problem}")
-
-
 def parse_share(text: str) -> Amount:
     """Read a percentage that must stay free. 0% turns the check off."""
     share = parse_percent(text)
     if share >= 1:
-        raise _bad(text, "can never be free, so the volume would grow to its limit; use less than 100%")
+        raise BadInput(f"{quoted(text)} can never be free, so the volume would grow to its limit; use less than 100%")
     return Amount(percent=float(share * 100))
 
 
 def parse_bytes(text: str, read_size: Callable[[str], int]) -> int:
     size = read_size(text)
     if size < 1024:
-        raise _bad(text, f"means {size} bytes; write a size with its unit, such as 10Gi")
+        raise BadInput(f"{quoted(text)} means {size} bytes; write a size with its unit, such as 10Gi")
     return size
 
 
@@ -106,5 +102,5 @@ def parse_step(text: str, read_size: Callable[[str], int]) -> Amount:
     if not text.endswith("%"):
         return Amount(fixed=parse_bytes(text, read_size))
     if not (share := parse_percent(text)):
-        raise _bad(text, "is no growth; use a step above zero")
+        raise BadInput(f"{quoted(text)} is no growth; use a step above zero")
     return Amount(percent=float(share * 100))

@@ -3,8 +3,9 @@
 from volgrow.core.diagnosis.refusals import refusal
 from volgrow.core.errors import VolgrowError
 from volgrow.core.sizes import format_exact
+from volgrow.core.text import one_line
 from volgrow.core.view import ClusterFacts, VolumeView
-from volgrow.kube.errors import ApiError, one_line
+from volgrow.kube.errors import ApiError
 
 _CLASS_REFUSAL = "only dynamically provisioned pvc can be resized"
 _CAUSES = {

@@ -13,11 +13,11 @@ from typing import Any
 import yaml
 
 from volgrow.core.errors import BadInput
+from volgrow.kube.plain_yaml import FAST_LOADER, describe_syntax_error
 
 MAX_DEPTH = 100
 MAX_ALIASED_VALUES = 1_000_000
 
-_LOADER: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _NULLS = frozenset(("", "~", "null", "Null", "NULL"))
 # What surrounds a paste: Markdown's fences, and the command itself after a prompt.
 _WRAPPING = re.compile(r"^(?:```.*|(?:\S{0,80}[$%>] |PS .{0,200}> )(?:kubectl|oc|k) .*)$", re.MULTILINE)
@@ -134,14 +134,11 @@ def _merge(mapping: dict[str, Any], defaults: Any) -> None:
 def _yaml_documents(text: str, source: str) -> Iterator[Any]:
     builder = _Builder(source)
     try:
-        for event in yaml.parse(text, _LOADER):
+        for event in yaml.parse(text, FAST_LOADER):
             builder.take(event)
             while builder.documents:
                 yield builder.documents.pop(0)
     except yaml.MarkedYAMLError as error:
-        # The library's own message quotes the line, which may hold a secret.
-        mark = error.problem_mark
-        place = f"{source}:{mark.line + 1}:{mark.column + 1}" if mark else source
-        raise BadInput(f"{place}: not valid YAML: {error.problem}; use the output of kubectl get -o yaml") from None
+        raise BadInput(f"{describe_syntax_error(error, source)}; use the output of kubectl get -o yaml") from None
     except (yaml.YAMLError, UnicodeError):
         raise BadInput(f"{source}: not valid YAML: it holds a control character, such as a colour code") from None

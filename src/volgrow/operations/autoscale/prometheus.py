@@ -9,11 +9,14 @@ import aiohttp
 import msgspec
 
 from volgrow.core.errors import BadInput, CannotLook
-from volgrow.core.text import shorten
+from volgrow.core.sizes import MIB, format_size
+from volgrow.core.text import one_line
 from volgrow.core.view import Usage
+from volgrow.service.http_failures import NO_ANSWER, describe_failure
 
 _SECONDS = 30
-_MAX_REPLY_BYTES = 256 * 2**20
+_MAX_REPLY_BYTES = 256 * MIB
+_SHOWN_BYTES = 500
 _PREFIX = "kubelet_volume_stats_"
 _SCRAPED_AT = ""  # the one series in the answer that has no name
 # One query, so that a new size is never paired with old free bytes. Where several nodes report a claim, the
@@ -72,7 +75,7 @@ class Prometheus:
         """By namespace and claim. One that lacks a figure is left out, and never read as zero."""
         try:
             reply = msgspec.json.decode(await self._query(), type=_Reply, strict=False)
-        except (msgspec.DecodeError, RecursionError) as error:
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise CannotLook(f"{self._name} sent something other than the answer to a query: {error}") from error
         claims: defaultdict[tuple[str, str], dict[str, float]] = defaultdict(dict)
         for series in reply.data.result:
@@ -91,12 +94,10 @@ class Prometheus:
                 async for chunk in response.content.iter_any():
                     body += chunk
                     if len(body) > _MAX_REPLY_BYTES:
-                        raise CannotLook(f"{self._name} sent more than {_MAX_REPLY_BYTES >> 20} MiB")
-        except (aiohttp.ClientError, TimeoutError, ValueError) as error:
-            # The text of some errors quotes the address, password and all.
-            problem = error.strerror if isinstance(error, OSError) and error.strerror else type(error).__name__
-            raise CannotLook(f"{self._name} did not answer: {problem}") from error
+                        raise CannotLook(f"{self._name} sent more than {format_size(_MAX_REPLY_BYTES)}")
+        except (*NO_ANSWER, ValueError) as error:
+            raise CannotLook(f"cannot reach {self._name}: {describe_failure(error)}") from error
         if response.status != 200:
-            text = shorten(" ".join(body[:4096].decode(errors="replace").split()), 300)
+            text = one_line(body[:_SHOWN_BYTES].decode(errors="replace"))
             raise CannotLook(f"{self._name} answered {response.status}: {text}")
         return body
