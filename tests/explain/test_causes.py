@@ -184,3 +184,9 @@ def test_one_writable_mount_on_a_working_node_is_enough():
     users = (User("a", "down"), User("b", "up", read_only=True), User("c", "up"))
     view = with_facts(replace(AT_NODE, users=users), unavailable_nodes=(("down", "is not Ready"),))
     assert diagnose(view).cause == "node-expansion-running"
+
+
+def test_the_size_for_a_manifest_is_spelt_as_it_was_asked():
+    assert " to 200G in the manifest" in remedy(
+        replace(DIAGNOSED["manifest-conflict"], requested_bytes=200 * 10**9, capacity_bytes=200 * 10**9)
+    )

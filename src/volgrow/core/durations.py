@@ -1,6 +1,7 @@
 """Durations as Go and kubectl spell them: "500ms", "1m30s", "1.5h"."""
 
 import re
+from datetime import timedelta
 from fractions import Fraction
 
 from volgrow.core.errors import BadInput
@@ -32,3 +33,11 @@ def parse_duration(text: str) -> float:
     if nanoseconds >= 2**63:
         raise BadInput(f"{text!r} is too long a duration; the most is 292 years")
     return (-nanoseconds if text.startswith("-") else nanoseconds) / _SECOND
+
+
+def format_age(age: timedelta) -> str:
+    seconds = int(age.total_seconds())
+    for unit, length in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds // length}{unit}"
+    return f"{seconds}s"

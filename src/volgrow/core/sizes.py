@@ -97,6 +97,11 @@ def format_exact(size: int) -> str:
     return "{}{}B".format(*_largest_divisor(size, _BINARY | _DECIMAL))
 
 
+def format_request(size: int) -> str:
+    """The shortest quantity, for a claim's spec, which people read: 2G stays 2G."""
+    return format_exact(size).removesuffix("B")
+
+
 def format_size(size: int) -> str:
     """Round bytes for people: "1.5GiB"."""
     for unit, factor in reversed(_BINARY.items()):

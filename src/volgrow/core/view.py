@@ -59,7 +59,6 @@ class ClusterFacts:
 
     class_name: str | None = None
     class_exists: bool | None = None
-    class_allows_expansion: bool | None = None
     class_expand_secret: tuple[str, str] | None = None  # namespace and name, either of which may be a template
 
     binding_problem: str | None = None

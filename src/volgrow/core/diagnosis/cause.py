@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import timedelta
 
 from volgrow.core.diagnosis.report import State
 from volgrow.core.diagnosis.situation import Situation
+from volgrow.core.durations import format_age
 from volgrow.core.failures import Code, code_in
 from volgrow.core.targets import TargetKind
 from volgrow.core.view import Fault
@@ -70,11 +70,3 @@ def errors(situation: Situation) -> Evidence:
 def describe_fault(situation: Situation, fault: Fault) -> str:
     age = situation.age(fault.at)
     return f"{fault.layer} error{'' if age is None else f', {format_age(age)} ago'}: {fault.message}"
-
-
-def format_age(age: timedelta) -> str:
-    seconds = int(age.total_seconds())
-    for unit, length in (("d", 86400), ("h", 3600), ("m", 60)):
-        if seconds >= 2 * length:
-            return f"{seconds // length}{unit}"
-    return f"{seconds}s"

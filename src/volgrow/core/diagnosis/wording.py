@@ -5,7 +5,7 @@ import re
 import shlex
 
 from volgrow.core.diagnosis.situation import Situation, Stage
-from volgrow.core.sizes import GIB, MAX_BYTES, MIB, format_exact, format_quantity, parse_size, round_up
+from volgrow.core.sizes import GIB, MAX_BYTES, MIB, format_exact, format_request, parse_size, round_up
 from volgrow.core.targets import TargetKind, host_target
 
 # Only wordings whose figure has a unit, or is too large to be anything but bytes.
@@ -89,7 +89,7 @@ class Wording:
 
     @property
     def request_quantity(self) -> str:
-        return format_quantity(self._view.requested_bytes or 0)
+        return format_request(self._view.requested_bytes or 0)
 
     @property
     def allocated(self) -> str:

@@ -22,6 +22,7 @@ from volgrow.kube.objects import (
 from volgrow.kube.resources import Resource
 from volgrow.kube.statefulsets import StatefulSet
 
+LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _PLAUSIBLE_YEARS = range(1971, 9000)  # Go writes the year 1 for "never"
 
 
@@ -193,7 +194,6 @@ class _ClassParameters(Part, frozen=True):
 
 
 class StorageClass(Object, frozen=True):
-    allow_volume_expansion: bool = False
     parameters: _ClassParameters = _ClassParameters()
 
 

@@ -10,7 +10,7 @@ from volgrow.core.diagnosis.situation import Stage, situation_of
 from volgrow.core.errors import CannotLook, NotFound, Refused
 from volgrow.core.platform import PlatformOptions
 from volgrow.core.retry import Backoff
-from volgrow.core.sizes import format_exact, parse_quantity
+from volgrow.core.sizes import format_exact, format_request, parse_quantity
 from volgrow.core.targets import Scope
 from volgrow.core.view import ClusterFacts, VolumeView
 from volgrow.kube.claims.checks import check_facts, explain_refusal
@@ -143,8 +143,7 @@ class ClaimPlatform:
         self, view: VolumeView, size_bytes: int, guard: dict[str, str], *, dry_run: bool = False
     ) -> DetailedClaim:
         metadata = guard | ({"annotations": dict(self.annotations)} if self.annotations else {})
-        quantity = format_exact(size_bytes).removesuffix("B")  # 2G stays 2G
-        patch = {"metadata": metadata, "spec": {"resources": {"requests": {"storage": quantity}}}}
+        patch = {"metadata": metadata, "spec": {"resources": {"requests": {"storage": format_request(size_bytes)}}}}
         return await self.client.patch(CLAIMS, view.name, view.namespace, patch, PatchType.MERGE, dry_run=dry_run)
 
     async def _write_request(self, view: VolumeView, size_bytes: int) -> DetailedClaim:

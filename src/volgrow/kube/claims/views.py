@@ -5,21 +5,20 @@ from datetime import datetime, timedelta
 
 import msgspec
 
-from volgrow.core.diagnosis.cause import format_age
+from volgrow.core.durations import format_age
 from volgrow.core.errors import BadInput
 from volgrow.core.expansion import ResizeState
 from volgrow.core.sizes import parse_quantity
 from volgrow.core.targets import TargetKind
 from volgrow.core.view import ClusterFacts, User, VolumeView
 from volgrow.kube.claims.history import History, history_of
-from volgrow.kube.claims.objects import DetailedClaim, DetailedPod, DetailedVolume, parse_time
+from volgrow.kube.claims.objects import LAST_APPLIED, DetailedClaim, DetailedPod, DetailedVolume, parse_time
 from volgrow.kube.claims.surroundings import Key, Surroundings
 from volgrow.kube.lease import sanitize
 from volgrow.kube.objects import STORAGE_RESIZER, ClaimSpec, ConditionType, Part, Storage
 
 _STATES = {state.value: state for state in ResizeState}
 _RETIRED_STATES = ("ControllerResizeFailed", "NodeResizeFailed")
-_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _BETA_CLASS = "volume.beta.kubernetes.io/storage-class"
 _INTERACTIVE_TOOLS = ("kubectl-edit", "kubectl-patch")
 _LEASE_LAPSE = timedelta(seconds=90)  # well beyond any usual duration, and the time that a standby takes
@@ -135,7 +134,6 @@ def _facts(
         manifest_bytes=_manifest_size(claim),
         class_name=class_name,
         class_exists=storage_class is not None if storage_class or "StorageClass" in around.complete else None,
-        class_allows_expansion=storage_class.allow_volume_expansion if storage_class else None,
         class_expand_secret=(
             (parameters.expand_secret_namespace, parameters.expand_secret_name)
             if parameters and parameters.expand_secret_name and volume and volume.spec.csi
@@ -155,7 +153,7 @@ def _facts(
 
 
 def _manifest_size(claim: DetailedClaim) -> int | None:
-    if applied := claim.metadata.annotations.get(_LAST_APPLIED):
+    if applied := claim.metadata.annotations.get(LAST_APPLIED):
         with suppress(ValueError, RecursionError, BadInput):
             return _size(msgspec.json.decode(applied, type=_Manifest).spec.resources.requests)
     return None

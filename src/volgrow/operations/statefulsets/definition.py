@@ -8,7 +8,7 @@ from functools import cached_property
 import msgspec
 
 from volgrow.core.errors import BadInput, Refused
-from volgrow.core.sizes import format_exact, parse_quantity
+from volgrow.core.sizes import format_request, parse_quantity
 from volgrow.kube.objects import FullMetadata
 from volgrow.kube.resources import STATEFULSETS, Json
 from volgrow.kube.statefulsets import StatefulSet
@@ -17,10 +17,6 @@ WHOLE_SETS = STATEFULSETS.read_as(Json)
 Sizes = Mapping[str, int]  # bytes, by the claim template's name
 
 _KEPT_METADATA = ("name", "namespace", "labels", "annotations", "ownerReferences")
-
-
-def quantity(size_bytes: int) -> str:
-    return format_exact(size_bytes).removesuffix("B")
 
 
 @dataclass(frozen=True)
@@ -74,7 +70,7 @@ class Definition:
         for template in spec["volumeClaimTemplates"]:
             name = template["metadata"]["name"]
             if sizes.get(name, 0) > self.sizes[name]:
-                template["spec"]["resources"]["requests"]["storage"] = quantity(sizes[name])
+                template["spec"]["resources"]["requests"]["storage"] = format_request(sizes[name])
         metadata = {key: value for key, value in self.fields["metadata"].items() if key in _KEPT_METADATA}
         identity = {"apiVersion": STATEFULSETS.api_version, "kind": STATEFULSETS.kind}
         return Definition(identity | {"metadata": metadata, "spec": spec})

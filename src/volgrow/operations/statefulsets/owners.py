@@ -1,7 +1,9 @@
 """Who else writes a StatefulSet, and so would undo a new size or fail over it."""
 
 from volgrow.core.errors import Refused
-from volgrow.operations.statefulsets.definition import Definition, quantity
+from volgrow.core.sizes import format_request
+from volgrow.kube.claims.objects import LAST_APPLIED
+from volgrow.operations.statefulsets.definition import Definition
 
 _HELM_VALUE = "set the chart's value for the size of {template}, which is often persistence.size, to {size}"
 _MANIFEST_FIELD = "set spec.resources.requests.storage of the claim template {template} to {size}"
@@ -31,7 +33,7 @@ def _source(definition: Definition) -> tuple[str, str, str | None] | None:
         return f"the Helm release {name}", _HELM_VALUE, None
     if is_chart:
         return "a Helm chart", _HELM_VALUE, None
-    if "kubectl.kubernetes.io/last-applied-configuration" in annotations:
+    if LAST_APPLIED in annotations:
         return "the manifest that was applied", _MANIFEST_FIELD, None
     return None
 
@@ -44,5 +46,5 @@ def advice_before(definition: Definition) -> str | None:
 def advice_after(definition: Definition, template: str, size_bytes: int) -> str | None:
     if (source := _source(definition)) is None:
         return None
-    change = source[1].format(template=template, size=quantity(size_bytes))
+    change = source[1].format(template=template, size=format_request(size_bytes))
     return f"{definition.target}: in {source[0]}, {change}; with the old size, its next update fails"

@@ -2,9 +2,10 @@
 
 from datetime import timedelta
 
-from volgrow.core.diagnosis.cause import Cause, Evidence, errors, format_age, says
+from volgrow.core.diagnosis.cause import Cause, Evidence, errors, says
 from volgrow.core.diagnosis.report import State
 from volgrow.core.diagnosis.situation import Situation, Stage
+from volgrow.core.durations import format_age
 from volgrow.core.expansion import ResizeState
 from volgrow.core.failures import Code
 from volgrow.core.sizes import format_size

@@ -1,8 +1,9 @@
 """Requests that were accepted, and that nobody works on."""
 
-from volgrow.core.diagnosis.cause import Cause, Evidence, errors, format_age, says
+from volgrow.core.diagnosis.cause import Cause, Evidence, errors, says
 from volgrow.core.diagnosis.report import State
 from volgrow.core.diagnosis.situation import Situation, Stage, has_stale_state
+from volgrow.core.durations import format_age
 from volgrow.core.sizes import format_size
 
 _FORBIDDEN = says("cannot patch resource", "cannot list resource", "cannot watch resource", "may not ... grant that")
