@@ -41,6 +41,10 @@ class Scope:
     context: str | None = None
     state_dir: str | None = None
 
+    def namespace_or(self, default: str) -> str | None:
+        """The namespace to look in, or None for all of them."""
+        return None if self.all_namespaces else self.namespace or default
+
 
 def parse_target(text: str) -> Target:
     prefix, slash, name = text.partition("/")

@@ -36,6 +36,10 @@ class StatefulSet(FullObject, frozen=True):
     def ordinals(self) -> range:
         return range(self.spec.ordinals.start, self.spec.ordinals.start + self.spec.replicas)
 
+    def claim_prefix(self, template: str) -> str:
+        """The name of that template's claims, up to the dash before the ordinal."""
+        return f"{template}-{self.metadata.name}"
+
     def place_of(self, claim_name: str, claim_labels: Mapping[str, str]) -> tuple[str, int] | None:
         """The template and the ordinal of a claim in this namespace, or None if it is not a member.
 
@@ -50,6 +54,6 @@ class StatefulSet(FullObject, frozen=True):
     def _place_by_name(self, claim_name: str) -> tuple[str, int] | None:
         prefix, _, ordinal = claim_name.rpartition("-")
         for template in self.spec.volume_claim_templates:
-            if prefix == f"{template.metadata.name}-{self.metadata.name}" and _ORDINAL.fullmatch(ordinal):
+            if prefix == self.claim_prefix(template.metadata.name) and _ORDINAL.fullmatch(ordinal):
                 return template.metadata.name, int(ordinal)
         return None

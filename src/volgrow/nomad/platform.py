@@ -32,7 +32,7 @@ _Decide = Callable[[Reading], Awaitable[Update]]
 @asynccontextmanager
 async def open_platform(scope: Scope, options: PlatformOptions) -> AsyncIterator["NomadPlatform"]:
     config = load_config(os.environ)
-    namespace = ALL_NAMESPACES if scope.all_namespaces else scope.namespace or config.namespace
+    namespace = scope.namespace_or(config.namespace) or ALL_NAMESPACES
     spec_file = read_volume_file(options.spec_file) if options.spec_file else None
     async with aclosing(Transport(config)) as transport:
         yield NomadPlatform(NomadClient(transport), namespace, spec_file, no_secrets=options.no_secrets)

@@ -17,7 +17,7 @@ def diagnose(view: VolumeView) -> Report:
     situation = situation_of(view)
     obstacle = next(_holding(BY_STAGE[situation.stage], situation), None)
     found = [*([obstacle] if obstacle else []), *_holding(REMARKS, situation)]
-    findings = tuple(_finding(cause, evidence, situation) for cause, evidence in found)
+    findings = tuple(finding_of(cause, evidence, situation) for cause, evidence in found)
     if obstacle is not None:
         cause = obstacle[0]
         return Report(view, cause.state, cause.id, findings, cause.passing and not situation.is_unattended)
@@ -33,7 +33,7 @@ def _holding(causes: Iterable[Cause], situation: Situation) -> Iterator[tuple[Ca
             yield cause, evidence
 
 
-def _finding(cause: Cause, evidence: Evidence, situation: Situation) -> Finding:
+def finding_of(cause: Cause, evidence: Evidence, situation: Situation) -> Finding:
     remedy, clears_itself = cause.remedy_for(situation.view.kind), cause.clears_itself
     if cause.passing and situation.is_unattended:
         remedy, clears_itself = f"{remedy}\n{_RESUME}", False

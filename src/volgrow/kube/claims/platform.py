@@ -64,7 +64,7 @@ class ClaimPlatform:
         return replace(self, annotations=annotations)
 
     async def views(self, name: str | None) -> list[VolumeView]:
-        namespace = None if self.scope.all_namespaces else self.scope.namespace or self.client.config.namespace
+        namespace = self.scope.namespace_or(self.client.config.namespace)
         if name is not None and namespace is not None:
             return await self.views_of([await self._get(name, namespace)])
         fields = None if name is None else f"metadata.name={name}"

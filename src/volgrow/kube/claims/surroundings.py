@@ -66,7 +66,7 @@ class Surroundings:
                 self.leases[name].append(found)
             case StatefulSet():
                 for template in found.spec.volume_claim_templates:
-                    prefix = f"{template.metadata.name}-{name}"
+                    prefix = found.claim_prefix(template.metadata.name)
                     self.templates[namespace, prefix].append((found, template.spec.resources.requests))
 
     def pods_using(self, claim: Key) -> list[DetailedPod]:

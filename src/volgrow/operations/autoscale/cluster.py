@@ -31,7 +31,7 @@ class Cluster:
     def __init__(
         self, client: ApiClient, name: str | None, scope: Scope, on_error: Callable[[ApiError], None] | None
     ) -> None:
-        self.namespace = namespace = None if scope.all_namespaces else scope.namespace or client.config.namespace
+        self.namespace = namespace = scope.namespace_or(client.config.namespace)
         self.claims = Cache(client, CLAIMS, namespace, labels=scope.selector, fields=_only(name), on_error=on_error)
         self.nodes = Cache(client, NODES, on_error=on_error)
         self._sets = Cache(client, STATEFULSETS.read_as(StatefulSet), namespace, on_error=on_error)
@@ -59,7 +59,7 @@ class Cluster:
         sets_by_prefix = defaultdict(list)
         for owner in self._sets.values():
             for template in owner.spec.volume_claim_templates:
-                prefix = f"{template.metadata.name}-{owner.metadata.name}"
+                prefix = owner.claim_prefix(template.metadata.name)
                 sets_by_prefix[owner.metadata.namespace, prefix].append(owner)
         for claim in list(self.claims.values()):
             metadata = claim.metadata

@@ -6,10 +6,9 @@ from enum import StrEnum
 from volgrow.core.changes import Action, Change
 from volgrow.core.diagnosis.cause import Cause
 from volgrow.core.diagnosis.causes import BY_ID
-from volgrow.core.diagnosis.diagnose import diagnose
+from volgrow.core.diagnosis.diagnose import diagnose, finding_of
 from volgrow.core.diagnosis.report import Finding, Report, State
 from volgrow.core.diagnosis.situation import situation_of
-from volgrow.core.diagnosis.wording import Wording
 from volgrow.core.errors import VolgrowError
 from volgrow.core.sizes import format_size
 from volgrow.core.view import VolumeView
@@ -44,9 +43,7 @@ def _in_words(finding: Finding) -> str:
 
 
 def _report(view: VolumeView, cause: Cause, evidence: str) -> Report:
-    remedy = Wording(situation_of(view)).fill(cause.remedy_for(view.kind))
-    finding = Finding(cause.id, cause.summary, (evidence,), cause.clears_itself, remedy)
-    return Report(view, cause.state, cause.id, (finding,))
+    return Report(view, cause.state, cause.id, (finding_of(cause, (evidence,), situation_of(view)),))
 
 
 def held_back(view: VolumeView, cause: Cause, evidence: str) -> Problem:

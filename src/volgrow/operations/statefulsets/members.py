@@ -105,7 +105,7 @@ async def statefulset_views(name: str | None, scope: Scope) -> list[VolumeView]:
     """For each claim template of that set, or of all in scope: a view of the set, then those of its claims."""
     async with open_platform(scope, PlatformOptions()) as platform:
         client = platform.client
-        namespace = None if scope.all_namespaces else scope.namespace or client.config.namespace
+        namespace = scope.namespace_or(client.config.namespace)
         if name and namespace:
             located = await locate(client, name, namespace)
         else:
@@ -113,16 +113,11 @@ async def statefulset_views(name: str | None, scope: Scope) -> list[VolumeView]:
         claims: dict[str, list[DetailedClaim]] = {}
         for claim in (await client.list(CLAIMS, namespace)).items:
             claims.setdefault(claim.metadata.name.rpartition("-")[0], []).append(claim)
-        groups = [
-            (
-                found,
-                template,
-                members_of(definition, template, claims.get(f"{template}-{definition.metadata.name}", [])),
-            )
-            for found in located.found
-            for definition in [found.definition]
-            for template in definition.sizes
-        ]
+        groups = []
+        for found in located.found:
+            for template in found.definition.sizes:
+                namesakes = claims.get(found.definition.parsed.claim_prefix(template), [])
+                groups.append((found, template, members_of(found.definition, template, namesakes)))
         if name and not groups:
             located.found[0].definition.choose_template(None)  # says that it has none
         read = iter(await platform.views_of([claim for _, _, members in groups for claim in members]))
