@@ -16,7 +16,7 @@ from volgrow.core.durations import parse_duration
 from volgrow.core.errors import BadInput
 from volgrow.core.platform import PlatformOptions
 from volgrow.core.sizes import parse_size
-from volgrow.core.targets import Scope, TargetKind, parse_target
+from volgrow.core.targets import Scope, parse_target
 
 T = TypeVar("T")
 
@@ -102,7 +102,7 @@ def autoscale(
     from volgrow.service.logs import LogFormat, start_logging
 
     chosen = parse_target(target)
-    on_host = chosen.kind is TargetKind.HOST
+    pace = running.default_pace(chosen)
     scope = Scope(
         namespace=namespace,
         all_namespaces=all_namespaces,
@@ -114,10 +114,9 @@ def autoscale(
     step = partial(parse_step, read_size=parse_size)
     how = AutoscaleOptions(
         dry_run=dry_run,
-        # On the host we do the work ourselves. A cluster finishes a resize whether we wait or not.
-        timeout_seconds=options.seconds(timeout or ("5m" if on_host else "30s")),
+        timeout_seconds=options.seconds(timeout) if timeout else pace.timeout_seconds,
         platform=PlatformOptions(wake_kubelet=not no_wake),
-        interval=_flag("--interval", interval, _interval) or timedelta(seconds=10 if on_host else 60),
+        interval=_flag("--interval", interval, _interval) or pace.interval,
         settings=Settings(
             threshold=_flag("--threshold", threshold, partial(parse_threshold, read_size=parse_size)),
             inodes_threshold=_flag("--inodes-threshold", inodes_threshold, parse_share),

@@ -6,6 +6,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import partial
 from typing import Any, NoReturn
 
@@ -39,6 +40,17 @@ class ServiceOptions:
     http_endpoint: str | None = None
     leader_election: bool = False
     lease_namespace: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Pace:
+    interval: timedelta
+    timeout_seconds: float
+
+
+def default_pace(target: Target) -> Pace:
+    """On the host we do the work ourselves. A cluster finishes a resize whether we wait or not."""
+    return Pace(timedelta(seconds=10), 300) if target.kind is TargetKind.HOST else Pace(timedelta(minutes=1), 30)
 
 
 def check_target(target: Target, scope: Scope, options: AutoscaleOptions, service: ServiceOptions) -> None:
