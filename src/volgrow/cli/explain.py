@@ -11,7 +11,6 @@ from volgrow.cli.options import Format
 from volgrow.cli.output import exit_code, note, print_json, say
 from volgrow.cli.terminal import Terminal
 from volgrow.core.diagnosis.report import Report
-from volgrow.core.errors import BadInput
 from volgrow.core.fields import report_fields
 from volgrow.core.targets import Scope, TargetKind, parse_target
 
@@ -69,8 +68,8 @@ def explain(
         state_dir=state_dir,
     )
     wanted = parse_target(("pvc" if files else "host") if target is None else target)
-    if fix and (files or wanted.kind not in (TargetKind.CLAIM, TargetKind.STATEFULSET)):
-        raise BadInput("--fix repairs claims in a live Kubernetes cluster; give pvc/NAME, and no -f")
+    if fix:
+        operation.check_fixable(wanted, files or ())
     terminal = Terminal(yes=yes)
     reports = operation.explain_dumps(files, wanted, scope) if files else terminal.run(operation.explain(wanted, scope))
     if fix and terminal.run(operation.fix(reports, scope, terminal.dialogue)):

@@ -33,6 +33,11 @@ def explain_dumps(paths: Sequence[str], target: Target, scope: Scope) -> list[Re
     return [diagnose(view) for view in views]
 
 
+def check_fixable(target: Target, dump_paths: Sequence[str]) -> None:
+    if dump_paths or target.kind not in (TargetKind.CLAIM, TargetKind.STATEFULSET):
+        raise BadInput("--fix repairs claims in a live Kubernetes cluster; give pvc/NAME, and no -f")
+
+
 async def fix(reports: Sequence[Report], scope: Scope, dialogue: Dialogue) -> int:
     """Show the safe repairs for these claims, ask, and make them. Returns how many there were."""
     from volgrow.kube.claims.repairs import plan_repairs
