@@ -25,6 +25,7 @@ from volgrow.kube.kubeconfig import load_config
 _MAX_WRITES = 5
 # Errors that show only in events, and pods that come and go, do not change the claim.
 _LOOK_AGAIN = Backoff(1, 15)
+_UNREACHABLE = Backoff(0.25, 4)
 _POLL_SECONDS = 0.5
 _TOLERATED_SKEW = timedelta(seconds=5)
 
@@ -125,13 +126,15 @@ class ClaimPlatform:
 
     async def _read_again(self, view: VolumeView) -> DetailedClaim:
         """The same claim. The caller has a deadline, so a server that is restarting is waited for."""
+        failures = 0
         while True:
             try:
                 return await self._same_claim(view)
             except ApiError as error:
                 if not error.is_transient:
                     raise
-            await asyncio.sleep(_POLL_SECONDS)
+            failures += 1
+            await asyncio.sleep(_UNREACHABLE.delay(failures))
 
     async def _same_claim(self, view: VolumeView) -> DetailedClaim:
         claim = await self._get(view.name, view.namespace or "")

@@ -5,12 +5,13 @@ One claim costs a few small reads. Several cost at most one list of each kind, h
 
 import asyncio
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from datetime import datetime
 
 from volgrow.core.diagnosis.situation import Situation, Stage, situation_of
 from volgrow.kube.claims import objects
 from volgrow.kube.claims.objects import DetailedClaim
-from volgrow.kube.claims.statistics import node_usage
+from volgrow.kube.claims.statistics import KubeletPoll
 from volgrow.kube.claims.surroundings import Key, Surroundings
 from volgrow.kube.claims.views import claim_key, claim_view, class_name_of
 from volgrow.kube.client import ApiClient
@@ -19,7 +20,6 @@ from volgrow.kube.objects import Object
 from volgrow.kube.resources import SECRETS, Resource
 
 _STATISTICS_SECONDS = 5  # for all nodes together, so that a dead one cannot hold up the answer
-_KUBELETS_AT_ONCE = 16
 
 
 class Reader:
@@ -59,26 +59,22 @@ class Reader:
     async def read_usage(self) -> None:
         """One request to each node that has one of the claims mounted."""
         pods = (pod for claim in self._claims for pod in self.around.pods_using(claim_key(claim)))
-        nodes = list({pod.spec.node_name for pod in pods} - {""})
-        silent = self.around.silent_nodes
-        silent |= {node: f"the statistics of node {node}, which did not answer in time" for node in nodes}
+        nodes = {pod.spec.node_name for pod in pods} - {""}
+        poll = KubeletPoll(self._client, list(nodes))
 
-        async def ask_kubelets() -> None:
-            while nodes:
-                node = nodes.pop()
-                try:
-                    self.around.usage |= await node_usage(self._client, node)
-                    del silent[node]
-                except ApiError as error:
-                    others = nodes if error.missing_permission else []
-                    silent.update(dict.fromkeys([node, *others], f"the kubelet's statistics: {error}"))
-                    others.clear()
+        def stop_if_forbidden(error: ApiError) -> None:
+            if error.missing_permission:
+                poll.failures.update(dict.fromkeys(poll.waiting, error))
+                poll.waiting.clear()
 
-        try:
+        with suppress(TimeoutError):
             async with asyncio.timeout(_STATISTICS_SECONDS):
-                await asyncio.gather(*(ask_kubelets() for _ in range(_KUBELETS_AT_ONCE)))
-        except TimeoutError:
-            return  # the nodes that are left keep their note
+                await poll.run(stop_if_forbidden)
+        self.around.usage = poll.usage
+        for node in nodes - poll.answered:
+            late = f"the statistics of node {node}, which did not answer in time"
+            error = poll.failures.get(node)
+            self.around.silent_nodes[node] = f"the kubelet's statistics: {error}" if error else late
 
     async def _about_one_resizer(self, situation: Situation) -> None:
         reads = []

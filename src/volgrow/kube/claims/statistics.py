@@ -1,11 +1,20 @@
 """Filesystem sizes and use from a kubelet. Its summary, unlike its metrics, says when each sample was taken."""
 
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
 from volgrow.core.view import Usage
 from volgrow.kube.claims.objects import parse_time
+from volgrow.kube.claims.surroundings import Key
 from volgrow.kube.client import ApiClient
 from volgrow.kube.decoding import decode
+from volgrow.kube.errors import ApiError
 from volgrow.kube.objects import Part, Reference
 from volgrow.kube.resources import NODES
+
+_NODE_SECONDS = 10
+_AT_ONCE = 24  # fewer than the client allows, so that dead nodes leave room for requests to grow
 
 
 class _VolumeStatistics(Part, frozen=True):
@@ -35,14 +44,41 @@ class _Summary(Part, frozen=True):
     pods: tuple[_PodStatistics, ...] | None = None
 
 
-async def node_usage(client: ApiClient, node: str, *, seconds: float = 10) -> dict[tuple[str, str], Usage]:
-    """The newest sample of each claim mounted on the node, by namespace and name. A failure raises `ApiError`."""
-    text = await client.get_text(NODES.path(name=node, subresource="proxy/stats/summary"), seconds=seconds)
+async def _samples(client: ApiClient, node: str) -> list[tuple[Key, Usage]]:
+    text = await client.get_text(NODES.path(name=node, subresource="proxy/stats/summary"), seconds=_NODE_SECONDS)
     summary = decode(text.encode(), _Summary, f"read the statistics of node {node}")
-    samples = [
+    return [
         ((volume.pvc_ref.namespace, volume.pvc_ref.name), usage)
         for pod in summary.pods or ()
         for volume in pod.volume or ()
         if volume.pvc_ref and (usage := volume.usage)
     ]
-    return dict(sorted(samples, key=lambda sample: sample[1].sampled_at))
+
+
+@dataclass(slots=True)
+class KubeletPoll:
+    """One request to each node. What has been heard so far survives a cancellation."""
+
+    client: ApiClient
+    waiting: list[str]  # the nodes not asked yet
+    usage: dict[Key, Usage] = field(default_factory=dict)  # the newest sample of each claim, on whichever node
+    answered: set[str] = field(default_factory=set)
+    failures: dict[str, ApiError] = field(default_factory=dict)
+
+    async def run(self, on_failure: Callable[[ApiError], None] = lambda _: None) -> None:
+        async def ask_in_turn() -> None:
+            while self.waiting:
+                node = self.waiting.pop()
+                try:
+                    self._keep_newest(await _samples(self.client, node))
+                    self.answered.add(node)
+                except ApiError as error:
+                    self.failures[node] = error
+                    on_failure(error)
+
+        await asyncio.gather(*(ask_in_turn() for _ in range(_AT_ONCE)))
+
+    def _keep_newest(self, samples: list[tuple[Key, Usage]]) -> None:
+        for key, usage in samples:
+            if key not in self.usage or usage.sampled_at > self.usage[key].sampled_at:
+                self.usage[key] = usage

@@ -1,6 +1,5 @@
 """A cluster's claims as a fleet."""
 
-import asyncio
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
@@ -16,7 +15,7 @@ from volgrow.core.targets import Scope
 from volgrow.core.view import Usage
 from volgrow.kube.claims.objects import CLAIMS, DetailedClaim
 from volgrow.kube.claims.platform import ClaimPlatform
-from volgrow.kube.claims.statistics import node_usage
+from volgrow.kube.claims.statistics import KubeletPoll
 from volgrow.kube.claims.surroundings import Key, Surroundings
 from volgrow.kube.claims.views import claim_view
 from volgrow.kube.client import ApiClient, PatchType
@@ -28,7 +27,6 @@ from volgrow.operations.autoscale.prometheus import Prometheus
 from volgrow.operations.resize import plan_resize, resize_volume
 
 _LEDGER_LIFETIME = timedelta(days=7)  # once its claim is out of sight
-_KUBELETS_AT_ONCE = 24  # fewer than the client allows, so that dead nodes leave room for requests to grow
 
 
 def _source(claim: DetailedClaim) -> Source:
@@ -87,19 +85,9 @@ class ClaimFleet:
             except CannotLook as error:
                 return {}, [str(error)], True
         nodes = [node.metadata.name for node in self._cluster.nodes.values()]
-        waiting, newest, failures = list(nodes), dict[Key, Usage](), list[str]()
-
-        async def ask_kubelets() -> None:
-            while waiting:
-                try:
-                    for key, usage in (await node_usage(self._client, waiting.pop())).items():
-                        if key not in newest or usage.sampled_at > newest[key].sampled_at:
-                            newest[key] = usage
-                except ApiError as error:
-                    failures.append(str(error))
-
-        await asyncio.gather(*(ask_kubelets() for _ in range(_KUBELETS_AT_ONCE)))
-        return newest, failures, bool(nodes) and len(failures) == len(nodes)
+        poll = KubeletPoll(self._client, nodes)
+        await poll.run()
+        return poll.usage, list(map(str, poll.failures.values())), bool(poll.failures) and not poll.answered
 
     def _subject(
         self, claim: DetailedClaim, above: list[Source], around: Surroundings, now: datetime
