@@ -16,6 +16,7 @@ _METRICS = {
     "usedBytes": "used_bytes",
     "inodes": "inodes",
     "inodesFree": "inodes_free",
+    "inodesUsed": "inodes_used",
 }
 
 

@@ -77,6 +77,14 @@ def test_one_pass_grows_only_what_needs_it_and_has_trustworthy_figures(namespace
     assert "only 50 of 1000 inodes" in messages(namespace, claims["inodes"], "AutoscaleGrowing")[0]
 
 
+def test_free_inodes_that_the_driver_left_out_do_not_read_as_none_free(namespace, kubelet, once):
+    for name, used in {"left-out": 100, "exhausted": 1000}.items():
+        limited(namespace, name)
+        kubelet.report(name, 10 * GIB, 5, inodesFree=0, inodesUsed=used)
+    actions = {name: found["action"] for name, found in once("--dry-run").items()}
+    assert actions == {"left-out": "unchanged", "exhausted": "would-grow"}
+
+
 def test_pvc_autoresizers_claims_get_its_sizes_and_its_mark(namespace, kubelet, once):
     enabled = namespace.storage_class(metadata={"annotations": {"resize.topolvm.io/enabled": "true"}})
     theirs = {"annotations": {"resize.topolvm.io/storage_limit": "100Gi"}}

@@ -138,7 +138,7 @@ def test_few_inodes_cause_growth_in_proportion():
     assert (found.size_bytes, found.reason) == (200 * GIB, Reason.INODES)
 
 
-@pytest.mark.parametrize("inodes", [(0, 0), (None, None), (1000, None)])
+@pytest.mark.parametrize("inodes", [(0, 0), (None, None), (1000, None), (1000, 0, 0)])
 def test_a_filesystem_that_counts_no_inodes_is_not_short_of_them(inodes):
     assert decision(volume(free=90 * GIB, inodes=inodes)) == Hold(Rest.ENOUGH_ROOM)
 

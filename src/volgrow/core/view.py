@@ -30,6 +30,7 @@ class Usage:
     sampled_at: datetime
     inodes: int | None = None
     inodes_free: int | None = None
+    inodes_used: int | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -244,4 +244,5 @@ class CsiClient:
             sampled_at=datetime.now(UTC),
             inodes=inodes.total if inodes else None,
             inodes_free=inodes.available if inodes else None,
+            inodes_used=inodes.used if inodes else None,
         )

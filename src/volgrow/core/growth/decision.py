@@ -8,7 +8,7 @@ from enum import StrEnum
 from volgrow.core.growth import autoresizer
 from volgrow.core.growth.budget import Record, next_change, step_lifetime
 from volgrow.core.growth.policy import Amount, Policy, Rule
-from volgrow.core.growth.samples import Doubt, History, doubt, is_settled
+from volgrow.core.growth.samples import Doubt, History, doubt, inode_counts, is_settled
 from volgrow.core.growth.trend import Trend
 from volgrow.core.sizes import GIB, MIB, format_size, round_up
 from volgrow.core.view import Usage, VolumeView
@@ -73,9 +73,8 @@ class _Supply:
 
 def _supplies(policy: Policy, usage: Usage, history: History) -> tuple[_Supply, _Supply | None]:
     space = _Supply(usage.filesystem_bytes, usage.available_bytes, policy.threshold, history.space)
-    if not usage.inodes or usage.inodes_free is None:  # btrfs has no fixed number of inodes
-        return space, None
-    return space, _Supply(usage.inodes, usage.inodes_free, policy.inodes_threshold, history.inodes)
+    counts = inode_counts(usage)
+    return space, _Supply(*counts, policy.inodes_threshold, history.inodes) if counts else None
 
 
 def _need(space: _Supply, inodes: _Supply | None, lead: timedelta | None) -> tuple[Reason, str] | None:

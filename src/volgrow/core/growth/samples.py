@@ -48,6 +48,15 @@ def _doubt_on_its_face(view: VolumeView, usage: Usage) -> Doubt | None:
     return None
 
 
+def inode_counts(usage: Usage) -> tuple[int, int] | None:
+    """How many inodes there are and how many are free, where both can be believed."""
+    if not usage.inodes or usage.inodes_free is None:  # btrfs has no fixed number of inodes
+        return None
+    # As with bytes, a figure that the driver left out arrives as zero.
+    is_left_out = not usage.inodes_free and usage.inodes_used is not None and usage.inodes_used * 2 <= usage.inodes
+    return None if is_left_out else (usage.inodes, usage.inodes_free)
+
+
 def doubt(view: VolumeView, history: History, record: Record) -> Doubt | None:
     """Why the view's statistics must not cause growth, if there is a reason."""
     usage = view.usage
@@ -95,6 +104,7 @@ def observe(history: History, view: VolumeView, record: Record) -> History:
     if space is None and record.changes and record.used_bytes is not None:
         space = Trend(record.changes[-1].timestamp(), record.used_bytes)  # a first estimate after a restart
     space = _extend(space, usage, usage.used_bytes, usage.available_bytes / usage.filesystem_bytes)
-    if usage.inodes and usage.inodes_free is not None:
-        inodes = _extend(inodes, usage, usage.inodes - usage.inodes_free, usage.inodes_free / usage.inodes)
+    if counts := inode_counts(usage):
+        total, free = counts
+        inodes = _extend(inodes, usage, total - free, free / total)
     return History(history.capacity_bytes, history.filesystem_bytes, history.outgrown_bytes, space, inodes)

@@ -24,6 +24,7 @@ class _VolumeStatistics(Part, frozen=True):
     available_bytes: int | None = None
     inodes: int | None = None
     inodes_free: int | None = None
+    inodes_used: int | None = None
     pvc_ref: Reference | None = None
 
     @property
@@ -32,7 +33,7 @@ class _VolumeStatistics(Part, frozen=True):
         sampled_at = parse_time(self.time)
         if not self.capacity_bytes or self.used_bytes is None or self.available_bytes is None or sampled_at is None:
             return None
-        inodes = (self.inodes, self.inodes_free) if self.inodes else (None, None)
+        inodes = (self.inodes, self.inodes_free, self.inodes_used) if self.inodes else (None, None, None)
         return Usage(self.capacity_bytes, self.used_bytes, self.available_bytes, sampled_at, *inodes)
 
 

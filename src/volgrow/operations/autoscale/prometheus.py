@@ -23,7 +23,7 @@ _SCRAPED_AT = ""  # the one series in the answer that has no name
 # largest figures are the ones that argue against growth.
 _QUERY = (
     "max by (__name__, namespace, persistentvolumeclaim) "
-    f'({{__name__=~"{_PREFIX}(capacity_bytes|available_bytes|used_bytes|inodes|inodes_free)"}}) '
+    f'({{__name__=~"{_PREFIX}(capacity_bytes|available_bytes|used_bytes|inodes|inodes_free|inodes_used)"}}) '
     f"or on (__name__) max by (namespace, persistentvolumeclaim) (timestamp({_PREFIX}available_bytes))"
 )
 
@@ -56,7 +56,8 @@ def _usage(figures: dict[str, float]) -> Usage | None:
         return None
     # pvc-autoresizer does not need the bytes used, so a server that was set up for it may drop them.
     used_bytes = whole.get("used_bytes", total_bytes - available_bytes)
-    return Usage(total_bytes, used_bytes, available_bytes, sampled_at, whole.get("inodes"), whole.get("inodes_free"))
+    inodes = whole.get("inodes"), whole.get("inodes_free"), whole.get("inodes_used")
+    return Usage(total_bytes, used_bytes, available_bytes, sampled_at, *inodes)
 
 
 class Prometheus:
