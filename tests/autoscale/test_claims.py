@@ -85,6 +85,18 @@ def test_free_inodes_that_the_driver_left_out_do_not_read_as_none_free(namespace
     assert actions == {"left-out": "unchanged", "exhausted": "would-grow"}
 
 
+def test_an_astronomical_request_stops_no_other_claim_and_is_not_overwritten(namespace, kubelet, once):
+    odd = namespace.request_size(limited(namespace, "odd"), "1e10000")
+    limited(namespace, "full")
+    for name in ("odd", "full"):
+        kubelet.report(name, 10 * GIB, 95)
+    actions = {name: found["action"] for name, found in once(expect=3).items()}
+    assert actions == {"odd": "unchanged", "full": "requested"}
+    assert namespace.admin.get(odd)["spec"] == odd["spec"]
+    listed = run_here("status", "pvc", "-o", "json", "--kubeconfig", namespace.kubeconfig, expect=3)
+    assert [found["target"] for found in json.loads(listed.stdout)] == ["pvc/full", "pvc/odd"]
+
+
 def test_pvc_autoresizers_claims_get_its_sizes_and_its_mark(namespace, kubelet, once):
     enabled = namespace.storage_class(metadata={"annotations": {"resize.topolvm.io/enabled": "true"}})
     theirs = {"annotations": {"resize.topolvm.io/storage_limit": "100Gi"}}

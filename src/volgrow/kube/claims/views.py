@@ -8,7 +8,7 @@ import msgspec
 from volgrow.core.durations import format_age
 from volgrow.core.errors import BadInput
 from volgrow.core.expansion import ResizeState
-from volgrow.core.sizes import parse_quantity
+from volgrow.core.sizes import MAX_BYTES, parse_quantity
 from volgrow.core.targets import TargetKind
 from volgrow.core.view import ClusterFacts, User, VolumeView
 from volgrow.kube.claims.history import History, history_of
@@ -44,8 +44,8 @@ def claim_view(claim: DetailedClaim, now: datetime, around: Surroundings | None 
     status, volume = claim.status, around.volumes.get(claim.spec.volume_name)
     pod_events = around.events_by_volume.get((namespace, claim.spec.volume_name), [])
     history = history_of(claim, around.events_by_claim.get(key, []), pod_events)
-    requested, capacity = _size(claim.spec.resources.requests), _size(status.capacity)
-    volume_bytes = _size(volume.spec.capacity) if volume else None
+    requested, capacity = _size(claim.spec.resources.requests, around), _size(status.capacity, around)
+    volume_bytes = _size(volume.spec.capacity, around) if volume else None
     state = _STATES.get(status.allocated_resource_statuses.storage or "")
     is_unfinished = state is not None or (capacity or 0) < max(requested or 0, volume_bytes or 0)
     node_step_owed = is_unfinished and status.condition(ConditionType.FILESYSTEM_RESIZE_PENDING) is not None
@@ -62,7 +62,7 @@ def claim_view(claim: DetailedClaim, now: datetime, around: Surroundings | None 
         now=now,
         driver=driver,
         requested_bytes=requested,
-        allocated_bytes=_size(status.allocated_resources),
+        allocated_bytes=_size(status.allocated_resources, around),
         volume_bytes=volume_bytes,
         capacity_bytes=capacity,
         usage=around.usage.get(key),
@@ -81,8 +81,14 @@ def claim_view(claim: DetailedClaim, now: datetime, around: Surroundings | None 
     )
 
 
-def _size(storage: Storage) -> int | None:
-    return parse_quantity(storage.storage) if storage.storage else None
+def _size(storage: Storage, around: Surroundings) -> int | None:
+    try:
+        return parse_quantity(storage.storage) if storage.storage else None
+    except BadInput:
+        if around.from_dump:
+            raise
+        # The server has checked the spelling, so it is too large to work out: 1e10000. That must stop no other claim.
+        return MAX_BYTES
 
 
 def _user(pod: DetailedPod, claim_name: str) -> User:
@@ -155,7 +161,7 @@ def _facts(
 def _manifest_size(claim: DetailedClaim) -> int | None:
     if applied := claim.metadata.annotations.get(LAST_APPLIED):
         with suppress(ValueError, RecursionError, BadInput):
-            return _size(msgspec.json.decode(applied, type=_Manifest).spec.resources.requests)
+            return parse_quantity(msgspec.json.decode(applied, type=_Manifest).spec.resources.requests.storage or "")
     return None
 
 
@@ -224,5 +230,9 @@ def _template(claim: DetailedClaim, around: Surroundings) -> tuple[str | None, s
     namespace, name = claim_key(claim)
     for owner, size in around.templates.get((namespace, name.rpartition("-")[0]), []):
         if place := owner.place_of(name, claim.metadata.labels):
-            return owner.metadata.name, place[0] if len(owner.spec.volume_claim_templates) > 1 else None, _size(size)
+            return (
+                owner.metadata.name,
+                place[0] if len(owner.spec.volume_claim_templates) > 1 else None,
+                _size(size, around),
+            )
     return None, None, None
