@@ -190,3 +190,7 @@ def test_the_size_for_a_manifest_is_spelt_as_it_was_asked():
     assert " to 200G in the manifest" in remedy(
         replace(DIAGNOSED["manifest-conflict"], requested_bytes=200 * 10**9, capacity_bytes=200 * 10**9)
     )
+
+
+def test_a_claim_that_has_lost_its_volume_is_not_to_be_waited_for():
+    assert remedy(with_facts(READY, phase="Lost")).startswith("Waiting does not help: the PersistentVolume pv-data")

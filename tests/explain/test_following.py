@@ -113,6 +113,10 @@ def test_only_a_sample_newer_than_the_expansion_can_show_a_small_filesystem():
     assert diagnose(measured(replace(READY, is_block=True), 5)).cause is None
 
 
+def test_a_share_that_is_smaller_than_its_nominal_size_has_not_failed():
+    assert verdict(measured(replace(READY, driver=None), 5)) == (State.READY, None, True)
+
+
 def test_a_node_error_is_not_called_spurious_when_the_filesystem_is_small():
     report = diagnose(measured(DIAGNOSED["spurious-node-error"], 5))
     assert [finding.cause for finding in report.findings] == ["filesystem-not-grown"]

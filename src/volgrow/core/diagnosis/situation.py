@@ -45,6 +45,11 @@ class Situation:
         return self.view.kind in (TargetKind.HOST, TargetKind.NOMAD) and not self.view.being_worked_on
 
     @property
+    def has_no_driver(self) -> bool:
+        """The PersistentVolume was read, and no CSI driver serves it."""
+        return self.view.cluster is not None and self.view.driver is None and self.view.volume_bytes is not None
+
+    @property
     def request_is_new(self) -> bool:
         return _request_is_new(self.view)
 

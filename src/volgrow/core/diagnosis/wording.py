@@ -181,6 +181,15 @@ class Wording:
         return f"""{self.kubectl} patch pv {self.volume} -p '{{"spec":{{"persistentVolumeReclaimPolicy":"Retain"}}}}'"""
 
     @property
+    def get_bound(self) -> str:
+        if self._cluster.phase != "Lost":
+            return "Wait until it is bound; with WaitForFirstConsumer that takes a pod."
+        return (
+            f"Waiting does not help: the PersistentVolume {self.volume} is gone, or belongs to another claim. Keep any "
+            "pod that has it mounted running, and look for the disk in the backend."
+        )
+
+    @property
     def supply_class(self) -> str:
         if not self._cluster.class_name:
             return (

@@ -12,6 +12,8 @@ def _not_grown(situation: Situation) -> Evidence:
     view = situation.view
     if view.usage is None or view.is_block or view.capacity_bytes is None or not usage_is_current(view):
         return ()
+    if situation.has_no_driver:  # the size of an NFS export or a local path is only a label
+        return ()
     if not filesystem_falls_short(view.usage.filesystem_bytes, view.capacity_bytes):
         return ()
     return (f"the filesystem has {format_size(view.usage.filesystem_bytes)} of {format_size(view.capacity_bytes)}",)

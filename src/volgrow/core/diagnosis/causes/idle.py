@@ -36,7 +36,7 @@ def _resizer_down(situation: Situation) -> Evidence:
 def _no_resizer(situation: Situation) -> Evidence:
     if situation.view.cluster is None:
         return ()
-    if situation.view.driver is None and situation.view.volume_bytes is not None:
+    if situation.has_no_driver:
         return ("the PersistentVolume does not belong to a CSI driver",) if not situation.request_is_new else ()
     age = situation.age(situation.cluster.requested_at)
     if age is None:

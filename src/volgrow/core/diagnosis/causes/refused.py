@@ -9,8 +9,7 @@ CLAIM_NOT_BOUND = Cause(
     state=State.WAITING,
     clears_itself=None,
     rule=lambda situation: (f"its phase is {situation.cluster.phase}",),
-    remedy="Wait until it is bound; with WaitForFirstConsumer that takes a pod. Its events say more:\n"
-    "  {kubectl} describe {claim}",
+    remedy="{get_bound} Its events say more:\n  {kubectl} describe {claim}",
 )
 
 CAUSES = (
