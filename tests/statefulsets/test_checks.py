@@ -106,7 +106,16 @@ def test_one_claim_that_cannot_grow_stops_all(db, make, namespace):
 
 def test_an_unfinished_resize_to_another_size_stops_all(db, make, namespace):
     namespace.request_size(make()[1], "3Gi")
-    refused(db, "pvc/data-db-1: its resize to 3GiB is unfinished")
+    error = refused(db, "pvc/data-db-1: its resize to 3GiB is unfinished")
+    assert f"volgrow explain pvc/data-db-1 -n {namespace.name} --kubeconfig {namespace.kubeconfig}" in str(error)
+
+
+def test_a_request_that_got_no_answer_is_unfinished_and_has_not_failed(db, make, namespace):
+    make()
+    with ApiProxy(namespace.server) as proxy:
+        proxy.inject(faults.silence, verb="patch", resource="persistentvolumeclaims", when=lambda seen: seen.is_write)
+        actions = db.resize("2Gi", proxy.kubeconfig(namespace=namespace.name), timeout_seconds=1)
+    assert actions == {"pvc/data-db-0": "requested", "pvc/data-db-1": "unchanged", "sts/db": "unchanged"}
 
 
 @pytest.mark.parametrize("key", ["requests.storage", "{}.storageclass.storage.k8s.io/requests.storage"])

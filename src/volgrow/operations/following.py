@@ -95,19 +95,23 @@ async def _look_again(platform: Platform, before: VolumeView) -> VolumeView:
     return found[0]
 
 
+async def without_raising(plan: Plan, run: Callable[[], Awaitable[Change]]) -> Change:
+    """A predictable error becomes part of the change."""
+    try:
+        return await run()
+    except Unfinished as error:
+        return Change(Report(plan.view, State.WAITING, BACKEND_TIMEOUT.id, ()), Action.REQUESTED, plan, str(error))
+    except VolgrowError as error:
+        return Change(Report(plan.view, State.FAILED, error.cause, ()), Action.FAILED, plan, str(error))
+
+
 async def carry_out_all(work: Sequence[tuple[Plan, Callable[[], Awaitable[Change]]]]) -> list[Change]:
     """Work on volumes concurrently. Where there are several, one that is refused stops no other."""
     room = asyncio.Semaphore(VOLUMES_AT_ONCE)
 
     async def one(plan: Plan, run: Callable[[], Awaitable[Change]]) -> Change:
         async with room:
-            try:
-                return await run()
-            except Unfinished as error:
-                report = Report(plan.view, State.WAITING, BACKEND_TIMEOUT.id, ())
-                return Change(report, Action.REQUESTED, plan, str(error))
-            except VolgrowError as error:
-                return Change(Report(plan.view, State.FAILED, error.cause, ()), Action.FAILED, plan, str(error))
+            return await without_raising(plan, run)
 
     if len(work) == 1:
         return [await work[0][1]()]

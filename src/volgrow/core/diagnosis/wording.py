@@ -100,6 +100,10 @@ class Wording:
         return self._volgrow("status", "--watch")
 
     @property
+    def explain(self) -> str:
+        return self._volgrow("explain")
+
+    @property
     def fix(self) -> str:
         return self._volgrow("explain", "--fix")
 

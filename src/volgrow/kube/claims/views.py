@@ -230,9 +230,6 @@ def _template(claim: DetailedClaim, around: Surroundings) -> tuple[str | None, s
     namespace, name = claim_key(claim)
     for owner, size in around.templates.get((namespace, name.rpartition("-")[0]), []):
         if place := owner.place_of(name, claim.metadata.labels):
-            return (
-                owner.metadata.name,
-                place[0] if len(owner.spec.volume_claim_templates) > 1 else None,
-                _size(size, around),
-            )
+            template_name = place[0] if len(owner.spec.volume_claim_templates) > 1 else None
+            return owner.metadata.name, template_name, _size(size, around)
     return None, None, None

@@ -8,6 +8,8 @@ from volgrow.core.changes import Action, Plan
 from volgrow.core.diagnosis.diagnose import diagnose
 from volgrow.core.diagnosis.refusals import refusal
 from volgrow.core.diagnosis.report import Report, State
+from volgrow.core.diagnosis.situation import situation_of
+from volgrow.core.diagnosis.wording import Wording
 from volgrow.core.errors import Refused
 from volgrow.core.platform import Platform
 from volgrow.core.sizes import SizeRequest, format_exact, parse_quantity
@@ -69,7 +71,7 @@ async def _plan_member(platform: Platform, view: VolumeView, size_bytes: int) ->
     if requested != size_bytes and is_bound and not may_replace:
         raise Refused(
             f"{view.target}: its resize to {format_exact(requested)} is unfinished; "
-            f"wait for it, or see why with `volgrow explain {view.target}`",
+            f"wait for it, or see why:\n  {Wording(situation_of(view)).explain}",
             cause=report.cause,
         )
     return await plan_resize(platform, view, SizeRequest(fixed_bytes=size_bytes))

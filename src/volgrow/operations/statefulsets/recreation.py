@@ -68,6 +68,7 @@ class Recreation:
     namespace: str
     dialogue: Dialogue
     timeout_seconds: float | None
+    command_flags: tuple[str, ...]
     _deleted_uid: str | None = None
 
     async def run(self, sizes: Sizes) -> Definition:
@@ -168,7 +169,8 @@ class Recreation:
         except ApiError as error:
             if error.is_conflict or error.is_transient:
                 raise
-            show = f"kubectl get configmap {shlex.quote(saved.record.metadata.name)} -n {shlex.quote(self.namespace)}"
+            name = saved.record.metadata.name
+            show = shlex.join(["kubectl", *self.command_flags, "get", "configmap", name, "-n", self.namespace])
             raise Refused(
                 f"sts/{self.name} is absent, with its pods still running, and was refused: {error}. Remove that "
                 f"obstacle and run the same command again. This shows the saved copy:\n  {show} -o yaml"

@@ -7,7 +7,6 @@ from functools import partial
 
 from volgrow.core.changes import Action, Change, Plan
 from volgrow.core.diagnosis.diagnose import diagnose
-from volgrow.core.errors import VolgrowError
 from volgrow.core.platform import Dialogue
 from volgrow.core.sizes import SizeRequest, format_size
 from volgrow.core.targets import Scope
@@ -15,16 +14,14 @@ from volgrow.core.view import VolumeView
 from volgrow.kube.claims.objects import CLAIMS, DetailedClaim
 from volgrow.kube.claims.platform import ClaimPlatform, open_platform
 from volgrow.kube.errors import ApiError
-from volgrow.operations.checks import confirm_large
-from volgrow.operations.following import carry_out_all
+from volgrow.operations.checks import VOLUMES_AT_ONCE, confirm_large
+from volgrow.operations.following import carry_out_all, without_raising
 from volgrow.operations.resize import ResizeOptions, resize_volume
 from volgrow.operations.statefulsets import owners, planning
 from volgrow.operations.statefulsets.members import locate, members_of, set_view
 from volgrow.operations.statefulsets.records import Found, Pin, saved_copy_name
 from volgrow.operations.statefulsets.recreation import Recreation, refuse_if_deleting
 from volgrow.operations.statefulsets.rehearsal import Method, rehearse
-
-_CLAIMS_AT_ONCE = 16
 
 
 def _without_drift(claim: VolumeView) -> VolumeView:
@@ -115,19 +112,16 @@ class _Resize:
     async def grow_claims(self, plans: Sequence[Plan]) -> tuple[list[Change], bool]:
         """The changes made, and whether every claim is done. No batch starts after a failure."""
         waiting, changes = planning.in_trial_order(plans), []
-        batch_size = 1 if self.options.wait else _CLAIMS_AT_ONCE
+        batch_size = 1 if self.options.wait else VOLUMES_AT_ONCE
         while waiting:
-            batch, waiting, batch_size = waiting[:batch_size], waiting[batch_size:], _CLAIMS_AT_ONCE
+            batch, waiting, batch_size = waiting[:batch_size], waiting[batch_size:], VOLUMES_AT_ONCE
             changes += await carry_out_all([(plan, partial(self._grow_claim, plan)) for plan in batch])
             if any(map(_has_failed, changes)) or (self.options.wait and not all(map(_is_done, changes))):
                 break
         return changes, all(map(_is_done, changes)) and not waiting
 
     async def _grow_claim(self, plan: Plan) -> Change:
-        try:
-            return await resize_volume(self.platform, plan, self.options, self.dialogue)
-        except VolgrowError as error:
-            return Change(diagnose(plan.view), Action.FAILED, plan, str(error))
+        return await without_raising(plan, partial(resize_volume, self.platform, plan, self.options, self.dialogue))
 
     async def grow_latecomers(self, found: Found, plan: _SetPlan) -> list[Change]:
         """A replica that was added meanwhile got its claim from the old template."""
@@ -175,7 +169,7 @@ async def resize_statefulset(
         refuse_if_deleting(found)
         template = found.definition.choose_template(options.template)
         resize = _Resize(_Members(client, scope, options.platform), template, options, dialogue)
-        recreation = Recreation(client, name, namespace, dialogue, options.timeout_seconds)
+        recreation = Recreation(client, name, namespace, dialogue, options.timeout_seconds, platform.command_flags)
         was_interrupted = found.saved is not None
         if found.is_between_sets:
             found = await _restore(found, recreation, options, dialogue)
