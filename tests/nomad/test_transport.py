@@ -2,12 +2,14 @@
 
 import asyncio
 import base64
+import ssl
 from contextlib import aclosing, asynccontextmanager
 
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
+from tests.support.programs import require_tool, run
 from volgrow.core.errors import BadInput, CannotLook, Unfinished
 from volgrow.nomad.client import NomadClient, Route
 from volgrow.nomad.config import load_config
@@ -99,3 +101,31 @@ async def test_a_write_whose_reply_is_lost_is_unfinished_not_failed(answer):
     async with client_of(answer) as client:
         with pytest.raises(Unfinished, match="It may have been done"):
             await client.write(Route.REGISTER, FIELDS)
+
+
+def issue(folder, name, extension, signer=None):
+    """A certificate and its key, as NAME.pem and NAME.key."""
+    new = f"req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj /CN={name} -addext {extension}"
+    signed = f"-CA {signer}.pem -CAkey {signer}.key" if signer else ""
+    run(require_tool("openssl"), *f"{new} {signed} -keyout {name}.key -out {name}.pem".split(), cwd=folder)
+
+
+async def test_an_intermediate_authority_is_enough_to_trust_the_server(tmp_path):
+    issue(tmp_path, "root", "keyUsage=keyCertSign")
+    issue(tmp_path, "intermediate", "keyUsage=keyCertSign", "root")
+    issue(tmp_path, "server", "subjectAltName=IP:127.0.0.1", "intermediate")
+    serving = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    serving.load_cert_chain(tmp_path / "server.pem", tmp_path / "server.key")
+
+    async def no_volumes(_):
+        return web.json_response([])
+
+    server = RawTestServer(no_volumes)
+    await server.start_server(ssl=serving)
+    async with server:
+        environment = {
+            "NOMAD_ADDR": f"https://127.0.0.1:{server.port}",
+            "NOMAD_CACERT": str(tmp_path / "intermediate.pem"),
+        }
+        async with aclosing(Transport(load_config(environment))) as transport:
+            assert await NomadClient(transport).volume_stubs("default") == []

@@ -15,6 +15,7 @@ from volgrow.core.text import decode_text
 from volgrow.kube.config import ClusterConfig, Pem
 from volgrow.kube.errors import Access, ApiError
 from volgrow.kube.exec_plugin import run_plugin
+from volgrow.service.tls import client_context
 
 log = logging.getLogger(__name__)
 
@@ -60,20 +61,20 @@ def _as_file(data: bytes) -> Iterator[str]:
         os.close(reader)
 
 
-def _tls_context(material: _TlsMaterial, config: ClusterConfig) -> ssl.SSLContext:
-    # Not the default context: from Python 3.13 it rejects the authorities of older clusters, which Go accepts.
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+def _trust(context: ssl.SSLContext, authority: bytes | None) -> None:
     try:
-        if not config.verify:
-            context.check_hostname = False
-            context.verify_mode = ssl.CERT_NONE
-        elif material.authority is None:
+        if authority is None:
             context.load_default_certs()
         else:
-            context.load_verify_locations(cadata=material.authority.decode("ascii", "ignore"))
+            context.load_verify_locations(cadata=authority.decode("ascii", "ignore"))
     except (ssl.SSLError, ValueError) as error:
         raise _unusable("the certificate authority is not a PEM certificate") from error
+
+
+def _tls_context(material: _TlsMaterial, config: ClusterConfig) -> ssl.SSLContext:
+    context = client_context(verify=config.verify)
+    if config.verify:
+        _trust(context, material.authority)
     if material.certificate and material.key:
         try:
             with _as_file(material.certificate) as certificate, _as_file(material.key) as key:

@@ -9,6 +9,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from volgrow.core.errors import BadInput
+from volgrow.service.tls import client_context
 
 _DEFAULT_ADDRESS = "http://127.0.0.1:4646"
 _HOST = re.compile(r"([a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}\.?|[0-9a-f.]*:[0-9a-f:.]+")  # a name, IPv4 or IPv6
@@ -71,12 +72,11 @@ def _split_address(address: str) -> tuple[str, str | None, str | None]:
 
 
 def _tls_context(given: Mapping[str, str]) -> ssl.SSLContext:
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    if given.get("NOMAD_SKIP_VERIFY") in _TRUE:
-        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-    elif variable := next((name for name in ("NOMAD_CACERT", "NOMAD_CAPATH") if name in given), None):
+    verify = given.get("NOMAD_SKIP_VERIFY") not in _TRUE
+    context = client_context(verify=verify)
+    if verify and (variable := next((name for name in ("NOMAD_CACERT", "NOMAD_CAPATH") if name in given), None)):
         _trust(context, variable, Path(given[variable]))
-    else:
+    elif verify:
         context.load_default_certs()
     certificate, key = given.get("NOMAD_CLIENT_CERT"), given.get("NOMAD_CLIENT_KEY")
     if bool(certificate) != bool(key):
