@@ -33,11 +33,11 @@ def driver(
 
     Example: volgrow driver --endpoint unix:///run/volgrow/csi.sock
     """
-    import logging
     import threading
 
     from volgrow.driver.server import log, serve
     from volgrow.driver.settings import read_settings
+    from volgrow.service.logs import start_logging
 
     settings = read_settings(
         state_dir=state_dir,
@@ -48,5 +48,5 @@ def driver(
         max_volume_size=max_volume_size,
         min_free=min_free,
     )
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
+    start_logging()
     serve(endpoint, settings, lambda: log.info("serving %s on %s", settings.images, endpoint), threading.Event())
