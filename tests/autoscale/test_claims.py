@@ -108,7 +108,8 @@ def test_pvc_autoresizers_claims_get_its_sizes_and_its_mark(namespace, kubelet, 
     written = namespace.admin.get(claim)["metadata"]["annotations"]
     assert written["resize.topolvm.io/pre_capacity_bytes"] == str(15 * GIB)
     finish(namespace, claim)
-    planned = once("--no-annotation-check", "--dry-run")
+    backdate(namespace, claim, 1)  # so that the old figures always bear a later time, and show a small filesystem
+    planned = once("--no-annotation-check", "--dry-run", expect=1)
     assert (planned["data"]["action"], planned["elsewhere"]["action"]) == ("unchanged", "would-grow")
 
 
