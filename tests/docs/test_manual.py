@@ -62,3 +62,11 @@ def test_the_library_example_runs(volgrow):
     volgrow("apply", "examples/data.hcl", cwd=CHECKOUT)
     (example,) = blocks(CHECKOUT / "docs/library.md", "python")
     assert run(sys.executable, "-c", example, cwd=CHECKOUT).stdout == "data grown 83886080\n"
+
+
+@pytest.mark.slow
+def test_the_readme_shows_real_output(volgrow):
+    volgrow("apply", "examples/data.hcl", cwd=CHECKOUT)
+    examples = [block.partition("\n") for block in blocks(PAGES[0], "console")]
+    printed = [volgrow(*shlex.split(command)[2:], cwd=CHECKOUT, expect=None).stdout for command, _, _ in examples]
+    assert len(examples) == 2 and printed == [shown for _, _, shown in examples]
