@@ -172,6 +172,7 @@ def test_a_small_volume_is_asked_to_grow_by_little():
     small = replace(view, usage=replace(view.usage, filesystem_bytes=100 * MIB), **sizes)
     assert commands(view) == ["volgrow resize pvc/data 11GiB -n shop"]
     assert commands(small) == ["volgrow resize pvc/data 576MiB -n shop"]
+    assert commands(replace(small, limit_bytes=520 * MIB)) == ["volgrow resize pvc/data 520MiB -n shop"]
 
 
 def test_drift_is_cured_at_the_largest_size_and_rounding_is_no_drift():

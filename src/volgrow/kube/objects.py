@@ -15,6 +15,7 @@ from msgspec.structs import force_setattr
 
 STORAGE_RESIZER = "volume.kubernetes.io/storage-resizer"
 NODE_EXPANSION_NOT_REQUIRED = "volume.kubernetes.io/node-expansion-not-required"
+FINAL_ERROR = "FinalError"  # our reason on ControllerResizeError once no call for that size can still take effect
 PRE_RESIZE_CAPACITY = "volume.alpha.kubernetes.io/pre-resize-capacity"
 
 

@@ -11,6 +11,7 @@ from volgrow.core.errors import BadInput
 from volgrow.core.expansion import Backing, ResizeState
 from volgrow.core.sizes import format_quantity, parse_quantity
 from volgrow.kube.objects import (
+    FINAL_ERROR,
     NODE_EXPANSION_NOT_REQUIRED,
     PRE_RESIZE_CAPACITY,
     Claim,
@@ -24,7 +25,6 @@ from volgrow.kube.objects import (
 )
 from volgrow.kube.resources import Json
 
-FINAL_ERROR = "FinalError"
 INFEASIBLE_STATES = (ResizeState.CONTROLLER_INFEASIBLE, ResizeState.NODE_INFEASIBLE)
 
 _ERROR_PREFIX = "failed to expand pvc with "

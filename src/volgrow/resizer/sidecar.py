@@ -18,7 +18,7 @@ from volgrow.kube.client import ApiClient
 from volgrow.kube.config import pod_namespace
 from volgrow.kube.events import EventRecorder
 from volgrow.kube.kubeconfig import load_sidecar_config
-from volgrow.kube.lease import Election, LeaseSettings, sanitize
+from volgrow.kube.lease import Election, LeaseSettings, resizer_lease_name
 from volgrow.kube.throttle import Limits
 from volgrow.resizer.counts import CallLabels, Counts
 from volgrow.resizer.driver import Driver, call_is_migrated, first_contact, regain_contact
@@ -48,7 +48,7 @@ def _lease_settings(settings: Settings, driver_name: str) -> LeaseSettings | Non
     if given is None:
         return None
     return LeaseSettings(
-        name=f"external-resizer-{sanitize(driver_name)}",
+        name=resizer_lease_name(driver_name),
         namespace=given.namespace or pod_namespace(),
         duration_seconds=given.duration_seconds,
         renew_deadline_seconds=given.renew_deadline_seconds,

@@ -142,7 +142,8 @@ class Wording:
     def a_little_more(self) -> str:
         view = self._view
         largest = max(view.requested_bytes or 0, view.volume_bytes or 0, view.capacity_bytes or 0)
-        return self._resize(round_up(largest + 1, GIB if largest >= GIB else 64 * MIB))
+        size, limit = round_up(largest + 1, GIB if largest >= GIB else 64 * MIB), view.limit_bytes
+        return self._resize(min(size, limit) if limit and limit > largest else size)
 
     @property
     def up_to_backend(self) -> str:

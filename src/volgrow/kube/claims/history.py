@@ -8,13 +8,12 @@ from volgrow.core.expansion import ResizeState
 from volgrow.core.failures import FailureClass, classify, code_in
 from volgrow.core.view import Fault, Layer
 from volgrow.kube.claims.objects import DetailedClaim, Event, parse_time
-from volgrow.kube.objects import Condition, ConditionType
+from volgrow.kube.objects import FINAL_ERROR, Condition, ConditionType
 
 _SUCCESSES = ("VolumeResizeSuccessful", "FileSystemResizeSuccessful")
 _CONFLICT = "Operation cannot be fulfilled"  # a write that lost a race, and is repeated at once
 _IN_USE = "only supports offline expansion"  # a resizer's own words, which hide the driver's
 _CONDITION_PREFIX = "failed to expand pvc with "
-_FINAL_REASON = "FinalError"
 _MOST_EVENTS = 3
 _LONG_AGO = datetime.min.replace(tzinfo=UTC)
 
@@ -47,7 +46,7 @@ def history_of(claim: DetailedClaim, claim_events: list[Event], pod_events: list
     node_events = current([*pod_events, *(event for event in own if event.reason == "FileSystemResizeFailed")])
     node = _faults(Layer.NODE, claim.status.condition(ConditionType.NODE_RESIZE_ERROR), node_events)
     condition = claim.status.condition(ConditionType.CONTROLLER_RESIZE_ERROR)
-    is_final = bool(condition and condition.reason == _FINAL_REASON) or bool(
+    is_final = bool(condition and condition.reason == FINAL_ERROR) or bool(
         controller and _is_final(controller[0].message)
     )
     return History(requested_at, expanded_at, (*controller, *node), is_final)

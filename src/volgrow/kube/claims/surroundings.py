@@ -14,6 +14,7 @@ from volgrow.kube.claims.objects import (
     Node,
     StorageClass,
 )
+from volgrow.kube.lease import RESIZER_LEASE_PREFIX
 from volgrow.kube.objects import Object, Storage
 from volgrow.kube.statefulsets import StatefulSet
 
@@ -62,7 +63,7 @@ class Surroundings:
                 self._add_pod(found, namespace)
             case Event():
                 self._add_event(found, namespace)
-            case Lease() if name.startswith("external-resizer-"):
+            case Lease() if name.startswith(RESIZER_LEASE_PREFIX):
                 self.leases[name].append(found)
             case StatefulSet():
                 for template in found.spec.volume_claim_templates:

@@ -14,7 +14,7 @@ from volgrow.core.view import ClusterFacts, User, VolumeView
 from volgrow.kube.claims.history import History, history_of
 from volgrow.kube.claims.objects import LAST_APPLIED, DetailedClaim, DetailedPod, DetailedVolume, parse_time
 from volgrow.kube.claims.surroundings import Key, Surroundings
-from volgrow.kube.lease import sanitize
+from volgrow.kube.lease import resizer_lease_name
 from volgrow.kube.objects import STORAGE_RESIZER, ClaimSpec, ConditionType, Part, Storage
 
 _STATES = {state.value: state for state in ResizeState}
@@ -188,7 +188,7 @@ def _resizer(
     around: Surroundings, driver: str | None, active_at: datetime | None, now: datetime
 ) -> tuple[Key | None, tuple[str, ...]]:
     """The pod that holds the driver's Lease, and the signs that no resizer is running."""
-    leases = around.leases.get(sanitize(f"external-resizer-{driver}"), []) if driver else []
+    leases = around.leases.get(resizer_lease_name(driver), []) if driver else []
     renewals = [(renewed, lease) for lease in leases if (renewed := parse_time(lease.spec.renew_time))]
     if not renewals:
         # Nothing ties a resizer to its driver, so a broken one counts only while no resizer has touched the claim.
