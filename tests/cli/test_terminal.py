@@ -45,6 +45,11 @@ def test_every_command_has_an_example(command):
     assert f"volgrow {command}" in examples
 
 
+def test_the_sidecar_has_an_example_whose_flags_it_takes(volgrow):
+    example = volgrow("resizer", "--help").stdout.partition("Example: volgrow ")[2]
+    assert __version__ in volgrow(*example.split(), "--version").stdout and example.startswith("resizer --")
+
+
 def test_the_version_is_printed():
     assert run_here("--version").stdout == f"volgrow {__version__}\n"
 

@@ -20,7 +20,8 @@ def _usage() -> str:
     return (
         "Usage: volgrow resizer [FLAG]...\n\n"
         "Grow and modify a CSI driver's volumes as their claims ask. It takes the place, and the flags, of\n"
-        f"external-resizer. One dash and two mean the same.\n\n{describe_flags(FLAGS)}"
+        f"external-resizer. One dash and two mean the same.\n\n{describe_flags(FLAGS)}\n\n"
+        "Example: volgrow resizer --csi-address=/csi/csi.sock --leader-election --wake-kubelet"
     )
 
 
