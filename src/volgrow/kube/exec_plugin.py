@@ -63,8 +63,10 @@ async def _output(plugin: ExecPlugin, authority: bytes | None) -> bytes:
         raise _failure(plugin, f"did not finish in {seconds} s") from None
     finally:
         if process.returncode is None:
-            with contextlib.suppress(ProcessLookupError):
+            with contextlib.suppress(ProcessLookupError, TimeoutError):
                 process.kill()
+                # Left unreaped, it prints a traceback at exit. Its own children may hold the pipes for longer.
+                await asyncio.wait_for(process.wait(), 1)
     if process.returncode:
         said = f": {complaint.decode(errors='replace')}" if complaint else ""
         raise _failure(plugin, f"failed with exit {process.returncode}{said}")
