@@ -250,6 +250,16 @@ def test_a_node_only_driver_recovers_from_a_refused_size(cli, driver, mount_path
     assert not driver.asked
 
 
+@pytest.mark.parametrize("code", [Code.OUT_OF_RANGE, Code.INTERNAL])
+def test_a_file_can_lower_a_size_that_a_node_only_driver_refused(cli, driver, file, mount_path, code):
+    driver.controller.remove("EXPAND_VOLUME")
+    cli("mount", "data", mount_path)
+    driver.scripts[NODE_EXPAND] = failing(code, times=1)
+    cli("apply", file(size="9GiB"), expect=1)
+    assert cli("apply", file(size="2GiB")).stdout == "data: grown, 1GiB -> 2GiB\n"
+    assert driver.sizes["data"] == 2 * GIB
+
+
 def test_what_a_driver_echoes_reaches_no_output(cli, driver, file):
     secrets = 'secrets { key = "correct-horse" }\nmount_options { mount_flags = ["password=battery-staple"] }'
     cli("apply", file(more=secrets))
@@ -302,6 +312,36 @@ def test_a_size_that_no_node_only_driver_was_sent_can_be_taken_back(cli, driver,
     assert action == ("withdrawn" if lower == GIB else "requested")
     cli("mount", "data", mount_path)
     assert seen(cli, "volume_bytes", "capacity_bytes") == (lower, lower) and driver.sizes["data"] == lower
+
+
+def test_a_size_that_a_node_only_driver_may_have_made_stays_on_record(cli, driver, mount_path):
+    def grow_and_lose_the_reply(request):
+        driver.handle(request)
+        driver.scripts.clear()
+        raise Abort(Code.DEADLINE_EXCEEDED)
+
+    driver.controller.remove("EXPAND_VOLUME")
+    resized(cli, "4GiB", expect=3)
+    driver.scripts[NODE_EXPAND] = grow_and_lose_the_reply
+    cli("mount", "data", mount_path)
+    cli("unmount", "data")
+    resized(cli, "5GiB", "--no-wait", expect=None)
+    resized(cli, "1GiB", "--no-wait", expect=None)
+    assert seen(cli, "volume_bytes") == (driver.sizes["data"],) == (4 * GIB,)
+    cli("mount", "data", mount_path)
+    assert seen(cli, "state", "capacity_bytes") == ("ready", 4 * GIB)
+
+
+@pytest.mark.parametrize("sizes", [["2GiB"], ["10GiB", "2GiB"]])
+def test_a_file_corrected_while_its_node_only_driver_is_away_gets_the_lower_size(cli, driver, file, mount_path, sizes):
+    driver.controller.remove("EXPAND_VOLUME")
+    cli("apply", file(size="9GiB"), expect=3)
+    driver.stop()
+    for size in sizes:
+        cli("apply", file(size=size), "--no-wait", expect=3)
+    driver.start()
+    cli("mount", "data", mount_path)
+    assert seen(cli, "volume_bytes", "capacity_bytes") == (2 * GIB, 2 * GIB) and driver.sizes["data"] == 2 * GIB
 
 
 def test_a_withdrawal_that_comes_too_late_is_not_called_withdrawn(cli, driver, mount_path):

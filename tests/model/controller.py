@@ -1,11 +1,12 @@
 """What can happen to a pass of the resizer or of the host's reconciler. The pass itself is the product's."""
 
-from tests.model.backend import answers, still_working
+from tests.model.backend import FAILURES, answers, still_working
 from tests.model.process import Records
 from tests.model.world import Driver, Event, Move, Pass, changed, is_refused_for_good, with_backing, with_claim
 from volgrow.core.attempt import Result
 from volgrow.core.expansion import Claim, Expand, Grown
 from volgrow.core.failures import FailureClass
+from volgrow.host.reconciler import ABSENT_DRIVER_RULES
 
 _NOT_REFUSALS = (FailureClass.UNCERTAIN, FailureClass.UNSENT)
 
@@ -20,18 +21,20 @@ def controller_moves(scenario, process, world):
     if world.leader:
         yield from _steps(scenario, process, world, "leader")
     elif not (scenario.on_host and world.node):  # the host holds one lock for both halves
-        yield from _starts(scenario, process, world, "leader", ())
+        yield from _starts(process, world, "leader", rules_now(scenario, world), ())
+        if scenario.host_node_grows_disk:  # which the host cannot know of a driver that does not answer
+            yield from _starts(process, world, "leader", ABSENT_DRIVER_RULES, (Event.CALL_UNSENT,))
     if world.rival:
         yield from _steps(scenario, process, world, "rival")
     elif Event.SECOND_LEADER in scenario.events:
-        yield from _starts(scenario, process, world, "rival", (Event.SECOND_LEADER,))
+        yield from _starts(process, world, "rival", scenario.rules, (Event.SECOND_LEADER,))
 
 
-def _starts(scenario, process, world, who, events):
+def _starts(process, world, who, rules, events):
     if is_refused_for_good(world):
         events = (*events, Event.SLOW_RETRY)
     records = Records(world.stale_claim or world.claim, world.stale_backing or world.backing)
-    point = process.start(records, rules_now(scenario, world))
+    point = process.start(records, rules)
     if not isinstance(point.request, Result):
         started = Pass(point, world.stale_claim is None, world.stale_backing is None)
         yield Move(f"{who} starts a pass", world._replace(**{who: started}), events, point)
@@ -58,6 +61,10 @@ def _steps(scenario, process, world, who):
 def _call(scenario, process, world, who):
     running = getattr(world, who)
     size = running.point.request.size_bytes
+    if scenario.host_node_grows_disk:  # only a pass that found the driver absent gets here
+        point = process.resume(running.point, FAILURES[FailureClass.UNSENT])
+        yield Move(f"{who} finds no driver to ask", _holding(world, who, running._replace(point=point)), (), point)
+        return
     abandoned = _holding(still_working(world, size), who, None)
     yield Move(f"{who} restarts while its call for {size} runs", abandoned, (Event.RESTART,))
     for words, after, answer, event in answers(scenario, world, size):

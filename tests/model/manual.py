@@ -11,6 +11,7 @@ from tests.model.scenarios import SCENARIOS
 from tests.model.search import explore
 from tests.model.world import Event
 from volgrow.core.expansion import Backing, Claim, ResizeState, Rules, choose_target
+from volgrow.host.reconciler import HOST_RULES
 
 PAGE = Path(__file__).parents[2] / "docs/architecture.md"
 
@@ -21,7 +22,8 @@ _PENDING, _NODE_INFEASIBLE = ResizeState.NODE_PENDING, ResizeState.NODE_INFEASIB
 _COLUMNS = {
     "Kubernetes": Rules(),
     "Node-only driver": Rules(node_only=True),
-    "Host": Rules(node_finishes_first=False),
+    "Host": HOST_RULES,
+    "Host, node-only driver": replace(HOST_RULES, node_only=True),
 }
 _SITUATIONS = (
     ("A new request", Claim(20, 10), 10),
@@ -32,6 +34,8 @@ _SITUATIONS = (
     ("The same, but the disk had grown in part", Claim(20, 10, 90, _INFEASIBLE), 30),
     ("Waiting for the node", Claim(20, 10, 20, _PENDING, node_step_owed=True), 20),
     ("Raised while waiting for the node", Claim(30, 10, 20, _PENDING, node_step_owed=True), 20),
+    ("Lowered while waiting for the node", Claim(20, 10, 30, _PENDING, node_step_owed=True), 30),
+    ("Raised after the node timed out", Claim(30, 10, 20, _PENDING, node_step_owed=True, node_error="timeout"), 20),
     ("Lowered after the node refused", Claim(20, 10, 30, _NODE_INFEASIBLE, node_step_owed=True), 30),
     ("Raised after the node refused", Claim(40, 10, 30, _NODE_INFEASIBLE, node_step_owed=True), 30),
     ("Within what a driver once rounded up", Claim(20, 10, 10), 30),

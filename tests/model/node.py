@@ -10,25 +10,28 @@ from volgrow.core.node_step import after_node_step, before_node_step, node_targe
 def node_moves(scenario, world):
     work = world.node
     if work is None:
-        yield from _host_starts(world) if scenario.on_host else _kubelet_starts(world)
+        yield from _host_starts(scenario, world) if scenario.on_host else _kubelet_starts(world)
         return
     idle = world._replace(node=None)
     yield Move("node restarts", idle, (Event.NODE_FAILS,))
     if not work.succeeded:
         yield from _call(scenario, idle, work)
     elif scenario.on_host:
-        yield Move("node records its success", with_claim(idle, after_node_step(world.claim, None)))
+        finished = with_claim(idle, after_node_step(world.claim, None))
+        yield Move("node records its success", finished._replace(open_node_size=0))
     elif work.claim_is_current:
         yield Move("node records its success", with_claim(idle, _kubelet_finished(world.claim, work.size)))
     else:
         yield Move("node meets a conflict", idle)
 
 
-def _host_starts(world):
+def _host_starts(scenario, world):
     size = node_target(world.claim)
     # The host's node step always follows a pass, and any pass repairs a volume's record that is behind the claim.
     if size is not None and size <= world.backing.size_bytes and world.mounted and world.leader is None:
         started = with_claim(world, before_node_step(world.claim))
+        if scenario.host_node_grows_disk:
+            started = started._replace(open_node_size=size)
         yield Move("node starts", started._replace(node=NodeWork(size), refusal_recorded=False))
 
 
@@ -79,4 +82,6 @@ def _failed(scenario, world, kind):
         claim = changed(claim, state=state, node_error=FAILURES[kind].message)
     # The kubelet does not tell the resizer that any other error was definite.
     definite = kind is FailureClass.INFEASIBLE or (scenario.on_host and kind is FailureClass.DEFINITE)
+    if definite:
+        world = world._replace(open_node_size=0)
     return with_claim(world, claim)._replace(refusal_recorded=definite and scenario.driver is Driver.NODE_ONLY)

@@ -12,10 +12,10 @@ _ENDS_OF_A_CALL = (Outcome.FINISHED, Outcome.HANDED_TO_NODE, Outcome.FAILED)
 
 
 class Promise(Enum):
-    NOTHING_SHRINKS = "no recorded size falls, except one that a node-only driver refused"
+    NOTHING_SHRINKS = "no recorded size falls, except one that a node-only driver refused or was never sent"
     RECORDED_FIRST = "the size is recorded before the driver is called"
     SIZE_STAYS_FIXED = "the size stays fixed while a call's outcome is unknown"
-    LOWER_REQUEST_SERVED = "after a definite failure, a lower request is served at once"
+    LOWER_REQUEST_SERVED = "after a definite failure, or before any call, a lower request is served at once"
     RECORDS_ARE_TRUE = "no recorded size exceeds the real one"
     REPLIES_ARE_JUDGED = "a short reply fails, and a reply of 0 or of enough succeeds"
     NODE_STEP_REMEMBERED = "a node step that is owed is remembered"
@@ -34,7 +34,7 @@ def broken_in(scenario, process, world):
     claim, volume = world.claim, world.backing.size_bytes
     requests = [running.point.request for running in (world.leader, world.rival) if running]
     calls = [request.size_bytes for request in requests if isinstance(request, Expand)]
-    if any(size and size != _committed(scenario, claim) for size in (world.open_size, *calls)):
+    if any(size and size != _committed(scenario, claim) for size in (world.open_size, world.open_node_size, *calls)):
         yield Promise.SIZE_STAYS_FIXED
     if max([world.granted_size, *calls]) > _charged(scenario, claim):
         yield Promise.QUOTA
@@ -44,7 +44,9 @@ def broken_in(scenario, process, world):
     kubelet_will_act = not scenario.on_host and claim.allocated_bytes is None and volume > claim.capacity_bytes
     if volume > world.filesystem and not (claim.state or claim.node_step_owed or kubelet_will_act):
         yield Promise.NODE_STEP_REMEMBERED
-    if world.refusal_recorded and not _serves_lower_request(scenario, process, world):
+    # With nothing open and no error, a node-only driver has not heard of the size.
+    unsent = scenario.host_node_grows_disk and not (world.open_node_size or claim.node_error)
+    if (world.refusal_recorded or unsent) and not _serves_lower_request(scenario, process, world):
         yield Promise.LOWER_REQUEST_SERVED
 
 
@@ -73,8 +75,8 @@ def broken_by(scenario, before, move):
         if _charged(scenario, after.claim) < kept and not scenario.rules.node_only:
             yield Promise.RECORDED_GROWTH_STAYS_CHARGED
     if after.backing.size_bytes < before.backing.size_bytes:
-        refused_by_node = scenario.rules.node_only and before.claim.node_error is not None
-        if not refused_by_node or after.backing.size_bytes < before.claim.capacity_bytes:
+        unwanted = not before.open_node_size if scenario.on_host else before.claim.node_error is not None
+        if not (scenario.rules.node_only and unwanted) or after.backing.size_bytes < before.claim.capacity_bytes:
             yield Promise.NOTHING_SHRINKS
     if move.reached:
         yield from _broken_at(scenario, move.reached, after)

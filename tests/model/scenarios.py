@@ -5,6 +5,7 @@ from dataclasses import replace
 from tests.model.promises import Promise
 from tests.model.world import LARGEST_DISK, UNBOUNDED, Driver, Event, Scenario, World
 from volgrow.core.expansion import Backing, Claim, ResizeState, Rules
+from volgrow.host.reconciler import HOST_RULES
 
 # These three have scenarios of their own: two multiply the states, and the third defeats a promise.
 _SPECIAL = {Event.STALE_CACHE, Event.SECOND_LEADER, Event.REFUSES_AFTER_ACCEPTING}
@@ -19,7 +20,7 @@ _FORGETFUL = Driver.ONLY_IF_THE_CALL_GREW_THE_DISK
 _NODE_ONLY = {"driver": Driver.NODE_ONLY, "rules": Rules(node_only=True)}
 _FEASIBLE = (2, 3)  # without a state there is no record of a refusal, so an impossible size is retried for ever
 _NO_RECOVERY = {"rules": Rules(recovery=False), "requests": _FEASIBLE}
-_HOST_RULES = Rules(record_pre_resize=False, node_finishes_first=False, node_can_expand=True)
+_HOST_RULES = replace(HOST_RULES, node_can_expand=True)
 
 _NO_QUOTA = frozenset({Promise.QUOTA})
 _NO_FIXED_SIZE = frozenset({Promise.SIZE_STAYS_FIXED})

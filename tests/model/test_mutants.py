@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from tests.model.controller import is_short
 from tests.model.promises import Promise
+from tests.model.scenarios import SCENARIOS
 from tests.model.search import explore
 from tests.model.world import Driver, Event, Scenario
 from volgrow.core.expansion import (
@@ -116,3 +117,19 @@ def test_swapping_the_volume_and_claim_writes_is_caught():
         "leader restarts, or its request fails",
     ]
     assert (trace.world.claim.capacity_bytes, trace.world.backing.size_bytes) == (2, 1)
+
+
+def overtakes_an_open_node_call(claim, backing, attempt, rules):
+    if claim.state is ResizeState.NODE_IN_PROGRESS and claim.requested_bytes > claim.allocated_bytes:
+        claim = replace(claim, state=ResizeState.NODE_PENDING)
+    return next_step(claim, backing, attempt, rules)
+
+
+def test_forgetting_a_size_that_the_hosts_node_was_sent_is_caught():
+    (host,) = (scenario for scenario in SCENARIOS if scenario.host_node_grows_disk)
+    settings = {"on_host": True, "driver": host.driver, "rules": host.rules}
+
+    trace = caught(overtakes_an_open_node_call, Promise.NOTHING_SHRINKS, {Event.NODE_FAILS}, **settings)
+
+    assert "node restarts" in trace.labels()
+    assert (trace.world.open_node_size, trace.world.backing.size_bytes) == (2, 1)

@@ -78,6 +78,7 @@ class World(NamedTuple):
     open_size: int = 0  # sent, and neither refused nor recorded as done
     granted_size: int = 0  # the largest that the backend has accepted
     refusal_recorded: bool = False
+    open_node_size: int = 0  # as `open_size`, for the host's calls to a node-only driver
 
 
 class Move(NamedTuple):
@@ -105,6 +106,10 @@ class Scenario:
     @property
     def tracks_state(self):
         return self.rules.recovery and self.server_keeps_state
+
+    @property
+    def host_node_grows_disk(self):
+        return self.on_host and self.driver is Driver.NODE_ONLY
 
     def controller_grows_filesystem(self, world):
         return self.driver is Driver.NEVER or (self.driver is Driver.ONLY_WHILE_MOUNTED and not world.mounted)

@@ -71,6 +71,8 @@ class Rules:
     node_only: bool = False
     # The node runs in another process, which must finish before a larger size is started.
     node_finishes_first: bool = True
+    # Each node call is on record before it is made. A kubelet may be about to call with nothing to show for it.
+    sees_node_calls: bool = False
     # The driver is known to have a node step, so one is safe to run where the reply that asked for it may be lost.
     node_can_expand: bool = False
     # The controller step can grow the filesystem now, so its "no node step" also settles one that was owed.
@@ -150,10 +152,10 @@ def choose_target(claim: Claim, backing: Backing, rules: Rules) -> int | None:
     state = claim.state if rules.recovery else None
     # An allocated size that the workload already has belongs to an earlier expansion.
     allocated = claim.allocated_bytes if rules.recovery and not _reached(claim) else None
+    if _is_taken_back(claim, rules) or _node_refused(claim, rules):
+        return requested if requested > claim.capacity_bytes else None
     if allocated is not None and claim.outcome_unknown:
         return allocated
-    if _node_refused(claim, rules):
-        return requested if requested > claim.capacity_bytes else None
     wanted = max(requested, _already_given(claim, backing, rules))
     if wanted <= claim.capacity_bytes:
         return None
@@ -180,9 +182,26 @@ def _already_given(claim: Claim, backing: Backing, rules: Rules) -> int:
 
 def can_withdraw(claim: Claim, backing: Backing, rules: Rules) -> bool:
     """The request is back at the capacity, and the size that failed can be forgotten without asking the driver."""
-    has_failed = claim.state in CONTROLLER_STATES or (_node_refused(claim, rules) and not _reached(claim))
+    is_free_of_node = _is_unsent(claim, rules) or _node_refused(claim, rules)
+    has_failed = claim.state in CONTROLLER_STATES or (is_free_of_node and not _reached(claim))
     is_unwanted = claim.requested_bytes <= claim.capacity_bytes and choose_target(claim, backing, rules) is None
     return rules.recovery and has_failed and is_unwanted
+
+
+def is_only_a_record(claim: Claim, rules: Rules) -> bool:
+    """A node-only driver has refused the backing's size or was never sent it, so a lower request would be served."""
+    may_be_growing = claim.state in NODE_TURN_STATES and not claim.error_is_final
+    return _is_unsent(claim, rules) or (_never_existed(claim, rules) and not may_be_growing)
+
+
+def _is_unsent(claim: Claim, rules: Rules) -> bool:
+    """A node-only driver has not been asked for the allocated size, as while the volume is not mounted."""
+    is_before_call = claim.state in (ResizeState.CONTROLLER_IN_PROGRESS, ResizeState.NODE_PENDING)
+    return rules.node_only and rules.sees_node_calls and is_before_call and claim.node_error is None
+
+
+def _is_taken_back(claim: Claim, rules: Rules) -> bool:
+    return _is_unsent(claim, rules) and claim.requested_bytes < (claim.allocated_bytes or 0)
 
 
 def _node_refused(claim: Claim, rules: Rules) -> bool:
@@ -202,7 +221,9 @@ def _target_before_node_step(claim: Claim, backing: Backing, rules: Rules) -> in
         return requested
     if backing.size_bytes < allocated:
         return allocated
-    return None if rules.node_finishes_first else requested
+    # A node-only driver's node call is the one that grows the disk, so its size stays fixed until it has an answer.
+    call_is_open = rules.node_only and not _is_unsent(claim, rules)
+    return None if rules.node_finishes_first or call_is_open else requested
 
 
 def _reached(claim: Claim) -> bool:
@@ -228,6 +249,8 @@ def _is_current(attempt: Attempt, claim: Claim, rules: Rules) -> bool:
 
 
 def _first_step(claim: Claim, backing: Backing, rules: Rules) -> Step | None:
+    if _is_taken_back(claim, rules) and backing.size_bytes > claim.capacity_bytes:
+        return RecordBacking(Backing(claim.capacity_bytes))  # first, while the claim still shows why it may fall
     target = choose_target(claim, backing, rules)
     if target is not None:
         unknown = claim.outcome_unknown if rules.recovery else claim.resizing
@@ -313,7 +336,7 @@ def _pre_resize_applies(claim: Claim, backing: Backing) -> bool:
 
 
 def _never_existed(claim: Claim, rules: Rules) -> bool:
-    """The one record that may fall: the size of a node-only driver's volume, which the node refused."""
+    """The size of a node-only driver's volume may fall, since the node refused it."""
     return rules.node_only and claim.node_error is not None
 
 

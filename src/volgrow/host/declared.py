@@ -5,14 +5,14 @@ from dataclasses import replace
 from volgrow.core.changes import Action, Plan
 from volgrow.core.diagnosis.refusals import refusal
 from volgrow.core.errors import BadInput, Refused
-from volgrow.core.expansion import NODE_TURN_STATES, Backing, Claim, ResizeState
+from volgrow.core.expansion import NODE_TURN_STATES, Backing, Claim, is_only_a_record
 from volgrow.core.failures import Code
 from volgrow.core.sizes import format_exact
 from volgrow.core.view import VolumeView
 from volgrow.csi.terms import DriverError, VolumeInfo
 from volgrow.host.drivers import Driver
 from volgrow.host.machine import Machine
-from volgrow.host.reconciler import is_unsent, with_request
+from volgrow.host.reconciler import rules_for, with_request
 from volgrow.host.record import HostVolume, Setback, accesses
 from volgrow.host.views import view_of
 from volgrow.spec.volume import VolumeSpec
@@ -146,8 +146,8 @@ def _plan_size(
 ) -> tuple[Plan, HostVolume]:
     claim, wanted, limit = volume.claim, volume.spec.capacity_min_bytes, volume.spec.capacity_max_bytes
     view = view_of(machine, volume)
-    # What a node-only driver's node has refused, or has never been asked for, never existed.
-    only_recorded = claim.state is ResizeState.NODE_INFEASIBLE or (driver is not None and is_unsent(claim, driver))
+    # An absent driver may be node-only. The file's size is then taken, and the state machine keeps any real growth.
+    only_recorded = is_only_a_record(claim, rules_for(volume, driver.info)) if driver else claim.state is not None
     present = claim.capacity_bytes if only_recorded else volume.backing.size_bytes
     is_on_disk = claim.state in NODE_TURN_STATES and not only_recorded
     if 0 < limit < present:

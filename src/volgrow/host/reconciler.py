@@ -10,7 +10,7 @@ from volgrow.core.failures import Code, Failure, FailureClass
 from volgrow.core.growth.budget import MAX_CHANGES
 from volgrow.core.node_step import after_node_step, before_node_step, node_target
 from volgrow.core.sizes import format_size
-from volgrow.csi.terms import DriverError
+from volgrow.csi.terms import DriverError, DriverInfo
 from volgrow.host import kernel
 from volgrow.host.builtin import BUILTIN_PLUGIN
 from volgrow.host.creation import ensure_created
@@ -18,7 +18,9 @@ from volgrow.host.drivers import Driver
 from volgrow.host.machine import Held
 from volgrow.host.record import HostVolume, Mount, Setback
 
-_HOST_RULES = Rules(record_pre_resize=False, node_finishes_first=False)
+HOST_RULES = Rules(record_pre_resize=False, node_finishes_first=False, sees_node_calls=True)
+# It may be node-only, and a node call's size must then stay fixed.
+ABSENT_DRIVER_RULES = replace(HOST_RULES, node_finishes_first=True)
 _SETBACKS = {
     FailureClass.UNCERTAIN: Setback.PASSING,
     FailureClass.UNSENT: Setback.PASSING,
@@ -47,9 +49,15 @@ def is_unfinished(volume: HostVolume) -> bool:
     return not volume.external_id or claim.state is not None or claim.requested_bytes > claim.capacity_bytes
 
 
-def is_unsent(claim: Claim, driver: Driver) -> bool:
-    """The allocated size is only a record: its driver grows volumes on the node alone, and has not been asked yet."""
-    return driver.info.node_only and claim.state is ResizeState.NODE_PENDING and claim.node_error is None
+def rules_for(volume: HostVolume, info: DriverInfo) -> Rules:
+    # Only our own driver is known to look at the filesystem before it says "no node step".
+    grows_filesystem = info.name == BUILTIN_PLUGIN and not (info.node_only or kernel.is_live(volume.mount))
+    return replace(
+        HOST_RULES,
+        node_only=info.node_only,
+        node_can_expand=info.node_expands,
+        controller_grows_filesystem=grows_filesystem,
+    )
 
 
 async def advance(held: Held) -> None:
@@ -79,11 +87,6 @@ async def _take_steps(held: Held) -> Failure | None:
         driver = Failure(FailureClass.UNSENT, error.failure.message)
         if not held.volume.external_id:
             return driver
-    claim = held.volume.claim
-    if isinstance(driver, Driver) and is_unsent(claim, driver) and claim.requested_bytes < (claim.allocated_bytes or 0):
-        # The state machine cannot know this, since on Kubernetes a kubelet may be about to send it.
-        start = Claim(claim.requested_bytes, claim.capacity_bytes)
-        held.save(replace(held.volume, claim=start, backing=Backing(claim.capacity_bytes)))
     steps = _Expansion(held, driver)
     while True:
         attempted = await run_attempt(steps, steps.rules)
@@ -98,16 +101,7 @@ class _Expansion:
     def __init__(self, held: Held, driver: Driver | Failure) -> None:
         self._held, self._driver = held, driver
         self._mounted = kernel.is_live(held.volume.mount)
-        self.rules = _HOST_RULES
-        if isinstance(driver, Driver):
-            info = driver.info
-            self.rules = replace(
-                _HOST_RULES,
-                node_only=info.node_only,
-                node_can_expand=info.node_expands,
-                # Only our own driver is known to look at the filesystem before it says "no node step".
-                controller_grows_filesystem=info.name == BUILTIN_PLUGIN and not (self._mounted or info.node_only),
-            )
+        self.rules = rules_for(held.volume, driver.info) if isinstance(driver, Driver) else ABSENT_DRIVER_RULES
 
     @property
     def claim(self) -> Claim:
