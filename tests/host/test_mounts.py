@@ -103,6 +103,25 @@ def test_a_volume_that_is_only_forgotten_can_be_registered_again(cli, driver, fi
     assert cli("apply", file(external_id="data"), "-o", "json").only["action"] == "registered"
 
 
+def test_forgetting_a_volume_whose_mount_was_lost_has_its_driver_release_it(cli, driver, mount_path, monkeypatch):
+    cli("mount", "data", mount_path)
+    assert "volgrow unmount data" in cli("delete", "data", "--keep-data", "--yes", expect=1).stderr
+    monkeypatch.setattr(kernel, "boot_id", lambda: "the next boot")
+    assert cli("delete", "data", "--keep-data", "--yes").stderr == ""
+    assert not driver.published and not driver.staged
+
+
+@pytest.mark.parametrize("boot_id", [kernel.boot_id(), "the next boot"], ids=["same boot", "rebooted"])
+def test_a_volume_whose_driver_is_gone_can_be_forgotten_but_not_deleted(cli, driver, mount_path, monkeypatch, boot_id):
+    cli("mount", "data", mount_path)
+    driver.stop()
+    monkeypatch.setattr(kernel, "boot_id", lambda: boot_id)
+    assert cli("delete", "data", "--yes", "--timeout", "100ms", expect=None).returncode != 0
+    forgotten = cli("delete", "data", "--keep-data", "--yes", "--timeout", "20s")
+    assert "may still be attached" in forgotten.stderr and 'external_id = "data"' in forgotten.stdout
+    cli("plugin", "remove", "scripted")
+
+
 def test_plugins_are_listed_and_one_in_use_is_not_removed(cli, driver):
     listed = json.loads(cli("plugin", "list", "-o", "json").stdout)
     assert listed == [

@@ -4,13 +4,14 @@ import errno
 import hashlib
 import json
 import os
+import shlex
 import shutil
 import struct
 from pathlib import Path
 
 import pytest
 
-from tests.support.programs import peer, run
+from tests.support.programs import VOLGROW, peer, run
 from volgrow.core.sizes import GIB, MIB
 
 EXAMPLE = Path(__file__).parents[2] / "examples/data.hcl"
@@ -126,6 +127,33 @@ def test_the_reference_driver_creates_and_grows_a_volume(volgrow, file, start, s
     volgrow("unmount", "data")
     volgrow("delete", "data", "--yes")
     assert not json.loads((short_tmp / "hostpath/state.json").read_text())["Volumes"]
+
+
+@pytest.mark.root
+def test_a_mounted_volume_whose_driver_is_gone_is_forgotten_only_after_the_umount_that_it_names(
+    volgrow, file, start, short_tmp, mount_path
+):
+    socket = short_tmp / "other.sock"
+    other = start(VOLGROW, "driver", "--endpoint", socket)
+    other.wait_for(socket.exists)
+    volgrow("plugin", "add", "other", socket)
+    volgrow("apply", file(size="16MiB", plugin="other"))
+    volgrow("mount", "data", mount_path)
+    (mount_path / "kept").write_text("mine")
+    other.process.kill()
+    other.process.wait()
+    forget = ("delete", "data", "--keep-data", "--yes", "--timeout", "20s")
+
+    _, published, staged = shlex.split(volgrow(*forget, expect=1).stderr.split("`")[1])
+    run("umount", published)
+    assert f"`umount {staged}`" in volgrow(*forget, expect=1).stderr
+    run("umount", staged)
+    volgrow(*forget)
+
+    volgrow("apply", file(size="16MiB", plugin="volgrow-loop", external_id="data"))
+    volgrow("mount", "data", mount_path)
+    assert (mount_path / "kept").read_text() == "mine"
+    volgrow("unmount", "data")
 
 
 @pytest.mark.slow

@@ -1,13 +1,18 @@
 """Deleting a volume, or only forgetting it."""
 
+import asyncio
+import shlex
+from collections.abc import Callable
 from dataclasses import replace
 
 from volgrow.core.errors import Refused
+from volgrow.csi.terms import DriverError
 from volgrow.host import kernel
 from volgrow.host.creation import NotCreated, ensure_created
+from volgrow.host.drivers import ANSWER_SECONDS
 from volgrow.host.machine import Held, Machine
 from volgrow.host.mounting import release
-from volgrow.host.record import HostVolume
+from volgrow.host.record import HostVolume, Mount
 
 
 def require_unmounted(machine: Machine, volume: HostVolume) -> None:
@@ -16,10 +21,41 @@ def require_unmounted(machine: Machine, volume: HostVolume) -> None:
         raise Refused(f"{volume.id} is mounted at {where}; run `{machine.command('unmount', volume.id)}` first")
 
 
-async def forget(held: Held) -> None:
-    require_unmounted(held.machine, held.volume)
-    await release(held)
-    held.machine.store.forget(held.volume.id)
+async def forget(held: Held, warn: Callable[[str], None]) -> None:
+    """The driver is asked to let go of a lost mount, unless it does not answer: it may be gone for good."""
+    volume, mounted = held.volume, held.volume.mount
+    if mounted and not mounted.released:
+        if await _answers(held):
+            require_unmounted(held.machine, volume)
+            await release(held)
+        else:
+            _require_gone_from_kernel(volume, mounted)
+            warn(
+                f"warning: the plugin {volume.spec.plugin_id} does not answer, so it was not told to release "
+                f"{volume.id} from {mounted.place.publish_path}; the disk may still be attached to this host"
+            )
+    held.machine.store.forget(volume.id)
+
+
+async def _answers(held: Held) -> bool:
+    try:
+        async with asyncio.timeout(ANSWER_SECONDS):
+            await held.driver()
+    except (DriverError, TimeoutError):
+        return False
+    return True
+
+
+def _require_gone_from_kernel(volume: HostVolume, mounted: Mount) -> None:
+    """A mount that no record names could be written to while the disk is registered and mounted elsewhere."""
+    if mounted.boot_id != kernel.boot_id():
+        return
+    paths = [path for path in (mounted.place.publish_path, mounted.place.staging_path) if path]
+    if left := [point for path in paths for point in kernel.mount_points_under(path)]:
+        raise Refused(
+            f"{volume.id} is still mounted, and the plugin {volume.spec.plugin_id} does not answer; "
+            f"start its driver, or if that is gone for good run `{shlex.join(['umount', *left])}` first"
+        )
 
 
 async def delete(held: Held) -> None:

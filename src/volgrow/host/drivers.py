@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 # A call that outlasts this is repeated, which resumes it.
 CALL_SECONDS = 120
+# For a question that a command can do without.
+ANSWER_SECONDS = 10
 
 
 @dataclass

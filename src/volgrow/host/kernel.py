@@ -20,6 +20,11 @@ def mount_points() -> frozenset[str]:
     return frozenset(fields[4] for fields in mountinfo())
 
 
+def mount_points_under(path: str) -> list[str]:
+    """At the path or inside it, in an order in which they can be unmounted."""
+    return sorted((point for point in mount_points() if f"{point}/".startswith(f"{path}/")), reverse=True)
+
+
 def is_live(mount: Mount | None, points: frozenset[str] | None = None) -> bool:
     if mount is None or mount.released or mount.boot_id != boot_id():
         return False

@@ -51,8 +51,10 @@ async def release(held: Held) -> None:
     volume, mounted = held.volume, held.volume.mount
     if mounted is None or mounted.released:
         return
-    if inner := sorted(at for at in kernel.mount_points() if at.startswith(f"{mounted.place.publish_path}/")):
-        raise Refused(f"cannot unmount {volume.id} while something is mounted inside it; unmount {inner[-1]} first")
+    if inner := [
+        at for at in kernel.mount_points_under(mounted.place.publish_path) if at != mounted.place.publish_path
+    ]:
+        raise Refused(f"cannot unmount {volume.id} while something is mounted inside it; unmount {inner[0]} first")
     if not kernel.is_live(mounted):
         _require_nothing_at(Path(mounted.place.publish_path), is_block=mounted.access.is_block)
     driver = await held.driver()

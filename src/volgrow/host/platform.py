@@ -20,13 +20,12 @@ from volgrow.core.view import Fault, Layer, Usage, VolumeView
 from volgrow.csi.terms import DriverError
 from volgrow.host import kernel
 from volgrow.host.declared import plan_declared, require_expansion
+from volgrow.host.drivers import ANSWER_SECONDS
 from volgrow.host.machine import Held, Machine, open_machine
 from volgrow.host.reconciler import advance, refresh_health, with_request
 from volgrow.host.record import HostVolume, Setback
 from volgrow.host.views import view_of
 from volgrow.spec.volume import VolumeFile
-
-_LOOK_SECONDS = 10
 
 
 def _as_missing(view: VolumeView, error: DriverError) -> VolumeView:
@@ -56,7 +55,7 @@ class HostPlatform:
             return view
         try:
             if plugin_id not in silent:
-                async with asyncio.timeout(_LOOK_SECONDS):
+                async with asyncio.timeout(ANSWER_SECONDS):
                     found = await (await self._machine.drivers.get(plugin_id)).look_up(volume.ref)
                 return replace(view, driver_warning=found.abnormal) if found else view
         except TimeoutError:
@@ -74,7 +73,7 @@ class HostPlatform:
         volume = self._machine.volume(view.name)
         if size_bytes > volume.claim.capacity_bytes:
             with suppress(DriverError, TimeoutError):  # an absent driver is a passing fault, so the request is taken
-                async with asyncio.timeout(_LOOK_SECONDS):
+                async with asyncio.timeout(ANSWER_SECONDS):
                     require_expansion(await self._machine.drivers.get(volume.spec.plugin_id), view)
 
     async def request(self, view: VolumeView, size_bytes: int) -> VolumeView:

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from volgrow.core.errors import BadInput, CannotLook, NotFound, Refused
 from volgrow.csi.terms import DriverError, DriverInfo, socket_path
 from volgrow.host.builtin import BUILTIN_PLUGIN
+from volgrow.host.drivers import ANSWER_SECONDS
 from volgrow.host.machine import Machine
-
-_ANSWER_SECONDS = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,14 +29,14 @@ class Plugin:
 
 async def _ask(machine: Machine, plugin_id: str, endpoint: str | None) -> Plugin:
     try:
-        async with asyncio.timeout(_ANSWER_SECONDS):
+        async with asyncio.timeout(ANSWER_SECONDS):
             if endpoint is None:
                 return Plugin(plugin_id, None, (await machine.drivers.get(plugin_id)).info)
             return Plugin(plugin_id, endpoint, await (await machine.drivers.connect(endpoint)).describe())
     except DriverError as error:
         return Plugin(plugin_id, endpoint, None, error.failure.message)
     except TimeoutError:
-        return Plugin(plugin_id, endpoint, None, f"no answer within {_ANSWER_SECONDS} s")
+        return Plugin(plugin_id, endpoint, None, f"no answer within {ANSWER_SECONDS} s")
 
 
 async def list_plugins(machine: Machine) -> list[Plugin]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from volgrow.core.diagnosis.diagnose import diagnose
@@ -48,8 +49,11 @@ class HostVolumes:
     async def delete(self, volume_id: str, *, keep_data: bool) -> str:
         """Returns the driver's id for the volume, by which one that was kept can be registered again."""
         volume = self.machine.volume(volume_id)
-        deletion.require_unmounted(self.machine, volume)
+        if not keep_data:
+            deletion.require_unmounted(self.machine, volume)
         effect = "forgotten, and its data kept" if keep_data else "deleted with all its data, which cannot be undone"
         self.dialogue.confirm(f"{volume_id} will be {effect}.", "--yes")
-        await self._change(volume_id, deletion.forget if keep_data else deletion.delete)
+        await self._change(
+            volume_id, partial(deletion.forget, warn=self.dialogue.note) if keep_data else deletion.delete
+        )
         return volume.external_id
