@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from tests.support.programs import VOLGROW
 from tests.support.scripted_driver import EXPAND, Abort, failing
 from volgrow.core.failures import Code
 from volgrow.core.sizes import GIB
@@ -194,6 +195,26 @@ def test_volumes_are_worked_on_concurrently(cli, driver, file):
     driver.scripts["CreateVolume"] = script
     cli("apply", file("a"), file("b"))
     assert finished == ["b", "a"]
+
+
+def test_a_volume_is_looked_up_and_validated_once(cli, driver, file):
+    driver.controller.add("GET_VOLUME")
+    driver.sizes["disk-7"] = GIB
+    cli("apply", file(external_id="disk-7"))
+    cli("apply", file(external_id="disk-7"))
+    assert [len(driver.requests(call)) for call in ("ValidateVolumeCapabilities", "ControllerGetVolume")] == [1, 2]
+
+
+@pytest.mark.slow
+def test_growth_by_another_command_after_the_checks_is_not_overwritten(cli, driver, data, file, start):
+    driver.controller.add("GET_VOLUME")
+    release = driver.hold("ControllerGetVolume")
+    applying = start(VOLGROW, "apply", file(size="2GiB"))
+    applying.wait_for(lambda: driver.requests("ControllerGetVolume"))
+    cli("resize", "data", "3GiB")
+    release.set()
+    assert applying.process.wait(60) == 0
+    assert driver.asked == [3 * GIB] and cli("status", "-o", "json").only["capacity_bytes"] == 3 * GIB
 
 
 def test_tenfold_growth_needs_allow_large(cli, driver, data, file):

@@ -25,9 +25,8 @@ def require_expansion(driver: Driver, view: VolumeView) -> None:
         raise refusal("no-resizer", view, f"the driver {driver.info.name} cannot expand volumes")
 
 
-async def plan_declared(machine: Machine, spec: VolumeSpec) -> tuple[Plan, HostVolume]:
+async def plan_declared(machine: Machine, stored: HostVolume | None, spec: VolumeSpec) -> tuple[Plan, HostVolume]:
     """The plan, and the record to save in order to carry it out. Changes nothing."""
-    stored = machine.store.volume(spec.id)
     if stored and not stored.external_id and not stored.claim.outcome_unknown:
         stored = None  # its driver was never reached, so the file may still change freely
     machine.drivers.require_known(spec.plugin_id)

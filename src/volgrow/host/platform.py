@@ -38,6 +38,8 @@ def _as_missing(view: VolumeView, error: DriverError) -> VolumeView:
 class HostPlatform:
     def __init__(self, machine: Machine, options: PlatformOptions) -> None:
         self._machine, self._options = machine, options
+        # By id: the record that a file's plan started from, and the one that carries it out.
+        self._planned: dict[str, tuple[HostVolume | None, HostVolume]] = {}
 
     async def views(self, name: str | None) -> list[VolumeView]:
         machine, points = self._machine, kernel.mount_points()
@@ -95,14 +97,21 @@ class HostPlatform:
                 yield view
 
     async def plan_file(self, file: VolumeFile) -> Plan:
-        return (await plan_declared(self._machine, file.volume))[0]
+        stored = self._machine.store.volume(file.volume.id)
+        plan, wanted = await plan_declared(self._machine, stored, file.volume)
+        self._planned[wanted.id] = stored, wanted
+        return plan
 
     async def apply_file(self, file: VolumeFile) -> VolumeView:
-        async with self._machine.locks.exclusive(file.volume.id):
-            # Planned again, because another command may have held the lock since.
-            _, wanted = await plan_declared(self._machine, file.volume)
-            if wanted != self._machine.store.volume(wanted.id):
-                self._machine.store.save(wanted)
+        store = self._machine.store
+        planned_from, wanted = self._planned.pop(file.volume.id)
+        async with self._machine.locks.exclusive(wanted.id):
+            stored = store.volume(wanted.id)
+            if stored != planned_from or store.other_id_for(wanted):  # another command came in between
+                _, wanted = await plan_declared(self._machine, stored, file.volume)
+            self._machine.drivers.require_known(wanted.spec.plugin_id)
+            if wanted != stored:
+                store.save(wanted)
             return await self._advance(Held(self._machine, wanted))
 
     async def _advance(self, held: Held) -> VolumeView:
