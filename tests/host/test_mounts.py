@@ -1,6 +1,7 @@
 import json
 import os
 import shlex
+import shutil
 
 import pytest
 
@@ -80,6 +81,19 @@ def test_mount_all_restores_mounts_after_a_reboot_and_one_failure_stops_no_other
     assert list(driver.published.values()) == ["other"]
     cli("mount", "--all")
     assert set(driver.published.values()) == {"data", "other"}
+
+
+def test_a_mount_inside_another_waits_for_it_and_leaves_its_path_empty(cli, driver, file, mount_path, monkeypatch):
+    cli("apply", file("inner"))
+    cli("mount", "data", mount_path)
+    cli("mount", "inner", mount_path / "sub/inner")
+    shutil.rmtree(mount_path)  # what was made there lay on the outer volume
+    monkeypatch.setattr(kernel, "boot_id", lambda: "the next boot")
+    driver.published.clear()
+    driver.scripts[STAGE] = failing(Code.INTERNAL, times=1)
+    assert "inside the volume data" in cli("mount", "--all", expect=1).stderr
+    cli("mount", "--all")
+    assert list(driver.published.values()) == ["data", "inner"]
 
 
 def test_delete_refuses_a_mounted_volume_before_calling_the_driver(cli, driver, mount_path):

@@ -134,8 +134,13 @@ def _require_same(held: Held, mounted: Mount, path: Path, *, read_only: bool) ->
 
 def _require_free(held: Held, path: Path) -> None:
     for other in held.machine.store.volumes():
-        if other.id != held.volume.id and other.mount and other.mount.place.publish_path == str(path):
+        if other.id == held.volume.id or other.mount is None:
+            continue
+        if other.mount.place.publish_path == str(path):
             raise Refused(f"{path} belongs to the volume {other.id}; unmount that first, or choose another path")
+        # The folders made for this mount would land on the host's disk, and keep the outer volume from its path.
+        if path.is_relative_to(other.mount.place.publish_path) and not kernel.is_live(other.mount):
+            raise Refused(f"{path} is inside the volume {other.id}, whose mount was lost; mount that first")
     is_block, earlier = usual_access(held.volume.spec).is_block, held.volume.mount
     _require_nothing_at(path, is_block=is_block)
     is_own = earlier is not None and earlier.place.publish_path == str(path)  # a driver may have left a device there

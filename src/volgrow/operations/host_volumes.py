@@ -33,7 +33,7 @@ class HostVolumes:
         return await self._change(volume_id, lambda held: mounting.mount(held, path, read_only=read_only))
 
     async def mount_all(self) -> list[Report | VolgrowError]:
-        """Restore every recorded mount, outer paths first. One that fails stops no other."""
+        """Restore every recorded mount, outer paths first. One that fails stops only those inside it."""
         places = {volume.id: volume.mount.place for volume in self.machine.store.volumes() if volume.mount}
         results: list[Report | VolgrowError] = []
         for volume_id, place in sorted(places.items(), key=lambda item: item[1].publish_path):
