@@ -4,6 +4,7 @@ import asyncio
 import json
 import logging
 import re
+import socket
 
 import pytest
 from prometheus_client import CollectorRegistry
@@ -50,6 +51,18 @@ async def test_checks_and_metrics_are_served_at_their_paths_and_nothing_else():
     async with serve_http(f"127.0.0.1:{port}", CollectorRegistry(), checks, "/figures"):
         answers = [await asyncio.to_thread(fetch, port, path) for path in ("/well", "/ill", "/figures", "/metrics")]
     assert answers == [(200, "ok"), (500, "no driver\n"), (200, ""), (404, "404 page not found\n")]
+
+
+@pytest.mark.parametrize("host", ["", "0.0.0.0", "[::]"])
+async def test_any_wildcard_address_serves_both_kinds_of_ip_as_in_go(host):
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError:
+        pytest.skip("this machine has no IPv6")
+    port = free_port()
+    async with serve_http(f"{host}:{port}", CollectorRegistry(), {}):
+        for address in ("127.0.0.1", "::1"):
+            socket.create_connection((address, port)).close()
 
 
 @pytest.mark.parametrize("address", ["8080", "localhost", ":99999", "::1:80", "http://localhost:80"])

@@ -23,10 +23,11 @@ def _listen(address: str) -> socket.socket:
     if not found or int(found[3]) > 65535:
         raise BadInput(f"{address!r} is not an address to listen on; write host:port or :port, such as :8080")
     host, port = found[1] or found[2], int(found[3])
-    both = host in ("", "::") and socket.has_dualstack_ipv6()
+    # As in Go, 0.0.0.0 takes IPv6 too. Charts write it, and in an IPv6 cluster the kubelet's probes come that way.
+    both = host in ("", "0.0.0.0", "::") and socket.has_dualstack_ipv6()
     family = socket.AF_INET6 if both or found[1] else socket.AF_INET
     try:
-        return socket.create_server((host, port), family=family, dualstack_ipv6=both)
+        return socket.create_server(("" if both else host, port), family=family, dualstack_ipv6=both)
     except (OSError, TypeError) as error:  # TypeError: a host name that cannot be encoded
         number = getattr(error, "errno", None) or 0
         reason = os.strerror(number) if number > 0 else error
