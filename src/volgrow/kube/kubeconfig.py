@@ -197,7 +197,9 @@ def _from_files(paths: Sequence[Path], context_name: str | None, master: str | N
     files = [(path, _read(path)) for path in paths]
     context_name = context_name or next((file.current_context for _, file in files if file.current_context), None)
     if not context_name:
-        raise BadInput(f"{paths[0]} has no current-context; set one, or pass --context")
+        if all(file == _File() for _, file in files):
+            raise BadInput(f"{paths[0]} names no cluster, user or context; get a kubeconfig for your cluster")
+        raise BadInput(f"{paths[0]} has no current-context; set one with `kubectl config use-context`")
     context = _find(files, "context", context_name).read(_Context)
     entry = _find(files, "cluster", context.cluster)
     cluster = entry.read(_Cluster)

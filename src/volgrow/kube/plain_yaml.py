@@ -1,5 +1,6 @@
 """YAML in which a name such as `2024`, `no` or `1.10` is still a name, and whose errors quote nothing."""
 
+import re
 from typing import Any
 
 import yaml
@@ -9,6 +10,12 @@ from volgrow.core.errors import BadInput
 _MAX_DEPTH = 64
 _MAX_ALIASES = 20
 _KEPT_TYPES = ("tag:yaml.org,2002:null", "tag:yaml.org,2002:merge")
+# What copying and editors leave behind, and the parser's own words do not name.
+_SLIPS = {
+    r"^ *\t": "is indented with a tab; use spaces",
+    r"(^ *|[:-])\xa0": "has a no-break space; use a plain one",
+    r"^```": "is a Markdown fence; delete it",
+}
 FAST_LOADER: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
@@ -36,11 +43,19 @@ def describe_syntax_error(error: yaml.MarkedYAMLError, source: str) -> str:
     return f"{place}: not valid YAML: {error.problem}"
 
 
+def _likely_slip(text: str) -> str:
+    for number, line in enumerate(text.split("\n"), 1):
+        for pattern, problem in _SLIPS.items():
+            if re.search(pattern, line):
+                return f"; line {number} {problem}"
+    return ""
+
+
 def load_first_document(text: str, source: str) -> Any:
     try:
         _check_shape(text, source)
         return next(filter(None, yaml.load_all(text, _Loader)), None)
     except yaml.MarkedYAMLError as error:
-        raise BadInput(describe_syntax_error(error, source)) from None
+        raise BadInput(describe_syntax_error(error, source) + _likely_slip(text)) from None
     except (yaml.YAMLError, ValueError, KeyError, AttributeError):
         raise BadInput(f"{source}: not valid YAML: it holds a control character or a wrongly tagged value") from None
