@@ -1,7 +1,9 @@
 """Runs a Deployment's container as a plain process that has what its pod would have, and no other credentials."""
 
 import re
+import tempfile
 import urllib.request
+from pathlib import Path
 
 from tests.support.isolation import CHECKOUT
 from tests.support.programs import require_tool, run
@@ -12,8 +14,8 @@ IMAGE = "registry.example.com/volgrow:0.1.0"
 
 _WITH_SERVICE_ACCOUNT = """
 mount -t tmpfs tmpfs /var/run
-mkdir -p /var/run/secrets/kubernetes.io
-cp -r "$0" /var/run/secrets/kubernetes.io/serviceaccount
+mkdir -p /var/run/secrets/kubernetes.io/serviceaccount
+mount --bind -o ro "$0" /var/run/secrets/kubernetes.io/serviceaccount
 exec "$@"
 """
 
@@ -23,6 +25,28 @@ def helm(namespace, *arguments, **options):
     return run(require_tool("helm"), *where, *arguments, **options)
 
 
+def project_credentials(folder, namespace, token):
+    """Fill a service account's folder, or rotate its token, as a kubelet does: by swapping one link."""
+    version = Path(tempfile.mkdtemp(prefix="..", dir=folder))
+    version.chmod(0o755)
+    for name, text in {
+        "token": token,
+        "namespace": namespace.name,
+        "ca.crt": namespace.server.ca_file.read_text(),
+    }.items():
+        (version / name).write_text(text)
+        if not (folder / name).is_symlink():
+            (folder / name).symlink_to(f"..data/{name}")
+    (folder / "..next").symlink_to(version.name)
+    (folder / "..next").replace(folder / "..data")
+
+
+def start_in_pod(start, credentials, server, *command, env=None):
+    """Only the program's own mount namespace has the folder `credentials` as its service account."""
+    env = {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": server.port} | (env or {})
+    return start("unshare", "--mount", "sh", "-ec", _WITH_SERVICE_ACCOUNT, credentials, *command, env=env)
+
+
 def start_container(start, folder, namespace, deployment, name):
     """Returns the Program, and the Account that it acts as."""
     pod = deployment["spec"]["template"]["spec"]
@@ -30,15 +54,12 @@ def start_container(start, folder, namespace, deployment, name):
     account = namespace.sign_in(pod["serviceAccountName"])
     credentials = folder / "serviceaccount"
     credentials.mkdir()
-    (credentials / "token").write_text(account.token)
-    (credentials / "namespace").write_text(namespace.name)
-    (credentials / "ca.crt").write_text(namespace.server.ca_file.read_text())
+    project_credentials(credentials, namespace, account.token)
 
     env = {each["name"]: each["value"] for each in container.get("env", [])}
-    env |= {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": namespace.server.port}
     words = [*container.get("command", ["csi-resizer"]), *container["args"]]
     command = [re.sub(r"\$\((\w+)\)", lambda match: env[match[1]], word) for word in words]
-    return start("unshare", "--mount", "sh", "-ec", _WITH_SERVICE_ACCOUNT, credentials, *command, env=env), account
+    return start_in_pod(start, credentials, namespace.server, *command, env=env), account
 
 
 def http_get(port, path):

@@ -1,5 +1,6 @@
 """The sidecar as a process: its exits, its Lease and its HTTP routes."""
 
+import asyncio
 import json
 import signal
 import socket
@@ -14,10 +15,12 @@ from tests.support.programs import free_port, peer, run
 from tests.support.scripted_driver import EXPAND, failing
 from tests.support.waiting import wait_for
 from volgrow import __version__
+from volgrow.core.errors import CannotLook
 from volgrow.core.failures import Code
 from volgrow.core.sizes import GIB
 from volgrow.csi import csi_pb2
-from volgrow.resizer.driver import why_unreachable
+from volgrow.csi.client import CsiClient
+from volgrow.resizer.driver import first_contact, regain_contact
 
 
 def samples(port):
@@ -145,9 +148,34 @@ def test_every_series_that_external_resizer_has_for_its_work_is_there(bed):
     assert len(theirs) > 50 and not theirs - at_start_up - ours
 
 
+@pytest.mark.looptime
+@pytest.mark.parametrize(("left_behind", "said"), [(False, "there is no socket at"), (True, "nothing answers on")])
+async def test_it_gives_up_after_30_s_without_a_driver_and_says_why_meanwhile(short_tmp, caplog, left_behind, said):
+    address, loop = str(short_tmp / "csi.sock"), asyncio.get_running_loop()
+    if left_behind:
+        with socket.socket(socket.AF_UNIX) as abandoned:
+            abandoned.bind(address)
+    started = loop.time()
+    async with CsiClient(address, 1) as client:
+        with pytest.raises(CannotLook, match=f"gave up on the driver after 30 s: {said} {address}"):
+            await first_contact(client, address)
+        assert loop.time() - started == pytest.approx(30)
+    assert [said in record.err for record in caplog.records if record.levelname == "WARNING"] == [True, True]
+
+
+@pytest.mark.looptime
+async def test_a_driver_that_was_there_once_is_waited_for_without_end(short_tmp):
+    address = str(short_tmp / "csi.sock")
+    async with CsiClient(address, 1) as client:
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(regain_contact(client, address, "example.com"), 120)
+
+
 @pytest.mark.root
-def test_an_unreachable_socket_is_explained(bed):
-    assert "there is no socket at /absent/csi.sock" in why_unreachable("unix:///absent/csi.sock")
-    as_nobody = f"import os, {why_unreachable.__module__} as m; os.setuid(65532); print(m.why_unreachable(input()))"
-    said = run(sys.executable, "-c", as_nobody, stdin=bed.driver.endpoint).stdout
-    assert f"user 65532 may not open {bed.driver.socket}; set runAsUser" in said
+def test_a_kubeconfig_without_an_authority_trusts_the_systems(bed, start, tmp_path):
+    config, kubeconfig = json.loads(bed.account.kubeconfig.read_text()), tmp_path / "kubeconfig"
+    authority = config["clusters"][0]["cluster"].pop("certificate-authority")
+    kubeconfig.write_text(json.dumps(config))
+    command = ("csi-resizer", f"--csi-address={bed.driver.socket}", f"--kubeconfig={kubeconfig}")
+    start(*command).wait_for_log("its certificate is not trusted")
+    start(*command, env={"SSL_CERT_FILE": authority}).wait_for_log("Started work")

@@ -75,6 +75,10 @@ class ApiClient:
     def idle_seconds(self) -> float:
         return self._transport.throttle.idle_seconds
 
+    async def check_login(self) -> None:
+        """Fail now if the login's files are unusable, which retrying would not mend. A plugin is not run."""
+        await self._transport.check_login()
+
     def guard_writes(self, check: Callable[[], None]) -> None:
         """Run `check` just before each write leaves, after any wait. Events and the Lease are exempt."""
         self._transport.before_write = check

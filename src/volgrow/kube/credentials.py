@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from volgrow.core.text import decode_text
-from volgrow.kube.config import ClusterConfig, Pem
+from volgrow.kube.config import SERVICE_ACCOUNT, ClusterConfig, Pem
 from volgrow.kube.errors import Access, ApiError
 from volgrow.kube.exec_plugin import run_plugin
 from volgrow.service.tls import client_context
@@ -45,7 +45,10 @@ def _content(source: Pem | None) -> bytes | None:
     try:
         return source.read_bytes() if isinstance(source, Path) else source
     except (OSError, ValueError) as error:
-        raise _unusable(f"cannot read {source!s}: {getattr(error, 'strerror', error)}") from error
+        problem = f"cannot read {source!s}: {getattr(error, 'strerror', error)}"
+        if isinstance(error, FileNotFoundError) and Path(error.filename).parent == SERVICE_ACCOUNT:
+            problem += "; set automountServiceAccountToken: true in the pod"
+        raise _unusable(problem) from error
 
 
 @contextlib.contextmanager

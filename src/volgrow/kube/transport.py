@@ -93,6 +93,10 @@ class Transport:
         await self._credentials.close()
         await self._session.close()
 
+    async def check_login(self) -> None:
+        if not self._config.login.plugin:
+            await self._credentials.get()
+
     async def send(self, request: Request) -> bytes:
         """The body of a successful reply. A write is repeated only if the server asked for that."""
         waits = resets = 0

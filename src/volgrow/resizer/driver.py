@@ -1,10 +1,12 @@
 """The sidecar's side of the driver's socket: finding out what is there, and calling it about a PersistentVolume."""
 
 import asyncio
+import itertools
 import logging
 import os
+import socket
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 from weakref import WeakValueDictionary
@@ -26,6 +28,7 @@ log = logging.getLogger(__name__)
 call_is_migrated = ContextVar("call_is_migrated", default=False)
 
 _FIRST_CONNECTION_SECONDS = 30
+_LOCKED_OUT_SECONDS = 3  # a driver may widen its socket's mode just after making it
 _REMINDER_SECONDS = 10
 _PROBE_SECONDS = 1
 
@@ -44,44 +47,63 @@ _SECRETS = SECRETS.read_as(_Secret)
 async def first_contact(client: CsiClient, address: str) -> DriverInfo:
     """A socket that never appears, or a driver that answers with errors, is a mistake in the deployment."""
     log.info("Connecting to the driver", extra={"address": address})
-    try:
-        async with asyncio.timeout(_FIRST_CONNECTION_SECONDS):
-            await _connect(client, address)
-    except TimeoutError:
-        waited = f"gave up on the driver after {_FIRST_CONNECTION_SECONDS} s"
-        raise CannotLook(f"{waited}: {why_unreachable(address)}") from None
+    await _connect(client, socket_path(address), may_give_up=True)
     return await _identify(client, address, lambda error: error.code in (Code.DEADLINE_EXCEEDED, Code.UNAVAILABLE))
 
 
 async def regain_contact(client: CsiClient, address: str, name: str) -> DriverInfo:
     """Wait for as long as it takes. An upgraded driver may have other capabilities, but not another name."""
-    await _connect(client, address)
+    await _connect(client, socket_path(address), may_give_up=False)
     info = await _identify(client, address, lambda _: True)
     if info.name != name:
         raise Refused(f"the driver on {address} was {name} and is now {info.name}")
     return info
 
 
-async def _connect(client: CsiClient, address: str) -> None:
-    while True:
-        try:
-            return await asyncio.wait_for(client.channel.wait_until_connected(), _REMINDER_SECONDS)
-        except TimeoutError:
-            log.warning("Still waiting for the driver", extra={"err": why_unreachable(address)})
-
-
-def why_unreachable(address: str) -> str:
-    path = socket_path(address)
+async def _connect(client: CsiClient, path: str, *, may_give_up: bool) -> None:
+    connecting = asyncio.create_task(client.channel.wait_until_connected(), name="connect to the driver")
+    locked_out_seconds = 0
     try:
-        Path(path).stat()
-        may_open = os.access(path, os.W_OK)
-    except PermissionError:
-        may_open = False
-    except OSError:
+        for seconds in itertools.count(1):
+            await asyncio.wait([connecting], timeout=1)
+            if connecting.done():
+                return connecting.result()
+            error = _opening_error(path)
+            locked_out_seconds = locked_out_seconds + 1 if isinstance(error, PermissionError) else 0
+            if may_give_up and (seconds >= _FIRST_CONNECTION_SECONDS or locked_out_seconds >= _LOCKED_OUT_SECONDS):
+                raise CannotLook(f"gave up on the driver after {seconds} s: {_explain(path, error)}")
+            if seconds % _REMINDER_SECONDS == 0:
+                log.warning("Still waiting for the driver", extra={"err": _explain(path, error)})
+    finally:
+        connecting.cancel()
+
+
+def _opening_error(path: str) -> OSError | None:
+    """gRPC keeps the reason to itself while it waits."""
+    with socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK) as probe:
+        try:
+            probe.connect(path)
+        except OSError as error:
+            return error
+    return None
+
+
+def _explain(path: str, error: OSError | None) -> str:
+    if isinstance(error, FileNotFoundError | NotADirectoryError):
         return f"there is no socket at {path}; check --csi-address, and that the driver has started"
-    if not may_open:
-        return f"user {os.getuid()} may not open {path}; set runAsUser to the driver's user"
-    return f"nothing answers on {path}; check that the driver is running"
+    if not isinstance(error, PermissionError):
+        return f"nothing answers on {path}; check that the driver is running"
+    user, owner = os.geteuid(), _owner(Path(path))
+    fix = "check its mode and SELinux label" if owner == user else f"set runAsUser: {owner} in the securityContext"
+    return f"user {user} may not open {path}; {fix}"
+
+
+def _owner(path: Path) -> int:
+    """Of the socket, or of the folder that hides it."""
+    for each in (path, *path.parents):
+        with suppress(OSError):
+            return each.stat().st_uid
+    return 0
 
 
 async def _identify(client: CsiClient, address: str, may_pass: Callable[[DriverError], bool]) -> DriverInfo:

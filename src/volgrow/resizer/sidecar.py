@@ -78,6 +78,7 @@ class Sidecar:
         config = load_sidecar_config(settings.kubeconfig, settings.master)
         async with contextlib.AsyncExitStack() as stack:
             api = await stack.enter_async_context(ApiClient(config, Limits(qps=settings.qps, burst=settings.burst)))
+            await api.check_login()
             csi = await stack.enter_async_context(CsiClient(address, settings.timeout_seconds, self._observe))
             info = await _unless(self._stop, first_contact(csi, address))
             if info is None:
