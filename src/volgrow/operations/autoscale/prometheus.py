@@ -13,6 +13,7 @@ from volgrow.core.sizes import MIB, format_size
 from volgrow.core.text import one_line
 from volgrow.core.view import Usage
 from volgrow.service.http_failures import NO_ANSWER, describe_failure
+from volgrow.service.proxies import proxy_for
 
 _SECONDS = 30
 _MAX_REPLY_BYTES = 256 * MIB
@@ -70,6 +71,7 @@ class Prometheus:
         if not is_usable:  # not quoted, since it may hold a password
             raise BadInput("--prometheus-url is not an address such as http://prometheus.monitoring:9090")
         self._url = parts._replace(path=parts.path.rstrip("/") + "/api/v1/query").geturl()
+        self._proxy = proxy_for(url)
         self._name = f"Prometheus at {parts.netloc.rpartition('@')[2]}"
 
     async def usage(self) -> dict[tuple[str, str], Usage]:
@@ -90,7 +92,7 @@ class Prometheus:
         try:
             async with (
                 aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(_SECONDS)) as session,
-                session.post(self._url, data={"query": _QUERY}, allow_redirects=False) as response,
+                session.post(self._url, data={"query": _QUERY}, allow_redirects=False, proxy=self._proxy) as response,
             ):
                 async for chunk in response.content.iter_any():
                     body += chunk
