@@ -14,7 +14,7 @@ from tests.support.api_server import NODE_ADDRESS
 from tests.support.host import run_here
 from tests.support.programs import free_port, require_tool
 from tests.support.waiting import wait_for
-from volgrow.core.sizes import GIB
+from volgrow.core.sizes import GIB, parse_quantity
 
 pytestmark = pytest.mark.root
 
@@ -261,6 +261,20 @@ def test_a_named_claim_must_exist_and_have_a_limit(namespace):
     flags = ("--once", "--kubeconfig", namespace.kubeconfig)
     assert "never grows without a limit" in run_here("autoscale", "pvc/data", *flags, expect=1).stderr
     assert "does not exist" in run_here("autoscale", "pvc/other", *flags, expect=1).stderr
+
+
+def test_a_driver_that_never_reports_a_free_inode_causes_one_growth(namespace, kubelet, once):
+    claim, all_used = limited(namespace), {"inodesFree": 0, "inodesUsed": 1000}
+    kubelet.report("data", 10 * GIB, 5, **all_used)
+    assert once(expect=3)["data"]["action"] == "requested"
+    finish(namespace, claim)
+    backdate(namespace, claim, 30)
+    grown_bytes = parse_quantity(request_of(namespace, claim))
+
+    kubelet.report("data", grown_bytes, 5, **all_used)
+    assert once()["data"]["action"] == "unchanged"
+    kubelet.report("data", grown_bytes, 5, inodes=1200, inodesFree=0, inodesUsed=1200)
+    assert once(expect=3)["data"]["action"] == "requested"
 
 
 def test_statistics_can_come_from_a_real_prometheus(namespace, kubelet, start, once, tmp_path):

@@ -138,9 +138,22 @@ def test_few_inodes_cause_growth_in_proportion():
     assert (found.size_bytes, found.reason) == (200 * GIB, Reason.INODES)
 
 
-@pytest.mark.parametrize("inodes", [(0, 0), (None, None), (1000, None), (1000, 0, 0)])
+@pytest.mark.parametrize("inodes", [(0, 0), (None, None), (1000, None), (1000, 0, 0), (1000, -1, 1001)])
 def test_a_filesystem_that_counts_no_inodes_is_not_short_of_them(inodes):
     assert decision(volume(free=90 * GIB, inodes=inodes)) == Hold(Rest.ENOUGH_ROOM)
+
+
+def test_inodes_that_a_growth_did_not_add_to_cause_no_second_growth():
+    record = Record((NOW - HOUR,), filesystem_bytes=100 * GIB, used_bytes=10 * GIB, inodes=1000)
+    counts_only_files, ran_out_again = (volume(110 * GIB, 90 * GIB, inodes=(n, 0, n)) for n in (1020, 1100))
+    assert decision(counts_only_files, record=record) == Hold(Rest.ENOUGH_ROOM)
+    assert decision(ran_out_again, record=record).reason is Reason.INODES
+    assert decision(volume(110 * GIB, inodes=(1020, 0, 1020)), record=record).reason is Reason.FREE_SPACE
+
+
+def test_a_growth_within_one_block_group_says_nothing_about_inodes():
+    record = Record((NOW - HOUR,), filesystem_bytes=520 * MIB, used_bytes=10 * MIB, inodes=1000)
+    assert decision(volume(578 * MIB, 500 * MIB, inodes=(1000, 0, 1000)), record=record).reason is Reason.INODES
 
 
 def test_the_limit_is_reported_only_when_room_is_needed():

@@ -120,6 +120,7 @@ class _StoredRecord(msgspec.Struct, omit_defaults=True):
     changes: list[Annotated[datetime, msgspec.Meta(tz=True)]] = []
     filesystem_bytes: _Bytes | None = None
     used_bytes: _Bytes | None = None
+    inodes: int | None = None
 
 
 def _parse_record(text: str) -> Record:
@@ -129,7 +130,7 @@ def _parse_record(text: str) -> Record:
         raise BadInput(f"not a record that volgrow wrote ({error}); remove the annotation") from error
     if not all(2000 <= change.year < 3000 for change in stored.changes):
         raise BadInput("not a record that volgrow wrote (a time is out of range); remove the annotation")
-    return Record(latest_changes(*stored.changes), stored.filesystem_bytes, stored.used_bytes)
+    return Record(latest_changes(*stored.changes), stored.filesystem_bytes, stored.used_bytes, stored.inodes)
 
 
 def read_record(claim: Source) -> Record:
@@ -142,7 +143,8 @@ def read_record(claim: Source) -> Record:
 def record_annotations(record: Record, claim: Source) -> dict[str, str]:
     """What to write on the claim. pvc-autoresizer's own mark is kept current, so that it can take over again."""
     changes = [change.astimezone(UTC) for change in record.changes]
-    written = {RECORD: msgspec.json.encode(_StoredRecord(changes, record.filesystem_bytes, record.used_bytes)).decode()}
+    stored = _StoredRecord(changes, record.filesystem_bytes, record.used_bytes, record.inodes)
+    written = {RECORD: msgspec.json.encode(stored).decode()}
     uses_theirs = _sets(claim, autoresizer.LIMIT) or _sets(claim, autoresizer.FILESYSTEM_BEFORE)
     if uses_theirs and record.filesystem_bytes is not None:
         written[autoresizer.FILESYSTEM_BEFORE] = str(record.filesystem_bytes)

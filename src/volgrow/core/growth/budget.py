@@ -49,11 +49,12 @@ def step_lifetime(budgets: frozenset[Budget], changes: Sequence[datetime], now: 
 
 @dataclass(frozen=True, slots=True)
 class Record:
-    """What must survive a restart. The sizes are those of the sample that led to the last growth."""
+    """What must survive a restart. The figures are those of the sample that led to the last growth."""
 
     changes: tuple[datetime, ...] = ()
     filesystem_bytes: int | None = None
     used_bytes: int | None = None
+    inodes: int | None = None
 
 
 def latest_changes(*changes: datetime) -> tuple[datetime, ...]:

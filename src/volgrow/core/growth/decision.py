@@ -71,9 +71,9 @@ class _Supply:
         return missing / (1 - min(self.threshold.percent, 90) / 100) / self.total
 
 
-def _supplies(policy: Policy, usage: Usage, history: History) -> tuple[_Supply, _Supply | None]:
+def _supplies(policy: Policy, usage: Usage, history: History, record: Record) -> tuple[_Supply, _Supply | None]:
     space = _Supply(usage.filesystem_bytes, usage.available_bytes, policy.threshold, history.space)
-    counts = inode_counts(usage)
+    counts = inode_counts(usage, record)
     return space, _Supply(*counts, policy.inodes_threshold, history.inodes) if counts else None
 
 
@@ -112,7 +112,7 @@ def decide(policy: Policy, view: VolumeView, history: History, record: Record, i
     if (found := doubt(view, history, record)) or usage is None:
         return Hold(found or Doubt.MISSING)
 
-    space, inodes = _supplies(policy, usage, history)
+    space, inodes = _supplies(policy, usage, history, record)
     lead = _REACTION + interval
     need = _need(space, inodes, lead if policy.rule is Rule.PREDICTIVE else None)
     if need is None:

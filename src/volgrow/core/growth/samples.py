@@ -7,12 +7,14 @@ from enum import StrEnum
 from volgrow.core.diagnosis.situation import filesystem_falls_short
 from volgrow.core.growth.budget import Record
 from volgrow.core.growth.trend import Trend
+from volgrow.core.sizes import MIB
 from volgrow.core.targets import TargetKind
 from volgrow.core.view import Usage, VolumeView
 
 # A kubelet refreshes its figures every one to two minutes by default, and its clock is not ours.
 MAX_AGE = timedelta(minutes=5)
 _FULL_SHARE = 0.01
+_TELLING_GROWTH_BYTES = 256 * MIB  # ext4 adds inodes only with each block group, of 128 MiB
 
 
 class Doubt(StrEnum):
@@ -48,13 +50,26 @@ def _doubt_on_its_face(view: VolumeView, usage: Usage) -> Doubt | None:
     return None
 
 
-def inode_counts(usage: Usage) -> tuple[int, int] | None:
+def _growth_added_no_inodes(filesystem_bytes: int, inodes: int, record: Record) -> bool:
+    """A filesystem that has a stock of inodes gains them in proportion to its size. Half of that will do."""
+    if not record.inodes or not record.filesystem_bytes:
+        return False
+    added_bytes = filesystem_bytes - record.filesystem_bytes
+    due = record.inodes * added_bytes / record.filesystem_bytes
+    return added_bytes >= _TELLING_GROWTH_BYTES and inodes - record.inodes < due / 2
+
+
+def inode_counts(usage: Usage, record: Record) -> tuple[int, int] | None:
     """How many inodes there are and how many are free, where both can be believed."""
-    if not usage.inodes or usage.inodes_free is None:  # btrfs has no fixed number of inodes
+    total, free = usage.inodes, usage.inodes_free
+    # btrfs and CephFS make inodes on demand. One reports a total of 0, and the other -1 free.
+    if not total or free is None or not 0 <= free <= total:
         return None
-    # As with bytes, a figure that the driver left out arrives as zero.
-    is_left_out = not usage.inodes_free and usage.inodes_used is not None and usage.inodes_used * 2 <= usage.inodes
-    return None if is_left_out else (usage.inodes, usage.inodes_free)
+    if free:
+        return total, free
+    # As with bytes, a figure that the driver left out arrives as zero. Some give the number of files as the total.
+    is_left_out = usage.inodes_used is not None and usage.inodes_used * 2 <= total
+    return None if is_left_out or _growth_added_no_inodes(usage.filesystem_bytes, total, record) else (total, free)
 
 
 def doubt(view: VolumeView, history: History, record: Record) -> Doubt | None:
@@ -104,7 +119,7 @@ def observe(history: History, view: VolumeView, record: Record) -> History:
     if space is None and record.changes and record.used_bytes is not None:
         space = Trend(record.changes[-1].timestamp(), record.used_bytes)  # a first estimate after a restart
     space = _extend(space, usage, usage.used_bytes, usage.available_bytes / usage.filesystem_bytes)
-    if counts := inode_counts(usage):
+    if counts := inode_counts(usage, record):
         total, free = counts
         inodes = _extend(inodes, usage, total - free, free / total)
     return History(history.capacity_bytes, history.filesystem_bytes, history.outgrown_bytes, space, inodes)

@@ -128,7 +128,8 @@ class ClaimFleet:
         if surveyed is None or usage is None or (claim := await self._if_unchanged(surveyed)) is None:
             return None
         asked_at = datetime.now(UTC).replace(microsecond=0) + timedelta(seconds=1)
-        record = Record(latest_changes(*subject.record.changes, asked_at), usage.filesystem_bytes, usage.used_bytes)
+        changes = latest_changes(*subject.record.changes, asked_at)
+        record = Record(changes, usage.filesystem_bytes, usage.used_bytes, usage.inodes)
         platform = self.platform(subject).annotating(record_annotations(record, _source(claim)))
         [view] = await platform.views_of([claim])
         try:
