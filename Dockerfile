@@ -11,5 +11,7 @@ COPY --from=build /opt/volgrow /opt/volgrow
 # Some manifests name external-resizer's program by its path.
 RUN ln -s /opt/volgrow/bin/csi-resizer /csi-resizer
 ENV PATH=/opt/volgrow/bin:$PATH
+# The base image has no bytecode for the standard library, and compiling it would more than double every start.
+RUN python -c "import uvloop, volgrow.resizer.main, volgrow.resizer.sidecar, volgrow.resizer.metrics, volgrow.service.http"
 USER 65532:65532
 ENTRYPOINT ["csi-resizer"]

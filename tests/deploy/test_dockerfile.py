@@ -57,9 +57,12 @@ def image(tmp_path_factory):
     for instruction, arguments in re.findall(r"^([A-Z]+) (.*)", text, re.MULTILINE):
         if instruction == "FROM":
             stage = Stage(root)
+            if "AS" not in arguments.split():  # The base image comes without bytecode.
+                stage.env["PYTHONPYCACHEPREFIX"] = root / "bytecode"
         else:
             stage.follow(instruction, arguments)
     shutil.rmtree(root / "build")  # The last stage does not have the source.
+    stage.env["PYTHONDONTWRITEBYTECODE"] = "1"  # Its user may not write there.
     return stage
 
 
@@ -75,6 +78,13 @@ def test_the_image_has_all_that_the_resizer_and_the_autoscaler_import(image):
     shown = run("python", "-I", "-c", f"import {modules}; print(volgrow.__file__)", env=image.env).stdout
     assert shown.startswith(str(image.root))
     assert "--leader-election" in run(image.root / "opt/volgrow/bin/volgrow", "autoscale", "--help").stdout
+
+
+def test_a_start_compiles_nothing_since_a_pod_could_not_keep_it(image):
+    built = set((image.root / "bytecode").rglob("*.pyc"))
+    may_write = image.env | {"PYTHONDONTWRITEBYTECODE": ""}
+    assert "KUBERNETES_SERVICE_HOST" in run(*image.entry_point, env=may_write, expect=1).stderr
+    assert built and set((image.root / "bytecode").rglob("*.pyc")) == built
 
 
 def test_the_user_is_a_number_so_that_a_kubelet_can_tell_it_is_not_root(image):

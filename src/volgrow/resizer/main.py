@@ -2,7 +2,10 @@
 
 import gc
 import logging
+import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from volgrow import __version__
 from volgrow.core.errors import BadInput, ExitCode, VolgrowError
@@ -14,6 +17,7 @@ from volgrow.service.logs import start_logging
 log = logging.getLogger(__name__)
 
 _NOTHING_TO_DO = 255
+_AUTHORITIES = "SSL_CERT_FILE"
 
 
 def _usage() -> str:
@@ -53,15 +57,32 @@ def _start(line: CommandLine) -> Settings:
     return settings_from(line.values)
 
 
+@contextmanager
+def _quick_imports() -> Iterator[None]:
+    # As it loads, aiohttp parses the system's authorities for default TLS contexts, which our client never uses.
+    given = os.environ.get(_AUTHORITIES)
+    os.environ[_AUTHORITIES] = os.devnull
+    gc.disable()  # what imports build lives for ever, so no collection need walk it, now or later
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+        if given is None:
+            del os.environ[_AUTHORITIES]
+        else:
+            os.environ[_AUTHORITIES] = given
+
+
 def _run(settings: Settings) -> int:
-    import asyncio
+    with _quick_imports():
+        import asyncio
 
-    import uvloop
+        import uvloop
 
-    from volgrow.resizer.driver import NothingToDo
-    from volgrow.resizer.sidecar import run_sidecar
+        from volgrow.resizer.driver import NothingToDo
+        from volgrow.resizer.sidecar import run_sidecar
 
-    gc.freeze()  # what the imports built lives for ever, so collections need not walk it
     try:
         uvloop.run(run_sidecar(settings))
     except NothingToDo as error:
