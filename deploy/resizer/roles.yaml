@@ -21,7 +21,7 @@ rules:
     verbs: [create, patch]
   - apiGroups: [storage.k8s.io]
     resources: [volumeattributesclasses]
-    verbs: [get, list, watch]
+    verbs: [list, watch]
 ---
 # For --leader-election. Bind it with a RoleBinding, in the driver's namespace only.
 apiVersion: rbac.authorization.k8s.io/v1
