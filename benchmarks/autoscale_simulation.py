@@ -1,6 +1,6 @@
 """Replay simulated fill patterns against volgrow's growth policy and against pvc-autoresizer's rule.
 
-    python benchmarks/autoscale_simulation.py [--seed N] [--volumes N] [--days N]
+    python benchmarks/autoscale_simulation.py [--seed N] [--volumes N] [--days N] [--budget B] [--margin PERCENT]
 
 Every policy meets the same writes, the same late samples and the same provider. Time moves in minutes:
 
@@ -21,7 +21,7 @@ from datetime import UTC, datetime, timedelta
 from volgrow.core.growth import autoresizer
 from volgrow.core.growth.budget import Budget, Record, latest_changes, next_change, parse_budgets
 from volgrow.core.growth.decision import Grow, decide
-from volgrow.core.growth.policy import Amount, Policy
+from volgrow.core.growth.policy import TEN_PERCENT, Amount, Policy
 from volgrow.core.growth.samples import History, observe
 from volgrow.core.sizes import GIB, MAX_BYTES
 from volgrow.core.targets import TargetKind
@@ -114,8 +114,9 @@ def fixed_rule(threshold_percent: int, increase_percent: int) -> Scaler:
     return scale
 
 
-def volgrow(budgets: frozenset[Budget]) -> Scaler:
-    policy, history, record = Policy(limit_bytes=MAX_BYTES, budgets=budgets), History(), Record()
+def volgrow(budgets: frozenset[Budget], margin: Amount = TEN_PERCENT) -> Scaler:
+    policy = Policy(limit_bytes=MAX_BYTES, budgets=budgets, threshold=margin, min_step=margin)
+    history, record = History(), Record()
 
     def scale(minute: int, requested: int, capacity: int, sample: Sample) -> int | None:
         nonlocal history, record
@@ -198,9 +199,9 @@ class Comparison:
         return missed
 
 
-def compare(workloads: list[Workload], budgets: frozenset[Budget]) -> Comparison:
+def compare(workloads: list[Workload], budgets: frozenset[Budget], margin: Amount) -> Comparison:
     return Comparison(
-        total([replay(workload, budgets, volgrow(budgets)) for workload in workloads]),
+        total([replay(workload, budgets, volgrow(budgets, margin)) for workload in workloads]),
         {
             setting: total([replay(workload, budgets, fixed_rule(*setting)) for workload in workloads])
             for setting in FIXED_SETTINGS
@@ -233,6 +234,8 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=200, help="the policy was tuned on seeds 1, 2 and 100")
     parser.add_argument("--volumes", type=int, default=25, help="for each pattern")
     parser.add_argument("--days", type=int, default=4)
+    parser.add_argument("--budget", choices=BUDGETS, help="only this one")
+    parser.add_argument("--margin", type=float, default=10, help="volgrow's threshold and minimum step, in percent")
     options = parser.parse_args()
     if min(options.volumes, options.days) < 1:
         parser.error("--volumes and --days must be at least 1")
@@ -240,11 +243,12 @@ def main() -> None:
     print("Each cell is minutes out of space / resizes / mean unused space as a share of the first size.\n")
     print("| Budget | Pattern | volgrow | Defaults | Generous | Leanest fixed setting as safe | Target missed |")
     print("|---|---|---|---|---|---|---|")
-    for name, budgets in BUDGETS.items():
+    for name in [options.budget] if options.budget else BUDGETS:
         parts = []
         for pattern in PATTERNS:
             seeds = (f"{options.seed} {volume}" for volume in range(options.volumes))
-            parts.append(compare([make_workload(pattern, seed, options.days) for seed in seeds], budgets))
+            workloads = [make_workload(pattern, seed, options.days) for seed in seeds]
+            parts.append(compare(workloads, BUDGETS[name], Amount(percent=options.margin)))
             print(row(name, pattern.__name__, parts[-1]), flush=True)
         print(row(name, "**all**", pooled(parts)), flush=True)
 
