@@ -3,8 +3,9 @@
 import asyncio
 import logging
 import os
+from collections.abc import Coroutine
 from dataclasses import dataclass
-from typing import TypedDict, Unpack
+from typing import Any, TypedDict, TypeVar, Unpack
 
 from volgrow.core.diagnosis.report import Finding as Finding
 from volgrow.core.errors import BadInput as BadInput
@@ -26,6 +27,8 @@ from volgrow.spec.volume import VolumeFile as VolumeFile
 from volgrow.spec.volume import VolumeSpec as VolumeSpec
 
 _log = logging.getLogger("volgrow")
+_Result = TypeVar("_Result")
+_PUBLIC_ERRORS = {kind.exit_code: kind for kind in (Refused, BadInput, Unfinished, CannotLook)}
 
 
 class Where(TypedDict, total=False):
@@ -55,6 +58,17 @@ class VolumeStatus:
     action: str | None = None  # from `resize`
 
 
+def _run(operation: Coroutine[Any, Any, _Result]) -> _Result:
+    try:
+        return asyncio.run(operation)
+    except VolgrowError as error:
+        # A platform's own error class is private, and its kind may depend on what the server answered.
+        public = _PUBLIC_ERRORS[error.exit_code]
+        if isinstance(error, public):
+            raise
+        raise public(str(error), cause=error.cause) from error
+
+
 def read_volume_file(path: str | os.PathLike[str]) -> VolumeFile:
     """Read and check one Nomad volume file."""
     return files.read_volume_file(os.fspath(path))
@@ -62,13 +76,13 @@ def read_volume_file(path: str | os.PathLike[str]) -> VolumeFile:
 
 def status(target: str = "host", **where: Unpack[Where]) -> list[VolumeStatus]:
     """Each layer's size, and the state, of every volume that the target names."""
-    reports = asyncio.run(looking.status(parse_target(target), Scope(**where)))
+    reports = _run(looking.status(parse_target(target), Scope(**where)))
     return [VolumeStatus(**report_fields(report)) for report in reports]
 
 
 def explain(target: str = "host", **where: Unpack[Where]) -> list[VolumeStatus]:
     """`status`, with the findings that say why a volume is stuck and what to do."""
-    reports = asyncio.run(explaining.explain(parse_target(target), Scope(**where)))
+    reports = _run(explaining.explain(parse_target(target), Scope(**where)))
     return [VolumeStatus(**report_fields(report), findings=report.findings) for report in reports]
 
 
@@ -106,7 +120,7 @@ def resize(
     )
     request = parse_size_request(size if isinstance(size, str) else f"{size}B")
     dialogue = Dialogue(confirm, _log.info)
-    changes = asyncio.run(resizing.resize(parse_target(target), request, Scope(**where), options, dialogue))
+    changes = _run(resizing.resize(parse_target(target), request, Scope(**where), options, dialogue))
     for change in changes:
         if change.error:
             _log.error(change.error)

@@ -36,3 +36,14 @@ def test_a_script_can_look_grow_and_explain(tmp_path):
     printed = run_here("status", "-o", "json", "--state-dir", tmp_path).only
     assert dataclasses.asdict(found) == printed | {"findings": (), "action": None}
     assert volgrow.explain("data", **where) == [found]
+
+
+@pytest.mark.root
+def test_a_clusters_failures_are_the_documented_errors(namespace):
+    namespace.bound_claim("data", "1Gi")
+    with pytest.raises(volgrow.NotFound):
+        volgrow.status("pvc/other", kubeconfig=str(namespace.kubeconfig))
+    with pytest.raises(volgrow.BadInput):
+        volgrow.status("pvc", selector="a==b==c", kubeconfig=str(namespace.kubeconfig))
+    with pytest.raises(volgrow.CannotLook, match="may not list"):
+        volgrow.explain("pvc", kubeconfig=str(namespace.account().kubeconfig))
