@@ -2,8 +2,17 @@
 
 import sys
 
+_INTERRUPTED = 130
+
 
 def main() -> int:
+    try:
+        return _dispatch()
+    except KeyboardInterrupt:  # during imports, before a command can answer it
+        return _INTERRUPTED
+
+
+def _dispatch() -> int:
     if sys.argv[1:2] == ["resizer"]:
         # The sidecar reads Go's flag syntax, and its memory has no room for Typer and Rich.
         from volgrow.resizer.main import main as run_resizer

@@ -92,6 +92,19 @@ def test_watching_prints_one_object_for_each_change(data, start):
     assert len(set(lines)) == len(lines) and json.loads(lines[-1])["state"] == "ready"
 
 
+@pytest.mark.parametrize("command", ["status", "resizer"])
+def test_ctrl_c_while_starting_is_no_traceback(volgrow, tmp_path, command):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import signal, sys\n"
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+        "def interrupt(event, arguments):\n"
+        "    if event == 'import' and arguments[0] == 'volgrow.core.errors':\n"
+        "        signal.raise_signal(signal.SIGINT)\n"
+        "sys.addaudithook(interrupt)\n"
+    )
+    assert volgrow(command, "--help", env={"PYTHONPATH": str(tmp_path)}, expect=130).stderr == ""
+
+
 @pytest.mark.slow
 def test_a_result_that_cannot_be_printed_is_no_traceback(state_dir):
     def status(stdout):
