@@ -12,7 +12,7 @@ from volgrow.cli.output import exit_code, note, print_json, say
 from volgrow.cli.terminal import Terminal
 from volgrow.core.diagnosis.report import Report
 from volgrow.core.fields import report_fields
-from volgrow.core.targets import Scope, TargetKind, parse_target
+from volgrow.core.targets import Scope, parse_target
 
 
 def _print(reports: Sequence[Report], output: Format) -> None:
@@ -67,7 +67,7 @@ def explain(
         context=context,
         state_dir=state_dir,
     )
-    wanted = parse_target(("pvc" if files else "host") if target is None else target)
+    wanted = operation.default_target(files or ()) if target is None else parse_target(target)
     if fix:
         operation.check_fixable(wanted, files or ())
     terminal = Terminal(yes=yes)
@@ -79,6 +79,5 @@ def explain(
     if not reports:
         note("No volumes.")
     elif all_namespaces:
-        unmeasured = " Filesystems are measured only with -n." if wanted.kind is TargetKind.CLAIM and not files else ""
-        note(f"{len(shown)} of {len(reports)} volumes need attention.{unmeasured}")
+        note(operation.sweep_summary(reports, wanted, files or ()))
     raise typer.Exit(exit_code(reports))

@@ -9,7 +9,6 @@ from volgrow.core.diagnosis.report import Finding, Report, State
 from volgrow.core.diagnosis.situation import Situation, Stage, situation_of, usage_is_current
 from volgrow.core.durations import format_age
 from volgrow.core.sizes import format_size
-from volgrow.core.targets import TargetKind
 from volgrow.core.view import VolumeView
 
 _WIDEST = 110
@@ -35,9 +34,7 @@ def print_explanation(report: Report, write: Callable[[str], None] = say) -> Non
 
 
 def _headline(report: Report) -> str:
-    view = report.view
-    place = f" in {view.namespace}" if view.namespace and view.kind is not TargetKind.HOST else ""
-    return f"{view.target}{place}: {report.state}" + (f" ({report.cause})" if report.cause else "")
+    return f"{report.view.full_name}: {report.state}" + (f" ({report.cause})" if report.cause else "")
 
 
 def _layers(report: Report) -> list[str]:
@@ -49,7 +46,7 @@ def _layers(report: Report) -> list[str]:
         "capacity": view.capacity_bytes,
         "filesystem": view.usage.filesystem_bytes if view.usage else None,
     }
-    names = [f"{'claim' if name == 'capacity' and view.cluster else name:<12}".upper() for name in sizes]
+    names = [f"{view.capacity_label if name == 'capacity' else name:<12}".upper() for name in sizes]
     values = [f"{'-' if size is None else format_size(size):<12}" for size in sizes.values()]
     lines = ["  " + "".join(names).rstrip(), ("  " + "".join(values) + _use(view)).rstrip()]
     situation = situation_of(view)

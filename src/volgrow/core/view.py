@@ -61,6 +61,7 @@ class ClusterFacts:
     class_name: str | None = None
     class_exists: bool | None = None
     class_expand_secret: tuple[str, str] | None = None  # namespace and name, either of which may be a template
+    attributes_classes: tuple[str, ...] = ()  # the VolumeAttributesClasses that it has, wants or is moving to
 
     binding_problem: str | None = None
     volume_edited_by: str | None = None  # the interactive tool that last set the PersistentVolume's size
@@ -77,6 +78,8 @@ class ClusterFacts:
     template_bytes: int | None = None
     member_requests: tuple[int, ...] = ()  # in the view of a set: the sizes that its claims request
     recreation_unfinished: bool = False  # the StatefulSet was being recreated with larger templates
+    saved_copy_damage: tuple[str, ...] = ()  # why the copy that was saved for that cannot be used
+    saved_copy: str | None = None  # the name of that damaged copy's ConfigMap
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -107,6 +110,7 @@ class VolumeView:
     cluster: ClusterFacts | None = None
 
     lost_users: tuple[User, ...] = ()  # Nomad only: allocations whose claims its write of the new size erased
+    request_dropped: bool = False  # Nomad only: the request met a fault, and so none of it was stored
 
     # The host and Nomad have no daemon for this, so an unfinished step advances only while a command works on it.
     being_worked_on: bool | None = None
@@ -115,3 +119,17 @@ class VolumeView:
     @property
     def target(self) -> str:
         return self.name if self.kind is TargetKind.HOST else f"{self.kind}/{self.name}"
+
+    @property
+    def target_namespace(self) -> str | None:
+        """The namespace that it takes to find the target. On the host an id is enough, whatever its file says."""
+        return None if self.kind is TargetKind.HOST else self.namespace
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.target} in {self.target_namespace}" if self.target_namespace else self.target
+
+    @property
+    def capacity_label(self) -> str:
+        """What this platform's users call the layer that holds `capacity_bytes`."""
+        return "claim" if self.cluster else "capacity"

@@ -10,10 +10,20 @@ from volgrow.core.targets import Scope, Target, TargetKind
 from volgrow.operations.status import volume_views
 
 
+def default_target(dump_paths: Sequence[str]) -> Target:
+    return Target(TargetKind.CLAIM if dump_paths else TargetKind.HOST)
+
+
 async def explain(target: Target, scope: Scope) -> list[Report]:
     # A sweep costs a fixed number of lists, and statistics would add a request for each node.
     options = PlatformOptions(ask_drivers=True, read_usage=not scope.all_namespaces)
     return [diagnose(view) for view in await volume_views(target, scope, options)]
+
+
+def sweep_summary(reports: Sequence[Report], target: Target, dump_paths: Sequence[str]) -> str:
+    count = f"{sum(report.needs_attention for report in reports)} of {len(reports)} volumes need attention."
+    skipped_kubelets = target.kind is TargetKind.CLAIM and not dump_paths
+    return f"{count} Filesystems are measured only with -n." if skipped_kubelets else count
 
 
 def explain_dumps(paths: Sequence[str], target: Target, scope: Scope) -> list[Report]:

@@ -90,10 +90,6 @@ async def resize(
 
 
 def _confirm_several(plans: list[Plan], dialogue: Dialogue) -> None:
-    lines = [
-        f"  {plan.view.target} in {plan.view.namespace}: to {format_size(plan.size_bytes)}"
-        for plan in plans
-        if plan.size_bytes
-    ]
+    lines = [f"  {plan.view.full_name}: to {format_size(plan.size_bytes)}" for plan in plans if plan.size_bytes]
     if len(lines) > 1:
         dialogue.confirm("\n".join([f"{len(lines)} volumes will grow, which cannot be undone:", *lines]), "--yes")

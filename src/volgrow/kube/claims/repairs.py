@@ -48,7 +48,7 @@ async def plan_repairs(client: ApiClient, report: Report) -> list[Repair]:
 def _on_status(view: VolumeView, action: str, status: Json) -> Repair:
     assert view.cluster is not None
     patch = {"metadata": {"resourceVersion": view.cluster.resource_version}, "status": status}
-    return Repair(f"{view.target} in {view.namespace}: {action}", CLAIMS, view.name, view.namespace, patch, "status")
+    return Repair(f"{view.full_name}: {action}", CLAIMS, view.name, view.namespace, patch, "status")
 
 
 async def _wake_calls(client: ApiClient, view: VolumeView) -> list[Repair]:
@@ -58,7 +58,5 @@ async def _wake_calls(client: ApiClient, view: VolumeView) -> list[Repair]:
         patch = wake_patch(pod)
         patch["metadata"]["resourceVersion"] = pod.metadata.resource_version
         action = f"wake the kubelet, by setting {WOKEN_AT} on pod {pod.metadata.name}, which restarts nothing"
-        repairs.append(
-            Repair(f"{view.target} in {view.namespace}: {action}", PODS, pod.metadata.name, view.namespace, patch)
-        )
+        repairs.append(Repair(f"{view.full_name}: {action}", PODS, pod.metadata.name, view.namespace, patch))
     return repairs
