@@ -99,6 +99,56 @@ def test_a_passing_fault_is_retried_although_nomad_retries_nothing(driver, exist
     assert driver.asked == [2 * GIB] * 3
 
 
+@pytest.mark.parametrize(
+    ("step", "code", "cause"),
+    [
+        (EXPAND, Code.FAILED_PRECONDITION, "offline-only"),
+        (NODE_EXPAND, Code.FAILED_PRECONDITION, "node-offline-only"),
+        (EXPAND, Code.UNAVAILABLE, "backend-timeout"),
+    ],
+)
+def test_a_request_that_nomad_did_not_keep_has_failed_and_is_not_waiting(agent, driver, existing, step, code, cause):
+    volume = existing()
+    agent.start_user(volume.id)
+    driver.scripts[step] = failing(code)
+    result = volume.resize("2GiB", "--no-secrets", "--no-wait", expect=None)
+    assert agent.volume(volume.id)["RequestedCapacityMin"] == GIB
+    assert (*outcome(result), result.returncode) == ("failed", "failed", cause, 1)
+    assert result.stderr.count(f"volgrow resize {volume.target} 2GiB") == 1
+
+
+def test_a_refusal_of_an_unused_volume_is_not_blamed_on_its_users(driver, existing):
+    volume = existing()
+    driver.scripts[EXPAND] = failing(Code.FAILED_PRECONDITION, "the disk is being migrated")
+    result = volume.resize("2GiB", "--no-secrets", "--timeout", "20s", expect=None)
+    assert outcome(result) == ("failed", "failed", "controller-error") and driver.asked == [2 * GIB]
+
+
+def test_a_retry_that_has_no_answer_yet_has_not_failed(agent, driver, existing):
+    volume = existing()
+    release = driver.hold(EXPAND)
+    refuse, hold = failing(Code.UNAVAILABLE, times=1), driver.scripts[EXPAND]
+    driver.scripts[EXPAND] = lambda request: refuse(request) or hold(request)
+    try:
+        late = volume.resize("2GiB", "--no-secrets", "--timeout", "10s", expect=3)
+    finally:
+        release.set()
+    assert outcome(late) == ("requested", "waiting", "backend-timeout")
+    wait_for(lambda: agent.volume(volume.id)["Capacity"] == 2 * GIB)
+
+
+def test_an_unanswered_request_is_not_judged_by_an_earlier_failure(agent, driver, existing):
+    volume = existing()
+    driver.sizes[volume.id] = 2 * GIB
+    release = driver.hold(EXPAND)
+    try:
+        late = volume.resize("3GiB", "--no-secrets", "--timeout", "2s", expect=3)
+    finally:
+        release.set()
+    assert "may still take effect" in late.stderr
+    wait_for(lambda: agent.volume(volume.id)["Capacity"] == 3 * GIB)
+
+
 def test_running_out_of_time_is_not_reported_as_growth(agent, driver, existing):
     volume = existing()
     release = driver.hold(EXPAND)

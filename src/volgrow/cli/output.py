@@ -89,9 +89,10 @@ def _change_line(change: Change) -> str:
     before = plan.view.capacity_bytes if plan else None
     after = plan.size_bytes if plan and (change.is_dry_run or action is Action.REQUESTED) else view.capacity_bytes
     size = format_size(after) if after else "size unknown"
+    is_larger = bool(before and after and after > before)
     if action is Action.FAILED:
-        return f"{view.target}: failed" + (f", still {size}" if after else "")
-    if before and after and after > before:
+        return f"{view.target}: failed" + (f", {'now' if is_larger else 'still'} {size}" if after else "")
+    if before and is_larger:
         size = f"{format_size(before)} -> {size}"
     return f"{view.target}: {action.replace('-', ' ')}, {size}"
 

@@ -72,6 +72,7 @@ class NomadPlatform:
             if not view.faults:
                 return
             await asyncio.sleep(COMMAND_BACKOFF.delay(failures))
+            yield replace(view, request_dropped=False)  # until Nomad answers, this attempt may succeed
             view = await self._change(await Survey(self._client).one(*_key(view)), self._retries[_key(view)])
             yield view
 

@@ -35,7 +35,9 @@ async def send(client: NomadClient, update: Update) -> VolumeView:
             raise
         view = view_of(await Survey(client).one(before.namespace, before.id))
         fault = Fault(layer, error.text, view.now)
-        return replace(view, requested_bytes=update.sizes[0], faults=(fault,), being_worked_on=True)
+        return replace(
+            view, requested_bytes=update.sizes[0], faults=(fault,), request_dropped=True, being_worked_on=True
+        )
     after = await Survey(client).one(before.namespace, before.id)
     return replace(view_of(after), lost_users=_lost_users(versions, after.volume), unseen=_unseen(after))
 

@@ -78,7 +78,8 @@ async def carry_out(
     except asyncio.CancelledError:
         if plan.size_bytes and plan.action is not Action.UNCHANGED:
             sent = "was already asked for" if reports else "may already have been asked for"
-            dialogue.interrupted(f"{target}: {format_size(plan.size_bytes)} {sent}, and that request stands")
+            fate = "failed" if reports and reports[0].view.request_dropped else "stands"
+            dialogue.interrupted(f"{target}: {format_size(plan.size_bytes)} {sent}, and that request {fate}")
         raise
     view = reports[0].view if reports else await _look_again(platform, plan.view)
     report = diagnose(replace(view, being_worked_on=False) if view.being_worked_on else view)
@@ -90,9 +91,15 @@ async def _look_again(platform: Platform, before: VolumeView) -> VolumeView:
     found = []
     with suppress(VolgrowError):  # it may not exist yet
         found = [view for view in await platform.views(before.name) if view.namespace == before.namespace]
-    if not found or (found[0].requested_bytes == before.requested_bytes and diagnose(found[0]).state is State.READY):
+    if not found or _shows_no_request(found[0], before):
         raise Unfinished(f"{before.target}: no answer to the request yet, so it may still take effect")
     return found[0]
+
+
+def _shows_no_request(view: VolumeView, before: VolumeView) -> bool:
+    report = diagnose(view)
+    is_old_failure = report.state is State.FAILED and report.cause == diagnose(before).cause
+    return view.requested_bytes == before.requested_bytes and (report.state is State.READY or is_old_failure)
 
 
 async def without_raising(plan: Plan, run: Callable[[], Awaitable[Change]]) -> Change:

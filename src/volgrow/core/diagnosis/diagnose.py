@@ -19,8 +19,10 @@ def diagnose(view: VolumeView) -> Report:
     found = [*([obstacle] if obstacle else []), *_holding(REMARKS, situation)]
     findings = tuple(finding_of(cause, evidence, situation) for cause, evidence in found)
     if obstacle is not None:
-        cause = obstacle[0]
-        return Report(view, cause.state, cause.id, findings, cause.passing and not situation.is_unattended)
+        cause, passing = obstacle[0], obstacle[0].passing and not situation.is_unattended
+        # Nothing waits for an obstacle to go if no record of the request remains.
+        state = State.FAILED if view.request_dropped and not passing else cause.state
+        return Report(view, state, cause.id, findings, passing)
     if situation.stage is not Stage.DONE:
         return Report(view, State.GROWING, None, findings)
     fault = next((cause for cause, _ in found if cause.is_fault), None)
@@ -37,4 +39,6 @@ def finding_of(cause: Cause, evidence: Evidence, situation: Situation) -> Findin
     remedy, clears_itself = cause.remedy_for(situation.view.kind), cause.clears_itself
     if cause.passing and situation.is_unattended:
         remedy, clears_itself = f"{remedy}\n{_RESUME}", False
+    elif situation.view.request_dropped and not cause.passing:
+        clears_itself = False
     return Finding(cause.id, cause.summary, evidence, clears_itself, Wording(situation).fill(remedy))

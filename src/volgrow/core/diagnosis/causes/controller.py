@@ -9,6 +9,7 @@ from volgrow.core.durations import format_age
 from volgrow.core.expansion import ResizeState
 from volgrow.core.failures import Code
 from volgrow.core.sizes import format_size
+from volgrow.core.targets import TargetKind
 
 _LONGEST_BACKOFF = timedelta(minutes=5)
 _LONGEST_SILENCE = timedelta(minutes=15)
@@ -34,6 +35,8 @@ def _lowered_request_ignored(situation: Situation) -> Evidence:
 
 
 def _obstacle_gone(situation: Situation) -> Evidence:
+    if situation.view.kind is TargetKind.NOMAD:  # it stores no errors, so this one is the present answer
+        return ()
     age = situation.age(situation.faults[0].at) if situation.faults else None
     if situation.view.cluster is not None and (age is None or age > _LONGEST_BACKOFF):
         return ()
@@ -42,6 +45,12 @@ def _obstacle_gone(situation: Situation) -> Evidence:
     if situation.cluster.expand_secret_exists and says("error getting secret ... not found")(situation):
         return ("the Secret exists now", *errors(situation))
     return ()
+
+
+def _in_use(situation: Situation) -> Evidence:
+    """The code has other meanings too, and a fresh error about a volume that nothing uses must have one of them."""
+    is_unused = situation.view.kind is TargetKind.NOMAD and situation.view.users == ()
+    return () if is_unused else _OFFLINE(situation)
 
 
 def _no_answer(situation: Situation) -> Evidence:
@@ -66,7 +75,7 @@ BACKEND_TIMEOUT = Cause(
     rule=_no_answer,
     remedy="Wait. If it persists, check the driver and its backend, and raise the resizer's --timeout:\n  {driver_log}",
     on_host="If it persists, check that the driver {driver} is running:\n  {plugins}",
-    on_nomad="Check that the plugin is healthy:\n  {driver_log}\n{then_retry}",
+    on_nomad="Check that the plugin is healthy:\n  {driver_log}",
 )
 
 CAUSES = (
@@ -146,7 +155,6 @@ CAUSES = (
         remedy="Wait for the next attempt, at most five minutes away. Keep the workload stopped if it had to be:\n"
         "  {watch}",
         on_host="Keep the volume unmounted until it has grown.",
-        on_nomad="Keep the job stopped. {then_retry}",
     ),
     Cause(
         id="expand-secret-missing",
@@ -161,7 +169,7 @@ CAUSES = (
         id="offline-only",
         summary="The driver grows a disk only while nothing uses it.",
         state=State.WAITING,
-        rule=_OFFLINE,
+        rule=_in_use,
         remedy="Scale down the workload behind its pods ({users}); deleting a pod is not enough, since its replacement "
         "attaches the disk again. Start it once the backend shows the new size:\n  {watch}",
         on_host="Stop whatever uses the volume and unmount it, which finishes the resize:\n  {unmount}",
