@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.api_proxy import ApiProxy, before
+from tests.support.api_proxy import ApiProxy, before, page
 from tests.support.manifests import manifest, rule, stateful_set
-from tests.support.programs import free_port
+from tests.support.programs import VOLGROW, free_port
 from volgrow.core.diagnosis.diagnose import diagnose
 from volgrow.core.platform import PlatformOptions
 from volgrow.core.targets import Scope, Target, TargetKind
@@ -192,3 +192,16 @@ def test_each_reason_for_not_seeing_the_cluster_gets_one_plain_line(namespace, v
     for words, kubeconfig in kubeconfigs.items():
         (line,) = volgrow("status", "pvc", "--kubeconfig", kubeconfig, expect=4).stderr.splitlines()
         assert words in line
+
+
+def test_watching_outlasts_a_server_that_is_away(namespace, start):
+    claim = namespace.bound_claim()
+    with ApiProxy(namespace.server) as proxy:
+        kubeconfig = proxy.kubeconfig(namespace=namespace.name)
+        watch = start(VOLGROW, "status", "pvc/data", "--watch", "--kubeconfig", kubeconfig)
+        watch.wait_for_log("ready")
+        outage = proxy.inject(page(503, "no backend"), resource="persistentvolumeclaims", times=1000)
+        watch.wait_for_log("warning: cannot")
+        proxy.withdraw(outage)
+        namespace.request_size(claim, "2Gi")
+        watch.wait_for_log("2GiB")

@@ -1,5 +1,6 @@
 """`volgrow status`."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Annotated, Any
 
@@ -10,13 +11,14 @@ from volgrow.cli.options import Format
 from volgrow.cli.output import exit_code, note, print_json, print_table, size_text
 from volgrow.cli.terminal import Terminal
 from volgrow.core.diagnosis.report import Report
-from volgrow.core.errors import CannotLook
+from volgrow.core.errors import ExitCode, VolgrowError
 from volgrow.core.fields import report_fields
 from volgrow.core.targets import Scope, Target, parse_target
 
 _HEADER = ("TARGET", "REQUESTED", "DISK", "CAPACITY", "FILESYSTEM", "USED", "STATE", "CAUSE")
 _WATCH_SECONDS = 1
 _WATCH_REST_FACTOR = 4  # a slow look, at a large cluster, is repeated less often
+_RowKey = tuple[str, int]
 
 
 def _row(report: Report) -> list[str]:
@@ -37,19 +39,28 @@ def _print(reports: Sequence[Report], scope: Scope) -> None:
         print_table(_HEADER, map(_row, reports))
 
 
+def _by_row(reports: Sequence[Report]) -> dict[_RowKey, Report]:
+    """A target may have several rows, as a StatefulSet has one for each template."""
+    rows, seen = {}, Counter[str]()
+    for report in reports:
+        seen[name := report.view.full_name] += 1
+        rows[name, seen[name]] = report
+    return rows
+
+
 async def _watch(target: Target, scope: Scope, output: Format) -> None:
     import asyncio
 
     from volgrow.operations.status import status as look
 
-    shown: dict[tuple[str | None, str], dict[str, Any]] | None = None
+    shown: dict[_RowKey, dict[str, Any]] | None = None
     loop, trouble = asyncio.get_running_loop(), ""
     while True:
         started = loop.time()
         try:
-            reports = {(report.view.namespace, report.view.target): report for report in await look(target, scope)}
-        except CannotLook as error:
-            if shown is None:
+            reports = _by_row(await look(target, scope))
+        except VolgrowError as error:
+            if shown is None or error.exit_code is not ExitCode.CANNOT_LOOK:
                 raise
             if str(error) != trouble:
                 note(f"warning: {(trouble := str(error))}")
