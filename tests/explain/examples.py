@@ -141,6 +141,7 @@ DIAGNOSED = {
     "record-ahead": on_nomad(READY, volume_bytes=5 * GIB),
     "record-behind": on_nomad(READY, volume_bytes=20 * GIB),
     "request-not-met": on_nomad(REQUESTED),
+    "saved-copy-damaged": with_facts(MEMBER, saved_copy="volgrow-saved-db", saved_copy_damage=("it is empty",)),
     "recreation-interrupted": with_facts(MEMBER, recreation_unfinished=True),
     "claim-lost": on_nomad(READY, lost_users=(User("8f3b2c1d"),)),
     "mount-lost": on_host(READY, users=(User("/mnt/data", running=False),)),

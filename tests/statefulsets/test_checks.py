@@ -1,16 +1,21 @@
 """What is decided before anything changes. No controller runs here, so a set stays as a test describes it."""
 
+import asyncio
 import json
+import re
 
 import pytest
 
 from tests.statefulsets.sets import DELETE_CLAIMS, Db
 from tests.support import api_proxy as faults
+from tests.support.admin_client import ApiError, path_of
 from tests.support.api_proxy import ApiProxy
 from tests.support.manifests import manifest, merged, rule, stateful_set
-from tests.support.programs import run_volgrow
+from tests.support.programs import VOLGROW, run_volgrow
 from tests.support.waiting import wait_for
 from volgrow.core.errors import BadInput, NotFound, Refused, Unfinished, VolgrowError
+from volgrow.core.targets import Scope, parse_target
+from volgrow.operations.explain import explain
 
 pytestmark = pytest.mark.root
 
@@ -126,6 +131,89 @@ def test_the_quota_must_hold_the_summed_increase(db, make, namespace, key):
     namespace.admin.patch_status(quota, {"hard": hard, "used": dict.fromkeys(hard, "2Gi")})
     assert refused(db, "need 2GiB more together, and the quota room has 1536MiB left").cause == "quota-exceeded"
     assert set(db.resize("1.75Gi", dry_run=True).values()) == {"would-grow"}
+
+
+def selecting(*expressions):
+    keys = ("scopeName", "operator", "values")
+    return {"scopeSelector": {"matchExpressions": [dict(zip(keys, each, strict=False)) for each in expressions]}}
+
+
+ATTRIBUTES = "VolumeAttributesClass"
+SCOPES = [
+    *({"scopes": [name]} for name in ("Terminating", "NotTerminating", "BestEffort", "NotBestEffort", ATTRIBUTES)),
+    *({"scopes": [name]} for name in ("PriorityClass", "CrossNamespacePodAffinity")),
+    selecting(("PriorityClass", "NotIn", ["high"])),
+    selecting(("PriorityClass", "DoesNotExist")),
+    selecting((ATTRIBUTES, "Exists")),
+    selecting((ATTRIBUTES, "DoesNotExist")),
+    selecting((ATTRIBUTES, "In", ["gold"])),
+    selecting((ATTRIBUTES, "In", ["bronze", "silver"])),
+    selecting((ATTRIBUTES, "NotIn", ["gold"])),
+    selecting((ATTRIBUTES, "NotIn", ["gold", "silver"])),
+    selecting((ATTRIBUTES, "In", ["gold"]), (ATTRIBUTES, "In", ["silver"])),
+    selecting((ATTRIBUTES, "In", ["gold"])) | {"scopes": ["NotTerminating"]},
+]
+
+
+@pytest.mark.parametrize(
+    ("wanted", "status"),
+    [
+        (None, {}),
+        ("gold", {}),
+        ("gold", {"currentVolumeAttributesClassName": "silver"}),
+        ("gold", {"modifyVolumeStatus": {"targetVolumeAttributesClassName": "silver", "status": "InProgress"}}),
+    ],
+)
+def test_a_quota_with_scopes_is_summed_if_the_server_charges_the_claims_to_it(db, make, namespace, wanted, status):
+    make(ordinals=())
+    for ordinal in (0, 1):
+        spec = {"volumeAttributesClassName": wanted}
+        claim = db.admin.patch_status(namespace.bound_claim(f"data-db-{ordinal}", metadata=LABELLED, spec=spec), status)
+    key = f"{namespace.default_class}.storageclass.storage.k8s.io/requests.storage"  # allowed with every scope
+
+    def add_quota(name, room, scope):
+        hard = {key: room}
+        quota = namespace.create(manifest("v1", "ResourceQuota", name, namespace.name, spec={"hard": hard} | scope))
+        return db.admin.patch_status(quota, {"hard": hard, "used": {key: "0"}})
+
+    def server_refuses(size):
+        try:
+            db.admin.patch(f"{path_of(claim)}?dryRun=All", {"spec": {"resources": {"requests": {"storage": size}}}})
+        except ApiError as error:
+            return "exceeded quota" in str(error)
+        return False
+
+    def sum_is_refused():
+        try:
+            db.resize("2Gi", dry_run=True, claims_only=True)
+        except Refused as error:
+            if "need 2GiB more together" not in str(error):
+                raise
+            return True
+        return False
+
+    charged = []
+    for scope in SCOPES:
+        quota = add_quota("scoped", "1.5Gi", scope)  # room for either claim, but not for both
+        # Admission reads a cache. Once that has shown a later quota come and go, it holds this one.
+        later = add_quota("later", "0", {})
+        wait_for(lambda: server_refuses("2Gi"))
+        db.admin.delete(later)
+        wait_for(lambda: not server_refuses("2Gi"))
+        charged.append(server_refuses("3Gi"))
+        assert sum_is_refused() == charged[-1], scope
+        db.admin.delete(quota)
+    assert set(charged) == {True, False}
+
+
+def test_only_the_claims_within_a_quotas_scope_count_towards_it(db, make, namespace):
+    make(ordinals=[0])
+    namespace.bound_claim("data-db-1", metadata=LABELLED, spec={"volumeAttributesClassName": "gold"})
+    hard = {"requests.storage": "2Gi"}
+    spec = {"hard": hard} | selecting((ATTRIBUTES, "In", ["gold"]))
+    quota = namespace.create(manifest("v1", "ResourceQuota", "gold", namespace.name, spec=spec))
+    db.admin.patch_status(quota, {"hard": hard, "used": {"requests.storage": "1Gi"}})
+    assert set(db.resize("2Gi", dry_run=True).values()) == {"would-grow"}
 
 
 @pytest.mark.parametrize(
@@ -288,17 +376,65 @@ def test_a_relative_size_does_not_compound_after_one_claim_has_grown(db, make):
     assert db.templates() == {"data": GIB}
 
 
-@pytest.mark.parametrize(
-    ("labels", "problem"), [({}, "is not volgrow's"), ({"volgrow.io/record": "saved-statefulset"}, "is damaged")]
-)
-def test_a_config_map_that_is_no_saved_copy_is_left_alone(db, make, namespace, labels, problem):
+def test_a_config_map_that_is_no_saved_copy_is_left_alone(db, make, namespace):
     make()
-    data = {"statefulset.json": "[]"}
-    taken = namespace.create(
-        manifest("v1", "ConfigMap", "volgrow-saved-db", namespace.name, metadata={"labels": labels}, data=data)
-    )
-    refused(db, problem)
+    taken = namespace.create(manifest("v1", "ConfigMap", "volgrow-saved-db", namespace.name))
+    refused(db, "is not volgrow's")
     db.admin.delete(taken)
+
+
+BEFORE = json.dumps({"uid": "1", "revision": "", "pods": {}, "claims": {}, "managedFields": []})
+
+
+def saved_set(namespace, name, size="1Gi"):
+    return json.dumps(stateful_set(name, namespace.name, 1, {"data": size}, "any"))
+
+
+@pytest.mark.parametrize(
+    ("data", "problem"),
+    [
+        (lambda _: {"before.json": BEFORE}, "it has no key statefulset.json"),
+        (lambda _: {"statefulset.json": '{"spec": ', "before.json": BEFORE}, "statefulset.json: .*truncated"),
+        (lambda _: {"statefulset.json": '{"spec": []}', "before.json": BEFORE}, r"statefulset.json: .*\$\.spec"),
+        (lambda at: {"statefulset.json": saved_set(at, "db", "1GB"), "before.json": BEFORE}, "'1GB' is not a"),
+        (lambda at: {"statefulset.json": saved_set(at, "web"), "before.json": BEFORE}, "describes test-.*/web"),
+        (lambda at: {"statefulset.json": saved_set(at, "db"), "before.json": "{}"}, "before.json: .*`uid`"),
+    ],
+)
+def test_a_damaged_saved_copy_affects_only_its_own_set_and_says_what_is_wrong(db, make, namespace, data, problem):
+    make(ordinals=[0])
+    namespace.create(stateful_set("web", namespace.name, 1, {"data": "1Gi"}, namespace.default_class))
+    fields = {"metadata": {"labels": {"volgrow.io/record": "saved-statefulset"}}, "data": data(namespace)}
+    copies = [
+        namespace.create(manifest("v1", "ConfigMap", name, namespace.name, **fields))
+        for name in ("volgrow-saved-db", "my-backup")
+    ]
+
+    def look(target, **scope):
+        reports = asyncio.run(explain(parse_target(target), Scope(kubeconfig=str(namespace.kubeconfig), **scope)))
+        return {report.view.target: report for report in reports if report.view.namespace == namespace.name}
+
+    def verdicts(reports):
+        return {target: (report.state, report.cause) for target, report in reports.items()}
+
+    damaged, fine = ("failed", "saved-copy-damaged"), ("ready", None)
+    assert verdicts(look("sts", all_namespaces=True)) == {"sts/db": damaged, "pvc/data-db-0": fine, "sts/web": fine}
+    (finding,) = look("sts/db")["sts/db"].findings
+    assert re.search(problem, finding.evidence[0]) and "kubectl" in finding.remedy
+    assert refused(db, problem).cause == "saved-copy-damaged"
+
+    db.admin.delete(db.path)
+    assert verdicts(look("sts", all_namespaces=True)) == {"sts/db": damaged, "sts/web": fine}
+    assert "the set is absent" in look("sts/db")["sts/db"].findings[0].evidence[1]
+    for copy in copies:
+        db.admin.delete(copy)
+
+
+def test_one_sets_astronomical_template_stops_no_other(db, make, namespace):
+    make(ordinals=())
+    namespace.create(stateful_set("web", namespace.name, 1, {"data": "1e10000"}, namespace.default_class))
+    listed = json.loads(run_volgrow("status", "sts", "-o", "json", "--kubeconfig", namespace.kubeconfig).stdout)
+    assert [each["requested_bytes"] for each in listed] == [GIB, 2**63 - 1]
 
 
 def test_status_and_explain_show_the_members_and_the_drift(db, make, namespace):
@@ -313,3 +449,10 @@ def test_status_and_explain_show_the_members_and_the_drift(db, make, namespace):
         ("pvc/logs-db-0", None),
     ]
     assert "volgrow resize sts/db 3GiB --template data" in db.command("explain").stdout
+
+
+def test_watching_shows_each_of_a_sets_templates(make, namespace, start):
+    make(ordinals=[0], sizes={"data": "1Gi", "logs": "3Gi"})
+    watch = start(VOLGROW, "status", "sts/db", "--watch", "--kubeconfig", namespace.kubeconfig)
+    watch.wait_for_log("pvc/logs-db-0")
+    assert re.findall(r"sts/db +(\S+)", watch.log()) == ["1GiB", "3GiB"]

@@ -32,7 +32,7 @@ class Wording:
         view = self._view
         if target is None:
             target = host_target(view.name) if view.kind is TargetKind.HOST else view.target
-        namespace = ["-n", view.namespace] if view.namespace and view.kind is not TargetKind.HOST else []
+        namespace = ["-n", view.target_namespace] if view.target_namespace else []
         return shlex.join(["volgrow", command, target, *arguments, *namespace, *view.command_flags])
 
     def _expand(self, template: str) -> str:
@@ -159,6 +159,10 @@ class Wording:
         size = max(self._view.requested_bytes or 0, self._cluster.template_bytes or 0, *self._cluster.member_requests)
         which = ("--template", self._cluster.template_name) if self._cluster.template_name else ()
         return self._volgrow("resize", format_exact(size) if size else "SIZE", *which, target=f"sts/{name or 'NAME'}")
+
+    @property
+    def saved_copy(self) -> str:
+        return f"configmap {shlex.quote(self._cluster.saved_copy or 'NAME')} -n {self.namespace}"
 
     @property
     def supply_expand_secret(self) -> str:

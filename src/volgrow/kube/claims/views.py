@@ -82,13 +82,17 @@ def claim_view(claim: DetailedClaim, now: datetime, around: Surroundings | None 
 
 
 def _size(storage: Storage, around: Surroundings) -> int | None:
+    if not storage.storage:
+        return None
+    return parse_quantity(storage.storage) if around.from_dump else accepted_size(storage.storage)
+
+
+def accepted_size(quantity: str) -> int:
+    """The server has checked its spelling, so one that we cannot read is too large to work out: 1e10000."""
     try:
-        return parse_quantity(storage.storage) if storage.storage else None
+        return parse_quantity(quantity)
     except BadInput:
-        if around.from_dump:
-            raise
-        # The server has checked the spelling, so it is too large to work out: 1e10000. That must stop no other claim.
-        return MAX_BYTES
+        return MAX_BYTES  # one object must not stop a look at all the others
 
 
 def _user(pod: DetailedPod, claim_name: str) -> User:
@@ -145,6 +149,7 @@ def _facts(
             if parameters and parameters.expand_secret_name and volume and volume.spec.csi
             else None
         ),
+        attributes_classes=_attributes_classes(claim),
         binding_problem=_binding_problem(claim, volume, around),
         volume_edited_by=_editor(volume),
         expand_secret=secret,
@@ -158,9 +163,19 @@ def _facts(
     )
 
 
+def _attributes_classes(claim: DetailedClaim) -> tuple[str, ...]:
+    change = claim.status.modify_volume_status
+    names = (
+        claim.spec.volume_attributes_class_name,
+        claim.status.current_volume_attributes_class_name,
+        change.target_volume_attributes_class_name if change else None,
+    )
+    return tuple(filter(None, names))
+
+
 def _manifest_size(claim: DetailedClaim) -> int | None:
     if applied := claim.metadata.annotations.get(LAST_APPLIED):
-        with suppress(ValueError, RecursionError, BadInput):
+        with suppress(msgspec.DecodeError, UnicodeError, RecursionError, BadInput):
             return parse_quantity(msgspec.json.decode(applied, type=_Manifest).spec.resources.requests.storage or "")
     return None
 

@@ -8,7 +8,8 @@ from functools import cached_property
 import msgspec
 
 from volgrow.core.errors import BadInput, Refused
-from volgrow.core.sizes import format_request, parse_quantity
+from volgrow.core.sizes import format_request
+from volgrow.kube.claims.views import accepted_size
 from volgrow.kube.objects import FullMetadata
 from volgrow.kube.resources import STATEFULSETS, Json
 from volgrow.kube.statefulsets import StatefulSet
@@ -47,7 +48,7 @@ class Definition:
     @cached_property
     def sizes(self) -> Sizes:
         return {
-            template.metadata.name: parse_quantity(template.spec.resources.requests.storage or "0")
+            template.metadata.name: accepted_size(template.spec.resources.requests.storage or "0")
             for template in self.parsed.spec.volume_claim_templates
         }
 

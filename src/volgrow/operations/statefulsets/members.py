@@ -1,9 +1,10 @@
 """A StatefulSet's claims, and the views that `status` and `explain` show of them and of the set."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
+from volgrow.core.diagnosis.refusals import refusal
 from volgrow.core.errors import NotFound
 from volgrow.core.platform import PlatformOptions
 from volgrow.core.targets import Scope, TargetKind
@@ -17,48 +18,74 @@ from volgrow.operations.statefulsets.records import (
     RECORD_LABEL,
     RECORDS,
     SAVED_COPY,
+    DamagedCopy,
     Found,
     find_set,
     read_saved_copy,
+    saved_copy_name,
+    saved_set_name,
 )
+
+_Key = tuple[str, str]  # a set's namespace and name
 
 
 @dataclass(frozen=True, slots=True)
-class Located:
+class _Located:
     found: list[Found]
     unseen: tuple[str, ...] = ()
+    damage: dict[_Key, str] = field(default_factory=dict)  # what is wrong with each saved copy that cannot be read
 
 
-async def locate(client: ApiClient, name: str, namespace: str) -> Located:
+def _key(definition: Definition) -> _Key:
+    return definition.metadata.namespace, definition.metadata.name
+
+
+async def _locate(client: ApiClient, name: str, namespace: str) -> _Located:
     """One set. Whoever may not read ConfigMaps still sees a set that exists."""
     try:
         found = await find_set(client, name, namespace)
+    except DamagedCopy as error:
+        fields = await client.find(WHOLE_SETS, name, namespace)
+        return _Located([Found(Definition(fields), None)] if fields else [], damage={(namespace, name): str(error)})
     except ApiError as error:
         fields = await client.find(WHOLE_SETS, name, namespace) if error.missing_permission else None
         if fields is None:
             raise
-        return Located([Found(Definition(fields), None)], (_unseen_copy(error),))
+        return _Located([Found(Definition(fields), None)], (_unseen_copy(error),))
     if found is None:
         raise NotFound(f"sts/{name} does not exist in namespace {namespace}")
-    return Located([found])
+    return _Located([found])
+
+
+async def find_for_resize(platform: ClaimPlatform, name: str, namespace: str) -> Found:
+    located = await _locate(platform.client, name, namespace)
+    for key, problem in located.damage.items():
+        raise refusal("saved-copy-damaged", _damage_view(platform, key, problem, None), problem)
+    return located.found[0]
 
 
 def _unseen_copy(error: ApiError) -> str:
     return f"whether a recreation was interrupted: {error}"
 
 
-async def _locate_all(client: ApiClient, namespace: str | None, selector: str | None) -> Located:
+async def _locate_all(client: ApiClient, namespace: str | None, selector: str | None) -> _Located:
     sets = map(Definition, (await client.list(WHOLE_SETS, namespace, labels=selector)).items)
-    live = {each.parsed.key: each for each in sets}
+    live = {_key(each): each for each in sets}
     try:
         records = (await client.list(RECORDS, namespace, labels=f"{RECORD_LABEL}={SAVED_COPY}")).items
     except ApiError as error:
         if not error.missing_permission:
             raise
-        return Located([Found(each, None) for each in live.values()], (_unseen_copy(error),))
-    saved = {copy.manifest.parsed.key: copy for copy in map(read_saved_copy, records)}
-    keys = sorted(live if selector else live.keys() | saved.keys())
-    return Located([Found(live.get(key), saved.get(key)) for key in keys])
+        return _Located([Found(each, None) for each in live.values()], (_unseen_copy(error),))
+    saved, damage = {}, {}
+    for record in records:
+        key = record.metadata.namespace, saved_set_name(record) or ""
+        if key[1] and (key in live or not selector):
+            try:
+                saved[key] = read_saved_copy(record)
+            except DamagedCopy as error:
+                damage[key] = str(error)
+    return _Located([Found(live.get(key), saved.get(key)) for key in sorted(live.keys() | saved.keys())], (), damage)
 
 
 def members_of(definition: Definition, template: str, claims: Sequence[DetailedClaim]) -> list[DetailedClaim]:
@@ -88,10 +115,22 @@ def set_view(platform: ClaimPlatform, found: Found, template: str, members: Sequ
         member_requests=tuple(sorted(filter(None, requests))),
         recreation_unfinished=found.saved is not None,
     )
+    return _view(platform, _key(definition), size_bytes, facts)
+
+
+def _damage_view(platform: ClaimPlatform, key: _Key, problem: str, view: VolumeView | None) -> VolumeView:
+    """`view` is the set's own, or None if it is absent, when nothing is known of it but its name."""
+    evidence = (problem,) if view else (problem, "the set is absent, so nothing replaces a pod that fails")
+    view = view or _view(platform, key, None, ClusterFacts(statefulset=key[1]))
+    assert view.cluster is not None
+    return replace(view, cluster=replace(view.cluster, saved_copy=saved_copy_name(key[1]), saved_copy_damage=evidence))
+
+
+def _view(platform: ClaimPlatform, key: _Key, size_bytes: int | None, facts: ClusterFacts) -> VolumeView:
     return VolumeView(
         kind=TargetKind.STATEFULSET,
-        name=definition.metadata.name,
-        namespace=definition.metadata.namespace,
+        name=key[1],
+        namespace=key[0],
         now=datetime.now(UTC),
         requested_bytes=size_bytes,
         volume_bytes=None,
@@ -107,7 +146,7 @@ async def statefulset_views(name: str | None, scope: Scope) -> list[VolumeView]:
         client = platform.client
         namespace = scope.namespace_or(client.config.namespace)
         if name and namespace:
-            located = await locate(client, name, namespace)
+            located = await _locate(client, name, namespace)
         else:
             located = await _locate_all(client, namespace, scope.selector)
         claims: dict[str, list[DetailedClaim]] = {}
@@ -118,11 +157,15 @@ async def statefulset_views(name: str | None, scope: Scope) -> list[VolumeView]:
             for template in found.definition.sizes:
                 namesakes = claims.get(found.definition.parsed.claim_prefix(template), [])
                 groups.append((found, template, members_of(found.definition, template, namesakes)))
-        if name and not groups:
+        if name and located.found and not groups:
             located.found[0].definition.choose_template(None)  # says that it has none
         read = iter(await platform.views_of([claim for _, _, members in groups for claim in members]))
         views = []
         for found, template, members in groups:
             member_views = [next(read) for _ in members]
-            views += [replace(set_view(platform, found, template, member_views), unseen=located.unseen), *member_views]
-        return views
+            whole_set = replace(set_view(platform, found, template, member_views), unseen=located.unseen)
+            if problem := located.damage.get(key := _key(found.definition)):
+                whole_set = _damage_view(platform, key, problem, whole_set)
+            views += [whole_set, *member_views]
+        absent = located.damage.keys() - {_key(found.definition) for found in located.found}
+        return views + [_damage_view(platform, key, located.damage[key], None) for key in sorted(absent)]

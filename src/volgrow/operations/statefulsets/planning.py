@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-from msgspec import field
-
 from volgrow.core.changes import Action, Plan
 from volgrow.core.diagnosis.diagnose import diagnose
 from volgrow.core.diagnosis.refusals import refusal
@@ -12,29 +10,10 @@ from volgrow.core.diagnosis.situation import situation_of
 from volgrow.core.diagnosis.wording import Wording
 from volgrow.core.errors import Refused
 from volgrow.core.platform import Platform
-from volgrow.core.sizes import SizeRequest, format_exact, parse_quantity
+from volgrow.core.sizes import SizeRequest, format_exact
 from volgrow.core.view import VolumeView
-from volgrow.kube.objects import Object, Part
-from volgrow.kube.resources import QUOTAS
 from volgrow.operations.checks import plan_all
 from volgrow.operations.resize import plan_resize
-
-
-class _QuotaSpec(Part, frozen=True):
-    scope_selector: Part | None = None
-
-
-class _QuotaStatus(Part, frozen=True):
-    hard: dict[str, str] = field(default_factory=dict)
-    used: dict[str, str] = field(default_factory=dict)
-
-
-class Quota(Object, frozen=True):
-    spec: _QuotaSpec = _QuotaSpec()
-    status: _QuotaStatus = field(default_factory=_QuotaStatus)
-
-
-STORAGE_QUOTAS = QUOTAS.read_as(Quota)
 
 
 def is_done(report: Report) -> bool:
@@ -88,25 +67,3 @@ def in_trial_order(plans: Sequence[Plan]) -> list[Plan]:
         return is_done(diagnose(plan.view)), not any(user.running for user in plan.view.users or ())
 
     return sorted((plan for plan in plans if plan.size_bytes), key=rank)
-
-
-def check_quota(quotas: Sequence[Quota], plans: Sequence[Plan], whole_set: VolumeView) -> None:
-    """The server checks one claim at a time, and so would refuse only part of the way through."""
-    increases: dict[str, int] = {}
-    for plan in plans:
-        view = plan.view
-        charged = max(view.requested_bytes or 0, view.allocated_bytes or 0)
-        class_name = view.cluster.class_name if view.cluster else None
-        for key in ("requests.storage", f"{class_name}.storageclass.storage.k8s.io/requests.storage"):
-            increases[key] = increases.get(key, 0) + max((plan.size_bytes or 0) - charged, 0)
-    for quota in quotas:
-        for key, increase in increases.items():
-            if not increase or key not in quota.status.hard or quota.spec.scope_selector:
-                continue
-            left = max(parse_quantity(quota.status.hard[key]) - parse_quantity(quota.status.used.get(key, "0")), 0)
-            if increase > left:
-                detail = (
-                    f"its claims need {format_exact(increase)} more together, and the quota {quota.metadata.name} "
-                    f"has {format_exact(left)} left of {key}"
-                )
-                raise refusal("quota-exceeded", whole_set, detail)

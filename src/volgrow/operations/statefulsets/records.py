@@ -3,13 +3,15 @@
 Both records are ConfigMaps in the set's namespace. They change only by writes that carry the version read.
 """
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import msgspec
 
 from volgrow.core.errors import BadInput, Refused
-from volgrow.core.sizes import SizeRequest
+from volgrow.core.sizes import SizeRequest, parse_quantity
+from volgrow.core.text import one_line
 from volgrow.kube.client import ApiClient
 from volgrow.kube.errors import ApiError
 from volgrow.kube.objects import FullObject, Part
@@ -18,6 +20,7 @@ from volgrow.operations.statefulsets.definition import WHOLE_SETS, Definition, S
 
 RECORD_LABEL = "volgrow.io/record"
 SAVED_COPY = "saved-statefulset"
+_SAVED_PREFIX = "volgrow-saved-"
 _PINNED_SIZE = "pinned-size"
 MANIFEST_KEY = "statefulset.json"
 _BEFORE_KEY = "before.json"
@@ -31,7 +34,13 @@ RECORDS = CONFIG_MAPS.read_as(Record)
 
 
 def saved_copy_name(set_name: str) -> str:
-    return f"volgrow-saved-{set_name}"
+    return f"{_SAVED_PREFIX}{set_name}"
+
+
+def saved_set_name(record: Record) -> str | None:
+    """None for a ConfigMap that no run would read, such as a user's backup of a saved copy."""
+    name = record.metadata.name
+    return name.removeprefix(_SAVED_PREFIX) if name.startswith(_SAVED_PREFIX) else None
 
 
 def _body(name: str, kind: str, data: dict[str, str], replaces: Record | None) -> Json:
@@ -91,13 +100,35 @@ def saved_copy_body(manifest: Definition, before: Before, replaces: SavedCopy | 
     return _body(name, SAVED_COPY, texts, replaces.record if replaces else None)
 
 
+class DamagedCopy(Refused):
+    def __init__(self, record: Record, problem: str) -> None:
+        super().__init__(
+            f"the ConfigMap {record.key} should hold a saved StatefulSet, but is damaged: {one_line(problem)}",
+            cause="saved-copy-damaged",
+        )
+
+
+@contextmanager
+def _reading(record: Record, key: str) -> Iterator[str]:
+    if key not in record.data:
+        raise DamagedCopy(record, f"it has no key {key}")
+    try:
+        yield record.data[key]
+    except (msgspec.DecodeError, RecursionError, BadInput) as error:
+        raise DamagedCopy(record, f"{key}: {error}") from error
+
+
 def read_saved_copy(record: Record) -> SavedCopy:
-    with suppress(KeyError, ValueError, RecursionError, BadInput):
-        manifest = Definition(msgspec.json.decode(record.data[MANIFEST_KEY], type=Json))
-        place = manifest.metadata.namespace, saved_copy_name(manifest.metadata.name)
-        if manifest.sizes and place == (record.metadata.namespace, record.metadata.name):
-            return SavedCopy(record, manifest, msgspec.json.decode(record.data[_BEFORE_KEY], type=Before))
-    raise Refused(f"the ConfigMap {record.key} should hold a saved StatefulSet, but is damaged; repair or delete it")
+    with _reading(record, MANIFEST_KEY) as text:
+        manifest = Definition(msgspec.json.decode(text, type=Json))
+        templates = manifest.parsed.spec.volume_claim_templates
+        sizes = [parse_quantity(template.spec.resources.requests.storage or "") for template in templates]
+    if not sizes:
+        raise DamagedCopy(record, f"{MANIFEST_KEY} has no claim template")
+    if (manifest.metadata.namespace, manifest.metadata.name) != (record.metadata.namespace, saved_set_name(record)):
+        raise DamagedCopy(record, f"{MANIFEST_KEY} describes {manifest.parsed.key or 'no set'}")
+    with _reading(record, _BEFORE_KEY) as text:
+        return SavedCopy(record, manifest, msgspec.json.decode(text, type=Before))
 
 
 async def find_saved_copy(client: ApiClient, set_name: str, namespace: str) -> SavedCopy | None:

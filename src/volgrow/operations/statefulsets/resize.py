@@ -18,7 +18,8 @@ from volgrow.operations.checks import VOLUMES_AT_ONCE, confirm_large
 from volgrow.operations.following import carry_out_all, without_raising
 from volgrow.operations.resize import ResizeOptions, resize_volume
 from volgrow.operations.statefulsets import owners, planning
-from volgrow.operations.statefulsets.members import locate, members_of, set_view
+from volgrow.operations.statefulsets.members import find_for_resize, members_of, set_view
+from volgrow.operations.statefulsets.quotas import STORAGE_QUOTAS, Quota, check_quotas
 from volgrow.operations.statefulsets.records import Found, Pin, saved_copy_name
 from volgrow.operations.statefulsets.recreation import Recreation, refuse_if_deleting
 from volgrow.operations.statefulsets.rehearsal import Method, rehearse
@@ -80,13 +81,13 @@ class _Resize:
             if not found.is_between_sets:
                 method = await rehearse(self.platform.client, definition, definition.with_sizes(sizes))
         claims = await planning.plan_members(self.platform, members, size_bytes)
-        planning.check_quota(quotas, claims, whole_set)
+        check_quotas(quotas, claims, whole_set)
         template = Plan(whole_set, Action.GROWN, sizes[self.template]) if method else Plan(whole_set, Action.UNCHANGED)
         return _SetPlan(size_bytes, claims, template, method)
 
-    async def _read_quotas(self, namespace: str) -> list[planning.Quota]:
+    async def _read_quotas(self, namespace: str) -> list[Quota]:
         try:
-            return (await self.platform.client.list(planning.STORAGE_QUOTAS, namespace)).items
+            return (await self.platform.client.list(STORAGE_QUOTAS, namespace)).items
         except ApiError as error:
             if not error.missing_permission:
                 raise
@@ -165,7 +166,7 @@ async def resize_statefulset(
 ) -> list[Change]:
     async with open_platform(scope, options.platform) as platform:
         client, namespace = platform.client, scope.namespace or platform.client.config.namespace
-        found = (await locate(client, name, namespace)).found[0]
+        found = await find_for_resize(platform, name, namespace)
         refuse_if_deleting(found)
         template = found.definition.choose_template(options.template)
         resize = _Resize(_Members(client, scope, options.platform), template, options, dialogue)

@@ -147,6 +147,14 @@ FAULTS = (
 
 REMARKS = (
     Cause(
+        id="saved-copy-damaged",
+        summary="The copy that was saved to recreate a StatefulSet cannot be read, so its resize cannot go on.",
+        rule=lambda situation: situation.cluster.saved_copy_damage,
+        remedy="Repair the copy if you can:\n  {kubectl} edit {saved_copy}\n"
+        "Otherwise, if the set is absent, first create it from its own manifest, with the replicas and pod template "
+        "that it had. Once the set exists, remove the copy and run the resize again:\n  {kubectl} delete {saved_copy}",
+    ),
+    Cause(
         id="recreation-interrupted",
         summary="The recreation of a StatefulSet was interrupted, so nothing may be replacing its pods.",
         state=State.WAITING,

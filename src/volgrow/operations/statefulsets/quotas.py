@@ -1,0 +1,80 @@
+"""Whether a set's claims fit their quotas together. The server checks one at a time, and would refuse midway."""
+
+from collections.abc import Sequence
+
+from msgspec import field
+
+from volgrow.core.changes import Plan
+from volgrow.core.diagnosis.refusals import refusal
+from volgrow.core.sizes import format_exact, parse_quantity
+from volgrow.core.view import ClusterFacts, VolumeView
+from volgrow.kube.objects import Object, Part
+from volgrow.kube.resources import QUOTAS
+
+
+class _Scope(Part, frozen=True):
+    scope_name: str
+    operator: str = "Exists"
+    values: frozenset[str] = frozenset()
+
+    def covers(self, claim: ClusterFacts) -> bool:
+        if self.scope_name != "VolumeAttributesClass":  # the others are about pods, and match no claim even if negated
+            return False
+        names = set(claim.attributes_classes)
+        match self.operator:
+            case "In":
+                return bool(names & self.values)
+            case "NotIn":
+                return not names or bool(names - self.values)
+            case "DoesNotExist":
+                return not names
+        return bool(names)
+
+
+class _ScopeSelector(Part, frozen=True):
+    match_expressions: tuple[_Scope, ...] = ()
+
+
+class _QuotaSpec(Part, frozen=True):
+    scopes: tuple[str, ...] = ()
+    scope_selector: _ScopeSelector = _ScopeSelector()
+
+    def covers(self, claim: ClusterFacts) -> bool:
+        return all(scope.covers(claim) for scope in (*map(_Scope, self.scopes), *self.scope_selector.match_expressions))
+
+
+class _QuotaStatus(Part, frozen=True):
+    hard: dict[str, str] = field(default_factory=dict)
+    used: dict[str, str] = field(default_factory=dict)
+
+
+class Quota(Object, frozen=True):
+    spec: _QuotaSpec = _QuotaSpec()
+    status: _QuotaStatus = field(default_factory=_QuotaStatus)
+
+
+STORAGE_QUOTAS = QUOTAS.read_as(Quota)
+
+
+def _increases(quota: Quota, plans: Sequence[Plan]) -> dict[str, int]:
+    """What the plans add to each of the quota's limits."""
+    increases: dict[str, int] = {}
+    for plan in plans:
+        view, claim = plan.view, plan.view.cluster or ClusterFacts()
+        increase = (plan.size_bytes or 0) - max(view.requested_bytes or 0, view.allocated_bytes or 0)
+        for key in ("requests.storage", f"{claim.class_name}.storageclass.storage.k8s.io/requests.storage"):
+            if increase > 0 and key in quota.status.hard and quota.spec.covers(claim):
+                increases[key] = increases.get(key, 0) + increase
+    return increases
+
+
+def check_quotas(quotas: Sequence[Quota], plans: Sequence[Plan], whole_set: VolumeView) -> None:
+    for quota in quotas:
+        for key, increase in _increases(quota, plans).items():
+            left = max(parse_quantity(quota.status.hard[key]) - parse_quantity(quota.status.used.get(key, "0")), 0)
+            if increase > left:
+                detail = (
+                    f"its claims need {format_exact(increase)} more together, and the quota {quota.metadata.name} "
+                    f"has {format_exact(left)} left of {key}"
+                )
+                raise refusal("quota-exceeded", whole_set, detail)
