@@ -96,6 +96,11 @@ def test_a_mount_inside_another_waits_for_it_and_leaves_its_path_empty(cli, driv
     assert list(driver.published.values()) == ["data", "inner"]
 
 
+def test_the_staging_folder_is_no_place_for_a_mount(cli, driver, state_dir):
+    assert "choose a path outside it" in cli("mount", "data", state_dir / "staging", expect=1).stderr
+    assert not changes(driver)
+
+
 def test_delete_refuses_a_mounted_volume_before_calling_the_driver(cli, driver, mount_path):
     cli("mount", "data", mount_path)
     driver.calls.clear()

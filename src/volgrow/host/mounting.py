@@ -82,6 +82,10 @@ def _unless_gone(mounted: Mount) -> Iterator[None]:
             raise
 
 
+def _staging_folder(held: Held) -> Path:
+    return held.machine.directory / "staging"
+
+
 async def _publish(held: Held, driver: Driver, path: Path, *, read_only: bool) -> None:
     access = usual_access(held.volume.spec)
     if read_only and not only_reads(access):
@@ -89,7 +93,7 @@ async def _publish(held: Held, driver: Driver, path: Path, *, read_only: bool) -
     staging = None
     if "STAGE_UNSTAGE_VOLUME" in driver.info.node:
         # An id may hold any character, so it is no file name.
-        staging = held.machine.directory / "staging" / hashlib.sha256(held.volume.id.encode()).hexdigest()[:32]
+        staging = _staging_folder(held) / hashlib.sha256(held.volume.id.encode()).hexdigest()[:32]
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         if staging:
@@ -133,6 +137,8 @@ def _require_same(held: Held, mounted: Mount, path: Path, *, read_only: bool) ->
 
 
 def _require_free(held: Held, path: Path) -> None:
+    if path.is_relative_to(_staging_folder(held)):
+        raise Refused(f"{_staging_folder(held)} is where drivers stage volumes; choose a path outside it")
     for other in held.machine.store.volumes():
         if other.id == held.volume.id or other.mount is None:
             continue
