@@ -20,7 +20,9 @@ MAX_ALIASED_VALUES = 1_000_000
 
 _NULLS = frozenset(("", "~", "null", "Null", "NULL"))
 # What surrounds a paste: Markdown's fences, and the command itself after a prompt.
-_WRAPPING = re.compile(r"^(?:```.*|(?:\S{0,80}[$%>] |PS .{0,200}> )(?:kubectl|oc|k) .*)$", re.MULTILINE)
+_COMMAND = r"(?:\S{0,80}[$%>] |PS .{0,200}> )(?:kubectl|oc|k) .*"
+_LOGIN_PROMPT = r"\[?[\w.-]{1,40}@[^\n$#]{1,200}[$#](?: .*)?"  # with any command, or none
+_WRAPPING = re.compile(rf"^(?:```.*|{_COMMAND}|{_LOGIN_PROMPT})$", re.MULTILINE)
 _BETWEEN_JSON = re.compile(r"(?:\s|---|#.*|//.*)*+")
 _JSON_START = re.compile(_BETWEEN_JSON.pattern + r'[{\[]\s*["{\]}]')
 _NO_KEY = object()

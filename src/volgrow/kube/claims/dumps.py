@@ -4,12 +4,14 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import msgspec
 
+from volgrow.core.diagnosis.situation import Stage, situation_of
 from volgrow.core.errors import BadInput
 from volgrow.core.sizes import MIB
 from volgrow.core.text import decode_text, shorten
@@ -26,6 +28,9 @@ COMMAND = "kubectl get pvc,pv,storageclass,pod,event,csinode -o yaml"
 
 _SHAPES: dict[str, type[Object]] = {resource.kind: resource.decoded_as for resource in objects.ALL}
 _MISSED = {"Pod": "pods, which the dump does not hold", "Event": "events, which the dump does not hold"}
+_UNKNOWN_WAIT = (
+    "when the dump was made. No resizer has marked the request; if it was minutes old by then, the cause is no-resizer"
+)
 # Only fields that record the past: a deletion time or an expiry would age everything.
 _TIMES = re.compile(
     r"\b(?:(?:creation|first|last|deprecatedLast)Timestamp|(?:event|renew|start|last[A-Za-z]{1,20})Time|time|startedAt)"
@@ -89,9 +94,13 @@ class Dump:
 
     def _view(self, claim: DetailedClaim) -> VolumeView:
         try:
-            return claim_view(claim, self._newest or datetime.now(UTC), self._around)
+            view = claim_view(claim, self._newest or datetime.now(UTC), self._around)
         except BadInput as error:
             raise BadInput(f"the claim {shorten(claim.key, 320)}, or its volume: {error}") from error
+        # Where nobody acts, the request stays the newest thing in the dump for ever.
+        situation = situation_of(view)
+        is_untouched = situation.stage is Stage.REQUESTED and situation.request_is_new
+        return replace(view, unseen=(*view.unseen, _UNKNOWN_WAIT)) if is_untouched else view
 
     def _add_object(self, kind: str, item: dict[str, Any], source: str) -> None:
         if kind not in _SHAPES:
