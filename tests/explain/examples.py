@@ -146,7 +146,9 @@ DIAGNOSED = {
     "claim-lost": on_nomad(READY, lost_users=(User("8f3b2c1d"),)),
     "mount-lost": on_host(READY, users=(User("/mnt/data", running=False),)),
     "volume-abnormal": on_host(READY, driver_warning="lost reservation"),
-    "spurious-node-error": replace(READY, faults=(Fault(Layer.NODE, "NodeExpand is not supported"),)),
+    "spurious-node-error": with_facts(
+        replace(READY, faults=(Fault(Layer.NODE, "NodeExpand is not supported"),)), has_node_error_condition=True
+    ),
     "manifest-conflict": with_facts(READY, manifest_bytes=5 * GIB),
     "template-drift": with_facts(MEMBER, template_bytes=5 * GIB),
     "size-rounded": replace(READY, volume_bytes=16 * GIB, capacity_bytes=16 * GIB),

@@ -14,6 +14,7 @@ from tests.explain.examples import (
     READY,
     REFUSED,
     TOO_LARGE,
+    ago,
     controller_says,
     node_says,
     on_host,
@@ -195,3 +196,15 @@ def test_the_size_for_a_manifest_is_spelt_as_it_was_asked():
 
 def test_a_claim_that_has_lost_its_volume_is_not_to_be_waited_for():
     assert remedy(with_facts(READY, phase="Lost")).startswith("Waiting does not help: the PersistentVolume pv-data")
+
+
+def test_a_size_that_the_driver_refuses_is_not_recommended_for_a_template_or_a_manifest():
+    view = with_facts(TOO_LARGE, statefulset="db", template_bytes=10 * GIB, manifest_bytes=10 * GIB)
+    assert [finding.cause for finding in diagnose(view).findings] == ["size-over-limit"]
+
+
+def test_a_workload_that_is_already_stopped_is_not_to_be_stopped_again():
+    old_error = replace(IN_USE.faults[0], at=ago(hours=1))
+    advice = remedy(replace(IN_USE, faults=(old_error,), users=()))
+    assert "No pod uses it now" in advice and "Scale down" not in advice
+    assert "Scale down the workload behind its pods (db-0)" in remedy(IN_USE)

@@ -71,6 +71,8 @@ FORMS = {
     "byte-order mark": lambda text, items: text.encode("utf-8-sig"),
     "web page": lambda text, items: text.replace("  ", "\xa0 ").replace(": ", ":\xa0"),
     "remark before json": lambda text, items: f"// from production\n{json.dumps(items)}",
+    "root's terminal": lambda text, items: f"root@cp-1:~# kubectl get pvc,pv,pod -o yaml\n{text}root@cp-1:~# ",
+    "bracketed prompt": lambda text, items: f"[me@cp ~]$ sudo k3s kubectl get pvc\n{json.dumps(items)}\n[me@cp ~]$",
     "markdown": lambda text, items: f"```yaml\n$ kubectl get pvc,pv,pod -o yaml\n{text}```\n",
 }
 
@@ -112,6 +114,19 @@ def test_ages_are_judged_against_the_newest_time_in_the_dump():
     assert report_of(edited("healthy", ASKED, PersistentVolumeClaim=UNTOUCHED, Pod=doomed)).state == "growing"
     report = report_of(edited("healthy", ASKED, HOUR_LATER, PersistentVolumeClaim=UNTOUCHED))
     assert report.cause == "no-resizer" and "60m" in report.findings[0].evidence[0]
+
+
+def test_a_dump_that_ends_with_an_untouched_request_admits_that_it_may_be_old():
+    (doubt,) = report_of(edited("healthy", ASKED, PersistentVolumeClaim=UNTOUCHED)).view.unseen
+    assert "when the dump was made" in doubt and "no-resizer" in doubt
+    assert not report_of(edited("healthy", ASKED, HOUR_LATER, PersistentVolumeClaim=UNTOUCHED)).view.unseen
+    assert not report_of(ITEMS["node-expansion-running"]).view.unseen
+
+
+def test_no_repair_is_offered_for_a_spurious_error_that_only_an_event_holds():
+    late = event("VolumeResizeFailed", 'for volume "pv-xfs-data" : read-only', "2027-01-01T00:00:00Z", kind="Pod")
+    (finding,) = report_of(edited("finished", late)).findings
+    assert finding.cause == "spurious-node-error" and "--fix" not in finding.remedy
 
 
 def test_a_lapsed_lease_and_a_crashing_container_show_that_the_resizer_is_down():

@@ -437,6 +437,15 @@ def test_one_sets_astronomical_template_stops_no_other(db, make, namespace):
     assert [each["requested_bytes"] for each in listed] == [GIB, 2**63 - 1]
 
 
+def test_a_size_that_the_driver_refused_for_one_claim_is_not_recommended_for_the_set(db, make, namespace):
+    error = {"type": "ControllerResizeError", "status": "True", "message": "rpc error: code = OutOfRange desc = no"}
+    status = {"allocatedResources": {"storage": "3Ti"}, "conditions": [error]}
+    status["allocatedResourceStatuses"] = {"storage": "ControllerResizeInfeasible"}
+    db.admin.patch_status(namespace.request_size(make()[0], "3Ti"), status)
+    said = db.command("explain", expect=1).stdout
+    assert "size-over-limit" in said and "resize sts/db" not in said
+
+
 def test_status_and_explain_show_the_members_and_the_drift(db, make, namespace):
     make(ordinals=[0], sizes={"data": "1Gi", "logs": "1Gi"})
     namespace.bound_claim("data-db-1", "3Gi", metadata=LABELLED)

@@ -55,6 +55,7 @@ class ClusterFacts:
     requested_at: datetime | None = None
     attempted_at: datetime | None = None  # when a resizer last marked the claim
     retired_state: str | None = None  # a resize state that today's controllers neither write nor clear
+    has_node_error_condition: bool = False
     has_data_source: bool = False
     manifest_bytes: int | None = None  # the size in the manifest that was last applied
 

@@ -60,6 +60,11 @@ class Situation:
         return age is not None and age < 3 * _OVERLAP
 
     @property
+    def request_is_in_doubt(self) -> bool:
+        """The driver has not granted it and has given an error, so it may be a typo that must not be copied."""
+        return self.stage is Stage.CONTROLLER and bool(self.faults)
+
+    @property
     def is_being_created(self) -> bool:
         return _is_being_created(self.view)
 

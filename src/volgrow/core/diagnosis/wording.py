@@ -161,6 +161,24 @@ class Wording:
         return self._volgrow("resize", format_exact(size) if size else "SIZE", *which, target=f"sts/{name or 'NAME'}")
 
     @property
+    def clear_node_error(self) -> str:
+        if self._cluster.has_node_error_condition:
+            return f"To clear the condition:\n  {self.fix}"
+        return "Only an event holds the error, and that will expire."
+
+    @property
+    def release_disk(self) -> str:
+        if self._view.users == ():
+            return (
+                "No pod uses it now. If five more minutes do not help, the disk is still attached to a node, or the "
+                "error has another reason."
+            )
+        return (
+            f"Scale down the workload behind its pods ({self.users}); deleting a pod is not enough, since its "
+            "replacement attaches the disk again."
+        )
+
+    @property
     def saved_copy(self) -> str:
         return f"configmap {shlex.quote(self._cluster.saved_copy or 'NAME')} -n {self.namespace}"
 

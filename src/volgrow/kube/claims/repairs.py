@@ -37,7 +37,7 @@ async def plan_repairs(client: ApiClient, report: Report) -> list[Repair]:
     view, causes = report.view, {finding.cause for finding in report.findings}
     if "stale-resize-status" in causes:
         return [_on_status(view, "remove the stale resize state", {"allocatedResourceStatuses": {"storage": None}})]
-    if "spurious-node-error" in causes:
+    if "spurious-node-error" in causes and view.cluster and view.cluster.has_node_error_condition:
         deletion = {"type": ConditionType.NODE_RESIZE_ERROR, "$patch": "delete"}
         return [_on_status(view, "remove the condition NodeResizeError", {"conditions": [deletion]})]
     if "node-expansion-running" in causes:

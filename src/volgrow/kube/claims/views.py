@@ -140,6 +140,7 @@ def _facts(
         requested_at=history.requested_at,
         attempted_at=attempted_at,
         retired_state=state if state in _RETIRED_STATES else None,
+        has_node_error_condition=claim.status.condition(ConditionType.NODE_RESIZE_ERROR) is not None,
         has_data_source=claim.spec.data_source is not None or claim.spec.data_source_ref is not None,
         manifest_bytes=_manifest_size(claim),
         class_name=class_name,

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
 from volgrow.core.diagnosis.refusals import refusal
+from volgrow.core.diagnosis.situation import situation_of
 from volgrow.core.errors import NotFound
 from volgrow.core.platform import PlatformOptions
 from volgrow.core.targets import Scope, TargetKind
@@ -107,6 +108,7 @@ def set_view(platform: ClaimPlatform, found: Found, template: str, members: Sequ
     requests = {
         size_bytes if (each.requested_bytes or 0) < size_bytes <= (each.capacity_bytes or 0) else each.requested_bytes
         for each in members
+        if not situation_of(each).request_is_in_doubt
     }
     facts = ClusterFacts(
         statefulset=definition.metadata.name,

@@ -170,8 +170,7 @@ CAUSES = (
         summary="The driver grows a disk only while nothing uses it.",
         state=State.WAITING,
         rule=_in_use,
-        remedy="Scale down the workload behind its pods ({users}); deleting a pod is not enough, since its replacement "
-        "attaches the disk again. Start it once the backend shows the new size:\n  {watch}",
+        remedy="{release_disk} Start the workload once the backend shows the new size:\n  {watch}",
         on_host="Stop whatever uses the volume and unmount it, which finishes the resize:\n  {unmount}",
         on_nomad="Stop the jobs that use it (allocations: {users}). {then_retry}",
     ),

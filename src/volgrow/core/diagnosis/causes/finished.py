@@ -79,7 +79,7 @@ def _template_drift(situation: Situation) -> Evidence:
     view, cluster, template = situation.view, situation.cluster, situation.cluster.template_bytes
     requests = cluster.member_requests or (view.requested_bytes or 0,)
     was_rounded_up = (view.requested_bytes or 0) < (template or 0) <= (view.capacity_bytes or 0)
-    if template is None or was_rounded_up or set(requests) == {template}:
+    if template is None or was_rounded_up or situation.request_is_in_doubt or set(requests) == {template}:
         return ()
     who = "its claims request" if cluster.member_requests else "the claim requests"
     says = f"the template in StatefulSet {cluster.statefulset} says {format_exact(template)}"
@@ -93,7 +93,7 @@ def _recreation_unfinished(situation: Situation) -> Evidence:
 
 def _manifest_conflict(situation: Situation) -> Evidence:
     applied, requested = situation.cluster.manifest_bytes, situation.view.requested_bytes
-    if applied is None or requested is None or applied >= requested:
+    if applied is None or requested is None or applied >= requested or situation.request_is_in_doubt:
         return ()
     return (
         f"the manifest last applied says {format_exact(applied)}, and the claim requests {format_exact(requested)}",
@@ -192,7 +192,7 @@ REMARKS = (
         summary="The resize is done, and a kubelet then failed at a step that was not needed.",
         state=State.READY,
         rule=_spurious_node_error,
-        remedy="It is harmless if df in the pod shows the new size. To clear the condition:\n  {fix}",
+        remedy="It is harmless if df in the pod shows the new size. {clear_node_error}",
     ),
     Cause(
         id="manifest-conflict",

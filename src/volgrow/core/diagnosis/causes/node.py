@@ -120,7 +120,8 @@ CAUSES = (
         state=State.WAITING,
         rule=_read_only,
         remedy="Run a pod that mounts {name} without readOnly, once.",
-        on_host="Mount it writable, once:\n  {unmount}\n  {mount}",
+        on_host="Mount it writable, once. For that its file needs a capability that writes, and no mount flag ro:"
+        "\n  {unmount}\n  {mount}",
         on_nomad="Run a job that mounts {name} without read_only, once. {then_retry}",
     ),
     Cause(
@@ -155,7 +156,7 @@ LAST_RESORTS = (
     ),
     Cause(
         id="waiting-for-pod",
-        summary="The disk has grown. Its filesystem follows at the next mount.",
+        summary="Only the node step remains, which runs at the next mount.",
         state=State.WAITING,
         rule=_waiting_for_pod,
         remedy="Start the workload, or any pod that mounts {name}. A spare claim can stay like this. An operator "
