@@ -121,6 +121,8 @@ def test_every_flag_of_external_resizer_is_known():
         ("--http-endpoint=:1 --metrics-address=:2", "only one of"),
         ("--logging-format=xml", "text or json"),
         ("--workers=0", "--workers must be above zero"),
+        ("--kube-api-qps=5 --kube-api-burst=-1", "must not be negative"),
+        ("--http-endpoint=:1 --metrics-path=metrics", "must start with a slash"),
         ("--kubeconfig=/absent", "/absent"),
         ("--leader-election --leader-election-lease-duration=5s", "lease duration > renew deadline"),
     ],

@@ -136,6 +136,10 @@ def settings_from(values: dict[str, Any]) -> Settings:
             raise BadInput(f"--{name} must be above zero")
     if values["http-endpoint"] and values["metrics-address"]:
         raise BadInput("give only one of --http-endpoint and --metrics-address")
+    if values["kube-api-burst"] < 0 <= values["kube-api-qps"]:
+        raise BadInput("--kube-api-burst must not be negative")
+    if (values["http-endpoint"] or values["metrics-address"]) and not values["metrics-path"].startswith("/"):
+        raise BadInput("--metrics-path must start with a slash")
     socket_path(values["csi-address"])
     qps = values["kube-api-qps"] or _QPS_FOR_ZERO
     intervals = (max(values[f"retry-interval-{end}"], _SHORTEST_INTERVAL_SECONDS) for end in ("start", "max"))
