@@ -1,8 +1,11 @@
 """The patch that swaps the sidecar, and the resizer's roles."""
 
+import re
+
 import pytest
 
 from tests.deploy.pods import DEPLOY, IMAGE, start_container
+from tests.support.isolation import CHECKOUT
 from tests.support.manifests import manifest, rule
 from tests.support.scripted_driver import EXPAND, ScriptedDriver
 
@@ -47,6 +50,16 @@ def test_the_patch_changes_only_the_sidecars_image_and_user(namespace):
     sidecar["image"] = IMAGE
     sidecar["securityContext"]["runAsUser"] = 0
     assert template == expected
+
+
+def test_the_manuals_way_back_restores_the_image_after_later_changes_too(namespace):
+    deployment = swapped(namespace, drivers_deployment(namespace, "/csi/csi.sock"))
+    kubectl(namespace, "set", "env", "deployment/driver", "LATER=change")
+    section = (CHECKOUT / "docs/kubernetes.md").read_text().partition("## Swap, and swap back")[2]
+    command = re.search(r"^kubectl -n kube-system (.*)", section, re.MULTILINE)[1]
+    kubectl(namespace, *command.replace("my-csi-controller", "driver").split())
+    sidecar = namespace.admin.get(deployment)["spec"]["template"]["spec"]["containers"][1]
+    assert "/csi-resizer:" in sidecar["image"] and {"name": "LATER", "value": "change"} in sidecar["env"]
 
 
 def test_the_swapped_sidecar_does_all_its_work_under_the_roles(namespace, start, tmp_path):
