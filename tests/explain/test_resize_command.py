@@ -4,6 +4,7 @@ import signal
 
 import pytest
 
+from tests.support.manifests import stateful_set
 from tests.support.programs import VOLGROW
 from tests.support.scripted_driver import EXPAND, ScriptedDriver, failing
 from volgrow.core.failures import Code
@@ -82,3 +83,12 @@ def test_a_timeout_prints_the_diagnosis_and_no_wake_leaves_the_pod_alone(namespa
     said = volgrow("resize", "pvc/data", "2Gi", *flags, expect=3).stderr
     assert "not finished after 2 s" in said and "working at the node step" in said
     assert namespace.admin.get(pod) == pod
+
+
+def test_a_timeout_shows_where_growth_stands_even_if_nothing_is_wrong_yet(namespace, volgrow):
+    namespace.create(stateful_set("db", namespace.name, 1, {"data": "1Gi"}, namespace.default_class))
+    namespace.bound_claim("data-db-0")
+    flags = ("--timeout", "2s", "--kubeconfig", namespace.kubeconfig)
+    said = volgrow("resize", "pvc/data-db-0", "2Gi", *flags, expect=3).stderr
+    assert "working before the controller step" in said
+    assert said.splitlines()[0].endswith("usable 1GiB: growing")  # and not the remark about its template

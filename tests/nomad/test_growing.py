@@ -1,6 +1,5 @@
 """`volgrow resize nomad/ID` against a real Nomad."""
 
-import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -199,14 +198,14 @@ def test_a_claim_that_the_expansion_erased_is_reported(agent, driver, existing, 
     volume = existing()
     release = driver.hold(EXPAND)
     with ThreadPoolExecutor() as threads:
-        resize = threads.submit(volgrow, "resize", volume.target, "2GiB", "--no-secrets", "-o", "json", expect=1)
+        resize = threads.submit(volgrow, "resize", volume.target, "2GiB", "--no-secrets", expect=1)
         try:
             wait_for(lambda: driver.asked)
             allocation = agent.start_user(volume.id)
         finally:
             release.set()
     assert not agent.volume(volume.id)["WriteAllocs"]
-    assert json.loads(resize.result().stdout)[0]["cause"] == "claim-lost"
+    assert resize.result().stdout == f"{volume.target}: failed, now 2GiB\n" and "(claim-lost)" in resize.result().stderr
     assert f"nomad alloc stop -namespace default {allocation}" in resize.result().stderr
 
 

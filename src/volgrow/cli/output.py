@@ -108,7 +108,7 @@ def print_changes(changes: Sequence[Change], output: Format) -> ExitCode:
             say(_change_line(change))
         if change.error:
             note(f"error: {change.error}")
-        elif change.report.cause and not change.is_dry_run:
+        elif (change.report.cause or change.timed_out) and not change.is_dry_run:
             print_explanation(change.report, note)
         else:
             for phrase in change.report.view.unseen:

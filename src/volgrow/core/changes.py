@@ -52,6 +52,7 @@ class Change:
     action: Action
     plan: Plan | None = None
     error: str | None = None  # why it failed, where nothing was recorded for the report to show
+    timed_out: bool = False
 
     @property
     def is_dry_run(self) -> bool:

@@ -28,7 +28,7 @@ def _progress(report: Report) -> str:
     view = report.view
     layers = {"requested": view.requested_bytes, "disk": view.volume_bytes, "usable": view.capacity_bytes}
     sizes = ", ".join(f"{name} {format_size(size)}" for name, size in layers.items() if size)
-    return f"{view.target}: {sizes}: {report.findings[0].summary if report.findings else report.state}"
+    return f"{view.target}: {sizes}: {report.findings[0].summary if report.cause else report.state}"
 
 
 async def _follow(platform: Platform, reports: list[Report], dialogue: Dialogue) -> None:
@@ -68,12 +68,14 @@ async def carry_out(
         return Change(diagnose(plan.view), plan.dry_run_action, plan)
     target = plan.view.target
     reports: list[Report] = []
+    timed_out = False
     try:
         async with asyncio.timeout(options.timeout_seconds):
             reports.append(diagnose(await request()))
             if options.wait and not reports[0].settled:
                 await _follow(platform, reports, dialogue)
     except TimeoutError:
+        timed_out = True
         dialogue.note(f"{target}: not finished after {options.timeout_seconds:g} s; run the command again to go on")
     except asyncio.CancelledError:
         if plan.size_bytes and plan.action is not Action.UNCHANGED:
@@ -83,7 +85,7 @@ async def carry_out(
         raise
     view = reports[0].view if reports else await _look_again(platform, plan.view)
     report = diagnose(replace(view, being_worked_on=False) if view.being_worked_on else view)
-    return Change(report, _action(plan, report), plan)
+    return Change(report, _action(plan, report), plan, timed_out=timed_out)
 
 
 async def _look_again(platform: Platform, before: VolumeView) -> VolumeView:
