@@ -3,8 +3,10 @@
 import json
 from collections import Counter
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import pytest
+import yaml
 
 from tests.autoscale.scripted_kubelet import ScriptedKubelet
 from tests.autoscale.service import CLUSTER_RULES, LAST_PASS, LEASE_RULES, Service
@@ -275,6 +277,13 @@ def test_a_driver_that_never_reports_a_free_inode_causes_one_growth(namespace, k
     assert once()["data"]["action"] == "unchanged"
     kubelet.report("data", grown_bytes, 5, inodes=1200, inodesFree=0, inodesUsed=1200)
     assert once(expect=3)["data"]["action"] == "requested"
+
+
+def test_the_service_ends_if_its_token_file_is_missing(namespace, volgrow, tmp_path):
+    config = yaml.safe_load(Path(namespace.kubeconfig).read_text())
+    config["users"][0]["user"] = {"tokenFile": str(tmp_path / "token")}
+    (tmp_path / "config").write_text(json.dumps(config))
+    assert f"{tmp_path}/token" in volgrow("autoscale", "pvc", "--kubeconfig", tmp_path / "config", expect=4).stderr
 
 
 def test_statistics_can_come_from_a_real_prometheus(namespace, kubelet, start, once, tmp_path):

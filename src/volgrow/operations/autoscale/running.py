@@ -109,6 +109,7 @@ async def _open_fleet(
     from volgrow.operations.autoscale.cluster import Cluster
 
     async with ApiClient(load_config(scope.kubeconfig, scope.context)) as client:
+        await client.check_login()
         cluster = Cluster(client, target.name, scope, None if service else _give_up)
         async with EventRecorder(client, LEASE_NAME) as events:
             claims = ClaimFleet(client, cluster, events, target.name, scope, options, dialogue)
