@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from tests.support.manifests import stateful_set
+from tests.support.manifests import manifest, stateful_set
 from tests.support.programs import VOLGROW
 from tests.support.scripted_driver import EXPAND, ScriptedDriver, failing
 from volgrow.core.failures import Code
@@ -58,6 +58,24 @@ def test_a_selector_grows_its_claims_only_with_consent(namespace, volgrow, as_js
     assert _requests(namespace) == ["1Gi", "1Gi", "1Gi"]
     as_json(namespace, *arguments, "--yes", expect=3)
     assert _requests(namespace) == ["2Gi", "2Gi", "1Gi"]
+
+
+def test_no_claim_grows_unless_all_fit_their_own_namespaces_quota_together(namespace, volgrow, as_json):
+    team = {"labels": {"team": namespace.name}}
+    for name in ("a", "b"):
+        namespace.bound_claim(name, metadata=team)
+    elsewhere = namespace.create(manifest("v1", "Namespace", f"{namespace.name}-full"))["metadata"]["name"]
+    for place, room in ((namespace.name, "3.5Gi"), (elsewhere, "2Gi")):
+        hard = {"requests.storage": room}
+        quota = namespace.create(manifest("v1", "ResourceQuota", "room", place, spec={"hard": hard}))
+        namespace.admin.patch_status(quota, {"hard": hard, "used": {"requests.storage": "2Gi"}})
+    arguments = ("resize", "pvc", "-A", "-l", f"team={namespace.name}", "--no-wait", "--yes")
+
+    refused = volgrow(*arguments, "2Gi", "--kubeconfig", namespace.kubeconfig, expect=1).stderr
+    assert "need 2GiB more together, and the quota room has 1536MiB left" in refused
+    assert _requests(namespace) == ["1Gi", "1Gi"]
+    as_json(namespace, *arguments, "1792Mi", expect=3)
+    assert _requests(namespace) == ["1792Mi", "1792Mi"]
 
 
 def _requests(namespace):

@@ -1,9 +1,10 @@
 """What `status`, `explain`, `resize` and `autoscale` need from the host, Kubernetes or Nomad."""
 
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from volgrow.core.changes import Plan
 from volgrow.core.view import VolumeView
 
 
@@ -15,6 +16,9 @@ class Platform(Protocol):
 
     async def check(self, view: VolumeView, size_bytes: int) -> None:
         """Raise `Refused`, with its cause, if the platform would not take that request. Changes nothing."""
+
+    async def check_together(self, plans: Sequence[Plan], warn: Callable[[str], None]) -> None:
+        """Raise `Refused` if requests that each pass `check` would not all be taken. Changes nothing."""
 
     async def request(self, view: VolumeView, size_bytes: int) -> VolumeView:
         """Make the request, unless it has changed since `view` was read. It is durable when this returns."""

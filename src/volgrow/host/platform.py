@@ -2,7 +2,7 @@
 
 import asyncio
 import itertools
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from datetime import datetime
@@ -77,6 +77,9 @@ class HostPlatform:
             with suppress(DriverError, TimeoutError):  # an absent driver is a passing fault, so the request is taken
                 async with asyncio.timeout(ANSWER_SECONDS):
                     require_expansion(await self._machine.drivers.get(volume.spec.plugin_id), view)
+
+    async def check_together(self, plans: Sequence[Plan], warn: Callable[[str], None]) -> None:
+        """Only a driver knows what room its volumes share."""
 
     async def request(self, view: VolumeView, size_bytes: int) -> VolumeView:
         async with self._machine.hold(view.name) as held:

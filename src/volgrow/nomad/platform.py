@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 import os
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import replace
 from functools import partial
@@ -62,6 +62,9 @@ class NomadPlatform:
 
     async def check(self, view: VolumeView, size_bytes: int) -> None:
         await self._decide_resize(size_bytes, await self._survey.one(*_key(view)))
+
+    async def check_together(self, plans: Sequence[Plan], warn: Callable[[str], None]) -> None:
+        """Only a driver knows what room its volumes share."""
 
     async def request(self, view: VolumeView, size_bytes: int) -> VolumeView:
         return await self._change(await self._read_again(view), partial(self._decide_resize, size_bytes))

@@ -81,6 +81,8 @@ async def resize(
         if not views:
             raise NotFound(f"no volume matches; `volgrow status {target}` lists them")
         plans = await plan_all(views, lambda view: plan_resize(platform, view, size))
+        if sum(plan.size_bytes is not None for plan in plans) > 1:
+            await platform.check_together(plans, dialogue.note)
         if not options.dry_run:
             confirm_large(plans, dialogue)
             _confirm_several(plans, dialogue)

@@ -1,11 +1,12 @@
 """PersistentVolumeClaims as a `Platform`. It needs nothing installed in the cluster, and works with any resizer."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 
+from volgrow.core.changes import Plan
 from volgrow.core.diagnosis.situation import Stage, situation_of
 from volgrow.core.errors import CannotLook, NotFound, Refused
 from volgrow.core.platform import PlatformOptions
@@ -15,6 +16,7 @@ from volgrow.core.targets import Scope
 from volgrow.core.view import ClusterFacts, VolumeView
 from volgrow.kube.claims.checks import check_facts, explain_refusal
 from volgrow.kube.claims.objects import CLAIMS, DetailedClaim, DetailedPod
+from volgrow.kube.claims.quotas import check_quotas, read_quotas
 from volgrow.kube.claims.reading import Reader, secret_exists
 from volgrow.kube.claims.views import claim_key, claim_view
 from volgrow.kube.claims.wake import pods_to_wake, wake_kubelet
@@ -94,6 +96,10 @@ class ClaimPlatform:
             await self._patch(view, size_bytes, {"uid": facts.uid}, dry_run=True)
         except ApiError as error:
             raise explain_refusal(error, view, size_bytes) from error
+
+    async def check_together(self, plans: Sequence[Plan], warn: Callable[[str], None]) -> None:
+        namespace = self.scope.namespace_or(self.client.config.namespace)
+        check_quotas(await read_quotas(self.client, namespace, warn), plans)
 
     async def request(self, view: VolumeView, size_bytes: int) -> VolumeView:
         claim = await self._write_request(view, size_bytes)

@@ -13,13 +13,12 @@ from volgrow.core.targets import Scope
 from volgrow.core.view import VolumeView
 from volgrow.kube.claims.objects import CLAIMS, DetailedClaim
 from volgrow.kube.claims.platform import ClaimPlatform, open_platform
-from volgrow.kube.errors import ApiError
+from volgrow.kube.claims.quotas import check_quotas, read_quotas
 from volgrow.operations.checks import VOLUMES_AT_ONCE, confirm_large
 from volgrow.operations.following import carry_out_all, without_raising
 from volgrow.operations.resize import ResizeOptions, resize_volume
 from volgrow.operations.statefulsets import owners, planning
 from volgrow.operations.statefulsets.members import find_for_resize, members_of, set_view
-from volgrow.operations.statefulsets.quotas import STORAGE_QUOTAS, Quota, check_quotas
 from volgrow.operations.statefulsets.records import Found, Pin, saved_copy_name
 from volgrow.operations.statefulsets.recreation import Recreation, refuse_if_deleting
 from volgrow.operations.statefulsets.rehearsal import Method, rehearse
@@ -66,7 +65,7 @@ class _Resize:
     async def plan(self, found: Found, pin: Pin) -> _SetPlan:
         definition = found.definition
         # In this order, a second run's progress cannot be counted twice, against the quota or as a base to add to.
-        quotas = await self._read_quotas(definition.metadata.namespace)
+        quotas = await read_quotas(self.platform.client, definition.metadata.namespace, self.dialogue.note)
         members = await self.read_members(found)
         pinned_bytes = await pin.read() if pin.request.is_relative else None
 
@@ -84,15 +83,6 @@ class _Resize:
         check_quotas(quotas, claims, whole_set)
         template = Plan(whole_set, Action.GROWN, sizes[self.template]) if method else Plan(whole_set, Action.UNCHANGED)
         return _SetPlan(size_bytes, claims, template, method)
-
-    async def _read_quotas(self, namespace: str) -> list[Quota]:
-        try:
-            return (await self.platform.client.list(STORAGE_QUOTAS, namespace)).items
-        except ApiError as error:
-            if not error.missing_permission:
-                raise
-            self.dialogue.note(f"warning: quota is checked for each claim, but not for their sum: {error}")
-            return []
 
     def steps(self, plan: _SetPlan) -> list[str]:
         size = format_size(plan.size_bytes)

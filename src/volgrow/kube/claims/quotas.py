@@ -1,6 +1,6 @@
-"""Whether a set's claims fit their quotas together. The server checks one at a time, and would refuse midway."""
+"""Whether several claims fit their quotas together. The server checks one at a time, and would refuse midway."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from msgspec import field
 
@@ -8,6 +8,8 @@ from volgrow.core.changes import Plan
 from volgrow.core.diagnosis.refusals import refusal
 from volgrow.core.sizes import format_exact, parse_quantity
 from volgrow.core.view import ClusterFacts, VolumeView
+from volgrow.kube.client import ApiClient
+from volgrow.kube.errors import ApiError
 from volgrow.kube.objects import Object, Part
 from volgrow.kube.resources import QUOTAS
 
@@ -53,7 +55,14 @@ class Quota(Object, frozen=True):
     status: _QuotaStatus = field(default_factory=_QuotaStatus)
 
 
-STORAGE_QUOTAS = QUOTAS.read_as(Quota)
+async def read_quotas(client: ApiClient, namespace: str | None, warn: Callable[[str], None]) -> list[Quota]:
+    try:
+        return (await client.list(QUOTAS.read_as(Quota), namespace)).items
+    except ApiError as error:
+        if not error.missing_permission:
+            raise
+        warn(f"warning: quota is checked for each claim, but not for their sum: {error}")
+        return []
 
 
 def _increases(quota: Quota, plans: Sequence[Plan]) -> dict[str, int]:
@@ -68,13 +77,15 @@ def _increases(quota: Quota, plans: Sequence[Plan]) -> dict[str, int]:
     return increases
 
 
-def check_quotas(quotas: Sequence[Quota], plans: Sequence[Plan], whole_set: VolumeView) -> None:
+def check_quotas(quotas: Sequence[Quota], plans: Sequence[Plan], whole_set: VolumeView | None = None) -> None:
+    """A refusal names the set, or without one the namespace's first claim."""
     for quota in quotas:
-        for key, increase in _increases(quota, plans).items():
+        nearby = [plan for plan in plans if plan.view.namespace == quota.metadata.namespace]
+        for key, increase in _increases(quota, nearby).items():
             left = max(parse_quantity(quota.status.hard[key]) - parse_quantity(quota.status.used.get(key, "0")), 0)
             if increase > left:
                 detail = (
-                    f"its claims need {format_exact(increase)} more together, and the quota {quota.metadata.name} "
+                    f"the claims need {format_exact(increase)} more together, and the quota {quota.metadata.name} "
                     f"has {format_exact(left)} left of {key}"
                 )
-                raise refusal("quota-exceeded", whole_set, detail)
+                raise refusal("quota-exceeded", whole_set or nearby[0].view, detail)
