@@ -30,8 +30,6 @@ from volgrow.service.signals import stop_requests
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
-_REQUESTS_IN_FLIGHT = 100  # one for each default worker: the server spends less on each write when more arrive together
-
 
 async def _unless(stop: asyncio.Event, work: Coroutine[Any, Any, T]) -> T | None:
     """The work's result, or None if it was cancelled because `stop` came first."""
@@ -79,8 +77,7 @@ class Sidecar:
         _lease_settings(settings, self.driver_name)  # refuses bad durations before anything is waited for
         config = load_sidecar_config(settings.kubeconfig, settings.master)
         async with contextlib.AsyncExitStack() as stack:
-            limits = Limits(in_flight=_REQUESTS_IN_FLIGHT, qps=settings.qps, burst=settings.burst)
-            api = await stack.enter_async_context(ApiClient(config, limits))
+            api = await stack.enter_async_context(ApiClient(config, Limits(qps=settings.qps, burst=settings.burst)))
             await api.check_login()
             csi = await stack.enter_async_context(CsiClient(address, settings.timeout_seconds, self._observe))
             info = await _unless(self._stop, first_contact(csi, address))
