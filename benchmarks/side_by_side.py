@@ -32,6 +32,7 @@ EQUAL_ROWS = {
     "start_seconds": "Start to first driver call, s",
     "rate": "Burst, expansions/s",
     "rate_with_events": "The same until the last event is stored",
+    "whole_seconds": "Start to the end of the burst, s",
     "requests": "API requests per expansion, events aside",
     "events": "Events stored per expansion, of 2",
     "cpu_ms": "CPU time per expansion, ms",

@@ -75,6 +75,8 @@ async def take_turn(fleet, command, scenario, burst):
             requests, last_event_at = await _requests_until_events_end(fleet)
             events = sum(resource == "events" for _, resource in requests)
             figures |= {
+                # The rate leaves out what is done before the first call, so more requests in flight flatter it.
+                "whole_seconds": max(finished) - started_at,
                 "requests": (len(requests) - events) / burst,
                 "events": events / burst,
                 "rate_with_events": burst / (last_event_at - first_call_at),
