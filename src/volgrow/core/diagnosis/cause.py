@@ -39,8 +39,11 @@ class Says:
 
     phrases: tuple[str, ...] = ()
     codes: tuple[Code, ...] = ()
+    unless: Callable[[Situation], bool] | None = None
 
     def __call__(self, situation: Situation) -> Evidence:
+        if self.unless and self.unless(situation):
+            return ()
         return errors(situation) if situation.faults and self.matches(situation.faults[0]) else ()
 
     def matches(self, fault: Fault) -> bool:

@@ -1,5 +1,6 @@
 """Failures of ControllerExpandVolume. Drivers choose codes carelessly, so their words come first."""
 
+from dataclasses import replace
 from datetime import timedelta
 
 from volgrow.core.diagnosis.cause import Cause, Evidence, errors, says
@@ -47,10 +48,9 @@ def _obstacle_gone(situation: Situation) -> Evidence:
     return ()
 
 
-def _in_use(situation: Situation) -> Evidence:
+def _is_unused_on_nomad(situation: Situation) -> bool:
     """The code has other meanings too, and a fresh error about a volume that nothing uses must have one of them."""
-    is_unused = situation.view.kind is TargetKind.NOMAD and situation.view.users == ()
-    return () if is_unused else _OFFLINE(situation)
+    return situation.view.kind is TargetKind.NOMAD and situation.view.users == ()
 
 
 def _no_answer(situation: Situation) -> Evidence:
@@ -169,7 +169,7 @@ CAUSES = (
         id="offline-only",
         summary="The driver grows a disk only while nothing uses it.",
         state=State.WAITING,
-        rule=_in_use,
+        rule=replace(_OFFLINE, unless=_is_unused_on_nomad),
         remedy="{release_disk} Start the workload once the backend shows the new size:\n  {watch}",
         on_host="Stop whatever uses the volume and unmount it, which finishes the resize:\n  {unmount}",
         on_nomad="Stop the jobs that use it (allocations: {users}). {then_retry}",
