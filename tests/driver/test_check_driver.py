@@ -177,8 +177,12 @@ def test_parameters_and_secrets_reach_the_driver_and_no_secret_is_shown(volgrow,
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
-def test_an_interrupted_run_removes_a_volume_whose_id_it_never_learnt(start, scripted, state_dir, ending):
+@pytest.mark.parametrize(
+    ("ending", "launcher"),
+    [(signal.SIGINT, ()), (signal.SIGTERM, ()), (signal.SIGTERM, ("env", "--ignore-signal=INT"))],
+    ids=["ctrl-c", "kill", "kill-a-background-job"],
+)
+def test_an_interrupted_run_removes_a_volume_whose_id_it_never_learnt(start, scripted, state_dir, ending, launcher):
     def create_then_interrupt(request):
         reply = scripted.handle(request)
         scripted.scripts.clear()
@@ -187,7 +191,7 @@ def test_an_interrupted_run_removes_a_volume_whose_id_it_never_learnt(start, scr
         return reply
 
     scripted.scripts["CreateVolume"] = create_then_interrupt
-    program = start(VOLGROW, "check-driver", scripted.endpoint)
+    program = start(*launcher, VOLGROW, "check-driver", scripted.endpoint)
     assert program.process.wait(60) != 0
     assert len(scripted.requests("DeleteVolume")) == 1 and scripted.sizes == {}
     assert "Traceback" not in program.log()

@@ -43,6 +43,8 @@ def isolate():
 
     Returns the scratch folder. With namespaces only the new process returns, and this one exits as that one does.
     """
+    # A script's `&` ignores SIGINT, and the programs that tests interrupt would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     if is_isolated():
         scratch = Path(os.environ[_SCRATCH])
         _bring_loopback_up()

@@ -121,6 +121,7 @@ def check_driver(
             return await run_checks(client, template, work_dir, note)
 
     # A cancelled CI job should remove its scratch volume, as Ctrl-C does.
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a script's `&` starts us with it ignored
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     verdict = Terminal().run(check())
     _print(verdict, output)
