@@ -1,0 +1,194 @@
+"""A QEMU guest with a real kernel, every capability, device-mapper, no network, and disks that are files of its own.
+
+It sees /usr, this Python and the checkout at their own paths, read-only. Everything else is in its memory.
+"""
+
+import compileall
+import contextlib
+import json
+import shlex
+import socket
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from tests.support.isolation import CHECKOUT
+from tests.support.programs import Program, unavailable
+
+INSTALLED = CHECKOUT / ".tools/guest"
+ROOT = INSTALLED / "root"
+_BOOT_MODULES = ("virtio_pci", "virtio_console", "9pnet_virtio", "9p", "overlay")
+# A kernel bug ends the guest and shows its console, where it would otherwise hang.
+_KERNEL_OPTIONS = "console=ttyS0 quiet oops=panic panic=-1 mitigations=off cryptomgr.notests scsi_mod.scan=sync"
+_PATIENCE_SECONDS = 900
+
+
+class PowerCut(Exception):
+    """Something in the guest ran `power-cut`. `Guest.reboot` starts it again."""
+
+
+@dataclass
+class Disk:
+    name: str
+    bus: str  # virtio; scsi, which keeps its old size until it is rescanned; or multipath, which is two SCSI paths
+    sector_bytes: int
+    image: Path
+
+    @property
+    def path(self):
+        """Its name in the guest, on every boot. Partition 1 is that with `-part1`."""
+        return f"/dev/disk/by-id/{'virtio-' if self.bus == 'virtio' else 'scsi-0QEMU_QEMU_HARDDISK_'}{self.name}"
+
+
+class Guest:
+    def __init__(self, folder, preload=("volgrow.cli.app",)):
+        if not (INSTALLED / "installed-from").exists():
+            unavailable("the test guest is missing: run scripts/test")
+        self.folder, self.preload = Path(folder), preload
+        self.disks = []
+        self._made = 0
+        self._running = contextlib.ExitStack()
+
+    def __enter__(self):
+        compileall.compile_dir(CHECKOUT / "src", quiet=2)  # The guest could not keep what it compiled.
+        (self.folder / "initramfs").write_bytes(_initramfs())
+        self.reboot()
+        return self
+
+    def __exit__(self, *_):
+        self._running.close()
+        for disk in self.disks:
+            disk.image.unlink()
+
+    def reboot(self):
+        """Cut the power, and start again on the same disks. Nothing is opened, activated or mounted."""
+        self._running.close()
+        (monitor, their_monitor), (agent, their_agent) = socket.socketpair(), socket.socketpair()
+        with monitor, agent, their_monitor, their_agent:
+            descriptors = [their_monitor.fileno(), their_agent.fileno()]
+            command = ["setpriv", "--pdeathsig", "KILL", *_qemu(self.folder, *descriptors)]
+            (self.folder / "console.log").unlink(missing_ok=True)
+            libraries = ROOT / "usr/lib/x86_64-linux-gnu"
+            env = {"LD_LIBRARY_PATH": libraries, "QEMU_MODULE_DIR": libraries / "qemu"}
+            self._qemu = self._running.enter_context(
+                Program(command, self.folder / "console.log", env=env, pass_fds=descriptors)
+            )
+            for ours in (monitor, agent):
+                ours.settimeout(_PATIENCE_SECONDS)
+            self._monitor, self._agent = (self._running.enter_context(ours.makefile("rw")) for ours in (monitor, agent))
+        self._qmp("qmp_capabilities")
+        for disk in self.disks:
+            self._plug(disk)
+        self._qmp("cont")
+        self._read(self._agent)
+
+    def run(self, script, **options):
+        """Run bash, with `-euo pipefail`, as root. Takes `expect`, `env` and `stdin`, and answers, as `run` does."""
+        return self._ask({"script": script}, **options)
+
+    def volgrow(self, *arguments, **options):
+        """`run` for the volgrow command, forked from a process that has imported `preload`."""
+        result = self._ask({"volgrow": [str(word) for word in arguments], "preload": self.preload}, **options)
+        assert "Traceback (most recent call last)" not in result.stderr, result.stderr
+        return result
+
+    def add_disk(self, size_bytes, bus="virtio", sector_bytes=512):
+        self._made += 1
+        disk = Disk(f"disk{self._made}", bus, sector_bytes, self.folder / f"disk{self._made}.img")
+        with disk.image.open("wb") as image:
+            image.truncate(size_bytes)
+        self.disks.append(disk)
+        self._plug(disk)
+        self.run(f"until [ -e {disk.path} ]; do sleep 0.05; done; udevadm settle")
+        return disk
+
+    def enlarge(self, disk, size_bytes):
+        """As a hypervisor does."""
+        self._qmp("block_resize", **{"node-name": disk.name, "size": size_bytes})
+        if disk.bus == "virtio":  # It tells the guest, a moment later.
+            self.run(f'until [ "$(blockdev --getsize64 {disk.path})" = {size_bytes} ]; do sleep 0.05; done')
+
+    def _plug(self, disk):
+        file = {"driver": "file", "filename": str(disk.image), "locking": "off"}
+        self._qmp("blockdev-add", driver="raw", file=file, cache={"no-flush": True}, **{"node-name": disk.name})
+        sectors = {"logical_block_size": disk.sector_bytes, "physical_block_size": disk.sector_bytes}
+        common = {"drive": disk.name, "serial": disk.name, **sectors}
+        if disk.bus == "virtio":
+            self._qmp("device_add", driver="virtio-blk-pci", **common)
+            return
+        world_wide_name = 0x5000000000000000 + int(disk.name.removeprefix("disk"))
+        for _ in range(2 if disk.bus == "multipath" else 1):
+            self._qmp("device_add", driver="scsi-hd", wwn=world_wide_name, **common, **{"share-rw": True})
+
+    def _ask(self, request, expect=0, env=None, stdin=""):
+        print(json.dumps({**request, "env": env or {}, "stdin": stdin}), file=self._agent, flush=True)
+        result = subprocess.CompletedProcess(request.get("script") or request["volgrow"], *self._read(self._agent))
+        assert expect in (None, result.returncode), (
+            f"{result.args} exited {result.returncode}:\n{result.stdout}{result.stderr}"
+        )
+        return result
+
+    def _qmp(self, command, **arguments):
+        print(json.dumps({"execute": command, "arguments": arguments}), file=self._monitor, flush=True)
+        while "return" not in (reply := self._read(self._monitor)):
+            assert "error" not in reply, reply
+
+    def _read(self, stream):
+        with contextlib.suppress(ConnectionResetError):
+            if line := stream.readline():
+                return json.loads(line)
+        console = self._qemu.log()
+        raise PowerCut if "sysrq: Resetting" in console else RuntimeError(f"The guest stopped:\n{console[-6000:]}")
+
+
+def _shared_folders():
+    folders = {form for path in map(Path, (CHECKOUT, sys.prefix, sys.base_prefix)) for form in (path, path.resolve())}
+    outermost = [path for path in folders if not any(parent in folders for parent in path.parents)]
+    return sorted(path for path in outermost if not path.is_relative_to("/usr"))
+
+
+def _qemu(folder, monitor_fd, agent_fd):
+    shares = {f"share{number}": path for number, path in enumerate(reversed(_shared_folders()), 1)}
+    options = [
+        "-accel tcg -nic none -smp 1 -m 1G -nodefaults -display none -no-reboot -S -serial file:/dev/stdout",
+        # The guest's clock counts instructions, so a busy host makes none of its timeouts fire.
+        "-icount shift=1,sleep=on",
+        # Like most hypervisors, this controller does not tell the guest that a disk has grown.
+        "-device virtio-scsi-pci,param_change=off -device virtio-rng-pci -device virtio-serial-pci",
+        f"-chardev socket,id=monitor,fd={monitor_fd} -mon monitor,mode=control",
+        f"-chardev socket,id=agent,fd={agent_fd} -device virtserialport,chardev=agent",
+    ]
+    yield from (ROOT / "usr/bin/qemu-system-x86_64", *" ".join(options).split())
+    yield from ("-L", ROOT / "usr/share/qemu", "-L", ROOT / "usr/share/seabios")
+    yield from ("-kernel", INSTALLED / "vmlinux", "-initrd", folder / "initramfs", "-append", _KERNEL_OPTIONS)
+    for tag, path in {"tools": ROOT.resolve(), "usr": "/usr", **shares}.items():
+        source = str(path).replace(",", ",,")
+        yield from ("-virtfs", f"local,path={source},mount_tag={tag},security_model=none,multidevs=remap,readonly=on")
+
+
+def _boot_modules():
+    """Each module that the guest needs to reach the others, after those that it depends on."""
+    [index] = ROOT.glob("usr/lib/modules/*/modules.dep")
+    lines = [line.replace(":", "").split() for line in index.read_text().splitlines()]
+    needs = {Path(line[0]).stem: line[::-1] for line in lines}
+    return list(dict.fromkeys(index.parent / path for name in _BOOT_MODULES for path in needs[name]))
+
+
+def _initramfs():
+    modules, here = _boot_modules(), Path(__file__).resolve().parent
+    settings = {
+        "MODULES": " ".join(module.name for module in modules),
+        "SHARES": shlex.join(map(str, _shared_folders())),
+        "PYTHON": sys.executable,
+        "AGENT": str(here / "guest_agent.py"),
+    }
+    copied = [ROOT / "usr/bin/busybox", Path("/etc/passwd"), Path("/etc/group"), *modules]
+    files = {path.name: path.read_bytes() for path in copied}
+    files["init"] = (here / "guest_init.sh").read_bytes()
+    files["settings"] = "".join(f"{name}={shlex.quote(value)}\n" for name, value in settings.items()).encode()
+    archive = b""
+    for inode, (name, content) in enumerate([*files.items(), ("TRAILER!!!", b"")], 1):  # cpio's "newc" format
+        header = "070701" + "%08x" * 13 % (inode, 0o100755, 0, 0, 1, 0, len(content), 0, 0, 0, 0, len(name) + 1, 0)
+        archive += b"".join(part + bytes(-len(part) % 4) for part in (f"{header}{name}\0".encode(), content))
+    return archive
