@@ -12,6 +12,8 @@ import tomllib
 from collections.abc import Callable
 from pathlib import Path
 
+from debian_packages import downloaded
+
 CHECKOUT = Path(__file__).resolve().parent.parent
 TOOLS = CHECKOUT / ".tools"
 BIN = TOOLS / "bin"
@@ -28,13 +30,16 @@ CONDA_FORGE = {
     "kubernetes-server 1.34.*": ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet"],
     "nomad 1.11.*": ["nomad"],
     "openssl 3.*": ["openssl"],
-    "prometheus 2.34.*": ["prometheus"],
     "runc 1.4.*": ["runc"],
 }
 DEBIAN = {
+    "buildah": ["buildah"],
     "busybox-static": ["busybox"],
     "containerd": ["containerd", "containerd-shim-runc-v2", "ctr"],
     "iproute2": ["ip"],
+    "prometheus": ["prometheus", "promtool"],
+    "rsync": ["rsync"],
+    "victoria-metrics": ["victoria-metrics"],
     "xfsprogs": ["mkfs.xfs", "xfs_db", "xfs_growfs", "xfs_io", "xfs_repair"],
 }
 
@@ -56,21 +61,9 @@ async def install_from_conda_forge(prefix: Path) -> None:
 
 
 def unpack_from_debian(prefix: Path) -> None:
-    """Download with a private package index and unpack, so that no root is needed and no service starts."""
-    with tempfile.TemporaryDirectory(dir=TOOLS) as cache:
-        Path(cache, "lists/partial").mkdir(parents=True)
-        Path(cache, "archives/partial").mkdir(parents=True)
-        hooks = Path(cache, "no-hooks.conf")  # The system's hooks would refresh caches outside the checkout.
-        hooks.write_text("#clear APT::Update::Post-Invoke;\n#clear APT::Update::Post-Invoke-Success;\n")
-        settings = [f"Dir::State::Lists={cache}/lists", f"Dir::Cache={cache}", "Debug::NoLocking=1"]
-        apt = ["apt-get", "-qq", f"--config-file={hooks}", *(f"--option={setting}" for setting in settings)]
-        # With --reinstall these come even if the system has them; libraries come only if it lacks them.
-        download = ["install", "--download-only", "--reinstall", "--no-install-recommends", *DEBIAN]
-        for arguments in (["update"], download):
-            result = subprocess.run([*apt, *arguments], capture_output=True, text=True)
-            if result.returncode:
-                sys.exit(f"apt-get {arguments[0]} failed:\n{result.stderr}")
-        for archive in Path(cache, "archives").glob("*.deb"):
+    """Unpack rather than install, so that no root is needed and no service starts."""
+    with downloaded(DEBIAN, TOOLS) as archives:
+        for archive in archives:
             subprocess.run(["dpkg-deb", "--extract", archive, prefix], check=True)
 
     libraries = os.pathsep.join(str(folder) for folder in sorted(prefix.glob("**/lib/*-linux-gnu*")))

@@ -98,31 +98,36 @@ def namespace(api_server):
 
 
 @pytest.fixture(scope="session")
-def node():
-    """A real one-node Kubernetes, with an API server of its own."""
-    from tests.support.node import Node
+def cluster():
+    """A real Kubernetes, with an API server of its own. Its second node joins when a test first wants it."""
+    from tests.support.cluster import Cluster
 
-    with Node(tempfile.mkdtemp(prefix="node-")) as running:
+    with Cluster(tempfile.mkdtemp(prefix="k")) as running:
         yield running
 
 
 @pytest.fixture
-def workload(node):
-    """A fresh Workload on `node`, whose kubelet looks at each pod every two seconds."""
+def workload(cluster):
+    """A fresh Workload on `cluster`, whose kubelets look at each pod every two seconds."""
     from tests.support.node import QUICK_SYNC
     from tests.support.workload import Workload
 
-    node.set_sync_frequency(QUICK_SYNC)
-    with Workload(node) as fresh:
+    cluster.set_sync_frequency(QUICK_SYNC)
+    with Workload(cluster) as fresh:
         yield fresh
 
 
 @pytest.fixture
-def slow_workload(node):
+def slow_workload(cluster):
     """The same with the kubelet's default period of a minute, for tests of waking it."""
     from tests.support.node import DEFAULT_SYNC
     from tests.support.workload import Workload
 
-    node.set_sync_frequency(DEFAULT_SYNC)
-    with Workload(node) as fresh:
+    cluster.set_sync_frequency(DEFAULT_SYNC)
+    with Workload(cluster) as fresh:
         yield fresh
+
+
+@pytest.fixture(scope="session")
+def node(cluster):
+    return cluster

@@ -23,7 +23,7 @@ def wait_until_finished(workload, claim, size_bytes, timeout=60):
     def has_finished():
         found = workload.admin.get(claim)
         assert (capacity(found), state(found), conditions(found)) == (size_bytes, None, {})
-        return not annotations(workload.volume_of(found))
+        return set(annotations(workload.volume_of(found))) == {"pv.kubernetes.io/provisioned-by"}
 
     wait_for(has_finished, f"a capacity of {size_bytes}", timeout)
 

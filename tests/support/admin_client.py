@@ -6,7 +6,11 @@ import ssl
 import threading
 
 # The kinds whose plural is not the kind in lower case with "s" or "es" after it.
-_PLURALS = {"Endpoints": "endpoints", "NetworkPolicy": "networkpolicies"}
+_PLURALS = {
+    "Endpoints": "endpoints",
+    "NetworkPolicy": "networkpolicies",
+    "ValidatingAdmissionPolicy": "validatingadmissionpolicies",
+}
 
 
 class ApiError(Exception):

@@ -1,13 +1,9 @@
-"""containerd for the test node: no cgroups, no pod network, and one busybox image made on the spot."""
+"""containerd for a test node: no cgroups, and no network for pods that do not share the node's."""
 
-import hashlib
-import io
 import json
-import platform
-import tarfile
 
 from tests.support.manifests import IMAGE
-from tests.support.programs import require_tool, run
+from tests.support.programs import require_tool
 
 SOCKET = "/run/containerd/containerd.sock"  # In the node's own /run.
 
@@ -36,52 +32,25 @@ runtime_type = "io.containerd.runc.v2"
 options.BinaryName = "{folder}/runc-without-cgroups"
 """
 
+# containerd wants an address for each pod. This names one and sets nothing up.
+_NETWORK_PLUGIN = """#!/bin/sh
+cat > /dev/null
+[ "$CNI_COMMAND" != ADD ] || echo '{"cniVersion": "0.3.1", "interfaces": [{"name": "eth0"}],
+  "ips": [{"version": "4", "interface": 0, "address": "198.51.100.2/24"}]}'
+"""
+
 
 def write_config(folder):
     """Write containerd's settings and what they refer to, and return the path of the settings."""
     runc = folder / "runc-without-cgroups"
     runc.write_text(f'#!/bin/sh\nexec "{require_tool("runc")}" --rootless=true "$@"\n')
     runc.chmod(0o755)
-    # Pods share the node's network, but the node is not Ready until some pod network is configured.
     network = {"cniVersion": "0.3.1", "name": "none", "plugins": [{"type": "loopback"}]}
     (folder / "cni").mkdir()
     (folder / "cni/none.conflist").write_text(json.dumps(network))
+    plugin = folder / "cni/loopback"
+    plugin.write_text(_NETWORK_PLUGIN)
+    plugin.chmod(0o755)
     config = folder / "containerd.toml"
     config.write_text(_CONFIG.format(folder=folder, image=IMAGE))
     return config
-
-
-def write_image(folder):
-    """Write the image in the form that `ctr images import` takes, and return its path."""
-    layer = _busybox_layer()
-    config = {
-        "architecture": {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()],
-        "os": "linux",
-        "rootfs": {"type": "layers", "diff_ids": [f"sha256:{hashlib.sha256(layer).hexdigest()}"]},
-        "config": {"Env": ["PATH=/bin"], "Cmd": ["sh", "-c", "trap exit TERM; sleep 86400 & wait"]},
-    }
-    index = [{"Config": "config.json", "RepoTags": [IMAGE], "Layers": ["layer.tar"]}]
-    members = {
-        "layer.tar": layer,
-        "config.json": json.dumps(config).encode(),
-        "manifest.json": json.dumps(index).encode(),
-    }
-    path = folder / "image.tar"
-    with tarfile.open(path, "w") as image:
-        for name, content in members.items():
-            member = tarfile.TarInfo(name)
-            member.size = len(content)
-            image.addfile(member, io.BytesIO(content))
-    return path
-
-
-def _busybox_layer():
-    busybox = require_tool("busybox")
-    content = io.BytesIO()
-    with tarfile.open(fileobj=content, mode="w", dereference=True) as layer:
-        layer.add(busybox, "bin/busybox")
-        for applet in sorted(set(run(busybox, "--list").stdout.split()) - {"busybox"}):
-            link = tarfile.TarInfo(f"bin/{applet}")
-            link.type, link.linkname = tarfile.SYMTYPE, "busybox"
-            layer.addfile(link)
-    return content.getvalue()

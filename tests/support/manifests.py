@@ -1,6 +1,7 @@
 """Kubernetes objects as tests usually want them. Each takes `changes`, which are merged in."""
 
 IMAGE = "localhost/busybox:1"
+RSYNC_IMAGE = "localhost/rsync:1"  # The same with rsync.
 NODE_NAME = "node1"
 
 
@@ -55,7 +56,6 @@ def pod_spec(mounted=(), devices=()):
         "volumeDevices": [{"name": name, "devicePath": f"/dev/{name}"} for name in devices],
     }
     return {
-        "hostNetwork": True,
         "automountServiceAccountToken": False,
         "terminationGracePeriodSeconds": 1,
         "containers": [container],
@@ -85,6 +85,31 @@ def stateful_set(name, namespace, replicas, sizes, class_name, **changes):
         ],
     }
     return merged(manifest("apps/v1", "StatefulSet", name, namespace, spec=spec), changes)
+
+
+def deployment(name, namespace, claims, replicas=1, **changes):
+    """Every pod uses all these claim objects."""
+    labels = {"app": name}
+    template = {"metadata": {"labels": labels}, "spec": pod(name, namespace, claims)["spec"]}
+    spec = {"replicas": replicas, "selector": {"matchLabels": labels}, "template": template}
+    return merged(manifest("apps/v1", "Deployment", name, namespace, spec=spec), changes)
+
+
+def disruption_budget(app, namespace, **spec):
+    """For the pods of the StatefulSet or Deployment of that name: `disruption_budget("db", ns, maxUnavailable=0)`."""
+    selector = {"matchLabels": {"app": app}}
+    return manifest("policy/v1", "PodDisruptionBudget", app, namespace, spec={"selector": selector, **spec})
+
+
+def on_node(name):
+    """The changes to a pod's spec that make the scheduler choose this node."""
+    return {"nodeSelector": {"kubernetes.io/hostname": name}}
+
+
+def node_affinity(names):
+    """A PersistentVolume's `nodeAffinity` for these nodes."""
+    named = {"key": "kubernetes.io/hostname", "operator": "In", "values": list(names)}
+    return {"required": {"nodeSelectorTerms": [{"matchExpressions": [named]}]}}
 
 
 def rule(resources, verbs, group=""):

@@ -120,6 +120,18 @@ class Namespace:
             self.wait_until_allowed(account, granted)
         return account
 
+    def editor(self, cluster_rules=()):
+        """A new service account with the rights of the built-in `edit` role here, and these rules besides."""
+        account = self.account(cluster_rules)
+        subjects = [{"kind": "User", "name": account.user}]
+        # `edit` is the sum of these two, and is empty on a server whose controllers do not run.
+        for part, verb in (("system:aggregate-to-view", "get"), ("system:aggregate-to-edit", "patch")):
+            role = {"apiGroup": RBAC, "kind": "ClusterRole", "name": part}
+            name = f"edit-{next(_numbers)}"
+            self.create(manifest(f"{RBAC}/v1", "RoleBinding", name, self.name, roleRef=role, subjects=subjects))
+            self.wait_until_allowed(account, manifests.rule("persistentvolumeclaims", verb))
+        return account
+
     def sign_in(self, service_account):
         """The Account for a service account that exists here."""
         path = f"/api/v1/namespaces/{self.name}/serviceaccounts/{service_account}/token"
