@@ -18,14 +18,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from volgrow.core.growth import autoresizer
+from volgrow.autoscale.decision import Grow, decide
+from volgrow.autoscale.samples import History, observe
 from volgrow.core.growth.budget import Budget, Record, latest_changes, next_change, parse_budgets
-from volgrow.core.growth.decision import Grow, decide
 from volgrow.core.growth.policy import TEN_PERCENT, Amount, Policy
-from volgrow.core.growth.samples import History, observe
 from volgrow.core.sizes import GIB, MAX_BYTES
 from volgrow.core.targets import TargetKind
 from volgrow.core.view import Usage, VolumeView
+from volgrow.platforms.kubernetes.autoscaling import autoresizer
 
 MINUTE = timedelta(minutes=1)
 START = datetime(2030, 1, 1, tzinfo=UTC)

@@ -11,10 +11,11 @@ from tests.support.api_server import ApiServer
 from tests.support.namespace import Namespace
 from tests.support.programs import Program
 from tests.support.scripted_driver import ScriptedDriver
-from volgrow.kube.cache import Cache
 from volgrow.kube.client import ApiClient
+from volgrow.kube.informer import Cache
 from volgrow.kube.kubeconfig import load_config
-from volgrow.kube.resources import CLAIMS, PODS, VOLUMES, Json
+from volgrow.kube.resources import Json
+from volgrow.platforms.kubernetes.objects import CLAIMS, PODS, VOLUMES
 
 _AT_ONCE = 16
 # Who asked for what, without the bodies that the tests record.

@@ -26,7 +26,7 @@ from volgrow.core.failures import Code
 from volgrow.core.sizes import GIB, MIB, TIB, parse_quantity
 from volgrow.kube.client import PatchType
 from volgrow.kube.errors import ApiError
-from volgrow.kube.resources import CLAIMS, PODS, VOLUMES
+from volgrow.platforms.kubernetes.objects import CLAIMS, PODS, VOLUMES
 
 LARGEST_BYTES = 10 * TIB
 ACTIONS_PER_SECOND = 20

@@ -8,7 +8,7 @@ import sys
 import tempfile
 from contextlib import ExitStack
 
-SHARES = (("host", "driver", "nomad"), ("resizer", "kube", "deploy", "model"))
+SHARES = (("platforms/host", "driver", "driver_check", "platforms/nomad"), ("resizer", "kube", "deploy", "model"))
 
 
 def main() -> int:

@@ -7,24 +7,25 @@ from collections.abc import Coroutine
 from dataclasses import dataclass
 from typing import Any, TypedDict, TypeVar, Unpack
 
-from volgrow.core.diagnosis.report import Finding as Finding
 from volgrow.core.errors import BadInput as BadInput
 from volgrow.core.errors import CannotLook as CannotLook
 from volgrow.core.errors import NotFound as NotFound
 from volgrow.core.errors import Refused as Refused
 from volgrow.core.errors import Unfinished as Unfinished
 from volgrow.core.errors import VolgrowError as VolgrowError
-from volgrow.core.fields import change_fields, report_fields
-from volgrow.core.platform import Dialogue, PlatformOptions
 from volgrow.core.sizes import parse_size as parse_size
 from volgrow.core.sizes import parse_size_request
 from volgrow.core.targets import Scope, parse_target
+from volgrow.diagnosis.report import Finding as Finding
 from volgrow.operations import explain as explaining
 from volgrow.operations import resize as resizing
 from volgrow.operations import status as looking
 from volgrow.spec import files
 from volgrow.spec.volume import VolumeFile as VolumeFile
 from volgrow.spec.volume import VolumeSpec as VolumeSpec
+from volgrow.workflow.fields import change_fields, report_fields
+from volgrow.workflow.growing import ResizeOptions
+from volgrow.workflow.platform import Dialogue, PlatformOptions
 
 _log = logging.getLogger("volgrow")
 _Result = TypeVar("_Result")
@@ -110,7 +111,7 @@ def resize(
         if not {"--yes": yes, "--allow-large": allow_large}[flag]:
             raise BadInput(f"{question}\nPass {flag.removeprefix('--').replace('-', '_')}=True to go ahead.")
 
-    options = resizing.ResizeOptions(
+    options = ResizeOptions(
         dry_run=dry_run,
         wait=wait,
         timeout_seconds=timeout_seconds,

@@ -5,15 +5,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from volgrow.autoscale.decision import Grow, Hold, Reason, Rest, decide
+from volgrow.autoscale.samples import Doubt, History, had_no_effect, observe
 from volgrow.core.expansion import ResizeState
-from volgrow.core.growth.annotations import Source, claim_policy
 from volgrow.core.growth.budget import Ledger, Record, next_change, parse_budgets, step_lifetime
-from volgrow.core.growth.decision import Grow, Hold, Reason, Rest, decide
 from volgrow.core.growth.policy import Amount, Policy, Rule, Settings
-from volgrow.core.growth.samples import Doubt, History, had_no_effect, observe
 from volgrow.core.sizes import GIB, MIB, TIB, parse_quantity
 from volgrow.core.targets import TargetKind
 from volgrow.core.view import Usage, VolumeView
+from volgrow.platforms.kubernetes.autoscaling.annotations import Source, claim_policy
 
 NOW = datetime(2030, 1, 2, tzinfo=UTC)
 MINUTE, HOUR = timedelta(minutes=1), timedelta(hours=1)

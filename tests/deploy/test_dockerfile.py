@@ -74,7 +74,7 @@ def test_the_entry_point_takes_upstreams_arguments(image):
 
 
 def test_the_image_has_all_that_the_resizer_and_the_autoscaler_import(image):
-    modules = "volgrow.resizer.sidecar, volgrow.resizer.metrics, volgrow.operations.autoscale.claims, uvloop"
+    modules = "volgrow.resizer.sidecar, volgrow.resizer.metrics, volgrow.platforms.kubernetes.autoscaling.fleet, uvloop"
     shown = run("python", "-I", "-c", f"import {modules}; print(volgrow.__file__)", env=image.env).stdout
     assert shown.startswith(str(image.root))
     assert "--leader-election" in run(image.root / "opt/volgrow/bin/volgrow", "autoscale", "--help").stdout

@@ -10,8 +10,8 @@ from tests.support.programs import VOLGROW, peer, run
 from volgrow.core.errors import BadInput
 from volgrow.core.sizes import MIB
 from volgrow.csi.client import CsiClient
-from volgrow.driver.mounts import Options
 from volgrow.driver.settings import read_settings
+from volgrow.linux.mounts import Options
 
 
 @pytest.mark.slow

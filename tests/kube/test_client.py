@@ -11,9 +11,10 @@ from volgrow.core.errors import BadInput, ExitCode
 from volgrow.kube import client as client_module
 from volgrow.kube.client import PatchType
 from volgrow.kube.errors import ApiError
-from volgrow.kube.objects import ConditionType, Object, Part
-from volgrow.kube.resources import CLAIMS, CONFIG_MAPS, NAMESPACES, PODS, VOLUMES, Json
+from volgrow.kube.objects import Object, Part
+from volgrow.kube.resources import CONFIG_MAPS, NAMESPACES, Json
 from volgrow.kube.throttle import Lane, Limits
+from volgrow.platforms.kubernetes.objects import CLAIMS, PODS, VOLUMES, ConditionType
 
 pytestmark = pytest.mark.root
 

@@ -10,7 +10,8 @@ from volgrow.core.retry import Backoff
 from volgrow.kube import events as events_module
 from volgrow.kube.events import EventRecorder
 from volgrow.kube.objects import Metadata, Object
-from volgrow.kube.resources import CLAIMS, NAMESPACES
+from volgrow.kube.resources import NAMESPACES
+from volgrow.platforms.kubernetes.objects import CLAIMS
 
 pytestmark = pytest.mark.root
 

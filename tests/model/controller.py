@@ -6,7 +6,7 @@ from tests.model.world import Driver, Event, Move, Pass, changed, is_refused_for
 from volgrow.core.attempt import Result
 from volgrow.core.expansion import Claim, Expand, Grown
 from volgrow.core.failures import FailureClass
-from volgrow.host.reconciler import ABSENT_DRIVER_RULES
+from volgrow.platforms.host.reconciler import ABSENT_DRIVER_RULES
 
 _NOT_REFUSALS = (FailureClass.UNCERTAIN, FailureClass.UNSENT)
 

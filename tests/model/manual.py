@@ -11,7 +11,7 @@ from tests.model.scenarios import SCENARIOS
 from tests.model.search import explore
 from tests.model.world import Event
 from volgrow.core.expansion import Backing, Claim, ResizeState, Rules, choose_target
-from volgrow.host.reconciler import HOST_RULES
+from volgrow.platforms.host.reconciler import HOST_RULES
 
 PAGE = Path(__file__).parents[2] / "docs/architecture.md"
 

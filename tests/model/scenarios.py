@@ -5,7 +5,7 @@ from dataclasses import replace
 from tests.model.promises import Promise
 from tests.model.world import LARGEST_DISK, UNBOUNDED, Driver, Event, Scenario, World
 from volgrow.core.expansion import Backing, Claim, ResizeState, Rules
-from volgrow.host.reconciler import HOST_RULES
+from volgrow.platforms.host.reconciler import HOST_RULES
 
 # These three have scenarios of their own: two multiply the states, and the third defeats a promise.
 _SPECIAL = {Event.STALE_CACHE, Event.SECOND_LEADER, Event.REFUSES_AFTER_ACCEPTING}

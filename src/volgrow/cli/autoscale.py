@@ -9,14 +9,14 @@ from typing import Annotated, TypeVar
 import typer
 
 from volgrow.cli import options
+from volgrow.cli.changes import print_changes
 from volgrow.cli.options import Format
-from volgrow.cli.output import print_changes
 from volgrow.cli.terminal import Terminal
 from volgrow.core.durations import parse_duration
 from volgrow.core.errors import BadInput
-from volgrow.core.platform import PlatformOptions
 from volgrow.core.sizes import parse_size
 from volgrow.core.targets import Scope, parse_target
+from volgrow.workflow.platform import PlatformOptions
 
 T = TypeVar("T")
 
@@ -95,11 +95,11 @@ def autoscale(
     import asyncio
     import logging
 
+    from volgrow.autoscale import running
     from volgrow.core.growth.budget import parse_budgets
     from volgrow.core.growth.policy import Settings, parse_share, parse_step, parse_threshold
-    from volgrow.operations.autoscale import running
-    from volgrow.operations.autoscale.fleet import AutoscaleOptions
     from volgrow.service.logs import LogFormat, start_logging
+    from volgrow.workflow.fleet import AutoscaleOptions
 
     chosen = parse_target(target)
     pace = running.default_pace(chosen)

@@ -14,7 +14,7 @@ from volgrow.core.sizes import KIB, MAX_BYTES, MIB, parse_size
 from volgrow.core.text import decode_text
 
 if TYPE_CHECKING:
-    from volgrow.operations.driver_check.run import Verdict
+    from volgrow.driver_check.run import Verdict
 
 _MAX_VALUE_BYTES = 64 * KIB
 _NO_LIMIT_SECONDS = 365 * 24 * 3600
@@ -101,7 +101,7 @@ def check_driver(
     """
     from volgrow.csi.client import CsiClient
     from volgrow.csi.terms import Access, AccessMode, NewVolume
-    from volgrow.operations.driver_check.run import run_checks
+    from volgrow.driver_check.run import run_checks
 
     size_bytes, call_seconds = parse_size(size), seconds(timeout) or _NO_LIMIT_SECONDS
     if not 4 * MIB <= size_bytes <= MAX_BYTES // 4:

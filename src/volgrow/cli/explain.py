@@ -10,9 +10,9 @@ from volgrow.cli import options
 from volgrow.cli.options import Format
 from volgrow.cli.output import exit_code, note, print_json, say
 from volgrow.cli.terminal import Terminal
-from volgrow.core.diagnosis.report import Report
-from volgrow.core.fields import report_fields
 from volgrow.core.targets import Scope, parse_target
+from volgrow.diagnosis.report import Report
+from volgrow.workflow.fields import report_fields
 
 
 def _print(reports: Sequence[Report], output: Format) -> None:

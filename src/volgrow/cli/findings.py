@@ -5,11 +5,11 @@ import textwrap
 from collections.abc import Callable
 
 from volgrow.cli.output import say
-from volgrow.core.diagnosis.report import Finding, Report, State
-from volgrow.core.diagnosis.situation import Situation, Stage, situation_of, usage_is_current
 from volgrow.core.durations import format_age
 from volgrow.core.sizes import format_size
 from volgrow.core.view import VolumeView
+from volgrow.diagnosis.report import Finding, Report, State
+from volgrow.diagnosis.situation import Situation, Stage, situation_of, usage_is_current
 
 _WIDEST = 110
 _LABEL_WIDTH = 17

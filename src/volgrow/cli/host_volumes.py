@@ -8,13 +8,13 @@ import typer
 from volgrow.cli import options
 from volgrow.cli.output import note, say, size_text
 from volgrow.cli.terminal import Terminal
-from volgrow.core.diagnosis.report import Report
 from volgrow.core.errors import BadInput, ExitCode, VolgrowError
 from volgrow.core.targets import host_id
-from volgrow.host.paths import real_path
+from volgrow.diagnosis.report import Report
+from volgrow.linux.paths import real_path
 
 if TYPE_CHECKING:
-    from volgrow.operations.host_volumes import HostVolumes
+    from volgrow.platforms.host.volumes import HostVolumes
 
 Result = TypeVar("Result")
 Id = Annotated[str, typer.Argument(metavar="ID", help="A volume on this host.")]
@@ -23,8 +23,8 @@ Id = Annotated[str, typer.Argument(metavar="ID", help="A volume on this host.")]
 def _run(
     step: Callable[["HostVolumes"], Awaitable[Result]], terminal: Terminal, state_dir: str | None, timeout: str
 ) -> Result:
-    from volgrow.host.machine import open_machine
-    from volgrow.operations.host_volumes import HostVolumes
+    from volgrow.platforms.host.machine import open_machine
+    from volgrow.platforms.host.volumes import HostVolumes
 
     async def on_this_host() -> Result:
         async with open_machine(state_dir) as machine:

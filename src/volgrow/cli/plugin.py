@@ -25,8 +25,8 @@ def add(
 
     Example: volgrow plugin add hostpath unix:///run/csi/hostpath.sock
     """
-    from volgrow.host.machine import open_machine
-    from volgrow.host.plugins import add_plugin
+    from volgrow.platforms.host.machine import open_machine
+    from volgrow.platforms.host.plugins import add_plugin
 
     async def run() -> None:
         async with open_machine(state_dir) as machine:
@@ -42,8 +42,8 @@ def list_(output: options.Output = Format.TABLE, state_dir: options.StateDir = N
 
     Example: volgrow plugin list -o json
     """
-    from volgrow.host.machine import open_machine
-    from volgrow.host.plugins import Plugin, list_plugins
+    from volgrow.platforms.host.machine import open_machine
+    from volgrow.platforms.host.plugins import Plugin, list_plugins
 
     async def run() -> list[Plugin]:
         async with open_machine(state_dir) as machine:
@@ -68,8 +68,8 @@ def remove(plugin_id: Id, state_dir: options.StateDir = None) -> None:
 
     Example: volgrow plugin remove hostpath
     """
-    from volgrow.host.machine import open_machine
-    from volgrow.host.plugins import remove_plugin
+    from volgrow.platforms.host.machine import open_machine
+    from volgrow.platforms.host.plugins import remove_plugin
 
     async def run() -> None:
         async with open_machine(state_dir) as machine:

@@ -5,12 +5,12 @@ from typing import Annotated
 import typer
 
 from volgrow.cli import options
+from volgrow.cli.changes import print_changes
 from volgrow.cli.options import Format
-from volgrow.cli.output import print_changes
 from volgrow.cli.terminal import Terminal
-from volgrow.core.platform import PlatformOptions
 from volgrow.core.sizes import parse_size_request
 from volgrow.core.targets import Scope, parse_target
+from volgrow.workflow.platform import PlatformOptions
 
 
 def resize(
@@ -50,6 +50,7 @@ def resize(
     Example: volgrow resize pvc/data +25% -n shop
     """
     from volgrow.operations import resize as operation
+    from volgrow.workflow.growing import ResizeOptions
 
     scope = Scope(
         namespace=namespace,
@@ -59,7 +60,7 @@ def resize(
         context=context,
         state_dir=state_dir,
     )
-    how = operation.ResizeOptions(
+    how = ResizeOptions(
         dry_run=dry_run,
         wait=not no_wait,
         timeout_seconds=options.seconds(timeout),

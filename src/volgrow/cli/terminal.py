@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from volgrow.cli.output import note
 from volgrow.core.errors import BadInput, Refused, Unfinished
-from volgrow.core.platform import Dialogue
+from volgrow.workflow.platform import Dialogue
 
 Result = TypeVar("Result")
 

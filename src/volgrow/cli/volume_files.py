@@ -5,12 +5,13 @@ from typing import Annotated
 import typer
 
 from volgrow.cli import options
+from volgrow.cli.changes import print_changes
 from volgrow.cli.options import Format
-from volgrow.cli.output import note, print_changes, print_json, print_table, size_text
+from volgrow.cli.output import note, print_json, print_table, size_text
 from volgrow.cli.terminal import Terminal
-from volgrow.core.platform import PlatformOptions
 from volgrow.core.targets import Scope, TargetKind
 from volgrow.spec.volume import VolumeFile
+from volgrow.workflow.platform import PlatformOptions
 
 Files = Annotated[list[str], typer.Argument(metavar="FILE...", help="Nomad volume files, HCL or JSON; - is stdin.")]
 
@@ -44,7 +45,7 @@ def apply(
     Example: volgrow apply examples/data.hcl
     """
     from volgrow.operations import apply as operation
-    from volgrow.operations.following import ChangeOptions
+    from volgrow.workflow.following import ChangeOptions
 
     how = ChangeOptions(
         dry_run=dry_run,

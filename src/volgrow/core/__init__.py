@@ -1,1 +1,1 @@
-"""Decisions without I/O: sizes, the expansion state machine, diagnosis and growth policy."""
+"""No I/O: sizes, the expansion state machine, the shared view of a volume, and errors."""

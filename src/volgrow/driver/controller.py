@@ -7,10 +7,10 @@ from volgrow.core.sizes import GIB, MAX_BYTES, MIB, format_exact
 from volgrow.csi import csi_pb2 as pb
 from volgrow.driver import ext4, filesystems, loop, requests
 from volgrow.driver.condition import condition
-from volgrow.driver.errors import CallFailed
 from volgrow.driver.images import Image, ImageFolder, LockedImage, Recipe, id_for_name, is_id
 from volgrow.driver.settings import Expansion, Settings
 from volgrow.driver.space import SECTOR_BYTES
+from volgrow.linux.errors import CallFailed
 
 _DEFAULT_BYTES = GIB
 _TOKEN_PREFIX = "after:"

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from volgrow.core.failures import Code
 from volgrow.core.sizes import KIB, MIB
-from volgrow.driver.errors import CallFailed
 from volgrow.driver.images import LockedImage, Recipe, Work, opened, sync
-from volgrow.driver.tools import ToolResult, find_tool, run_tool
+from volgrow.linux.errors import CallFailed
+from volgrow.linux.tools import ToolResult, find_tool, run_tool
 
 _GROUP_BYTES = 128 * MIB
 _SUPERBLOCK_OFFSET = _SUPERBLOCK_BYTES = KIB

@@ -10,12 +10,12 @@ from pathlib import Path
 from volgrow.core.failures import Code
 from volgrow.core.sizes import MIB, format_size
 from volgrow.driver import ext4
-from volgrow.driver.errors import CallFailed
 from volgrow.driver.images import LockedImage, Recipe, Work, opened
 from volgrow.driver.loop import LoopDevice
-from volgrow.driver.mounts import Mount
-from volgrow.driver.syscalls import KEEP_SIZE, PUNCH_HOLE, fallocate
-from volgrow.driver.tools import run_tool
+from volgrow.linux.errors import CallFailed
+from volgrow.linux.mounts import Mount
+from volgrow.linux.syscalls import KEEP_SIZE, PUNCH_HOLE, fallocate
+from volgrow.linux.tools import run_tool
 
 _XFS_GEOMETRY, _BTRFS_DEVICE_INFO = 0x80705864, 0xD000941E
 _UNUSABLE_TAIL_BYTES = MIB  # XFS drops a last group of under 64 blocks, and btrfs part of a sector

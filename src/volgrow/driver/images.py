@@ -21,8 +21,8 @@ from pathlib import Path
 
 from volgrow.core.failures import Code
 from volgrow.core.text import shorten
-from volgrow.driver.errors import CallFailed
-from volgrow.service.linux import byte_for, lock_byte
+from volgrow.linux.errors import CallFailed
+from volgrow.linux.locks import byte_for, lock_byte
 
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
 _ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._+-]{0,127}")

@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from volgrow.core.failures import Code
-from volgrow.driver.errors import CallFailed
 from volgrow.driver.images import Image, LockedImage, opened
-from volgrow.service.linux import lock_byte
+from volgrow.linux.errors import CallFailed
+from volgrow.linux.locks import lock_byte
 
 _CLEAR, _SET_STATUS, _GET_STATUS, _SET_CAPACITY, _CONFIGURE = 0x4C01, 0x4C04, 0x4C05, 0x4C07, 0x4C0A
 _CONTROL_ADD, _CONTROL_REMOVE = 0x4C80, 0x4C81

@@ -7,14 +7,15 @@ from pathlib import Path
 from volgrow.core.failures import Code
 from volgrow.core.sizes import format_exact
 from volgrow.csi import csi_pb2 as pb
-from volgrow.driver import filesystems, loop, mounts, requests
+from volgrow.driver import filesystems, loop, requests
 from volgrow.driver.condition import condition
-from volgrow.driver.errors import CallFailed
 from volgrow.driver.images import ImageFolder, LockedImage
 from volgrow.driver.loop import LoopDevice
-from volgrow.driver.mounts import Mount, Options
 from volgrow.driver.settings import Expansion, Settings
 from volgrow.driver.staging import RAW_NODE, mount_of, stage
+from volgrow.linux import mounts
+from volgrow.linux.errors import CallFailed
+from volgrow.linux.mounts import Mount, Options
 
 
 def _mounts_at(device: LoopDevice | None, *paths: str) -> list[Mount]:

@@ -9,9 +9,9 @@ from typing import Any
 from volgrow.core.failures import Code
 from volgrow.core.text import shorten
 from volgrow.csi import csi_pb2 as pb
-from volgrow.driver.errors import CallFailed
 from volgrow.driver.filesystems import FILESYSTEMS
-from volgrow.driver.mounts import Options
+from volgrow.linux.errors import CallFailed
+from volgrow.linux.mounts import Options
 
 _Mode = pb.VolumeCapability.AccessMode
 _SUPPORTED_MODES = (_Mode.SINGLE_NODE_WRITER, _Mode.SINGLE_NODE_READER_ONLY, _Mode.SINGLE_NODE_MULTI_WRITER)

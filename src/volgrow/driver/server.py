@@ -24,10 +24,10 @@ from volgrow.core.text import printable
 from volgrow.csi import csi_pb2
 from volgrow.csi.terms import socket_path
 from volgrow.driver.controller import Controller
-from volgrow.driver.errors import CallFailed
 from volgrow.driver.identity import Identity
 from volgrow.driver.node import Node
 from volgrow.driver.settings import Settings
+from volgrow.linux.errors import CallFailed
 
 _WORKERS = 64  # a long e2fsck holds one, and probes must still be answered
 _FINISH_SECONDS = 3600

@@ -11,7 +11,7 @@ from volgrow.core.errors import BadInput
 from volgrow.core.sizes import MAX_BYTES, MIB, parse_size
 from volgrow.driver.filesystems import FILESYSTEMS
 from volgrow.driver.space import SpacePolicy
-from volgrow.host.paths import state_directory
+from volgrow.linux.paths import state_directory
 
 _NAME = re.compile(r"[A-Za-z0-9]([A-Za-z0-9.-]{0,61}[A-Za-z0-9])?")
 _DEFAULT_MIN_FREE_BYTES = 256 * MIB

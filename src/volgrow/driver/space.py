@@ -8,9 +8,9 @@ from pathlib import Path
 
 from volgrow.core.failures import Code
 from volgrow.core.sizes import MAX_BYTES, MIB, format_exact, format_size, round_up
-from volgrow.driver.errors import CallFailed
 from volgrow.driver.images import Image, LockedImage, Recipe, free_space_lock, opened
-from volgrow.driver.syscalls import KEEP_SIZE, fallocate
+from volgrow.linux.errors import CallFailed
+from volgrow.linux.syscalls import KEEP_SIZE, fallocate
 
 SECTOR_BYTES = 512
 # The host's filesystem needs a few blocks to record where the image's are.

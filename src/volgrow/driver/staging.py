@@ -5,13 +5,14 @@ from pathlib import Path
 
 from volgrow.core.failures import Code
 from volgrow.core.sizes import format_exact
-from volgrow.driver import ext4, filesystems, loop, mounts
-from volgrow.driver.errors import CallFailed
+from volgrow.driver import ext4, filesystems, loop
 from volgrow.driver.images import LockedImage, Work
 from volgrow.driver.loop import LoopDevice
-from volgrow.driver.mounts import Mount, Options
 from volgrow.driver.requests import Use
-from volgrow.driver.tools import find_tool
+from volgrow.linux import mounts
+from volgrow.linux.errors import CallFailed
+from volgrow.linux.mounts import Mount, Options
+from volgrow.linux.tools import find_tool
 
 RAW_NODE = "volgrow-device"  # a raw volume is staged as this file in the staging folder
 

@@ -1,1 +1,1 @@
-"""Kubernetes plumbing, and claims as a platform."""
+"""A Kubernetes API client, informer, work queue and Lease. It knows nothing of volumes."""

@@ -45,14 +45,6 @@ def sanitize(name: str) -> str:
     return re.sub("-$", "-X", re.sub("[^A-Za-z0-9-]", "-", name))
 
 
-RESIZER_LEASE_PREFIX = "external-resizer-"
-
-
-def resizer_lease_name(driver: str) -> str:
-    """external-resizer's own, so that the two programs exclude each other."""
-    return RESIZER_LEASE_PREFIX + sanitize(driver)
-
-
 def _new_identity() -> str:
     # Two pods on the host's network share a host name.
     return f"{sanitize(socket.gethostname())}-{secrets.token_hex(4)}"

@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 from volgrow.core.errors import BadInput
 from volgrow.core.text import quoted
-from volgrow.kube.objects import Claim, FullObject, Object, Pod, Volume
+from volgrow.kube.objects import FullObject, Object
 
 T_co = TypeVar("T_co", covariant=True)
 U = TypeVar("U")
@@ -45,9 +45,6 @@ class Resource(Generic[T_co]):
         return f"{path}/{subresource}" if subresource else path
 
 
-CLAIMS = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims", Claim)
-VOLUMES = Resource("v1", "PersistentVolume", "persistentvolumes", Volume, namespaced=False)
-PODS = Resource("v1", "Pod", "pods", Pod)
 EVENTS = Resource("v1", "Event", "events", Object)
 SECRETS = Resource("v1", "Secret", "secrets", Object)
 CONFIG_MAPS = Resource("v1", "ConfigMap", "configmaps", Object)
@@ -56,7 +53,3 @@ NODES = Resource("v1", "Node", "nodes", Object, namespaced=False)
 NAMESPACES = Resource("v1", "Namespace", "namespaces", FullObject, namespaced=False)
 STATEFULSETS = Resource("apps/v1", "StatefulSet", "statefulsets", FullObject)
 LEASES = Resource("coordination.k8s.io/v1", "Lease", "leases", Object)
-STORAGE_CLASSES = Resource("storage.k8s.io/v1", "StorageClass", "storageclasses", FullObject, namespaced=False)
-ATTRIBUTES_CLASSES = Resource(
-    "storage.k8s.io/v1", "VolumeAttributesClass", "volumeattributesclasses", Object, namespaced=False
-)

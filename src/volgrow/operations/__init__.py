@@ -1,1 +1,1 @@
-"""What the commands do, written once for every platform."""
+"""From a target to its platform."""

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Protocol, cast
 
-from volgrow.core.changes import Change, Plan
 from volgrow.core.errors import BadInput
-from volgrow.core.platform import Dialogue, Platform
 from volgrow.core.targets import Scope, Target, TargetKind
 from volgrow.core.view import VolumeView
-from volgrow.operations.checks import confirm_large, plan_all
-from volgrow.operations.following import ChangeOptions, carry_out, carry_out_all
-from volgrow.operations.patience import patiently
 from volgrow.operations.platforms import check_scope, open_platform
 from volgrow.spec.volume import VolumeFile
+from volgrow.workflow.changes import Change, Plan
+from volgrow.workflow.checks import confirm_large, plan_all
+from volgrow.workflow.following import ChangeOptions, carry_out, carry_out_all
+from volgrow.workflow.patience import patiently
+from volgrow.workflow.platform import Dialogue, Platform
 
 
 class FilePlatform(Platform, Protocol):

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from volgrow.core.diagnosis.diagnose import diagnose
-from volgrow.core.diagnosis.report import Report
 from volgrow.core.errors import BadInput, NotFound
-from volgrow.core.platform import Dialogue, PlatformOptions
 from volgrow.core.targets import Scope, Target, TargetKind
+from volgrow.diagnosis.diagnose import diagnose
+from volgrow.diagnosis.report import Report
 from volgrow.operations.status import volume_views
+from volgrow.workflow.platform import Dialogue, PlatformOptions
 
 
 def default_target(dump_paths: Sequence[str]) -> Target:
@@ -28,7 +28,7 @@ def sweep_summary(reports: Sequence[Report], target: Target, dump_paths: Sequenc
 
 def explain_dumps(paths: Sequence[str], target: Target, scope: Scope) -> list[Report]:
     """The claims in those files, or in that namespace of them, or the one that the target names."""
-    from volgrow.kube.claims.dumps import read_dumps
+    from volgrow.platforms.kubernetes.dumps.reader import read_dumps
 
     if target.kind is not TargetKind.CLAIM:
         raise BadInput(f"a dump holds Kubernetes claims, and {target} is not one; write pvc/NAME, or no target")
@@ -50,9 +50,9 @@ def check_fixable(target: Target, dump_paths: Sequence[str]) -> None:
 
 async def fix(reports: Sequence[Report], scope: Scope, dialogue: Dialogue) -> int:
     """Show the safe repairs for these claims, ask, and make them. Returns how many there were."""
-    from volgrow.kube.claims.repairs import plan_repairs
     from volgrow.kube.client import ApiClient
     from volgrow.kube.kubeconfig import load_config
+    from volgrow.platforms.kubernetes.pvc.repairs import plan_repairs
 
     async with ApiClient(load_config(scope.kubeconfig, scope.context)) as client:
         # One pod may mount several claims, and its first patch would make the second's version stale.

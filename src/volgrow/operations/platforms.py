@@ -4,13 +4,13 @@ from contextlib import AbstractAsyncContextManager
 from importlib import import_module
 
 from volgrow.core.errors import BadInput
-from volgrow.core.platform import Platform, PlatformOptions
 from volgrow.core.targets import Scope, Target, TargetKind
+from volgrow.workflow.platform import Platform, PlatformOptions
 
 _MODULES = {
-    TargetKind.HOST: "volgrow.host.platform",
-    TargetKind.CLAIM: "volgrow.kube.claims.platform",
-    TargetKind.NOMAD: "volgrow.nomad.platform",
+    TargetKind.HOST: "volgrow.platforms.host.platform",
+    TargetKind.CLAIM: "volgrow.platforms.kubernetes.pvc.platform",
+    TargetKind.NOMAD: "volgrow.platforms.nomad.platform",
 }
 _KUBERNETES = (TargetKind.CLAIM, TargetKind.STATEFULSET)
 

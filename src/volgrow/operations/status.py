@@ -1,11 +1,11 @@
 """Looking at volumes on any platform."""
 
-from volgrow.core.diagnosis.diagnose import diagnose
-from volgrow.core.diagnosis.report import Report
-from volgrow.core.platform import PlatformOptions
 from volgrow.core.targets import Scope, Target, TargetKind
 from volgrow.core.view import VolumeView
+from volgrow.diagnosis.diagnose import diagnose
+from volgrow.diagnosis.report import Report
 from volgrow.operations.platforms import check_scope, open_platform
+from volgrow.workflow.platform import PlatformOptions
 
 _DEFAULTS = PlatformOptions()
 
@@ -13,7 +13,7 @@ _DEFAULTS = PlatformOptions()
 async def volume_views(target: Target, scope: Scope, options: PlatformOptions = _DEFAULTS) -> list[VolumeView]:
     check_scope(target, scope)
     if target.kind is TargetKind.STATEFULSET:
-        from volgrow.operations.statefulsets.members import statefulset_views
+        from volgrow.platforms.kubernetes.statefulset.members import statefulset_views
 
         return await statefulset_views(target.name, scope)
     async with open_platform(target.kind, scope, options) as platform:

@@ -5,11 +5,12 @@ from typing import TypeVar
 
 from volgrow.core.attempt import Conflict
 from volgrow.core.errors import Refused
-from volgrow.kube.cache import Cache
 from volgrow.kube.client import ApiClient
 from volgrow.kube.errors import ApiError
-from volgrow.kube.objects import Claim, Object, Volume, object_key
-from volgrow.kube.resources import CLAIMS, VOLUMES, Json, Resource
+from volgrow.kube.informer import Cache
+from volgrow.kube.objects import Object, object_key
+from volgrow.kube.resources import Json, Resource
+from volgrow.platforms.kubernetes.objects import CLAIMS, VOLUMES, Claim, Volume
 from volgrow.resizer.sources import is_served_by
 
 T = TypeVar("T", bound=Object)

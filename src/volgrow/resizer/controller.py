@@ -11,9 +11,8 @@ from volgrow.core.retry import Backoff
 from volgrow.kube.errors import ApiError
 from volgrow.kube.events import EventRecorder
 from volgrow.kube.lease import LeadershipLost
-from volgrow.kube.objects import Claim, Volume
-from volgrow.kube.queue import QueueHooks, Urgency, WorkQueue
-from volgrow.kube.resources import CLAIMS
+from volgrow.kube.work_queue import QueueHooks, Urgency, WorkQueue
+from volgrow.platforms.kubernetes.objects import CLAIMS, Claim, Volume
 from volgrow.resizer.bindings import Binding, BindingGone, Bindings
 from volgrow.resizer.driver import Driver
 from volgrow.resizer.pods import PodWatches

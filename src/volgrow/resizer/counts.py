@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from volgrow.kube.queue import QueueHooks
+from volgrow.kube.work_queue import QueueHooks
 
 CALL_BOUNDS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 15, 25, 50, 120, 300, 600)
 # Multiplied up as Go does it, because the rounding errors are part of the label values.

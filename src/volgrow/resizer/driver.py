@@ -19,8 +19,9 @@ from volgrow.csi.client import CsiClient
 from volgrow.csi.terms import DriverError, DriverInfo, socket_path
 from volgrow.kube.client import ApiClient
 from volgrow.kube.errors import ApiError
-from volgrow.kube.objects import Object, Reference, Volume
+from volgrow.kube.objects import Object, Reference
 from volgrow.kube.resources import SECRETS
+from volgrow.platforms.kubernetes.objects import Volume
 
 log = logging.getLogger(__name__)
 

@@ -11,12 +11,18 @@ from volgrow.core.expansion import Backing, Grown, Outcome, RecordTarget, Rules,
 from volgrow.core.failures import Failure, FailureClass
 from volgrow.csi.terms import VolumeRef
 from volgrow.kube.errors import ApiError
-from volgrow.kube.objects import Claim, Volume
-from volgrow.kube.queue import QueueHooks
+from volgrow.kube.work_queue import QueueHooks
+from volgrow.platforms.kubernetes.objects import Claim, Volume
+from volgrow.platforms.kubernetes.pvc_status import (
+    INFEASIBLE_STATES,
+    claim_patch,
+    read_backing,
+    read_claim,
+    volume_patch,
+)
 from volgrow.resizer.bindings import Binding, NotKept
 from volgrow.resizer.controller import Controller, Ending, Need, Surroundings
 from volgrow.resizer.driver import Driver
-from volgrow.resizer.records import INFEASIBLE_STATES, claim_patch, read_backing, read_claim, volume_patch
 from volgrow.resizer.sources import access_of, source_of
 from volgrow.service.logs import TRACE
 

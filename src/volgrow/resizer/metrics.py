@@ -10,13 +10,13 @@ from prometheus_client import CollectorRegistry, Metric, ProcessCollector
 from prometheus_client.registry import Collector
 
 from volgrow.core import expansion
-from volgrow.core.diagnosis.report import State
 from volgrow.core.errors import BadInput
 from volgrow.core.expansion import ResizeState
+from volgrow.diagnosis.report import State
 from volgrow.kube.lease import Election
-from volgrow.kube.objects import Claim, ConditionType
+from volgrow.platforms.kubernetes.objects import Claim, ConditionType
+from volgrow.platforms.kubernetes.pvc_status import INFEASIBLE_STATES, read_claim
 from volgrow.resizer.counts import Counts, Histogram
-from volgrow.resizer.records import INFEASIBLE_STATES, read_claim
 from volgrow.resizer.sources import MIGRATIONS
 from volgrow.resizer.term import Term
 

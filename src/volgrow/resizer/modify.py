@@ -12,13 +12,14 @@ from msgspec import field
 from volgrow.core.attempt import Conflict
 from volgrow.core.failures import Code, FailureClass
 from volgrow.csi.terms import Access, AccessMode, DriverError, VolumeRef
-from volgrow.kube.cache import Cache
-from volgrow.kube.objects import Claim, ConditionType, ModifyVolumeStatus, Object, Volume
-from volgrow.kube.queue import QueueHooks
-from volgrow.kube.resources import ATTRIBUTES_CLASSES, Json
+from volgrow.kube.informer import Cache
+from volgrow.kube.objects import Object
+from volgrow.kube.resources import Json
+from volgrow.kube.work_queue import QueueHooks
+from volgrow.platforms.kubernetes.objects import ATTRIBUTES_CLASSES, Claim, ConditionType, ModifyVolumeStatus, Volume
+from volgrow.platforms.kubernetes.pvc_status import now, removal
 from volgrow.resizer.bindings import Binding
 from volgrow.resizer.controller import Controller, Ending, Need, Surroundings
-from volgrow.resizer.records import now, removal
 from volgrow.resizer.sources import modify_secret, source_of
 
 _STARTED = "is in progress."

@@ -4,11 +4,10 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from volgrow.kube.cache import Cache
 from volgrow.kube.client import ApiClient
 from volgrow.kube.errors import ApiError
-from volgrow.kube.objects import Pod
-from volgrow.kube.resources import PODS
+from volgrow.kube.informer import Cache
+from volgrow.platforms.kubernetes.objects import PODS, Pod
 
 
 def _claims_used_by(pod: Pod | None) -> set[str]:

@@ -18,8 +18,9 @@ from volgrow.kube.client import ApiClient
 from volgrow.kube.config import pod_namespace
 from volgrow.kube.events import EventRecorder
 from volgrow.kube.kubeconfig import load_sidecar_config
-from volgrow.kube.lease import Election, LeaseSettings, resizer_lease_name
+from volgrow.kube.lease import Election, LeaseSettings
 from volgrow.kube.throttle import Limits
+from volgrow.platforms.kubernetes.resizer_lease import resizer_lease_name
 from volgrow.resizer.counts import CallLabels, Counts
 from volgrow.resizer.driver import Driver, call_is_migrated, first_contact, regain_contact
 from volgrow.resizer.settings import Settings

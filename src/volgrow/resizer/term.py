@@ -11,8 +11,8 @@ from volgrow.kube.decoding import decode
 from volgrow.kube.errors import ApiError
 from volgrow.kube.events import EventRecorder
 from volgrow.kube.objects import Part
-from volgrow.kube.queue import QueueHooks
-from volgrow.kube.resources import ATTRIBUTES_CLASSES
+from volgrow.kube.work_queue import QueueHooks
+from volgrow.platforms.kubernetes.objects import ATTRIBUTES_CLASSES
 from volgrow.resizer.bindings import Bindings
 from volgrow.resizer.controller import Controller, Surroundings
 from volgrow.resizer.driver import Driver

@@ -3,9 +3,9 @@
 import logging
 
 from volgrow.core.expansion import ResizeState
-from volgrow.kube.claims.wake import pods_to_wake, wake_kubelet
 from volgrow.kube.errors import ApiError
-from volgrow.kube.objects import Claim, ConditionType, Volume
+from volgrow.platforms.kubernetes.objects import Claim, ConditionType, Volume
+from volgrow.platforms.kubernetes.pvc.wake import pods_to_wake, wake_kubelet
 from volgrow.resizer.bindings import Binding
 from volgrow.resizer.controller import Controller, Ending, Need, Surroundings
 

@@ -1,1 +1,1 @@
-"""Plumbing that several parts share: logs, signals, HTTP, TLS, and two kernel interfaces."""
+"""Plumbing that several parts share: logs, signals, HTTP and TLS."""

@@ -1,1 +1,1 @@
-"""The growth policy: when a volume should grow, and by how much. Kubernetes and the host run the same one."""
+"""What a volume's owner has chosen for autoscaling, and its budget of changes. Platforms read and store these."""

@@ -1,0 +1,1 @@
+"""Growing volumes before they fill: the pure decision, and the loop around it."""

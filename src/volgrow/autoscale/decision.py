@@ -1,0 +1,138 @@
+"""Whether a volume grows now, and to what size."""
+
+import math
+from dataclasses import dataclass
+from datetime import UTC, timedelta
+from enum import StrEnum
+
+from volgrow.autoscale.samples import Doubt, History, doubt, inode_counts, is_settled
+from volgrow.autoscale.trend import Trend
+from volgrow.core.growth.budget import Record, next_change, step_lifetime
+from volgrow.core.growth.policy import Amount, Policy, Rule
+from volgrow.core.sizes import GIB, MIB, format_size, round_up
+from volgrow.core.view import Usage, VolumeView
+from volgrow.platforms.kubernetes.autoscaling import autoresizer
+
+_REACTION = timedelta(minutes=10)  # for a sample to arrive and an expansion to finish, with time to spare
+_SHORTEST_LIFETIME = timedelta(minutes=30)
+_SAFETY_FACTOR = 1.5
+# Providers bill whole GiB. Below this size, that would be a coarser step than the default.
+_WHOLE_GIB_FROM = 10 * GIB
+
+
+class Reason(StrEnum):
+    FREE_SPACE = "free-space"
+    INODES = "inodes"
+    FILL_RATE = "fill-rate"
+
+
+class Rest(StrEnum):
+    ENOUGH_ROOM = "enough-room"
+    UNFINISHED = "unfinished"
+    LIMIT_REACHED = "limit-reached"
+    BUDGET_SPENT = "budget-spent"
+
+
+@dataclass(frozen=True, slots=True)
+class Grow:
+    size_bytes: int
+    reason: Reason
+    evidence: str
+
+
+@dataclass(frozen=True, slots=True)
+class Hold:
+    why: Rest | Doubt
+    evidence: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class _Supply:
+    """Bytes or inodes. A filesystem gains both in proportion to its size."""
+
+    total: int
+    free: int
+    threshold: Amount
+    trend: Trend | None
+
+    @property
+    def is_low(self) -> bool:
+        return self.free < self.threshold.of(self.total)
+
+    def could_run_out(self, within: timedelta) -> bool:
+        return self.trend is not None and self.free < self.trend.repeated_rise(within.total_seconds()) * _SAFETY_FACTOR
+
+    def missing_share(self, horizon: timedelta) -> float:
+        """By what share the total must rise to stay above the threshold for the horizon."""
+        seconds = horizon.total_seconds()
+        rise = max(self.trend.repeated_rise(seconds), self.trend.steady_rise(seconds)) if self.trend else 0
+        missing = rise * _SAFETY_FACTOR + self.threshold.of(self.total) - self.free
+        # A threshold in percent takes its share of what is added.
+        return missing / (1 - min(self.threshold.percent, 90) / 100) / self.total
+
+
+def _supplies(policy: Policy, usage: Usage, history: History, record: Record) -> tuple[_Supply, _Supply | None]:
+    space = _Supply(usage.filesystem_bytes, usage.available_bytes, policy.threshold, history.space)
+    counts = inode_counts(usage, record)
+    return space, _Supply(*counts, policy.inodes_threshold, history.inodes) if counts else None
+
+
+def _need(space: _Supply, inodes: _Supply | None, lead: timedelta | None) -> tuple[Reason, str] | None:
+    if space.is_low:
+        return Reason.FREE_SPACE, f"only {format_size(space.free)} of {format_size(space.total)} is free"
+    if inodes and inodes.is_low:
+        return Reason.INODES, f"only {inodes.free} of {inodes.total} inodes are free"
+    if lead is None:
+        return None
+    soon = f"at the recent rate within {math.ceil(lead.total_seconds() / 60)} min"
+    if space.could_run_out(lead):
+        return Reason.FILL_RATE, f"the {format_size(space.free)} that is free could fill {soon}"
+    if inodes and inodes.threshold.percent and inodes.could_run_out(lead):
+        return Reason.INODES, f"the {inodes.free} free inodes could run out {soon}"
+    return None
+
+
+def _predicted_size(policy: Policy, capacity_bytes: int, missing_bytes: float) -> int:
+    # An estimate can be wild, and growth cannot be undone. Without a budget, another step can soon follow.
+    boldest_bytes = capacity_bytes * (9 if policy.budgets else 1)
+    step_bytes = max(min(math.ceil(missing_bytes), boldest_bytes), policy.min_step.of(capacity_bytes), 1)
+    size_bytes = round_up(capacity_bytes + step_bytes, GIB if capacity_bytes >= _WHOLE_GIB_FROM else MIB)
+    if policy.max_step is None:
+        return size_bytes
+    largest_bytes = capacity_bytes + policy.max_step.of(capacity_bytes)
+    whole_mib_bytes = largest_bytes // MIB * MIB
+    return min(size_bytes, whole_mib_bytes if whole_mib_bytes > capacity_bytes else largest_bytes)
+
+
+def decide(policy: Policy, view: VolumeView, history: History, record: Record, interval: timedelta) -> Grow | Hold:
+    """`history` has already observed this view. `interval` is the time until the next decision."""
+    capacity_bytes, usage = view.capacity_bytes, view.usage
+    if not capacity_bytes or not is_settled(view):
+        return Hold(Rest.UNFINISHED)
+    if (found := doubt(view, history, record)) or usage is None:
+        return Hold(found or Doubt.MISSING)
+
+    space, inodes = _supplies(policy, usage, history, record)
+    lead = _REACTION + interval
+    need = _need(space, inodes, lead if policy.rule is Rule.PREDICTIVE else None)
+    if need is None:
+        return Hold(Rest.ENOUGH_ROOM)
+    reason, evidence = need
+    if capacity_bytes >= policy.limit_bytes:
+        return Hold(Rest.LIMIT_REACHED, f"{evidence}, and the limit is {format_size(policy.limit_bytes)}")
+    if (allowed_at := next_change(policy.budgets, record.changes, view.now)) > view.now:
+        until = f"{allowed_at.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
+        return Hold(Rest.BUDGET_SPENT, f"{evidence}, and the budget allows no change until {until}")
+
+    if policy.rule is Rule.PVC_AUTORESIZER:
+        size_bytes = autoresizer.next_size(capacity_bytes, policy.min_step)
+    else:
+        horizon = max(step_lifetime(policy.budgets, record.changes, view.now), _SHORTEST_LIFETIME) + lead
+        # A shared filesystem can be far larger than the claim on it.
+        missing_bytes = space.missing_share(horizon) * max(capacity_bytes, space.total)
+        if inodes and inodes.threshold.percent:
+            missing_bytes = max(missing_bytes, inodes.missing_share(horizon) * capacity_bytes)
+        size_bytes = _predicted_size(policy, capacity_bytes, missing_bytes)
+    if size_bytes <= capacity_bytes:  # pvc-autoresizer accepts an increase of 0%
+        return Hold(Rest.LIMIT_REACHED, f"{evidence}, and the step is zero")
+    return Grow(min(size_bytes, policy.limit_bytes), reason, evidence)

@@ -1,0 +1,72 @@
+"""What keeps a volume from growing as it should."""
+
+from dataclasses import dataclass, replace
+from enum import StrEnum
+
+from volgrow.core.errors import VolgrowError
+from volgrow.core.sizes import format_size
+from volgrow.core.view import VolumeView
+from volgrow.diagnosis.cause import Cause
+from volgrow.diagnosis.causes import BY_ID
+from volgrow.diagnosis.diagnose import diagnose, finding_of
+from volgrow.diagnosis.report import Finding, Report, State
+from volgrow.diagnosis.situation import situation_of
+from volgrow.workflow.changes import Action, Change
+
+
+class Kind(StrEnum):
+    LIMIT_REACHED = "limit-reached"
+    BUDGET_SPENT = "budget-spent"
+    INVALID_ANNOTATION = "invalid-annotation"
+    REFUSED = "refused"
+    STUCK = "stuck"
+    NO_EFFECT = "no-effect"
+
+    @property
+    def event_reason(self) -> str:
+        return "Autoscale" + self.title().replace("-", "")
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    kind: Kind
+    message: str
+    change: Change  # how `--once` shows it
+
+    @property
+    def cause(self) -> str:
+        return self.change.report.cause or ""
+
+
+def _in_words(finding: Finding) -> str:
+    return f"{finding.summary} ({finding.cause}: {'; '.join(finding.evidence)}) {finding.remedy}"
+
+
+def _report(view: VolumeView, cause: Cause, evidence: str) -> Report:
+    return Report(view, cause.state, cause.id, (finding_of(cause, (evidence,), situation_of(view)),))
+
+
+def held_back(view: VolumeView, cause: Cause, evidence: str) -> Problem:
+    report = _report(view, cause, evidence)
+    return Problem(Kind(cause.id), _in_words(report.findings[0]), Change(report, Action.UNCHANGED))
+
+
+def refused(view: VolumeView, error: VolgrowError) -> Problem:
+    report = replace(diagnose(view), cause=error.cause)
+    return Problem(Kind.REFUSED, str(error), Change(report, Action.FAILED, error=str(error)))
+
+
+def stuck(report: Report) -> Problem:
+    why = _in_words(report.findings[0]) if report.cause else "No error has been recorded."
+    message = f"The resize to {format_size(report.view.requested_bytes or 0)} has not finished. {why}"
+    return Problem(Kind.STUCK, message, Change(report, Action.UNCHANGED))
+
+
+def no_effect(view: VolumeView) -> Problem:
+    """A step of a few percent is within the diagnosis's tolerance, but we know the size from before it."""
+    report = diagnose(view)
+    if report.state is not State.FAILED:
+        filesystem = format_size(view.usage.filesystem_bytes if view.usage else 0)
+        report = _report(view, BY_ID["filesystem-not-grown"], f"the filesystem still has {filesystem}")
+    message = f"The last resize had no effect, so no more is asked for. {_in_words(report.findings[0])}"
+    return Problem(Kind.NO_EFFECT, message, Change(report, Action.UNCHANGED))

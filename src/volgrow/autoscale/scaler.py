@@ -1,0 +1,209 @@
+"""One pass over a fleet: decide for each volume, start what follows from that, and say what is in the way."""
+
+import asyncio
+import logging
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
+from functools import partial
+
+from volgrow.autoscale import problems
+from volgrow.autoscale.decision import Grow, Hold, Rest, decide
+from volgrow.autoscale.metrics import Metrics
+from volgrow.autoscale.problems import Kind, Problem
+from volgrow.autoscale.samples import Doubt, History, had_no_effect, observe
+from volgrow.core.errors import VolgrowError
+from volgrow.core.retry import Backoff
+from volgrow.core.sizes import format_size
+from volgrow.core.view import VolumeView
+from volgrow.diagnosis.causes import autoscaling as causes
+from volgrow.diagnosis.diagnose import diagnose
+from volgrow.diagnosis.report import Report, State
+from volgrow.workflow.changes import Action, Change, Plan
+from volgrow.workflow.fleet import AutoscaleOptions, Fleet, Subject, Survey, Tone, taking_turns
+from volgrow.workflow.following import carry_out
+from volgrow.workflow.platform import Dialogue
+
+log = logging.getLogger(__name__)
+
+NO_POLICY = "no-policy"
+_GROW = "grow"
+_VERDICTS = (_GROW, NO_POLICY, Kind.INVALID_ANNOTATION, *Rest, *Doubt)
+_HELD_BY = {cause.id: cause for cause in causes.CAUSES}
+_STUCK_AFTER = timedelta(minutes=10)
+_REMIND_AFTER = timedelta(minutes=30)  # an event expires after an hour
+_LONGEST_RETRY_SECONDS = 300
+_AT_ONCE = 16
+
+
+@dataclass(slots=True)
+class Tracked:
+    """What is remembered of one volume between passes. Losing it costs the fill rate and nothing else."""
+
+    subject: Subject
+    history: History = field(default_factory=History)
+    verdict: str = ""
+    verdict_since: datetime | None = None
+    tries: int = 0  # under this verdict
+    next_try_at: datetime | None = None
+    is_busy: bool = False
+    change: Change | None = None
+    problem: Problem | None = None
+    announced_at: datetime | None = None
+
+    @property
+    def labels(self) -> tuple[str, str]:
+        return self.subject.view.namespace or "", self.subject.view.name
+
+    @property
+    def outcome(self) -> Change:
+        if self.change or not self.problem:
+            return self.change or Change(diagnose(self.subject.view), Action.UNCHANGED)
+        return self.problem.change
+
+
+def _log_fields(view: VolumeView) -> dict[str, object]:
+    return {"target": view.target, "namespace": view.namespace}
+
+
+class Scaler:
+    def __init__(self, fleet: Fleet, options: AutoscaleOptions, metrics: Metrics, dialogue: Dialogue) -> None:
+        self.tracked: dict[str, Tracked] = {}
+        self._fleet, self._options, self._metrics, self._dialogue = fleet, options, metrics, dialogue
+        # Apart, so that resizes which are slow to finish never hold up a new request.
+        self._requesting, self._following, self._attending = (asyncio.Semaphore(_AT_ONCE) for _ in range(3))
+        seconds = options.interval.total_seconds()
+        self._backoff = Backoff(min(seconds, _LONGEST_RETRY_SECONDS) / 2, _LONGEST_RETRY_SECONDS)
+
+    async def run_pass(self, tasks: asyncio.TaskGroup) -> Survey:
+        """Returns when every volume is decided. Requests, and the following of them, go on in `tasks`."""
+        # Work that ends during the survey may have changed its volume after it was read.
+        busy = {identity for identity, tracked in self.tracked.items() if tracked.is_busy}
+        survey = await self._fleet.survey()
+        self._metrics.statistics_errors.inc(len(survey.failures))
+        for identity in self.tracked.keys() - {subject.identity for subject in survey.subjects} - busy:
+            gone = self.tracked.pop(identity)
+            self._set_problem(gone, None)
+            self._metrics.forget_growths(*gone.labels)
+        async for subject in taking_turns(survey.subjects):
+            tracked = self.tracked.get(subject.identity) or self.tracked.setdefault(subject.identity, Tracked(subject))
+            if subject.identity not in busy and (work := self._judge(tracked, subject)):
+                tracked.is_busy = True
+                tasks.create_task(self._work_on(tracked, work), name=f"autoscale {subject.view.target}")
+        counts = Counter(tracked.verdict for tracked in self.tracked.values())
+        for verdict in _VERDICTS:
+            self._metrics.volumes.labels(verdict).set(counts[verdict])
+        self._metrics.last_pass.set_to_current_time()
+        return survey
+
+    def _judge(self, tracked: Tracked, subject: Subject) -> Callable[[], Awaitable[None]] | None:
+        """Decide, and return the work that the decision calls for."""
+        view, tracked.subject = subject.view, subject
+        tracked.history = observe(tracked.history, view, subject.record)
+        if subject.invalid:
+            self._note_verdict(tracked, Kind.INVALID_ANNOTATION)
+            self._set_problem(tracked, problems.held_back(view, causes.INVALID_ANNOTATION, subject.invalid))
+            return None
+        if subject.policy is None:
+            self._note_verdict(tracked, NO_POLICY)
+            return None
+        decision = decide(subject.policy, view, tracked.history, subject.record, self._options.interval)
+        since = self._note_verdict(tracked, _GROW if isinstance(decision, Grow) else decision.why)
+        is_due = tracked.next_try_at is None or view.now >= tracked.next_try_at
+        match decision:
+            case Grow() if is_due:
+                return partial(self._grow, tracked, decision)
+            case Hold(Rest.UNFINISHED) if is_due:
+                return partial(self._attend, tracked, since)
+            case Hold(Rest.LIMIT_REACHED | Rest.BUDGET_SPENT as why, evidence):
+                self._set_problem(tracked, problems.held_back(view, _HELD_BY[why], evidence))
+            case Hold(Doubt.PRE_EXPANSION) if had_no_effect(view, since):
+                self._set_problem(tracked, problems.no_effect(view))
+        return None
+
+    def _note_verdict(self, tracked: Tracked, verdict: str) -> datetime:
+        """Returns since when the volume has had it. A new verdict ends the last one's problem and backoff."""
+        if verdict != tracked.verdict or tracked.verdict_since is None:
+            tracked.verdict, tracked.verdict_since = verdict, tracked.subject.view.now
+            tracked.tries, tracked.next_try_at = 0, None
+            self._set_problem(tracked, None)
+        return tracked.verdict_since
+
+    async def _work_on(self, tracked: Tracked, work: Callable[[], Awaitable[None]]) -> None:
+        view = tracked.subject.view
+        tracked.tries += 1
+        tracked.next_try_at = view.now + timedelta(seconds=self._backoff.delay(tracked.tries))
+        try:
+            await work()
+        except VolgrowError as error:
+            self._set_problem(tracked, problems.refused(view, error))
+        except Exception as error:  # one volume must not stop the others from growing
+            log.exception("Cannot work on a volume", extra=_log_fields(view))
+            self._set_problem(tracked, problems.refused(view, VolgrowError(f"{view.target}: {error!r}")))
+        finally:
+            tracked.is_busy = False
+
+    async def _grow(self, tracked: Tracked, growth: Grow) -> None:
+        subject = tracked.subject
+        async with self._requesting:
+            change = await self._fleet.request(subject, growth.size_bytes)
+        if change is None or change.plan is None:
+            return
+        tracked.change = change
+        sizes = f"from {format_size(subject.view.capacity_bytes or 0)} to {format_size(growth.size_bytes)}"
+        why = {"sizes": sizes, "reason": growth.reason, "evidence": growth.evidence}
+        log.info("Would grow" if change.is_dry_run else "Growing", extra=_log_fields(subject.view) | why)
+        self._dialogue.note(f"{subject.view.target}: {growth.evidence} ({growth.reason})")
+        if change.is_dry_run:
+            return
+        self._note_verdict(tracked, Rest.UNFINISHED)
+        self._metrics.growths.labels(*tracked.labels, growth.reason).inc()
+        message = f"Asked to grow {sizes} ({growth.reason}: {growth.evidence})"
+        self._fleet.announce(subject, Tone.NORMAL, "AutoscaleGrowing", message)
+        if not change.report.settled:
+            tracked.change = await self._follow(subject, change.plan, change)
+        self._note_progress(tracked, tracked.change.report, subject.view.now)
+
+    async def _follow(self, subject: Subject, plan: Plan, requested: Change) -> Change:
+        """Following only hurries a resize along, so it is left out when many are under way, and may fail."""
+
+        async def already_requested() -> VolumeView:
+            return requested.report.view
+
+        if self._following.locked():
+            return requested
+        platform, options = self._fleet.platform(subject), replace(self._options, wait=True)
+        try:
+            async with self._following:
+                return await carry_out(platform, plan, already_requested, options, self._dialogue)
+        except VolgrowError as error:
+            log.warning("Cannot follow a resize", extra=_log_fields(subject.view) | {"error": str(error)})
+            return requested
+
+    async def _attend(self, tracked: Tracked, since: datetime) -> None:
+        async with self._attending:
+            report = await self._fleet.attend(tracked.subject)
+        action = Action.GROWN if report.view.capacity_bytes != tracked.subject.view.capacity_bytes else Action.UNCHANGED
+        tracked.change = Change(report, action)
+        self._note_progress(tracked, report, since)
+
+    def _note_progress(self, tracked: Tracked, report: Report, since: datetime) -> None:
+        is_overdue = report.view.now - min(report.view.since or since, since) > _STUCK_AFTER
+        is_stuck = report.state is State.FAILED or (is_overdue and report.state is not State.READY)
+        self._set_problem(tracked, problems.stuck(report) if is_stuck else None)
+
+    def _set_problem(self, tracked: Tracked, problem: Problem | None) -> None:
+        old, tracked.problem = tracked.problem, problem
+        if old and not (problem and (problem.kind, problem.cause) == (old.kind, old.cause)):
+            self._metrics.unblock(*tracked.labels, old.kind, old.cause)
+            tracked.announced_at = None
+        view = tracked.subject.view
+        if problem is None or (tracked.announced_at and view.now - tracked.announced_at < _REMIND_AFTER):
+            return
+        tracked.announced_at = view.now
+        self._metrics.blocked.labels(*tracked.labels, problem.kind, problem.cause).set(1)
+        fields = {"problem": problem.kind, "cause": problem.cause, "detail": problem.message}
+        log.warning("A volume cannot grow", extra=_log_fields(view) | fields)
+        if not self._options.dry_run:
+            self._fleet.announce(tracked.subject, Tone.WARNING, problem.kind.event_reason, problem.message)

@@ -1,0 +1,43 @@
+"""What a command changed, and why anything is unfinished."""
+
+from collections.abc import Sequence
+
+from volgrow.cli.findings import print_explanation
+from volgrow.cli.options import Format
+from volgrow.cli.output import exit_code, note, print_json, say
+from volgrow.core.errors import ExitCode
+from volgrow.core.sizes import format_size
+from volgrow.workflow.changes import Action, Change
+from volgrow.workflow.fields import change_fields
+
+
+def _change_line(change: Change) -> str:
+    view, plan, action = change.report.view, change.plan, change.action
+    before = plan.view.capacity_bytes if plan else None
+    after = plan.size_bytes if plan and (change.is_dry_run or action is Action.REQUESTED) else view.capacity_bytes
+    size = format_size(after) if after else "size unknown"
+    is_larger = bool(before and after and after > before)
+    if action is Action.FAILED:
+        return f"{view.target}: failed" + (f", {'now' if is_larger else 'still'} {size}" if after else "")
+    if before and is_larger:
+        size = f"{format_size(before)} -> {size}"
+    return f"{view.target}: {action.replace('-', ' ')}, {size}"
+
+
+def print_changes(changes: Sequence[Change], output: Format) -> ExitCode:
+    """Print what was done, then why anything is unfinished. Returns the command's exit status."""
+    if output is Format.JSON:
+        print_json([change_fields(change) for change in changes])
+    for change in changes:
+        if output is Format.TABLE:
+            say(_change_line(change))
+        if change.error:
+            note(f"error: {change.error}")
+        elif (change.report.cause or change.timed_out) and not change.is_dry_run:
+            print_explanation(change.report, note)
+        else:
+            for phrase in change.report.view.unseen:
+                note(f"{change.report.view.target}: not seen: {phrase}")
+    if any(change.error and change.action is Action.FAILED for change in changes):
+        return ExitCode.FAILED
+    return exit_code(change.report for change in changes if not change.is_dry_run)

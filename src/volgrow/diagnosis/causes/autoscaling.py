@@ -1,0 +1,26 @@
+"""The rows that autoscaling adds to the table of causes."""
+
+from volgrow.diagnosis.cause import Cause
+from volgrow.diagnosis.report import State
+
+LIMIT_REACHED = Cause(
+    id="limit-reached",
+    summary="The volume needs room, but autoscaling has reached its limit.",
+    state=State.READY,
+    remedy="Free some space, or raise the limit. The lowest one on the claim, its StatefulSet, its namespace and its "
+    "class applies.",
+    on_host="Free some space, or raise capacity_max in the volume's file and apply it.",
+)
+BUDGET_SPENT = Cause(
+    id="budget-spent",
+    summary="The volume needs room, but autoscaling has spent its budget of changes.",
+    state=State.READY,
+    clears_itself=True,
+    remedy="Free some space until the next change is allowed. A larger minimum step makes this rarer.",
+)
+INVALID_ANNOTATION = Cause(
+    id="invalid-annotation",
+    summary="An autoscaling annotation cannot be read, so the claim does not grow.",
+    remedy="Correct or remove the annotation.",
+)
+CAUSES = (LIMIT_REACHED, BUDGET_SPENT, INVALID_ANNOTATION)

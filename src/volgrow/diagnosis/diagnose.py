@@ -1,0 +1,44 @@
+"""From a view to a report."""
+
+from collections.abc import Iterable, Iterator
+
+from volgrow.core.view import VolumeView
+from volgrow.diagnosis.cause import Cause, Evidence
+from volgrow.diagnosis.causes import BY_STAGE, REMARKS
+from volgrow.diagnosis.report import Finding, Report, State
+from volgrow.diagnosis.situation import Situation, Stage, situation_of
+from volgrow.diagnosis.wording import Wording
+
+_RESUME = "No command is working on it, so nothing will retry. To carry on:\n  {again}"
+
+
+def diagnose(view: VolumeView) -> Report:
+    """The first rule of the volume's stage that holds gives its state. Remarks are added to that."""
+    situation = situation_of(view)
+    obstacle = next(_holding(BY_STAGE[situation.stage], situation), None)
+    found = [*([obstacle] if obstacle else []), *_holding(REMARKS, situation)]
+    findings = tuple(finding_of(cause, evidence, situation) for cause, evidence in found)
+    if obstacle is not None:
+        cause, passing = obstacle[0], obstacle[0].passing and not situation.is_unattended
+        # Nothing waits for an obstacle to go if no record of the request remains.
+        state = State.FAILED if view.request_dropped and not passing else cause.state
+        return Report(view, state, cause.id, findings, passing)
+    if situation.stage is not Stage.DONE:
+        return Report(view, State.GROWING, None, findings)
+    fault = next((cause for cause, _ in found if cause.is_fault), None)
+    return Report(view, fault.state if fault else State.READY, fault.id if fault else None, findings)
+
+
+def _holding(causes: Iterable[Cause], situation: Situation) -> Iterator[tuple[Cause, Evidence]]:
+    for cause in causes:
+        if cause.rule is not None and (evidence := cause.rule(situation)):
+            yield cause, evidence
+
+
+def finding_of(cause: Cause, evidence: Evidence, situation: Situation) -> Finding:
+    remedy, clears_itself = cause.remedy_for(situation.view.kind), cause.clears_itself
+    if cause.passing and situation.is_unattended:
+        remedy, clears_itself = f"{remedy}\n{_RESUME}", False
+    elif situation.view.request_dropped and not cause.passing:
+        clears_itself = False
+    return Finding(cause.id, cause.summary, evidence, clears_itself, Wording(situation).fill(remedy))

@@ -1,0 +1,1 @@
+"""Mounts, devices, locks and the system's own tools."""

@@ -1,0 +1,67 @@
+"""Running mkfs and its relatives."""
+
+import os
+import shutil
+import subprocess
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from volgrow.core.failures import Code
+from volgrow.core.text import shorten
+from volgrow.linux.errors import CallFailed
+
+_PACKAGES = {
+    "mkfs.ext4": "e2fsprogs",
+    "e2fsck": "e2fsprogs",
+    "resize2fs": "e2fsprogs",
+    "mkfs.xfs": "xfsprogs",
+    "xfs_growfs": "xfsprogs",
+    "mkfs.btrfs": "btrfs-progs",
+    "btrfs": "btrfs-progs",
+}
+# An ordinary user's PATH often leaves these out.
+_SYSTEM_FOLDERS = ("/usr/local/sbin", "/usr/sbin", "/sbin")
+_MAX_OUTPUT = 600
+
+
+@dataclass(frozen=True, slots=True)
+class ToolResult:
+    tool: str
+    status: int
+    output: str
+
+    def __str__(self) -> str:
+        ending = f"was killed by signal {-self.status}" if self.status < 0 else f"exited with {self.status}"
+        return f"{self.tool} {ending}: {shorten(' '.join(self.output.split()), _MAX_OUTPUT)}"
+
+    def require_success(self) -> None:
+        if self.status != 0:
+            raise CallFailed(Code.INTERNAL, str(self))
+
+
+def find_tool(tool: str) -> str:
+    found = shutil.which(tool, path=os.pathsep.join([*os.get_exec_path(), *_SYSTEM_FOLDERS]))
+    if found is None:
+        raise CallFailed(Code.INTERNAL, f"{tool}: command not found; install the package {_PACKAGES[tool]}")
+    return found
+
+
+def run_tool(
+    tool: str, *arguments: str | os.PathLike[str], lock_fd: int, environment: Mapping[str, str] | None = None
+) -> ToolResult:
+    """Run a tool to its end, however long it takes, since stopping one halfway damages the filesystem.
+
+    It outlives a killed driver: it has its own session, writes to no pipe, and shares the volume's lock.
+    """
+    with os.fdopen(os.memfd_create("output"), "w+", errors="replace") as output:
+        status = subprocess.call(
+            [find_tool(tool), *arguments],
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            env={**os.environ, "LC_ALL": "C", **(environment or {})},
+            pass_fds=[lock_fd],
+            start_new_session=True,
+        )
+        output.seek(0)
+        return ToolResult(tool, status, output.read())

@@ -1,0 +1,1 @@
+"""Each platform's own facts, causes, remedies and statistics, behind one interface."""

@@ -1,0 +1,65 @@
+"""This host's record, locks and drivers, opened together."""
+
+import shlex
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from volgrow.core.errors import NotFound
+from volgrow.core.targets import host_target
+from volgrow.linux.paths import state_directory
+from volgrow.platforms.host.drivers import Driver, Drivers
+from volgrow.platforms.host.locks import Locks
+from volgrow.platforms.host.record import HostVolume
+from volgrow.platforms.host.store import Store
+
+
+@dataclass(frozen=True)
+class Machine:
+    directory: Path
+    store: Store
+    locks: Locks
+    drivers: Drivers
+    command_flags: tuple[str, ...]  # what a suggested command needs in order to find this state
+
+    def command(self, verb: str, volume_id: str) -> str:
+        return shlex.join(["volgrow", verb, host_target(volume_id), *self.command_flags])
+
+    def volume(self, volume_id: str) -> HostVolume:
+        found = self.store.volume(volume_id)
+        if found is None:
+            raise NotFound(f"there is no volume {volume_id!r} in {self.directory}; `volgrow status` lists them")
+        return found
+
+    @asynccontextmanager
+    async def hold(self, volume_id: str) -> AsyncIterator["Held"]:
+        self.volume(volume_id)  # a mistyped id must not create a state directory
+        async with self.locks.exclusive(volume_id):
+            yield Held(self, self.volume(volume_id))
+
+
+@dataclass
+class Held:
+    """A volume under its lock: the only way to change its record or to call its driver."""
+
+    machine: Machine
+    volume: HostVolume
+
+    def save(self, volume: HostVolume) -> None:
+        if volume != self.volume:
+            self.machine.store.save(volume)
+            self.volume = volume
+
+    async def driver(self) -> Driver:
+        return await self.machine.drivers.get(self.volume.spec.plugin_id)
+
+
+@asynccontextmanager
+async def open_machine(state_dir: str | None) -> AsyncIterator[Machine]:
+    directory = state_directory(state_dir)
+    async with AsyncExitStack() as resources:
+        store = Store(directory)
+        resources.callback(store.close)
+        flags = ("--state-dir", str(directory)) if state_dir else ()
+        yield Machine(directory, store, Locks(directory), Drivers(directory, store, resources), flags)

@@ -1,0 +1,153 @@
+"""The host's record, in SQLite. It holds secrets, so only its owner can read it."""
+
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from volgrow.core.errors import CannotLook, Refused, VolgrowError
+from volgrow.platforms.host.record import HostVolume
+
+SCHEMA_VERSION = 1
+_SCHEMA = (
+    "CREATE TABLE plugins (id TEXT PRIMARY KEY, endpoint TEXT NOT NULL)",
+    # Two ids for one disk would let `delete` of either destroy both. A name is the driver's key for creation.
+    """CREATE TABLE volumes (
+        id TEXT PRIMARY KEY, plugin_id TEXT NOT NULL, created_as TEXT, external_id TEXT, record TEXT NOT NULL,
+        UNIQUE (plugin_id, created_as), UNIQUE (plugin_id, external_id))""",
+    f"PRAGMA user_version = {SCHEMA_VERSION}",
+)
+_SETTINGS = (
+    # Unlike a write-ahead log, a kept journal needs no new blocks, so reads and most commits survive a full disk.
+    "PRAGMA journal_mode = PERSIST",
+    "PRAGMA synchronous = FULL",
+    "PRAGMA secure_delete = ON",
+)
+_BUSY_SECONDS = 30
+_DECODER = msgspec.json.Decoder(HostVolume)
+
+
+def creation_name(volume: HostVolume) -> str | None:
+    """The name given to CreateVolume, or None for a volume that was registered."""
+    return None if volume.spec.external_id else volume.spec.name or volume.id
+
+
+class Store:
+    """Nothing is created on disk before the first write. Each write is durable when it returns."""
+
+    def __init__(self, directory: Path) -> None:
+        self._path = directory / "volgrow.db"
+        self._connection: sqlite3.Connection | None = None
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close()
+
+    def volumes(self) -> list[HostVolume]:
+        return [self._decode(*row) for row in self._read("SELECT id, record FROM volumes ORDER BY id")]
+
+    def volume(self, volume_id: str) -> HostVolume | None:
+        rows = self._read("SELECT id, record FROM volumes WHERE id = ?", volume_id)
+        return self._decode(*rows[0]) if rows else None
+
+    def other_id_for(self, volume: HostVolume) -> str | None:
+        """The id under which the same disk is already known."""
+        rows = self._read(
+            "SELECT id FROM volumes WHERE plugin_id = ?2 AND created_as = ?3 AND id != ?1 "
+            "UNION SELECT id FROM volumes WHERE plugin_id = ?2 AND external_id = ?4 AND id != ?1",
+            *self._keys(volume),
+        )
+        return rows[0][0] if rows else None
+
+    def save(self, volume: HostVolume) -> None:
+        self._write(
+            "INSERT INTO volumes VALUES (?1, ?2, ?3, ?4, ?5) "
+            "ON CONFLICT (id) DO UPDATE SET plugin_id = ?2, created_as = ?3, external_id = ?4, record = ?5",
+            *self._keys(volume),
+            msgspec.json.encode(volume).decode(),
+        )
+
+    def forget(self, volume_id: str) -> None:
+        self._write("DELETE FROM volumes WHERE id = ?", volume_id)
+
+    def plugins(self) -> dict[str, str]:
+        return dict(self._read("SELECT id, endpoint FROM plugins ORDER BY id"))
+
+    def save_plugin(self, plugin_id: str, endpoint: str) -> None:
+        self._write("INSERT OR REPLACE INTO plugins VALUES (?, ?)", plugin_id, endpoint)
+
+    def forget_plugin(self, plugin_id: str) -> None:
+        self._write("DELETE FROM plugins WHERE id = ?", plugin_id)
+
+    @staticmethod
+    def _keys(volume: HostVolume) -> tuple[str | None, ...]:
+        return volume.id, volume.spec.plugin_id, creation_name(volume), volume.external_id or None
+
+    def _decode(self, volume_id: str, record: str) -> HostVolume:
+        try:
+            return _DECODER.decode(record)
+        except msgspec.DecodeError as error:
+            raise CannotLook(f"{self._path}: the record of {volume_id} is damaged: {error}") from error
+
+    def _read(self, query: str, *values: str | None) -> list[Any]:
+        with self._reported_as(CannotLook, "read"):
+            try:
+                self._path.stat()  # `exists` would also take a path that cannot be a directory for an empty host
+            except FileNotFoundError:
+                return []
+            return self._connect().execute(query, values).fetchall()
+
+    def _write(self, statement: str, *values: str | None) -> None:
+        with self._reported_as(Refused, "write"):
+            self._connect().execute(statement, values)
+
+    @contextmanager
+    def _reported_as(self, kind: type[VolgrowError], verb: str) -> Iterator[None]:
+        try:
+            yield
+        except PermissionError as error:
+            raise kind(
+                f"cannot {verb} {self._path}: permission denied; run as its owner, or set --state-dir"
+            ) from error
+        except OSError as error:
+            raise kind(f"cannot {verb} {self._path}: {error.strerror}") from error
+        except (sqlite3.Error, UnicodeEncodeError) as error:
+            raise kind(f"cannot {verb} {self._path}: {error}") from error
+
+    def _connect(self) -> sqlite3.Connection:
+        if self._connection is None:
+            self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            # SQLite would create it readable by all. Its journal takes the same mode. Closing a file that is in
+            # use would drop the locks of other threads' connections, so one that is there is left alone.
+            if not os.access(self._path, os.R_OK):
+                os.close(os.open(self._path, os.O_RDONLY | os.O_CREAT, 0o600))
+            connection = sqlite3.connect(self._path, timeout=_BUSY_SECONDS, isolation_level=None)
+            try:
+                self._prepare(connection)
+            except BaseException:
+                connection.close()
+                raise
+            self._connection = connection
+        return self._connection
+
+    def _prepare(self, connection: sqlite3.Connection) -> None:
+        def version() -> int:
+            return int(connection.execute("PRAGMA user_version").fetchone()[0])
+
+        if version() > SCHEMA_VERSION:
+            raise CannotLook(
+                f"{self._path} has schema {version()}, written by a newer volgrow; this one reads up to "
+                f"{SCHEMA_VERSION}. Nothing was changed. Upgrade volgrow"
+            )
+        for setting in _SETTINGS:
+            connection.execute(setting)
+        if version() == 0:
+            connection.execute("BEGIN IMMEDIATE")
+            # Another command may have made the tables while we waited.
+            for statement in _SCHEMA if version() == 0 else ():
+                connection.execute(statement)
+            connection.execute("COMMIT")

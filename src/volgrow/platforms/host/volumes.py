@@ -1,0 +1,59 @@
+"""Mounting, unmounting and deleting volumes on this host."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from volgrow.core.errors import VolgrowError
+from volgrow.diagnosis.diagnose import diagnose
+from volgrow.diagnosis.report import Report
+from volgrow.platforms.host import deletion, mounting
+from volgrow.platforms.host.machine import Held, Machine
+from volgrow.platforms.host.views import view_of
+from volgrow.workflow.patience import patiently
+from volgrow.workflow.platform import Dialogue
+
+
+@dataclass(frozen=True)
+class HostVolumes:
+    machine: Machine
+    timeout_seconds: float | None
+    dialogue: Dialogue
+
+    async def _change(self, volume_id: str, step: Callable[[Held], Awaitable[None]]) -> Report:
+        async def once() -> Report:
+            async with self.machine.hold(volume_id) as held:
+                await step(held)
+                return diagnose(view_of(self.machine, held.volume))
+
+        return await patiently(volume_id, once, self.timeout_seconds, self.dialogue)
+
+    async def mount(self, volume_id: str, path: Path, *, read_only: bool) -> Report:
+        return await self._change(volume_id, lambda held: mounting.mount(held, path, read_only=read_only))
+
+    async def mount_all(self) -> list[Report | VolgrowError]:
+        """Restore every recorded mount, outer paths first. One that fails stops only those inside it."""
+        places = {volume.id: volume.mount.place for volume in self.machine.store.volumes() if volume.mount}
+        results: list[Report | VolgrowError] = []
+        for volume_id, place in sorted(places.items(), key=lambda item: item[1].publish_path):
+            try:
+                results.append(await self.mount(volume_id, Path(place.publish_path), read_only=place.read_only))
+            except VolgrowError as error:
+                results.append(error)
+        return results
+
+    async def unmount(self, volume_id: str) -> Report:
+        return await self._change(volume_id, mounting.unmount)
+
+    async def delete(self, volume_id: str, *, keep_data: bool) -> str:
+        """Returns the driver's id for the volume, by which one that was kept can be registered again."""
+        volume = self.machine.volume(volume_id)
+        if not keep_data:
+            deletion.require_unmounted(self.machine, volume)
+        effect = "forgotten, and its data kept" if keep_data else "deleted with all its data, which cannot be undone"
+        self.dialogue.confirm(f"{volume_id} will be {effect}.", "--yes")
+        await self._change(
+            volume_id, partial(deletion.forget, warn=self.dialogue.note) if keep_data else deletion.delete
+        )
+        return volume.external_id

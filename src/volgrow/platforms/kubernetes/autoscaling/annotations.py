@@ -1,0 +1,151 @@
+"""A claim's policy and record, read from annotations. A bad value stops its growth, since growth cannot be undone."""
+
+import difflib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from functools import lru_cache, partial
+from typing import Annotated, TypeVar
+
+import msgspec
+
+from volgrow.core.errors import BadInput
+from volgrow.core.growth.budget import Record, latest_changes, parse_budgets
+from volgrow.core.growth.policy import (
+    Policy,
+    Rule,
+    Settings,
+    combine,
+    parse_bytes,
+    parse_share,
+    parse_step,
+    parse_threshold,
+)
+from volgrow.core.sizes import MAX_BYTES, parse_quantity
+from volgrow.core.text import quoted
+from volgrow.platforms.kubernetes.autoscaling import autoresizer
+
+PREFIX = "volgrow.io/"
+RECORD = PREFIX + "growth-record"
+_NAMES = ("autoscale", "limit", "threshold", "inodes-threshold", "min-step", "max-step", "budget", "growth-record")
+_T = TypeVar("_T")
+_Bytes = Annotated[int, msgspec.Meta(ge=0, le=MAX_BYTES)]
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """An object whose annotations bear on a claim."""
+
+    name: str  # for messages: "namespace/shop"
+    annotations: Mapping[str, str]
+
+    def read(self, key: str, parse: Callable[[str], _T]) -> _T | None:
+        """An empty value counts as absent, which is what a template leaves when its variable is unset."""
+        if not (text := self.annotations.get(key, "").strip()):
+            return None
+        try:
+            return parse(text)
+        except BadInput as error:
+            raise BadInput(f"annotation {key} of {self.name}: {error}") from error
+
+
+def _parse_switch(text: str) -> bool:
+    if text.lower() not in ("true", "false"):
+        raise BadInput(f'{quoted(text)} is neither "true" nor "false"')
+    return text.lower() == "true"
+
+
+@lru_cache(maxsize=256)
+def _meant_key(key: str) -> str | None:
+    """The key that this one misspells. Keys that resemble none belong to volgrow's other commands."""
+    name = key.removeprefix(PREFIX)
+    if name == key or name in _NAMES:
+        return None
+    return next((PREFIX + meant for meant in difflib.get_close_matches(name.lower(), _NAMES, 1, 0.75)), None)
+
+
+def _own_settings(source: Source) -> Settings:
+    for key in source.annotations:
+        if meant := _meant_key(key):
+            raise BadInput(f"annotation {key} of {source.name} is unknown; did you mean {meant}?")
+    step = partial(parse_step, read_size=parse_quantity)
+    return Settings(
+        enabled=source.read(PREFIX + "autoscale", _parse_switch),
+        limit_bytes=source.read(PREFIX + "limit", partial(parse_bytes, read_size=parse_quantity)),
+        threshold=source.read(PREFIX + "threshold", partial(parse_threshold, read_size=parse_quantity)),
+        inodes_threshold=source.read(PREFIX + "inodes-threshold", parse_share),
+        min_step=source.read(PREFIX + "min-step", step),
+        max_step=source.read(PREFIX + "max-step", step),
+        budgets=source.read(PREFIX + "budget", parse_budgets) or frozenset(),
+    )
+
+
+def _autoresizer_settings(claim: Source) -> Settings:
+    limit_bytes = claim.read(autoresizer.LIMIT, parse_quantity)
+    if limit_bytes == 0:
+        return Settings(enabled=False)
+    return Settings(
+        limit_bytes=limit_bytes,
+        threshold=claim.read(autoresizer.THRESHOLD, autoresizer.parse_amount),
+        inodes_threshold=claim.read(autoresizer.INODES_THRESHOLD, autoresizer.parse_percentage),
+        min_step=claim.read(autoresizer.INCREASE, autoresizer.parse_amount),
+    )
+
+
+def _sets(source: Source, key: str) -> bool:
+    return bool(source.annotations.get(key))
+
+
+def claim_policy(claim: Source, above: Sequence[Source], flags: Settings, *, autoresizer_class: bool) -> Policy | None:
+    """The policy for a claim, or None if it has none. `above` is its StatefulSet, namespace and class, in that order.
+
+    `autoresizer_class` says that pvc-autoresizer would serve the claim's class.
+    """
+    sources = [claim, *above]
+    has_own_limit = any(_sets(source, PREFIX + "limit") for source in sources)
+    is_autoresizers = autoresizer_class and _sets(claim, autoresizer.LIMIT)
+    on_claim, *further = [*map(_own_settings, sources), flags]
+    if not has_own_limit and not is_autoresizers:
+        if next((settings.enabled for settings in (on_claim, *further) if settings.enabled is not None), False):
+            raise BadInput(f"{claim.name} is set to grow but has no limit; add the annotation {PREFIX}limit")
+        return None
+    theirs = _autoresizer_settings(claim)
+    if is_autoresizers and theirs.limit_bytes:
+        theirs = replace(theirs, enabled=True)
+    keeps_sizes = is_autoresizers and not any(settings.tunes_growth for settings in (on_claim, *further))
+    return combine(on_claim, theirs, *further, rule=Rule.PVC_AUTORESIZER if keeps_sizes else Rule.PREDICTIVE)
+
+
+class _StoredRecord(msgspec.Struct, omit_defaults=True):
+    changes: list[Annotated[datetime, msgspec.Meta(tz=True)]] = []
+    filesystem_bytes: _Bytes | None = None
+    used_bytes: _Bytes | None = None
+    inodes: int | None = None
+
+
+def _parse_record(text: str) -> Record:
+    try:
+        stored = msgspec.json.decode(text, type=_StoredRecord)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise BadInput(f"not a record that volgrow wrote ({error}); remove the annotation") from error
+    if not all(2000 <= change.year < 3000 for change in stored.changes):
+        raise BadInput("not a record that volgrow wrote (a time is out of range); remove the annotation")
+    return Record(latest_changes(*stored.changes), stored.filesystem_bytes, stored.used_bytes, stored.inodes)
+
+
+def read_record(claim: Source) -> Record:
+    record = claim.read(RECORD, _parse_record) or Record()
+    # We keep theirs up to date wherever it exists, so when the two differ, pvc-autoresizer has acted since.
+    theirs = claim.read(autoresizer.FILESYSTEM_BEFORE, autoresizer.parse_filesystem_before)
+    return record if theirs in (None, record.filesystem_bytes) else Record(record.changes, theirs)
+
+
+def record_annotations(record: Record, claim: Source) -> dict[str, str]:
+    """What to write on the claim. pvc-autoresizer's own mark is kept current, so that it can take over again."""
+    changes = [change.astimezone(UTC) for change in record.changes]
+    stored = _StoredRecord(changes, record.filesystem_bytes, record.used_bytes, record.inodes)
+    written = {RECORD: msgspec.json.encode(stored).decode()}
+    uses_theirs = _sets(claim, autoresizer.LIMIT) or _sets(claim, autoresizer.FILESYSTEM_BEFORE)
+    if uses_theirs and record.filesystem_bytes is not None:
+        written[autoresizer.FILESYSTEM_BEFORE] = str(record.filesystem_bytes)
+    return written

@@ -1,0 +1,157 @@
+"""A cluster's claims as a fleet."""
+
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+from volgrow.core.errors import BadInput, CannotLook, NotFound, VolgrowError
+from volgrow.core.growth.budget import Ledger, Record, latest_changes, unrecorded
+from volgrow.core.sizes import SizeRequest
+from volgrow.core.targets import Scope
+from volgrow.core.view import Usage
+from volgrow.diagnosis.diagnose import diagnose
+from volgrow.diagnosis.report import Report
+from volgrow.kube.client import ApiClient, PatchType
+from volgrow.kube.errors import ApiError
+from volgrow.kube.events import EventRecorder
+from volgrow.platforms.kubernetes.autoscaling.annotations import Source, claim_policy, read_record, record_annotations
+from volgrow.platforms.kubernetes.autoscaling.informers import Cluster
+from volgrow.platforms.kubernetes.pvc.objects import CLAIMS, DetailedClaim
+from volgrow.platforms.kubernetes.pvc.platform import ClaimPlatform
+from volgrow.platforms.kubernetes.pvc.prometheus import Prometheus
+from volgrow.platforms.kubernetes.pvc.statistics import KubeletPoll
+from volgrow.platforms.kubernetes.pvc.surroundings import Key, Surroundings
+from volgrow.platforms.kubernetes.pvc.views import claim_view
+from volgrow.workflow.changes import Change
+from volgrow.workflow.fleet import AutoscaleOptions, Subject, Survey, Tone, taking_turns
+from volgrow.workflow.growing import plan_resize, resize_volume
+from volgrow.workflow.platform import Dialogue
+
+_LEDGER_LIFETIME = timedelta(days=7)  # once its claim is out of sight
+
+
+def _source(claim: DetailedClaim) -> Source:
+    return Source(f"pvc/{claim.metadata.name}", claim.metadata.annotations)
+
+
+def _decided_from(claim: DetailedClaim) -> object:
+    return claim.metadata.uid, claim.metadata.annotations, claim.spec, claim.status
+
+
+class ClaimFleet:
+    def __init__(
+        self,
+        client: ApiClient,
+        cluster: Cluster,
+        events: EventRecorder,
+        name: str | None,
+        scope: Scope,
+        options: AutoscaleOptions,
+        dialogue: Dialogue,
+    ) -> None:
+        self._client, self._cluster, self._events = client, cluster, events
+        self._name, self._scope, self._dialogue = name, scope, dialogue
+        self._options = replace(options, wait=False)
+        self._prometheus = None if options.prometheus_url is None else Prometheus(options.prometheus_url)
+        self._surveyed: dict[str, DetailedClaim] = {}
+        self._ledgers: dict[str, Ledger] = {}
+
+    async def survey(self) -> Survey:
+        if self._name is not None and not len(self._cluster.claims):
+            raise NotFound(f"pvc/{self._name} does not exist in namespace {self._cluster.namespace}")
+        # Statistics first: they may be slow to come, and the claims must be read after them to be the newer.
+        usage, failures, is_blind = await self._statistics()
+        around, now = Surroundings(usage=usage), datetime.now(UTC)
+        subjects, surveyed = [], {}
+        async for claim, above in taking_turns(self._cluster.filesystem_claims()):
+            if subject := self._subject(claim, above, around, now):
+                subjects.append(subject)
+                surveyed[subject.identity] = claim
+                await self._restore_record(subject, claim)
+        self._surveyed = surveyed
+        # Neither turning autoscaling off nor leaving the label selector for a moment may refill a budget.
+        alive = {claim.metadata.uid for claim in self._cluster.claims.values()}
+        self._ledgers = {
+            uid: ledger
+            for uid, ledger in self._ledgers.items()
+            if uid in alive or (ledger.changes and now - ledger.changes[-1] < _LEDGER_LIFETIME)
+        }
+        return Survey(subjects, failures, is_blind)
+
+    async def _statistics(self) -> tuple[dict[Key, Usage], list[str], bool]:
+        """The newest sample of each claim, what failed, and whether everything did."""
+        if self._prometheus:
+            try:
+                return await self._prometheus.usage(), [], False
+            except CannotLook as error:
+                return {}, [str(error)], True
+        nodes = [node.metadata.name for node in self._cluster.nodes.values()]
+        poll = KubeletPoll(self._client, nodes)
+        await poll.run()
+        return poll.usage, list(map(str, poll.failures.values())), bool(poll.failures) and not poll.answered
+
+    def _subject(
+        self, claim: DetailedClaim, above: list[Source], around: Surroundings, now: datetime
+    ) -> Subject | None:
+        uid, source = claim.metadata.uid, _source(claim)
+        is_enabled = self._options.every_class or self._cluster.enables_autoresizer(claim)
+        try:
+            policy = claim_policy(source, above, self._options.settings, autoresizer_class=is_enabled)
+            if policy is None:
+                return Subject(uid, claim_view(claim, now, around), None) if self._name else None
+            record = read_record(source)
+        except BadInput as error:
+            return Subject(uid, claim_view(claim, now, around), None, invalid=str(error))
+        view = claim_view(claim, now, around)
+        ledger = self._ledgers[uid] = self._ledgers.get(uid, Ledger()).after(record, view.requested_bytes or 0, now)
+        return Subject(uid, view, policy, replace(record, changes=latest_changes(*record.changes, *ledger.changes)))
+
+    async def _restore_record(self, subject: Subject, claim: DetailedClaim) -> None:
+        """Write down the changes that the claim has lost or never had, so that a restart counts them too."""
+        if self._options.dry_run or not (subject.policy and subject.policy.budgets and subject.record.changes):
+            return
+        if unrecorded(subject.policy.budgets, subject.record, read_record(_source(claim)), subject.view.now):
+            metadata = claim.metadata
+            annotations = record_annotations(subject.record, _source(claim))
+            patch = {"metadata": {"resourceVersion": metadata.resource_version, "annotations": annotations}}
+            try:
+                await self._client.patch(CLAIMS, metadata.name, metadata.namespace, patch, PatchType.MERGE)
+            except ApiError as error:
+                if not error.is_conflict:
+                    self._client.report(error)
+
+    def platform(self, subject: Subject) -> ClaimPlatform:
+        scope = replace(self._scope, namespace=subject.view.namespace, all_namespaces=False)
+        return ClaimPlatform(self._client, scope, replace(self._options.platform, read_usage=False))
+
+    async def request(self, subject: Subject, size_bytes: int) -> Change | None:
+        surveyed, usage = self._surveyed.get(subject.identity), subject.view.usage
+        if surveyed is None or usage is None or (claim := await self._if_unchanged(surveyed)) is None:
+            return None
+        asked_at = datetime.now(UTC).replace(microsecond=0) + timedelta(seconds=1)
+        changes = latest_changes(*subject.record.changes, asked_at)
+        record = Record(changes, usage.filesystem_bytes, usage.used_bytes, usage.inodes)
+        platform = self.platform(subject).annotating(record_annotations(record, _source(claim)))
+        [view] = await platform.views_of([claim])
+        try:
+            plan = await plan_resize(platform, replace(view, usage=usage), SizeRequest(size_bytes))
+            change = await resize_volume(platform, plan, self._options, self._dialogue)
+        except VolgrowError:
+            if await self._if_unchanged(surveyed) is None:
+                return None
+            raise
+        if not change.is_dry_run:
+            self._ledgers[subject.identity] = Ledger(record.changes, size_bytes)
+        return change
+
+    async def _if_unchanged(self, surveyed: DetailedClaim) -> DetailedClaim | None:
+        claim = await self._cluster.claims.refresh(surveyed.metadata.name, surveyed.metadata.namespace)
+        return claim if claim and _decided_from(claim) == _decided_from(surveyed) else None
+
+    async def attend(self, subject: Subject) -> Report:
+        claim = self._surveyed.get(subject.identity)
+        [view] = await self.platform(subject).views_of([claim]) if claim else [subject.view]
+        return diagnose(replace(view, usage=subject.view.usage))
+
+    def announce(self, subject: Subject, tone: Tone, reason: str, message: str) -> None:
+        if claim := self._surveyed.get(subject.identity):
+            (self._events.normal if tone is Tone.NORMAL else self._events.warning)(CLAIMS, claim, reason, message)

@@ -1,0 +1,1 @@
+"""PVCs from the output of kubectl get."""

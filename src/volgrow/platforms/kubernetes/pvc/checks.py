@@ -1,0 +1,53 @@
+"""Why a request would fail: what we can see beforehand, and what the API server says to a dry run."""
+
+from volgrow.core.errors import VolgrowError
+from volgrow.core.sizes import format_exact
+from volgrow.core.text import one_line
+from volgrow.core.view import ClusterFacts, VolumeView
+from volgrow.diagnosis.refusals import refusal
+from volgrow.kube.errors import ApiError
+
+_CLASS_REFUSAL = "only dynamically provisioned pvc can be resized"
+_CAUSES = {
+    "only bound persistent volume claims": "claim-not-bound",
+    "spec is immutable after creation": "claim-not-bound",
+    "less than status.capacity": "shrink-refused",
+    "less than previous value": "recovery-unavailable",
+    "exceeded quota": "quota-exceeded",
+    "storage usage per persistentvolumeclaim": "quota-exceeded",
+}
+
+
+def check_facts(view: VolumeView, facts: ClusterFacts, size_bytes: int) -> None:
+    """Refuse what the API server would accept although nothing could ever come of it, and what it words badly."""
+    if facts.phase != "Bound":
+        raise refusal("claim-not-bound", view, f"it is {facts.phase}, and only a bound claim can grow")
+    if size_bytes == view.requested_bytes:
+        return
+    if view.capacity_bytes and size_bytes <= view.capacity_bytes and size_bytes < (view.requested_bytes or 0):
+        detail = f"it has {format_exact(view.capacity_bytes)}, and a request must stay above that"
+        raise refusal("shrink-refused", view, detail)
+    if size_bytes < (view.requested_bytes or 0):
+        return  # nothing should stand in the way of correcting a mistake
+    if facts.binding_problem:
+        raise refusal("binding-mismatch", view, facts.binding_problem)
+    if facts.expand_secret and facts.expand_secret_exists is False:
+        raise refusal("expand-secret-missing", view, f"the Secret {'/'.join(facts.expand_secret)} does not exist")
+    if facts.class_expand_secret and not facts.expand_secret:
+        raise refusal("expand-secret-missing", view, "its class names a secret for expansion, and its volume does not")
+
+
+def explain_refusal(error: ApiError, view: VolumeView, size_bytes: int) -> VolgrowError:
+    said, facts = error.detail.lower(), view.cluster or ClusterFacts()
+    if _CLASS_REFUSAL in said:
+        if not facts.class_name:
+            return refusal("class-missing", view, "it has no StorageClass")
+        if facts.class_exists is False:
+            return refusal("class-missing", view, f"its StorageClass {facts.class_name} does not exist")
+        doubt = "" if facts.class_exists else ", or does not exist"
+        return refusal("class-not-expandable", view, f"its StorageClass {facts.class_name} forbids expansion{doubt}")
+    for phrase, cause in _CAUSES.items():
+        if phrase in said:
+            reason = one_line(error.detail.split(" is forbidden: ")[-1])
+            return refusal(cause, view, f"Kubernetes refuses {format_exact(size_bytes)}: {reason}")
+    return error

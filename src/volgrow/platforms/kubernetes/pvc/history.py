@@ -1,0 +1,91 @@
+"""A claim's errors and times, from its conditions and from events, which also tell of earlier resizes."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+from volgrow.core.expansion import ResizeState
+from volgrow.core.failures import FailureClass, classify, code_in
+from volgrow.core.view import Fault, Layer
+from volgrow.kube.objects import Condition
+from volgrow.platforms.kubernetes.objects import FINAL_ERROR, ConditionType
+from volgrow.platforms.kubernetes.pvc.objects import DetailedClaim, Event, parse_time
+
+_SUCCESSES = ("VolumeResizeSuccessful", "FileSystemResizeSuccessful")
+_CONFLICT = "Operation cannot be fulfilled"  # a write that lost a race, and is repeated at once
+_IN_USE = "only supports offline expansion"  # a resizer's own words, which hide the driver's
+_CONDITION_PREFIX = "failed to expand pvc with "
+_MOST_EVENTS = 3
+_LONG_AGO = datetime.min.replace(tzinfo=UTC)
+
+
+@dataclass(frozen=True, slots=True)
+class History:
+    requested_at: datetime | None
+    expanded_at: datetime | None
+    faults: tuple[Fault, ...]
+    error_is_final: bool
+
+
+def history_of(claim: DetailedClaim, claim_events: list[Event], pod_events: list[Event]) -> History:
+    uid = claim.metadata.uid
+    own = [event for event in claim_events if not uid or event.subject.uid in ("", uid)]
+    succeeded_at = _latest(event.last_at for event in own if event.reason in _SUCCESSES)
+    expanded_at = _latest([claim.written_at(lambda writer: writer.set_status_size), succeeded_at])
+    requested_at = claim.written_at(lambda writer: writer.set_spec_size) or _announced_at(own, succeeded_at)
+
+    is_under_way = claim.status.condition(ConditionType.RESIZING) or claim.status.allocated_resource_statuses.storage
+    # Times are whole seconds. A tie with the last success goes to the resize that is under way, if there is one.
+    after_success = succeeded_at and (succeeded_at if is_under_way else succeeded_at + timedelta(seconds=1))
+    earliest = _latest([requested_at, after_success]) or _LONG_AGO
+
+    def current(events: Iterable[Event]) -> list[Event]:
+        kept = [event for event in events if _CONFLICT not in event.text and (event.last_at or earliest) >= earliest]
+        return sorted(kept, key=lambda event: (_IN_USE not in event.text, event.last_at or earliest), reverse=True)
+
+    controller = _controller_faults(claim, current(event for event in own if event.reason == "VolumeResizeFailed"))
+    node_events = current([*pod_events, *(event for event in own if event.reason == "FileSystemResizeFailed")])
+    node = _faults(Layer.NODE, claim.status.condition(ConditionType.NODE_RESIZE_ERROR), node_events)
+    condition = claim.status.condition(ConditionType.CONTROLLER_RESIZE_ERROR)
+    is_final = bool(condition and condition.reason == FINAL_ERROR) or bool(
+        controller and _is_final(controller[0].message)
+    )
+    return History(requested_at, expanded_at, (*controller, *node), is_final)
+
+
+def _latest(moments: Iterable[datetime | None]) -> datetime | None:
+    return max(filter(None, moments), default=None)
+
+
+def _announced_at(events: list[Event], succeeded_at: datetime | None) -> datetime | None:
+    """Kubernetes announces each request with one event, which it repeats, and reuses for the next request."""
+    announcements = [event for event in events if event.reason == "ExternalExpanding"]
+    moments = [moment for event in announcements for moment in (event.first_at, event.last_at) if moment]
+    return min((moment for moment in moments if moment >= (succeeded_at or _LONG_AGO)), default=None)
+
+
+def _is_final(message: str) -> bool:
+    code = code_in(message)
+    return _IN_USE in message or (code is not None and classify(code) is not FailureClass.UNCERTAIN)
+
+
+def _controller_faults(claim: DetailedClaim, events: list[Event]) -> list[Fault]:
+    status = claim.status
+    condition = status.condition(ConditionType.CONTROLLER_RESIZE_ERROR)
+    state = status.allocated_resource_statuses.storage
+    if state == ResizeState.CONTROLLER_INFEASIBLE and not (condition and condition.message):
+        return _faults(Layer.CONTROLLER, None, events[:1])
+    if state:
+        # With a state, every final error gets a condition, so one that is only in an event was about another size.
+        events = [event for event in events if not _is_final(event.text)]
+    elif not status.condition(ConditionType.RESIZING):
+        events = [event for event in events if "forbidden" in event.text]
+    return _faults(Layer.CONTROLLER, condition, events)
+
+
+def _faults(layer: Layer, condition: Condition | None, events: list[Event]) -> list[Fault]:
+    faults = [Fault(layer, condition.message, parse_time(condition.last_transition_time))] if condition else []
+    for event in events[:_MOST_EVENTS]:
+        if not any(fault.message.removeprefix(_CONDITION_PREFIX) in event.text for fault in faults):
+            faults.append(Fault(layer, event.text, event.last_at))
+    return faults

@@ -1,0 +1,243 @@
+"""The fields that a diagnosis reads, beyond those that a resizer needs."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime
+
+from msgspec import field
+from msgspec.structs import force_setattr
+
+from volgrow.kube import resources
+from volgrow.kube.objects import Condition, FullMetadata, Metadata, Object, Part
+from volgrow.kube.resources import Resource
+from volgrow.platforms.kubernetes import objects
+from volgrow.platforms.kubernetes.objects import ClaimSpec, ClaimStatus, Pod, PodStatus, VolumeSpec
+from volgrow.platforms.kubernetes.statefulsets import StatefulSet
+
+LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+_PLAUSIBLE_YEARS = range(1971, 9000)  # Go writes the year 1 for "never"
+
+
+def parse_time(text: str | None) -> datetime | None:
+    try:
+        moment = datetime.fromisoformat(text or "")
+    except ValueError:
+        return None
+    return moment.replace(tzinfo=moment.tzinfo or UTC) if moment.year in _PLAUSIBLE_YEARS else None
+
+
+class _OwnedStorage(Part, frozen=True):
+    storage: Part | None = field(default=None, name="f:storage")
+
+
+class _OwnedResources(Part, frozen=True):
+    requests: _OwnedStorage = field(default=_OwnedStorage(), name="f:requests")
+
+
+class _OwnedSpec(Part, frozen=True):
+    resources: _OwnedResources = field(default=_OwnedResources(), name="f:resources")
+    capacity: _OwnedStorage = field(default=_OwnedStorage(), name="f:capacity")
+
+
+class _OwnedStatus(Part, frozen=True):
+    capacity: _OwnedStorage = field(default=_OwnedStorage(), name="f:capacity")
+
+
+class _Owned(Part, frozen=True):
+    spec: _OwnedSpec = field(default=_OwnedSpec(), name="f:spec")
+    status: _OwnedStatus = field(default=_OwnedStatus(), name="f:status")
+
+
+class Writer(Part, frozen=True):
+    """An entry of managedFields: who last wrote which size, and when that writer last changed anything."""
+
+    manager: str = ""
+    time: str | None = None
+    fields_v1: _Owned = _Owned()
+
+    def __post_init__(self) -> None:
+        self.share("manager", "fields_v1")
+
+    @property
+    def set_spec_size(self) -> bool:
+        spec = self.fields_v1.spec
+        return spec.resources.requests.storage is not None or spec.capacity.storage is not None
+
+    @property
+    def set_status_size(self) -> bool:
+        return self.fields_v1.status.capacity.storage is not None
+
+
+class _ClaimMetadata(FullMetadata, frozen=True):
+    managed_fields: tuple[Writer, ...] = ()
+
+
+class _ClaimSpec(ClaimSpec, frozen=True):
+    data_source: Part | None = None
+    data_source_ref: Part | None = None
+
+
+class DetailedClaim(Object, frozen=True):
+    metadata: _ClaimMetadata = field(default_factory=_ClaimMetadata)
+    spec: _ClaimSpec = _ClaimSpec()
+    status: ClaimStatus = ClaimStatus()
+
+    def written_at(self, wrote: Callable[[Writer], bool]) -> datetime | None:
+        """A time at which that field already had its present value. `kubectl get` hides this from dumps."""
+        times = (parse_time(writer.time) for writer in self.metadata.managed_fields if wrote(writer))
+        return min(filter(None, times), default=None)
+
+
+class _VolumeMetadata(Metadata, frozen=True):
+    managed_fields: tuple[Writer, ...] = ()
+
+
+class DetailedVolume(Object, frozen=True):
+    metadata: _VolumeMetadata = _VolumeMetadata()
+    spec: VolumeSpec = VolumeSpec()
+
+
+class _Reason(Part, frozen=True):
+    reason: str = ""
+
+
+class _ContainerState(Part, frozen=True):
+    waiting: _Reason | None = None
+    terminated: _Reason | None = None
+
+
+class ContainerStatus(Part, frozen=True):
+    name: str = ""
+    image: str = ""
+    state: _ContainerState = _ContainerState()
+    last_state: _ContainerState = _ContainerState()
+
+    @property
+    def trouble(self) -> str | None:
+        """Why it is not running, and how it last ended."""
+        stopped = self.state.waiting or self.state.terminated
+        if stopped is None or stopped.reason in ("ContainerCreating", "PodInitializing"):
+            return None
+        ended = self.last_state.terminated
+        return f"{stopped.reason} after {ended.reason}" if ended else stopped.reason
+
+
+class _PodStatus(PodStatus, frozen=True):
+    resizers: tuple[ContainerStatus, ...] = field(default=(), name="containerStatuses")
+
+    def __post_init__(self) -> None:
+        force_setattr(self, "resizers", tuple(each for each in self.resizers if _is_resizer(each)))
+
+
+def _is_resizer(container: ContainerStatus) -> bool:
+    return container.name == "resizer" or any("csi-resizer" in word for word in (container.name, container.image))
+
+
+class DetailedPod(Pod, frozen=True):
+    status: _PodStatus = _PodStatus()
+
+
+class _Subject(Part, frozen=True):
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+
+
+class _Series(Part, frozen=True):
+    last_observed_time: str | None = None
+
+
+class Event(Object, frozen=True):
+    """In either of its two APIs, which name the same fields differently."""
+
+    reason: str = ""
+    involved_object: _Subject | None = None
+    regarding: _Subject = _Subject()
+    message: str = ""
+    note: str = ""
+    first_timestamp: str | None = None
+    last_timestamp: str | None = None
+    deprecated_first_timestamp: str | None = None
+    deprecated_last_timestamp: str | None = None
+    event_time: str | None = None
+    series: _Series | None = None
+
+    @property
+    def subject(self) -> _Subject:
+        return self.involved_object or self.regarding
+
+    @property
+    def text(self) -> str:
+        return self.message or self.note
+
+    @property
+    def first_at(self) -> datetime | None:
+        return parse_time(self.first_timestamp or self.deprecated_first_timestamp or self.event_time)
+
+    @property
+    def last_at(self) -> datetime | None:
+        repeated = self.series.last_observed_time if self.series else None
+        return parse_time(repeated or self.last_timestamp or self.deprecated_last_timestamp) or self.first_at
+
+
+class _ClassParameters(Part, frozen=True):
+    expand_secret_name: str = field(default="", name="csi.storage.k8s.io/controller-expand-secret-name")
+    expand_secret_namespace: str = field(default="", name="csi.storage.k8s.io/controller-expand-secret-namespace")
+
+
+class StorageClass(Object, frozen=True):
+    parameters: _ClassParameters = _ClassParameters()
+
+
+class _NodeStatus(Part, frozen=True):
+    conditions: tuple[Condition, ...] = ()
+
+
+class Node(Object, frozen=True):
+    status: _NodeStatus = _NodeStatus()
+
+    @property
+    def is_down(self) -> bool:
+        return any(each.type == "Ready" and each.status != "True" for each in self.status.conditions)
+
+
+class _NodeDriver(Part, frozen=True):
+    name: str = ""
+
+
+class _CsiNodeSpec(Part, frozen=True):
+    drivers: tuple[_NodeDriver, ...] | None = None
+
+
+class CsiNode(Object, frozen=True):
+    spec: _CsiNodeSpec = _CsiNodeSpec()
+
+
+class _LeaseSpec(Part, frozen=True):
+    holder_identity: str = ""
+    renew_time: str | None = None
+
+
+class Lease(Object, frozen=True):
+    spec: _LeaseSpec = _LeaseSpec()
+
+
+CLAIMS = objects.CLAIMS.read_as(DetailedClaim)
+VOLUMES = objects.VOLUMES.read_as(DetailedVolume)
+PODS = objects.PODS.read_as(DetailedPod)
+EVENTS = resources.EVENTS.read_as(Event)
+STORAGE_CLASSES = objects.STORAGE_CLASSES.read_as(StorageClass)
+NODES = resources.NODES.read_as(Node)
+CSI_NODES = Resource("storage.k8s.io/v1", "CSINode", "csinodes", CsiNode, namespaced=False)
+LEASES = resources.LEASES.read_as(Lease)
+STATEFULSETS = resources.STATEFULSETS.read_as(StatefulSet)
+ALL: tuple[Resource[Object], ...] = (
+    CLAIMS,
+    VOLUMES,
+    PODS,
+    EVENTS,
+    STORAGE_CLASSES,
+    NODES,
+    CSI_NODES,
+    LEASES,
+    STATEFULSETS,
+)

@@ -1,0 +1,232 @@
+"""PersistentVolumeClaims as a `Platform`. It needs nothing installed in the cluster, and works with any resizer."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
+from contextlib import aclosing, asynccontextmanager, suppress
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime, timedelta
+
+from volgrow.core.errors import CannotLook, NotFound, Refused
+from volgrow.core.retry import Backoff
+from volgrow.core.sizes import format_exact, format_request, parse_quantity
+from volgrow.core.targets import Scope
+from volgrow.core.view import ClusterFacts, VolumeView
+from volgrow.diagnosis.situation import Stage, situation_of
+from volgrow.kube.client import ApiClient, PatchType
+from volgrow.kube.errors import ApiError
+from volgrow.kube.kubeconfig import load_config
+from volgrow.platforms.kubernetes.pvc.checks import check_facts, explain_refusal
+from volgrow.platforms.kubernetes.pvc.objects import CLAIMS, DetailedClaim, DetailedPod
+from volgrow.platforms.kubernetes.pvc.quotas import check_quotas, read_quotas
+from volgrow.platforms.kubernetes.pvc.reading import Reader, secret_exists
+from volgrow.platforms.kubernetes.pvc.views import claim_key, claim_view
+from volgrow.platforms.kubernetes.pvc.wake import pods_to_wake, wake_kubelet
+from volgrow.workflow.changes import Plan
+from volgrow.workflow.platform import PlatformOptions
+
+_MAX_WRITES = 5
+# Errors that show only in events, and pods that come and go, do not change the claim.
+_LOOK_AGAIN = Backoff(1, 15)
+_UNREACHABLE = Backoff(0.25, 4)
+_POLL_SECONDS = 0.5
+_TOLERATED_SKEW = timedelta(seconds=5)
+
+_Woken = dict[tuple[str, int | None], str | None]  # by pod UID and backend size: what went wrong, if anything
+
+
+@dataclass(slots=True)
+class _Clock:
+    """The server's time, so that a wrong clock here cannot make a new request look neglected."""
+
+    skew: timedelta = timedelta()
+
+    def now(self) -> datetime:
+        return datetime.now(UTC) + self.skew
+
+    def set(self, server_time: datetime | None) -> None:
+        if server_time is not None and abs(server_time - self.now()) > _TOLERATED_SKEW:
+            self.skew = server_time - datetime.now(UTC)
+
+
+@dataclass(frozen=True, slots=True)
+class ClaimPlatform:
+    client: ApiClient
+    scope: Scope = field(default_factory=Scope)
+    options: PlatformOptions = field(default_factory=PlatformOptions)
+    annotations: Mapping[str, str] = field(default_factory=dict)
+    _clock: _Clock = field(default_factory=_Clock)
+
+    @property
+    def command_flags(self) -> tuple[str, ...]:
+        """What kubectl or volgrow needs in order to reach the same cluster."""
+        flags = {"--kubeconfig": self.scope.kubeconfig, "--context": self.scope.context}
+        return tuple(word for flag, value in flags.items() if value for word in (flag, value))
+
+    def annotating(self, annotations: Mapping[str, str]) -> "ClaimPlatform":
+        """A copy whose requests also write these annotations on the claim, in the same patch."""
+        return replace(self, annotations=annotations)
+
+    async def views(self, name: str | None) -> list[VolumeView]:
+        namespace = self.scope.namespace_or(self.client.config.namespace)
+        if name is not None and namespace is not None:
+            return await self.views_of([await self._get(name, namespace)])
+        fields = None if name is None else f"metadata.name={name}"
+        listing = await self.client.list(CLAIMS, namespace, labels=self.scope.selector, fields=fields)
+        if listing.undecodable:
+            raise CannotLook(f"cannot read the claim {listing.undecodable[0].key}: {listing.undecodable[0].problem}")
+        if name is not None and not listing.items:
+            raise NotFound(f"pvc/{name} does not exist in any namespace")
+        return await self.views_of(listing.items)
+
+    async def views_of(self, claims: Sequence[DetailedClaim]) -> list[VolumeView]:
+        if not claims:
+            return []
+        reader = await self._read(claims)
+        if self.options.read_usage:
+            await reader.read_usage()
+        now = self._clock.now()
+        return [claim_view(claim, now, reader.around) for claim in claims]
+
+    async def check(self, view: VolumeView, size_bytes: int) -> None:
+        facts = view.cluster or ClusterFacts()
+        if facts.expand_secret is not None and facts.expand_secret_exists is None:
+            facts = replace(facts, expand_secret_exists=await secret_exists(self.client, facts.expand_secret))
+        check_facts(view, facts, size_bytes)
+        try:
+            await self._patch(view, size_bytes, {"uid": facts.uid}, dry_run=True)
+        except ApiError as error:
+            raise explain_refusal(error, view, size_bytes) from error
+
+    async def check_together(self, plans: Sequence[Plan], warn: Callable[[str], None]) -> None:
+        namespace = self.scope.namespace_or(self.client.config.namespace)
+        check_quotas(await read_quotas(self.client, namespace, warn), plans)
+
+    async def request(self, view: VolumeView, size_bytes: int) -> VolumeView:
+        claim = await self._write_request(view, size_bytes)
+        return claim_view(claim, self._clock.now(), (await self._read([claim])).around)
+
+    async def follow(self, view: VolumeView) -> AsyncGenerator[VolumeView]:
+        woken: _Woken = {}
+        quiet_looks = 0
+        claim = await self._read_again(view)
+        while True:
+            around = (await self._read([claim])).around
+            view = claim_view(claim, self._clock.now(), around)
+            if self.options.wake_kubelet and situation_of(view).stage is Stage.NODE:
+                view = await self._wake(around.pods_using(claim_key(claim)), view, woken)
+            yield view
+            await self._wait_for_change(claim, _LOOK_AGAIN.delay(quiet_looks + 1))
+            last, claim = claim, await self._read_again(view)
+            quiet_looks = quiet_looks + 1 if claim.metadata.resource_version == last.metadata.resource_version else 0
+
+    async def _read(self, claims: Sequence[DetailedClaim]) -> Reader:
+        reader = Reader(self.client, claims, self.command_flags)
+        await reader.read_objects(self._clock.now())
+        return reader
+
+    async def _get(self, name: str, namespace: str) -> DetailedClaim:
+        claim = await self.client.find(CLAIMS, name, namespace)
+        if claim is None:
+            raise NotFound(f"pvc/{name} does not exist in namespace {namespace}")
+        return claim
+
+    async def _read_again(self, view: VolumeView) -> DetailedClaim:
+        """The same claim. The caller has a deadline, so a server that is restarting is waited for."""
+        failures = 0
+        while True:
+            try:
+                return await self._same_claim(view)
+            except ApiError as error:
+                if not error.is_transient:
+                    raise
+            failures += 1
+            await asyncio.sleep(_UNREACHABLE.delay(failures))
+
+    async def _same_claim(self, view: VolumeView) -> DetailedClaim:
+        claim = await self._get(view.name, view.namespace or "")
+        if view.cluster is not None and claim.metadata.uid != view.cluster.uid:
+            raise Refused(f"{view.target} was deleted and created again meanwhile; look at it, and ask again")
+        return claim
+
+    async def _patch(
+        self, view: VolumeView, size_bytes: int, guard: dict[str, str], *, dry_run: bool = False
+    ) -> DetailedClaim:
+        metadata = guard | ({"annotations": dict(self.annotations)} if self.annotations else {})
+        patch = {"metadata": metadata, "spec": {"resources": {"requests": {"storage": format_request(size_bytes)}}}}
+        return await self.client.patch(CLAIMS, view.name, view.namespace, patch, PatchType.MERGE, dry_run=dry_run)
+
+    async def _write_request(self, view: VolumeView, size_bytes: int) -> DetailedClaim:
+        version = (view.cluster or ClusterFacts()).resource_version
+        for _ in range(_MAX_WRITES):
+            try:
+                claim = await self._patch(view, size_bytes, {"resourceVersion": version})
+            except ApiError as error:
+                claim = await self._after_failed_write(error, view, size_bytes)
+                if _requested(claim) == size_bytes != view.requested_bytes:
+                    return claim
+                version = claim.metadata.resource_version
+                continue
+            if size_bytes != view.requested_bytes:
+                self._clock.set(claim.written_at(lambda writer: writer.set_spec_size))
+            return claim
+        raise Refused(f"{view.target} keeps changing, so the request was not made; ask again")
+
+    async def _after_failed_write(self, error: ApiError, view: VolumeView, size_bytes: int) -> DetailedClaim:
+        """The claim as it is now, if the write took effect or is safe to repeat."""
+        if not error.is_conflict and not error.may_have_applied:
+            raise explain_refusal(error, view, size_bytes) from error
+        try:
+            claim = await self._same_claim(view)
+        except ApiError:
+            raise error from None
+        if _requested(claim) not in (size_bytes, view.requested_bytes):
+            asked = format_exact(_requested(claim))
+            raise Refused(f"{view.target}: someone else asked for {asked} meanwhile; look at it, and ask again")
+        if not error.is_conflict and _requested(claim) != size_bytes:
+            raise error
+        if error.is_conflict and self.annotations:
+            # The size was decided from the claim's annotations, which the other write may have changed.
+            raise Refused(f"{view.target} changed meanwhile, so the request was not made")
+        return claim
+
+    async def _wait_for_change(self, claim: DetailedClaim, seconds: float) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                with suppress(ApiError):
+                    if await self._sees_change(claim):
+                        return
+                await asyncio.sleep(_POLL_SECONDS)  # the watch broke or is not allowed, which leaves polling
+
+    async def _sees_change(self, claim: DetailedClaim) -> bool:
+        namespace, fields = claim.metadata.namespace, f"metadata.name={claim.metadata.name}"
+        # The claim's own version may be too old to watch from, and over an older etcd a watch with none is refused.
+        listing = await self.client.list(CLAIMS, namespace, fields=fields)
+        if [each.metadata.resource_version for each in listing.items] != [claim.metadata.resource_version]:
+            return True
+        async with aclosing(self.client.watch(CLAIMS, namespace, version=listing.version, fields=fields)) as changes:
+            async for change in changes:
+                if change.object is not None:
+                    return True
+        return False
+
+    async def _wake(self, pods: list[DetailedPod], view: VolumeView, woken: _Woken) -> VolumeView:
+        """Once for each pod and size."""
+        for pod in pods_to_wake(pods, view.name):
+            if (key := (pod.metadata.uid, view.volume_bytes)) not in woken:
+                woken[key] = None
+                try:
+                    await wake_kubelet(self.client, pod)
+                except ApiError as error:
+                    woken[key] = str(error)
+        problem = next(filter(None, woken.values()), None)
+        return replace(view, cluster=replace(view.cluster or ClusterFacts(), wake_problem=problem))
+
+
+def _requested(claim: DetailedClaim) -> int:
+    return parse_quantity(claim.spec.resources.requests.storage or "0")
+
+
+@asynccontextmanager
+async def open_platform(scope: Scope, options: PlatformOptions) -> AsyncIterator[ClaimPlatform]:
+    async with ApiClient(load_config(scope.kubeconfig, scope.context)) as client:
+        yield ClaimPlatform(client, scope, options)

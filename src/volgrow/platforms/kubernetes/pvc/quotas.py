@@ -1,0 +1,91 @@
+"""Whether several claims fit their quotas together. The server checks one at a time, and would refuse midway."""
+
+from collections.abc import Callable, Sequence
+
+from msgspec import field
+
+from volgrow.core.sizes import format_exact, parse_quantity
+from volgrow.core.view import ClusterFacts, VolumeView
+from volgrow.diagnosis.refusals import refusal
+from volgrow.kube.client import ApiClient
+from volgrow.kube.errors import ApiError
+from volgrow.kube.objects import Object, Part
+from volgrow.kube.resources import QUOTAS
+from volgrow.workflow.changes import Plan
+
+
+class _Scope(Part, frozen=True):
+    scope_name: str
+    operator: str = "Exists"
+    values: frozenset[str] = frozenset()
+
+    def covers(self, claim: ClusterFacts) -> bool:
+        if self.scope_name != "VolumeAttributesClass":  # the others are about pods, and match no claim even if negated
+            return False
+        names = set(claim.attributes_classes)
+        match self.operator:
+            case "In":
+                return bool(names & self.values)
+            case "NotIn":
+                return not names or bool(names - self.values)
+            case "DoesNotExist":
+                return not names
+        return bool(names)
+
+
+class _ScopeSelector(Part, frozen=True):
+    match_expressions: tuple[_Scope, ...] = ()
+
+
+class _QuotaSpec(Part, frozen=True):
+    scopes: tuple[str, ...] = ()
+    scope_selector: _ScopeSelector = _ScopeSelector()
+
+    def covers(self, claim: ClusterFacts) -> bool:
+        return all(scope.covers(claim) for scope in (*map(_Scope, self.scopes), *self.scope_selector.match_expressions))
+
+
+class _QuotaStatus(Part, frozen=True):
+    hard: dict[str, str] = field(default_factory=dict)
+    used: dict[str, str] = field(default_factory=dict)
+
+
+class Quota(Object, frozen=True):
+    spec: _QuotaSpec = _QuotaSpec()
+    status: _QuotaStatus = field(default_factory=_QuotaStatus)
+
+
+async def read_quotas(client: ApiClient, namespace: str | None, warn: Callable[[str], None]) -> list[Quota]:
+    try:
+        return (await client.list(QUOTAS.read_as(Quota), namespace)).items
+    except ApiError as error:
+        if not error.missing_permission:
+            raise
+        warn(f"warning: quota is checked for each claim, but not for their sum: {error}")
+        return []
+
+
+def _increases(quota: Quota, plans: Sequence[Plan]) -> dict[str, int]:
+    """What the plans add to each of the quota's limits."""
+    increases: dict[str, int] = {}
+    for plan in plans:
+        view, claim = plan.view, plan.view.cluster or ClusterFacts()
+        increase = (plan.size_bytes or 0) - max(view.requested_bytes or 0, view.allocated_bytes or 0)
+        for key in ("requests.storage", f"{claim.class_name}.storageclass.storage.k8s.io/requests.storage"):
+            if increase > 0 and key in quota.status.hard and quota.spec.covers(claim):
+                increases[key] = increases.get(key, 0) + increase
+    return increases
+
+
+def check_quotas(quotas: Sequence[Quota], plans: Sequence[Plan], whole_set: VolumeView | None = None) -> None:
+    """A refusal names the set, or without one the namespace's first claim."""
+    for quota in quotas:
+        nearby = [plan for plan in plans if plan.view.namespace == quota.metadata.namespace]
+        for key, increase in _increases(quota, nearby).items():
+            left = max(parse_quantity(quota.status.hard[key]) - parse_quantity(quota.status.used.get(key, "0")), 0)
+            if increase > left:
+                detail = (
+                    f"the claims need {format_exact(increase)} more together, and the quota {quota.metadata.name} "
+                    f"has {format_exact(left)} left of {key}"
+                )
+                raise refusal("quota-exceeded", whole_set or nearby[0].view, detail)

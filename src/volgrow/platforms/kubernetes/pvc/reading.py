@@ -1,0 +1,146 @@
+"""Reading what surrounds some claims. What cannot be read is noted, and never stops a diagnosis.
+
+One claim costs a few small reads. Several cost at most one list of each kind, however many they are.
+"""
+
+import asyncio
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from datetime import datetime
+
+from volgrow.diagnosis.situation import Situation, Stage, situation_of
+from volgrow.kube.client import ApiClient
+from volgrow.kube.errors import ApiError
+from volgrow.kube.objects import Object
+from volgrow.kube.resources import SECRETS, Resource
+from volgrow.platforms.kubernetes.pvc import objects
+from volgrow.platforms.kubernetes.pvc.objects import DetailedClaim
+from volgrow.platforms.kubernetes.pvc.statistics import KubeletPoll
+from volgrow.platforms.kubernetes.pvc.surroundings import Key, Surroundings
+from volgrow.platforms.kubernetes.pvc.views import claim_key, claim_view, class_name_of
+
+_STATISTICS_SECONDS = 5  # for all nodes together, so that a dead one cannot hold up the answer
+
+
+class Reader:
+    def __init__(self, client: ApiClient, claims: Sequence[DetailedClaim], command_flags: tuple[str, ...]) -> None:
+        self.around = Surroundings(command_flags=command_flags)
+        self._client = client
+        self._claims = claims
+        namespaces = {claim.metadata.namespace for claim in claims}
+        self._namespace = namespaces.pop() if len(namespaces) == 1 else None
+
+    async def read_objects(self, now: datetime) -> None:
+        claims = self._claims
+        await asyncio.gather(
+            self._named(objects.VOLUMES, (claim.spec.volume_name for claim in claims)),
+            self._named(objects.STORAGE_CLASSES, map(class_name_of, claims)),
+            self._list(objects.PODS, self._namespace),
+            *([self._list(objects.STATEFULSETS, self._namespace)] if any(map(_has_ordinal, claims)) else []),
+        )
+        situations = (situation_of(claim_view(claim, now, self.around)) for claim in filter(_may_be_unfinished, claims))
+        unfinished = [each for each in situations if each.stage not in (Stage.DONE, Stage.UNBOUND)]
+        at_node = [each for each in unfinished if each.stage is Stage.NODE]
+        before_node = [each for each in unfinished if each.stage is not Stage.NODE]
+        if not unfinished:
+            return
+        name = f",involvedObject.name={claims[0].metadata.name}" if len(claims) == 1 else ""
+        reads = [self._list(objects.EVENTS, self._namespace, f"involvedObject.kind=PersistentVolumeClaim{name}")]
+        if any(each.faults or not each.request_is_moments_old for each in before_node):
+            reads.append(self._list(objects.LEASES, None, "metadata.namespace!=kube-node-lease"))
+        if at_node:
+            nodes = [user.node for each in at_node for user in each.mounts]
+            reads.append(self._list(objects.EVENTS, self._namespace, "involvedObject.kind=Pod,type=Warning"))
+            reads += [self._named(objects.NODES, nodes), self._named(objects.CSI_NODES, nodes)]
+        await asyncio.gather(*reads)
+        if len(claims) == 1 and before_node:
+            await self._about_one_resizer(before_node[0])
+
+    async def read_usage(self) -> None:
+        """One request to each node that has one of the claims mounted."""
+        pods = (pod for claim in self._claims for pod in self.around.pods_using(claim_key(claim)))
+        nodes = {pod.spec.node_name for pod in pods} - {""}
+        poll = KubeletPoll(self._client, list(nodes))
+
+        def stop_if_forbidden(error: ApiError) -> None:
+            if error.missing_permission:
+                poll.failures.update(dict.fromkeys(poll.waiting, error))
+                poll.waiting.clear()
+
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_STATISTICS_SECONDS):
+                await poll.run(stop_if_forbidden)
+        self.around.usage = poll.usage
+        for node in nodes - poll.answered:
+            late = f"the statistics of node {node}, which did not answer in time"
+            error = poll.failures.get(node)
+            self.around.silent_nodes[node] = f"the kubelet's statistics: {error}" if error else late
+
+    async def _about_one_resizer(self, situation: Situation) -> None:
+        reads = []
+        if situation.cluster.expand_secret:
+            reads.append(self._note_secret(situation.cluster.expand_secret))
+        if situation.stage is Stage.REQUESTED and not situation.request_is_moments_old:
+            reads.append(self._resizer_pods(None))
+        elif namespaces := {lease.metadata.namespace for each in self.around.leases.values() for lease in each}:
+            reads += [self._resizer_pods(namespace) for namespace in namespaces]
+        await asyncio.gather(*reads)
+
+    async def _resizer_pods(self, namespace: str | None) -> None:
+        try:
+            await self._client.list(objects.PODS, namespace, keep=self.around.add)
+        except ApiError as error:
+            self.around.unseen["resizer"] = f"the resizer's pod: {error}"
+
+    async def _note_secret(self, secret: Key) -> None:
+        if (exists := await secret_exists(self._client, secret)) is not None:
+            self.around.secret_exists[secret] = exists
+
+    async def _named(self, resource: Resource[Object], names: Iterable[str | None]) -> None:
+        wanted = set(filter(None, names))
+        if len(wanted) > 1:
+            await self._list(resource, None, only=wanted)
+        elif wanted:
+            try:
+                if found := await self._client.find(resource, wanted.pop()):
+                    self.around.add(found)
+                self.around.complete.add(resource.kind)
+            except ApiError as error:
+                self.around.unseen[resource.kind] = f"{resource.plural}: {error}"
+
+    async def _list(
+        self, resource: Resource[Object], namespace: str | None, fields: str | None = None, only: set[str] | None = None
+    ) -> None:
+        def index(found: Object) -> None:
+            if only is None or found.metadata.name in only:
+                self.around.add(found)
+
+        try:
+            listing = await self._client.list(resource, namespace, fields=fields, keep=index)
+        except ApiError as error:
+            self.around.unseen[resource.kind] = f"{resource.plural}: {error}"
+            return
+        if listing.undecodable:
+            self.around.unseen[resource.kind] = f"{resource.plural}: {listing.undecodable[0].key} is unreadable"
+        else:
+            self.around.complete.add(resource.kind)
+
+
+async def secret_exists(client: ApiClient, secret: Key) -> bool | None:
+    """None if we may not look. Only the Secret's metadata is decoded."""
+    namespace, name = secret
+    try:
+        return await client.find(SECRETS, name, namespace) is not None
+    except ApiError:
+        return None
+
+
+def _may_be_unfinished(claim: DetailedClaim) -> bool:
+    """A quick test, which spares a sweep from building most of its views twice."""
+    status = claim.status
+    is_marked = bool(status.conditions or status.allocated_resource_statuses.storage)
+    return is_marked or status.capacity != claim.spec.resources.requests
+
+
+def _has_ordinal(claim: DetailedClaim) -> bool:
+    return claim.metadata.name.rpartition("-")[2].isdecimal()

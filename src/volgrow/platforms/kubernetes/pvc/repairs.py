@@ -1,0 +1,63 @@
+"""The repairs that cannot do harm. Each is one patch, which applies only to the version that was diagnosed."""
+
+from dataclasses import dataclass
+
+from volgrow.core.errors import Refused
+from volgrow.core.view import VolumeView
+from volgrow.diagnosis.report import Report
+from volgrow.kube.client import ApiClient
+from volgrow.kube.errors import ApiError
+from volgrow.kube.objects import Object
+from volgrow.kube.resources import Json, Resource
+from volgrow.platforms.kubernetes.objects import ConditionType
+from volgrow.platforms.kubernetes.pvc.objects import CLAIMS, PODS
+from volgrow.platforms.kubernetes.pvc.wake import WOKEN_AT, pods_to_wake, wake_patch
+
+
+@dataclass(frozen=True, slots=True)
+class Repair:
+    description: str
+    resource: Resource[Object]
+    name: str
+    namespace: str | None
+    patch: Json
+    subresource: str | None = None
+
+    async def apply(self, client: ApiClient) -> None:
+        try:
+            await client.patch(self.resource, self.name, self.namespace, self.patch, subresource=self.subresource)
+        except ApiError as error:
+            if not error.is_conflict:
+                raise
+            changed = f"{self.resource.kind} {self.namespace}/{self.name} changed after it was read"
+            raise Refused(f"{changed}, so it was left alone; run the command again") from error
+
+
+async def plan_repairs(client: ApiClient, report: Report) -> list[Repair]:
+    """Changes nothing."""
+    view, causes = report.view, {finding.cause for finding in report.findings}
+    if "stale-resize-status" in causes:
+        return [_on_status(view, "remove the stale resize state", {"allocatedResourceStatuses": {"storage": None}})]
+    if "spurious-node-error" in causes and view.cluster and view.cluster.has_node_error_condition:
+        deletion = {"type": ConditionType.NODE_RESIZE_ERROR, "$patch": "delete"}
+        return [_on_status(view, "remove the condition NodeResizeError", {"conditions": [deletion]})]
+    if "node-expansion-running" in causes:
+        return await _wake_calls(client, view)
+    return []
+
+
+def _on_status(view: VolumeView, action: str, status: Json) -> Repair:
+    assert view.cluster is not None
+    patch = {"metadata": {"resourceVersion": view.cluster.resource_version}, "status": status}
+    return Repair(f"{view.full_name}: {action}", CLAIMS, view.name, view.namespace, patch, "status")
+
+
+async def _wake_calls(client: ApiClient, view: VolumeView) -> list[Repair]:
+    pods = [await client.find(PODS, user.name, view.namespace) for user in view.users or () if user.running]
+    repairs = []
+    for pod in pods_to_wake(filter(None, pods), view.name):
+        patch = wake_patch(pod)
+        patch["metadata"]["resourceVersion"] = pod.metadata.resource_version
+        action = f"wake the kubelet, by setting {WOKEN_AT} on pod {pod.metadata.name}, which restarts nothing"
+        repairs.append(Repair(f"{view.full_name}: {action}", PODS, pod.metadata.name, view.namespace, patch))
+    return repairs

@@ -1,0 +1,90 @@
+"""The objects around some claims, indexed as they arrive from a cluster or from a dump."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from volgrow.core.view import Usage
+from volgrow.kube.objects import Object
+from volgrow.platforms.kubernetes.objects import Storage
+from volgrow.platforms.kubernetes.pvc.objects import (
+    CsiNode,
+    DetailedPod,
+    DetailedVolume,
+    Event,
+    Lease,
+    Node,
+    StorageClass,
+)
+from volgrow.platforms.kubernetes.resizer_lease import RESIZER_LEASE_PREFIX
+from volgrow.platforms.kubernetes.statefulsets import StatefulSet
+
+Key = tuple[str, str]  # namespace and name
+
+_POD_REASONS = ("VolumeResizeFailed", "FileSystemResizeFailed", "FailedMount", "FailedMapVolume")
+_CLAIM_REASONS = re.compile("Resiz|Expand")
+_VOLUME_IN_TEXT = re.compile(r'volume "([^"]{1,253})"')
+
+
+@dataclass(slots=True, kw_only=True)
+class Surroundings:
+    from_dump: bool = False
+    command_flags: tuple[str, ...] = ()
+    # The kinds that were read in full, so that the absence of one of their objects means something.
+    complete: set[str] = field(default_factory=set)
+    unseen: dict[str, str] = field(default_factory=dict)  # a phrase for each kind that could not be read
+
+    volumes: dict[str, DetailedVolume] = field(default_factory=dict)
+    classes: dict[str, StorageClass] = field(default_factory=dict)
+    nodes: dict[str, Node] = field(default_factory=dict)
+    csi_nodes: dict[str, CsiNode] = field(default_factory=dict)
+    pods_by_claim: dict[Key, dict[str, DetailedPod]] = field(default_factory=lambda: defaultdict(dict))
+    resizer_pods: dict[Key, DetailedPod] = field(default_factory=dict)
+    events_by_claim: dict[Key, list[Event]] = field(default_factory=lambda: defaultdict(list))
+    events_by_volume: dict[Key, list[Event]] = field(default_factory=lambda: defaultdict(list))
+    leases: dict[str, list[Lease]] = field(default_factory=lambda: defaultdict(list))
+    templates: dict[Key, list[tuple[StatefulSet, Storage]]] = field(default_factory=lambda: defaultdict(list))
+    secret_exists: dict[Key, bool] = field(default_factory=dict)
+    usage: dict[Key, Usage] = field(default_factory=dict)
+    silent_nodes: dict[str, str] = field(default_factory=dict)  # why each one's statistics could not be read
+
+    def add(self, found: Object) -> None:
+        """Keep the object if it can matter to a diagnosis."""
+        namespace, name = found.metadata.namespace or "default", found.metadata.name
+        match found:
+            case DetailedVolume():
+                self.volumes[name] = found
+            case StorageClass():
+                self.classes[name] = found
+            case Node():
+                self.nodes[name] = found
+            case CsiNode():
+                self.csi_nodes[name] = found
+            case DetailedPod() if not found.has_ended:
+                self._add_pod(found, namespace)
+            case Event():
+                self._add_event(found, namespace)
+            case Lease() if name.startswith(RESIZER_LEASE_PREFIX):
+                self.leases[name].append(found)
+            case StatefulSet():
+                for template in found.spec.volume_claim_templates:
+                    prefix = found.claim_prefix(template.metadata.name)
+                    self.templates[namespace, prefix].append((found, template.spec.resources.requests))
+
+    def pods_using(self, claim: Key) -> list[DetailedPod]:
+        return list(self.pods_by_claim.get(claim, {}).values())
+
+    def _add_pod(self, pod: DetailedPod, namespace: str) -> None:
+        for source in pod.claims():
+            self.pods_by_claim[namespace, source.claim_name][pod.metadata.name] = pod
+        if pod.status.resizers:
+            self.resizer_pods[namespace, pod.metadata.name] = pod
+
+    def _add_event(self, event: Event, namespace: str) -> None:
+        if event.subject.kind == "PersistentVolumeClaim" and _CLAIM_REASONS.search(event.reason):
+            self.events_by_claim[namespace, event.subject.name].append(event)
+        elif event.subject.kind == "Pod" and event.reason in _POD_REASONS:
+            # A pod's events name the volume and not the claim, and a mount may fail for many other reasons.
+            volume = _VOLUME_IN_TEXT.search(event.text)
+            if volume and ("Resize" in event.reason or "expand" in event.text.lower()):
+                self.events_by_volume[namespace, volume[1]].append(event)

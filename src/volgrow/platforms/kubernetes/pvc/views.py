@@ -1,0 +1,258 @@
+"""A claim's view, from objects alone. Live clusters, dumps and caches all come through here."""
+
+from contextlib import suppress
+from datetime import datetime, timedelta
+
+import msgspec
+
+from volgrow.core.durations import format_age
+from volgrow.core.errors import BadInput
+from volgrow.core.expansion import ResizeState
+from volgrow.core.sizes import MAX_BYTES, parse_quantity
+from volgrow.core.targets import TargetKind
+from volgrow.core.view import ClusterFacts, User, VolumeView
+from volgrow.kube.objects import Part
+from volgrow.platforms.kubernetes.objects import STORAGE_RESIZER, ClaimSpec, ConditionType, Storage
+from volgrow.platforms.kubernetes.pvc.history import History, history_of
+from volgrow.platforms.kubernetes.pvc.objects import (
+    LAST_APPLIED,
+    DetailedClaim,
+    DetailedPod,
+    DetailedVolume,
+    parse_time,
+)
+from volgrow.platforms.kubernetes.pvc.surroundings import Key, Surroundings
+from volgrow.platforms.kubernetes.resizer_lease import resizer_lease_name
+
+_STATES = {state.value: state for state in ResizeState}
+_RETIRED_STATES = ("ControllerResizeFailed", "NodeResizeFailed")
+_BETA_CLASS = "volume.beta.kubernetes.io/storage-class"
+_INTERACTIVE_TOOLS = ("kubectl-edit", "kubectl-patch")
+_LEASE_LAPSE = timedelta(seconds=90)  # well beyond any usual duration, and the time that a standby takes
+_EVENT_LIFETIME = timedelta(hours=1)
+
+
+class _Manifest(Part, frozen=True):
+    spec: ClaimSpec = ClaimSpec()
+
+
+def claim_key(claim: DetailedClaim) -> Key:
+    return claim.metadata.namespace or "default", claim.metadata.name
+
+
+def class_name_of(claim: DetailedClaim) -> str | None:
+    return claim.metadata.annotations.get(_BETA_CLASS) or claim.spec.storage_class_name or None
+
+
+def claim_view(claim: DetailedClaim, now: datetime, around: Surroundings | None = None) -> VolumeView:
+    """Without surroundings, whatever the claim itself does not say is unknown."""
+    around = around or Surroundings()
+    namespace, name = key = claim_key(claim)
+    status, volume = claim.status, around.volumes.get(claim.spec.volume_name)
+    pod_events = around.events_by_volume.get((namespace, claim.spec.volume_name), [])
+    history = history_of(claim, around.events_by_claim.get(key, []), pod_events)
+    requested, capacity = _size(claim.spec.resources.requests, around), _size(status.capacity, around)
+    volume_bytes = _size(volume.spec.capacity, around) if volume else None
+    state = _STATES.get(status.allocated_resource_statuses.storage or "")
+    is_unfinished = state is not None or (capacity or 0) < max(requested or 0, volume_bytes or 0)
+    node_step_owed = is_unfinished and status.condition(ConditionType.FILESYSTEM_RESIZE_PENDING) is not None
+    # A resizer without recovery writes no state, only this condition.
+    is_calling = state is None and is_unfinished and not node_step_owed and status.condition(ConditionType.RESIZING)
+    began = [parse_time(each.last_transition_time) for each in status.conditions if "Resiz" in each.type]
+    since = (history.requested_at or min(filter(None, began), default=None)) if is_unfinished else None
+    driver = volume.spec.csi.driver if volume and volume.spec.csi else claim.metadata.annotations.get(STORAGE_RESIZER)
+    users = tuple(_user(pod, name) for pod in around.pods_using(key)) if "Pod" in around.complete else None
+    return VolumeView(
+        kind=TargetKind.CLAIM,
+        name=name,
+        namespace=namespace,
+        now=now,
+        driver=driver,
+        requested_bytes=requested,
+        allocated_bytes=_size(status.allocated_resources, around),
+        volume_bytes=volume_bytes,
+        capacity_bytes=capacity,
+        usage=around.usage.get(key),
+        is_block=claim.spec.volume_mode == "Block",
+        state=state,
+        node_step_owed=node_step_owed,
+        outcome_unknown=(state is ResizeState.CONTROLLER_IN_PROGRESS or bool(is_calling))
+        and not history.error_is_final,
+        since=since,
+        expanded_at=history.expanded_at,
+        faults=history.faults,
+        users=users,
+        unseen=_unseen(claim, around, users or (), now - since if since else None),
+        command_flags=around.command_flags,
+        cluster=_facts(claim, around, history, driver, users or (), now),
+    )
+
+
+def _size(storage: Storage, around: Surroundings) -> int | None:
+    if not storage.storage:
+        return None
+    return parse_quantity(storage.storage) if around.from_dump else accepted_size(storage.storage)
+
+
+def accepted_size(quantity: str) -> int:
+    """The server has checked its spelling, so one that we cannot read is too large to work out: 1e10000."""
+    try:
+        return parse_quantity(quantity)
+    except BadInput:
+        return MAX_BYTES  # one object must not stop a look at all the others
+
+
+def _user(pod: DetailedPod, claim_name: str) -> User:
+    read_only = all(source.read_only for source in pod.claims() if source.claim_name == claim_name)
+    # Volumes are mounted before any container starts, so a pod counts from the moment that it has a node.
+    return User(pod.metadata.name, pod.spec.node_name or None, read_only, running=bool(pod.spec.node_name))
+
+
+def _unseen(
+    claim: DetailedClaim, around: Surroundings, users: tuple[User, ...], age: timedelta | None
+) -> tuple[str, ...]:
+    phrases = list(around.unseen.values())
+    phrases += [around.silent_nodes[user.node] for user in users if user.node in around.silent_nodes]
+    if around.from_dump and claim.spec.volume_name and claim.spec.volume_name not in around.volumes:
+        phrases.append(f"the PersistentVolume {claim.spec.volume_name}, which the dump does not hold")
+    if age and age > _EVENT_LIFETIME and "Event" not in around.unseen:
+        phrases.append("events from the start of this resize, which expire after about an hour")
+    return tuple(dict.fromkeys(phrases))
+
+
+def _facts(
+    claim: DetailedClaim,
+    around: Surroundings,
+    history: History,
+    driver: str | None,
+    users: tuple[User, ...],
+    now: datetime,
+) -> ClusterFacts:
+    volume, class_name = around.volumes.get(claim.spec.volume_name), class_name_of(claim)
+    storage_class = around.classes.get(class_name or "")
+    parameters = storage_class.parameters if storage_class else None
+    reference = volume.spec.csi.controller_expand_secret_ref if volume and volume.spec.csi else None
+    secret = (reference.namespace, reference.name) if reference else None
+    state, resizing = claim.status.allocated_resource_statuses.storage, claim.status.condition(ConditionType.RESIZING)
+    attempted_at = parse_time(resizing.last_transition_time) if resizing else None
+    signs_of_life = [attempted_at, *(fault.at for fault in history.faults)]
+    resizer_pod, trouble = _resizer(around, driver, max(filter(None, signs_of_life), default=None), now)
+    statefulset, template_name, template_bytes = _template(claim, around)
+    return ClusterFacts(
+        uid=claim.metadata.uid,
+        resource_version=claim.metadata.resource_version,
+        from_dump=around.from_dump,
+        phase=claim.status.phase or "not given",
+        volume_name=claim.spec.volume_name or None,
+        requested_at=history.requested_at,
+        attempted_at=attempted_at,
+        retired_state=state if state in _RETIRED_STATES else None,
+        has_node_error_condition=claim.status.condition(ConditionType.NODE_RESIZE_ERROR) is not None,
+        has_data_source=claim.spec.data_source is not None or claim.spec.data_source_ref is not None,
+        manifest_bytes=_manifest_size(claim),
+        class_name=class_name,
+        class_exists=storage_class is not None if storage_class or "StorageClass" in around.complete else None,
+        class_expand_secret=(
+            (parameters.expand_secret_namespace, parameters.expand_secret_name)
+            if parameters and parameters.expand_secret_name and volume and volume.spec.csi
+            else None
+        ),
+        attributes_classes=_attributes_classes(claim),
+        binding_problem=_binding_problem(claim, volume, around),
+        volume_edited_by=_editor(volume),
+        expand_secret=secret,
+        expand_secret_exists=around.secret_exists.get(secret) if secret else None,
+        resizer_trouble=trouble,
+        resizer_pod=resizer_pod,
+        unavailable_nodes=_unavailable_nodes(around, driver, users),
+        statefulset=statefulset,
+        template_name=template_name,
+        template_bytes=template_bytes,
+    )
+
+
+def _attributes_classes(claim: DetailedClaim) -> tuple[str, ...]:
+    change = claim.status.modify_volume_status
+    names = (
+        claim.spec.volume_attributes_class_name,
+        claim.status.current_volume_attributes_class_name,
+        change.target_volume_attributes_class_name if change else None,
+    )
+    return tuple(filter(None, names))
+
+
+def _manifest_size(claim: DetailedClaim) -> int | None:
+    if applied := claim.metadata.annotations.get(LAST_APPLIED):
+        with suppress(msgspec.DecodeError, UnicodeError, RecursionError, BadInput):
+            return parse_quantity(msgspec.json.decode(applied, type=_Manifest).spec.resources.requests.storage or "")
+    return None
+
+
+def _editor(volume: DetailedVolume | None) -> str | None:
+    writers = volume.metadata.managed_fields if volume else ()
+    return next((each.manager for each in writers if each.set_spec_size and each.manager in _INTERACTIVE_TOOLS), None)
+
+
+def _binding_problem(claim: DetailedClaim, volume: DetailedVolume | None, around: Surroundings) -> str | None:
+    name = claim.spec.volume_name
+    if volume is None:
+        return f"the PersistentVolume {name} does not exist" if name and "PersistentVolume" in around.complete else None
+    bound = volume.spec.claim_ref
+    if bound is None:
+        return f"the PersistentVolume {name} has no claimRef"
+    # People take UIDs out of what they paste.
+    uids_differ = bound.uid != claim.metadata.uid and not (around.from_dump and "" in (bound.uid, claim.metadata.uid))
+    if uids_differ or bound.namespace != claim_key(claim)[0]:
+        return f"the PersistentVolume {name} belongs to {bound.namespace}/{bound.name} with UID {bound.uid or 'unset'}"
+    return None
+
+
+def _resizer(
+    around: Surroundings, driver: str | None, active_at: datetime | None, now: datetime
+) -> tuple[Key | None, tuple[str, ...]]:
+    """The pod that holds the driver's Lease, and the signs that no resizer is running."""
+    leases = around.leases.get(resizer_lease_name(driver), []) if driver else []
+    renewals = [(renewed, lease) for lease in leases if (renewed := parse_time(lease.spec.renew_time))]
+    if not renewals:
+        # Nothing ties a resizer to its driver, so a broken one counts only while no resizer has touched the claim.
+        broken = [key for key in around.resizer_pods if active_at is None and _troubles(around, key)]
+        troubles = [f"{each} (it may serve another driver)" for key in broken for each in _troubles(around, key)]
+        return (broken[0] if broken else None), tuple(troubles)
+    renewed, lease = max(renewals, key=lambda each: each[0])
+    identity = lease.spec.holder_identity  # a pod's name, to which our own resizer adds a suffix
+    holders = [(lease.metadata.namespace, name) for name in (identity, identity.rpartition("-")[0])]
+    pod = next((holder for holder in holders if holder in around.resizer_pods), None)
+    # A Lease outlives the use of leader election, so later work on the claim overrules it.
+    if now - renewed < _LEASE_LAPSE or (active_at is not None and active_at - renewed > _LEASE_LAPSE):
+        return pod, ()
+    return pod, (f"the Lease {lease.key} was last renewed {format_age(now - renewed)} ago", *_troubles(around, pod))
+
+
+def _troubles(around: Surroundings, key: Key | None) -> list[str]:
+    if key is None:
+        return []
+    containers = around.resizer_pods[key].status.resizers
+    return [f"container {each.name} of pod {'/'.join(key)}: {each.trouble}" for each in containers if each.trouble]
+
+
+def _unavailable_nodes(
+    around: Surroundings, driver: str | None, users: tuple[User, ...]
+) -> tuple[tuple[str, str], ...]:
+    problems = {}
+    for name in filter(None, (user.node for user in users)):
+        node, csi_node = around.nodes.get(name), around.csi_nodes.get(name)
+        if node and node.is_down:
+            problems[name] = "is not Ready"
+        elif driver and csi_node and all(each.name != driver for each in csi_node.spec.drivers or ()):
+            problems[name] = f"does not have the driver {driver} registered"
+    return tuple(problems.items())
+
+
+def _template(claim: DetailedClaim, around: Surroundings) -> tuple[str | None, str | None, int | None]:
+    """The claim's StatefulSet, its template's name if the set has several, and that template's size."""
+    namespace, name = claim_key(claim)
+    for owner, size in around.templates.get((namespace, name.rpartition("-")[0]), []):
+        if place := owner.place_of(name, claim.metadata.labels):
+            template_name = place[0] if len(owner.spec.volume_claim_templates) > 1 else None
+            return owner.metadata.name, template_name, _size(size, around)
+    return None, None, None

@@ -1,0 +1,1 @@
+"""Plan, confirm and follow a change, on any platform."""

@@ -1,0 +1,29 @@
+"""The fields that programs see, in JSON and through the library. Names here are promises."""
+
+from typing import Any
+
+from volgrow.diagnosis.report import Report, State
+from volgrow.workflow.changes import Action, Change
+
+
+def report_fields(report: Report) -> dict[str, Any]:
+    view = report.view
+    return {
+        "target": view.target,
+        "namespace": view.namespace,
+        "state": report.state,
+        "cause": report.cause,
+        "requested_bytes": view.requested_bytes,
+        "allocated_bytes": view.allocated_bytes,
+        "volume_bytes": view.volume_bytes,
+        "capacity_bytes": view.capacity_bytes,
+        "filesystem_bytes": view.usage.filesystem_bytes if view.usage else None,
+        "used_bytes": view.usage.used_bytes if view.usage else None,
+    }
+
+
+def change_fields(change: Change) -> dict[str, Any]:
+    fields = report_fields(change.report) | {"action": change.action}
+    if change.is_dry_run and change.plan and change.plan.size_bytes:
+        fields["requested_bytes"] = change.plan.size_bytes
+    return fields | {"state": State.FAILED} if change.error and change.action is Action.FAILED else fields

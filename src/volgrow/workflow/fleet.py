@@ -1,0 +1,75 @@
+"""What the autoscaler needs from the host or from Kubernetes."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterable
+from dataclasses import dataclass, field
+from datetime import timedelta
+from enum import Enum, auto
+from typing import Protocol, TypeVar
+
+from volgrow.core.growth.budget import Record
+from volgrow.core.growth.policy import Policy, Settings
+from volgrow.core.view import VolumeView
+from volgrow.diagnosis.report import Report
+from volgrow.workflow.changes import Change
+from volgrow.workflow.following import ChangeOptions
+from volgrow.workflow.platform import Platform
+
+T = TypeVar("T")
+_VOLUMES_PER_TURN = 100
+
+
+async def taking_turns(items: Iterable[T]) -> AsyncIterator[T]:
+    """Let other tasks run during a long loop, so that the Lease is renewed in time."""
+    for count, item in enumerate(items, 1):
+        yield item
+        if count % _VOLUMES_PER_TURN == 0:
+            await asyncio.sleep(0)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class AutoscaleOptions(ChangeOptions):
+    interval: timedelta
+    settings: Settings = field(default_factory=Settings)
+    prometheus_url: str | None = None
+    every_class: bool = False  # pvc-autoresizer's annotations count whether or not the class enables them
+
+
+@dataclass(frozen=True, slots=True)
+class Subject:
+    """A volume as one pass sees it."""
+
+    identity: str  # changes when a name is reused, where the platform can tell
+    view: VolumeView
+    policy: Policy | None  # None if it is not set to grow, or if `invalid` says why it cannot be read
+    record: Record = field(default_factory=Record)
+    invalid: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Survey:
+    subjects: list[Subject]
+    failures: list[str]  # each source of statistics that did not answer
+    is_blind: bool = False  # none did
+
+
+class Tone(Enum):
+    NORMAL = auto()
+    WARNING = auto()
+
+
+class Fleet(Protocol):
+    async def survey(self) -> Survey:
+        """The volumes in scope with their statistics, at a cost that does not grow with their number on a node."""
+
+    def platform(self, subject: Subject) -> Platform:
+        """The platform through which to follow that volume."""
+
+    async def request(self, subject: Subject, size_bytes: int) -> Change | None:
+        """Ask for growth as `resize` does, and record it. None if the volume has changed since the survey."""
+
+    async def attend(self, subject: Subject) -> Report:
+        """Look closely at an unfinished resize, and carry on with it if nobody else will."""
+
+    def announce(self, subject: Subject, tone: Tone, reason: str, message: str) -> None:
+        """Tell the volume's owner, where the platform has a way to."""

@@ -1,0 +1,58 @@
+"""Growing volumes on any platform: check, request, follow."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from volgrow.core.errors import Refused
+from volgrow.core.sizes import SizeRequest, format_exact, format_size
+from volgrow.core.view import VolumeView
+from volgrow.diagnosis.diagnose import diagnose
+from volgrow.diagnosis.refusals import refusal
+from volgrow.diagnosis.report import State
+from volgrow.workflow.changes import Action, Change, Plan
+from volgrow.workflow.following import ChangeOptions, carry_out
+from volgrow.workflow.platform import Dialogue, Platform
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ResizeOptions(ChangeOptions):
+    every: bool = False  # a bare kind really means all of its volumes
+    template: str | None = None
+    claims_only: bool = False
+
+
+def _resolve(view: VolumeView, size: SizeRequest, state: State) -> int:
+    if not size.is_relative:
+        return size.resolve(0)
+    if view.capacity_bytes is None:
+        raise Refused(f"the size of {view.target} is not known, so nothing can be added to it; give the new size")
+    # From the capacity, so a repeat during an unfinished resize does not compound; nor does it lower a sound request.
+    wanted = size.resolve(view.capacity_bytes)
+    return wanted if state is State.FAILED else max(wanted, view.requested_bytes or 0)
+
+
+async def plan_resize(platform: Platform, view: VolumeView, size: SizeRequest) -> Plan:
+    """Raises `Refused` unless the request may be made. Changes nothing."""
+    state = diagnose(view).state
+    size_bytes = _resolve(view, size, state)
+    capacity, requested = view.capacity_bytes or 0, view.requested_bytes or 0
+    # Repeating a request that the driver rounded up is no attempt to shrink.
+    if not size_bytes or (size_bytes < capacity and size_bytes != requested):
+        detail = f"it has {format_exact(capacity)}, and {format_exact(size_bytes)} is less"
+        raise refusal("shrink-refused", view, detail)
+    if size_bytes <= capacity and requested <= capacity and view.state is None:
+        return Plan(view, Action.UNCHANGED)
+    await platform.check(view, size_bytes)
+    notes: tuple[str, ...] = ()
+    if view.allocated_bytes and size_bytes < view.allocated_bytes and (view.outcome_unknown or view.node_step_owed):
+        earlier = format_size(view.allocated_bytes)
+        notes = (f"{view.target}: the earlier request for {earlier} cannot be undone if it has reached the disk",)
+    return Plan(view, Action.GROWN if size_bytes > capacity else Action.WITHDRAWN, size_bytes, notes)
+
+
+async def resize_volume(platform: Platform, plan: Plan, options: ChangeOptions, dialogue: Dialogue) -> Change:
+    if plan.size_bytes is None:
+        return Change(diagnose(plan.view), Action.UNCHANGED, plan)
+    for note in plan.notes:
+        dialogue.note(note)
+    return await carry_out(platform, plan, partial(platform.request, plan.view, plan.size_bytes), options, dialogue)

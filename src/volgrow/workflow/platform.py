@@ -1,0 +1,49 @@
+"""What `status`, `explain`, `resize` and `autoscale` need from the host, Kubernetes or Nomad."""
+
+from collections.abc import AsyncGenerator, Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from volgrow.core.view import VolumeView
+from volgrow.workflow.changes import Plan
+
+
+class Platform(Protocol):
+    """Each platform's module has `open_platform(scope, options)`, an async context manager that yields one."""
+
+    async def views(self, name: str | None) -> list[VolumeView]:
+        """That volume (else `NotFound`), or with None all in scope. Changes nothing."""
+
+    async def check(self, view: VolumeView, size_bytes: int) -> None:
+        """Raise `Refused`, with its cause, if the platform would not take that request. Changes nothing."""
+
+    async def check_together(self, plans: Sequence[Plan], warn: Callable[[str], None]) -> None:
+        """Raise `Refused` if requests that each pass `check` would not all be taken. Changes nothing."""
+
+    async def request(self, view: VolumeView, size_bytes: int) -> VolumeView:
+        """Make the request, unless it has changed since `view` was read. It is durable when this returns."""
+
+    def follow(self, view: VolumeView) -> AsyncGenerator[VolumeView]:
+        """Help the expansion along, and yield a view at each change, until closed or until nothing more can come."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class PlatformOptions:
+    """The choices that only one platform has."""
+
+    wake_kubelet: bool = True
+    spec_file: str | None = None  # Nomad never reveals secrets or mount flags, so they come from the volume's file
+    no_secrets: bool = False
+    read_usage: bool = True  # the kubelets' statistics cost a request for each node
+    ask_drivers: bool = False  # host views also ask each volume's driver for its health, which `status` must not do
+
+
+@dataclass(frozen=True, slots=True)
+class Dialogue:
+    """How an operation talks to whoever runs it."""
+
+    # Returns if the answer is yes and raises otherwise. The second argument is the flag that waives the question.
+    confirm: Callable[[str, str], None]
+    note: Callable[[str], None]  # one line of progress, or a warning
+    # Told what had been asked already, when an operation is cancelled.
+    interrupted: Callable[[str], None] = lambda _: None

@@ -1,0 +1,210 @@
+"""Each row of the table of causes, and the advice that it gives."""
+
+import re
+import shlex
+from dataclasses import replace
+
+import pytest
+
+from tests.diagnosis import causes_page
+from tests.diagnosis.examples import (
+    AT_NODE,
+    DIAGNOSED,
+    IN_USE,
+    READY,
+    REFUSED,
+    TOO_LARGE,
+    ago,
+    controller_says,
+    node_says,
+    on_host,
+    on_nomad,
+    with_facts,
+)
+from volgrow.core.failures import Code
+from volgrow.core.sizes import GIB, MIB
+from volgrow.core.view import User
+from volgrow.diagnosis.causes import BY_ID, SECTIONS
+from volgrow.diagnosis.diagnose import diagnose
+from volgrow.diagnosis.refusals import refusal
+
+
+def remedy(view):
+    return diagnose(view).findings[0].remedy
+
+
+def commands(view):
+    return [line.strip() for line in remedy(view).splitlines() if line.startswith("  ")]
+
+
+def test_every_cause_has_one_row_and_an_example():
+    assert sum(map(len, SECTIONS.values())) == len(BY_ID)
+    assert {cause.id for cause in BY_ID.values() if cause.rule} == set(DIAGNOSED)
+    assert {cause.id for cause in BY_ID.values() if not cause.rule} == set(REFUSED)
+
+
+def test_the_page_of_causes_is_current():
+    assert causes_page.PAGE.read_text() == causes_page.render(), "run python -m tests.diagnosis.causes_page"
+
+
+@pytest.mark.parametrize("cause", DIAGNOSED)
+def test_each_rule_recognises_its_cause_and_no_other(cause):
+    report = diagnose(DIAGNOSED[cause])
+    assert [finding.cause for finding in report.findings] == [cause]
+    assert report.cause == (None if cause == "size-rounded" else cause)
+    assert report.state is BY_ID[cause].state
+    assert all(fault.message in "".join(report.findings[0].evidence) for fault in report.view.faults)
+
+
+@pytest.mark.parametrize("cause", REFUSED)
+def test_a_refusal_names_the_volume_the_cause_and_the_way_out(cause):
+    error = refusal(cause, REFUSED[cause], "it will not do")
+    headline, way_out = str(error).split("\n", 1)
+    assert (headline, error.cause) == (f"pvc/data: it will not do ({cause})", cause)
+    assert way_out.startswith(BY_ID[cause].remedy.split("{")[0])
+
+
+@pytest.mark.parametrize("platform", [on_host, on_nomad])
+@pytest.mark.parametrize("cause", [cause for cause, view in DIAGNOSED.items() if view.cluster])
+def test_advice_off_kubernetes_never_speaks_of_it(cause, platform):
+    for finding in diagnose(platform(DIAGNOSED[cause])).findings:
+        assert not re.search(r"kubectl|kubelet|\bpods?\b|resizer|--fix", finding.remedy + finding.summary), finding
+
+
+@pytest.mark.parametrize(
+    ("view", "cause"),
+    [
+        (controller_says(Code.INTERNAL, "Invalid size. Must be less than or equal to 16384"), "size-over-limit"),
+        (controller_says(Code.OUT_OF_RANGE, "not enough space in the pool"), "backend-full"),
+        (controller_says(Code.RESOURCE_EXHAUSTED, "NOT ENOUGH SPACE"), "backend-full"),
+        (controller_says(Code.INTERNAL, "rpc error: code = NotFound desc = inner"), "controller-error"),
+        (controller_says(Code.INTERNAL, "only supported on Unattached disk"), "offline-only"),
+        (controller_says(Code.INTERNAL, "it has errors. Please run 'e2fsck -f /x'"), "filesystem-errors"),
+        (controller_says(None, "the driver answered OK with 5 bytes, less than the 9"), "bad-capacity-reply"),
+        (node_says(Code.FAILED_PRECONDITION, "Please run 'e2fsck -f /dev/x' first"), "filesystem-errors"),
+        (
+            node_says(Code.FAILED_PRECONDITION, "Permission denied to resize filesystem: CAP_SYS_RESOURCE"),
+            "node-offline-only",
+        ),
+        (node_says(Code.UNAVAILABLE, "connection refused"), "backend-timeout"),
+    ],
+)
+def test_a_drivers_words_outrank_its_code(view, cause):
+    assert diagnose(view).cause == cause
+
+
+@pytest.mark.parametrize(
+    "cause", ["node-expansion-running", "node-expansion-unsupported", "node-driver-error", "filesystem-errors"]
+)
+def test_a_pod_is_to_be_kept_when_growth_is_online_or_the_next_mount_would_fail(cause):
+    advice = remedy(DIAGNOSED[cause])
+    assert "the pod running" in advice
+    assert not re.search("restart|delete|scale down|stop ", advice, re.IGNORECASE)
+
+
+@pytest.mark.parametrize(
+    ("view", "size_range", "size"),
+    [
+        (TOO_LARGE, "above 10GiB and at most 64GiB", "20GiB"),
+        (controller_says(Code.OUT_OF_RANGE, "no"), "above 10GiB and below 100GiB", "20GiB"),
+        (controller_says(Code.OUT_OF_RANGE, "exceeds maximum allowed 16384"), "and below 100GiB", "20GiB"),
+        (controller_says(Code.OUT_OF_RANGE, "exceeds maximum allowed volume size 12GiB"), "at most 12GiB", "12GiB"),
+        (
+            controller_says(Code.OUT_OF_RANGE, "not enough space: the largest size that fits is 11000MiB"),
+            "at most 11000MiB",
+            "11000MiB",
+        ),
+        (
+            controller_says(Code.OUT_OF_RANGE, "no", requested_bytes=12 * GIB, allocated_bytes=12 * GIB),
+            "below 12GiB",
+            "11GiB",
+        ),
+    ],
+)
+def test_the_suggested_size_is_legal_and_modest(view, size_range, size):
+    assert size_range in remedy(view)
+    assert commands(view) == [f"volgrow resize pvc/data {size} -n shop"]
+
+
+def test_no_size_is_suggested_when_the_volume_is_at_the_maximum():
+    view = controller_says(Code.OUT_OF_RANGE, f"exceeds maximum allowed {10 * GIB}")
+    assert remedy(view) == "No larger size is possible within that limit."
+
+
+def test_a_limit_in_the_volumes_file_bounds_the_suggestion():
+    error = refusal("size-over-limit", on_host(READY, limit_bytes=15 * GIB), "too much")
+    assert "at most 15GiB" in str(error) and "volgrow resize data 15GiB" in str(error)
+
+
+@pytest.mark.parametrize(
+    ("view", "expected"),
+    [
+        (TOO_LARGE, ["volgrow resize data 20GiB", "volgrow resize data 10GiB"]),
+        (IN_USE, ["volgrow unmount data"]),
+        (DIAGNOSED["node-offline-only"], ["volgrow unmount data"]),
+        (DIAGNOSED["waiting-for-pod"], ["volgrow mount data PATH"]),
+        (replace(DIAGNOSED["node-offline-only"], users=()), ["volgrow mount data PATH"]),
+        (AT_NODE, ["volgrow resize data 100GiB"]),
+        (DIAGNOSED["backend-timeout"], ["volgrow plugin list", "volgrow resize data 100GiB"]),
+        (replace(TOO_LARGE, state=None, capacity_bytes=None, volume_bytes=None), ["volgrow apply FILE"]),
+    ],
+)
+def test_the_host_gets_its_own_commands(view, expected):
+    assert commands(on_host(view)) == expected
+
+
+def test_commands_carry_the_flags_that_reach_the_volume_and_survive_a_shell():
+    name, flags = "db[0] $(reboot) 'x'", ("--state-dir", "/my state")
+    view = on_host(DIAGNOSED["waiting-for-pod"], name=name, command_flags=flags)
+    assert shlex.split(commands(view)[0]) == ["volgrow", "mount", name, "PATH", *flags]
+    assert commands(on_host(IN_USE, name="pvc")) == ["volgrow unmount host/pvc"]
+    assert commands(on_host(IN_USE, name="pvc/x")) == ["volgrow unmount host/pvc/x"]
+
+
+def test_a_missing_secret_reference_is_filled_in_from_the_class():
+    view = with_facts(DIAGNOSED["expand-secret-missing"], class_expand_secret=("${pvc.namespace}", "key"))
+    patch = '{"spec":{"csi":{"controllerExpandSecretRef":{"namespace":"shop","name":"key"}}}}'
+    assert shlex.split(commands(view)[0]) == ["kubectl", "patch", "pv", "pv-data", "-p", patch]
+
+
+def test_a_small_volume_is_asked_to_grow_by_little():
+    view = DIAGNOSED["filesystem-not-grown"]
+    sizes = dict.fromkeys(("requested_bytes", "volume_bytes", "capacity_bytes"), 512 * MIB)
+    small = replace(view, usage=replace(view.usage, filesystem_bytes=100 * MIB), **sizes)
+    assert commands(view) == ["volgrow resize pvc/data 11GiB -n shop"]
+    assert commands(small) == ["volgrow resize pvc/data 576MiB -n shop"]
+    assert commands(replace(small, limit_bytes=520 * MIB)) == ["volgrow resize pvc/data 520MiB -n shop"]
+
+
+def test_drift_is_cured_at_the_largest_size_and_rounding_is_no_drift():
+    whole_set = with_facts(DIAGNOSED["template-drift"], template_name="logs", member_requests=(5 * GIB, 30 * GIB))
+    assert commands(whole_set) == ["volgrow resize sts/db 30GiB --template logs -n shop"]
+    assert diagnose(with_facts(DIAGNOSED["size-rounded"], template_bytes=16 * GIB)).cause is None
+
+
+def test_one_writable_mount_on_a_working_node_is_enough():
+    users = (User("a", "down"), User("b", "up", read_only=True), User("c", "up"))
+    view = with_facts(replace(AT_NODE, users=users), unavailable_nodes=(("down", "is not Ready"),))
+    assert diagnose(view).cause == "node-expansion-running"
+
+
+def test_the_size_for_a_manifest_is_spelt_as_it_was_asked():
+    assert " to 200G in the manifest" in remedy(
+        replace(DIAGNOSED["manifest-conflict"], requested_bytes=200 * 10**9, capacity_bytes=200 * 10**9)
+    )
+
+
+def test_a_claim_that_has_lost_its_volume_is_not_to_be_waited_for():
+    assert remedy(with_facts(READY, phase="Lost")).startswith("Waiting does not help: the PersistentVolume pv-data")
+
+
+def test_a_size_that_the_driver_refuses_is_not_recommended_for_a_template_or_a_manifest():
+    view = with_facts(TOO_LARGE, statefulset="db", template_bytes=10 * GIB, manifest_bytes=10 * GIB)
+    assert [finding.cause for finding in diagnose(view).findings] == ["size-over-limit"]
+
+
+def test_a_workload_that_is_already_stopped_is_not_to_be_stopped_again():
+    old_error = replace(IN_USE.faults[0], at=ago(hours=1))
+    advice = remedy(replace(IN_USE, faults=(old_error,), users=()))
+    assert "No pod uses it now" in advice and "Scale down" not in advice
+    assert "Scale down the workload behind its pods (db-0)" in remedy(IN_USE)
