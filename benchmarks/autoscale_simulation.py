@@ -19,8 +19,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 from volgrow.autoscale.decision import Grow, decide
-from volgrow.autoscale.samples import History, observe
-from volgrow.core.growth.budget import Budget, Record, latest_changes, next_change, parse_budgets
+from volgrow.autoscale.samples import SampleHistory, observe
+from volgrow.core.growth.budget import Budget, GrowthRecord, latest_changes, next_change, parse_budgets
 from volgrow.core.growth.policy import TEN_PERCENT, Amount, Policy
 from volgrow.core.sizes import GIB, MAX_BYTES
 from volgrow.core.targets import TargetKind
@@ -116,7 +116,7 @@ def fixed_rule(threshold_percent: int, increase_percent: int) -> Scaler:
 
 def volgrow(budgets: frozenset[Budget], margin: Amount = TEN_PERCENT) -> Scaler:
     policy = Policy(limit_bytes=MAX_BYTES, budgets=budgets, threshold=margin, min_step=margin)
-    history, record = History(), Record()
+    history, record = SampleHistory(), GrowthRecord()
 
     def scale(minute: int, requested: int, capacity: int, sample: Sample) -> int | None:
         nonlocal history, record
@@ -135,7 +135,7 @@ def volgrow(budgets: frozenset[Budget], margin: Amount = TEN_PERCENT) -> Scaler:
         decision = decide(policy, view, history, record, MINUTE)
         if not isinstance(decision, Grow):
             return None
-        record = Record(latest_changes(*record.changes, view.now), filesystem, used)
+        record = GrowthRecord(latest_changes(*record.changes, view.now), filesystem, used)
         return decision.size_bytes
 
     return scale

@@ -12,10 +12,10 @@ from tests.support.namespace import Namespace
 from tests.support.programs import Program
 from tests.support.scripted_driver import ScriptedDriver
 from volgrow.kube.client import ApiClient
-from volgrow.kube.informer import Cache
+from volgrow.kube.informer import Informer
 from volgrow.kube.kubeconfig import load_config
 from volgrow.kube.resources import Json
-from volgrow.platforms.kubernetes.objects import CLAIMS, PODS, VOLUMES
+from volgrow.platforms.kubernetes.objects import PODS, PVCS, PVS
 
 _AT_ONCE = 16
 # Who asked for what, without the bodies that the tests record.
@@ -65,7 +65,7 @@ class Fleet:
         self.namespace, self.server, self.driver, self.client = namespace, namespace.server, driver, client
         self.account = namespace.account(STOCK_RULES)
         self.on_claim = lambda old, new: None
-        self.claims = Cache(client, CLAIMS, namespace.name, on_change=lambda old, new: self.on_claim(old, new))
+        self.claims = Informer(client, PVCS, namespace.name, on_change=lambda old, new: self.on_claim(old, new))
         self.names = []
         self._class_name = namespace.default_class
         self._audit = (self.server.folder / "audit.log").open("rb")
@@ -78,10 +78,10 @@ class Fleet:
         where = self.namespace.name
         wanted = manifests.claim(name, where, "1Gi", self._class_name, spec={"volumeName": name})
         wanted["metadata"] |= {"annotations": {"pv.kubernetes.io/bind-completed": "yes"}}
-        claim = await self.client.create(CLAIMS.read_as(Json), wanted, where)
-        await self.client.create(VOLUMES, manifests.volume_for(claim, name, self.driver.name, handle or name, "1Gi"))
+        claim = await self.client.create(PVCS.read_as(Json), wanted, where)
+        await self.client.create(PVS, manifests.volume_for(claim, name, self.driver.name, handle or name, "1Gi"))
         bound = {"status": {"phase": "Bound", "capacity": {"storage": "1Gi"}}}
-        await self.client.patch(CLAIMS, name, where, bound, subresource="status")
+        await self.client.patch(PVCS, name, where, bound, subresource="status")
         return claim
 
     async def add_pod(self, claim):
@@ -99,7 +99,7 @@ class Fleet:
 
     async def ask(self, name, size_bytes):
         request = {"spec": {"resources": {"requests": {"storage": str(size_bytes)}}}}
-        await self.client.patch(CLAIMS, name, self.namespace.name, request)
+        await self.client.patch(PVCS, name, self.namespace.name, request)
 
     def start(self, command, *flags, kubeconfig=None):
         places = [f"--csi-address={self.driver.socket}", f"--kubeconfig={kubeconfig or self.account.kubeconfig}"]

@@ -26,7 +26,7 @@ from volgrow.core.failures import Code
 from volgrow.core.sizes import GIB, MIB, TIB, parse_quantity
 from volgrow.kube.client import PatchType
 from volgrow.kube.errors import ApiError
-from volgrow.platforms.kubernetes.objects import CLAIMS, PODS, VOLUMES
+from volgrow.platforms.kubernetes.objects import PODS, PVCS, PVS
 
 LARGEST_BYTES = 10 * TIB
 ACTIONS_PER_SECOND = 20
@@ -111,9 +111,9 @@ class Soak:
             if claim is None:
                 return
             if draw < 0.01:
-                volume = await self.fleet.client.get(VOLUMES, name)
-                await self.fleet.client.delete(CLAIMS, name, claim.metadata.namespace, uid=self._uid(name))
-                await self.fleet.client.delete(VOLUMES, name, None, uid=volume.metadata.uid)
+                volume = await self.fleet.client.get(PVS, name)
+                await self.fleet.client.delete(PVCS, name, claim.metadata.namespace, uid=self._uid(name))
+                await self.fleet.client.delete(PVS, name, None, uid=volume.metadata.uid)
                 await self.create(name)
             elif draw < 0.15:
                 await self._toggle_pod(name)
@@ -139,9 +139,7 @@ class Soak:
             at = claim.metadata
             patch = {"metadata": {"resourceVersion": at.resource_version}, "status": status}
             with contextlib.suppress(ApiError):
-                await self.fleet.client.patch(
-                    CLAIMS, at.name, at.namespace, patch, PatchType.MERGE, subresource="status"
-                )
+                await self.fleet.client.patch(PVCS, at.name, at.namespace, patch, PatchType.MERGE, subresource="status")
 
         while True:
             claims = self.fleet.claims.values()
@@ -174,7 +172,7 @@ class Soak:
                 await self.fleet.ask(claim.metadata.name, self._real_bytes(claim.metadata.name) + 4 * GIB)
 
     async def wrong_claims(self):
-        volumes = {volume.key: volume for volume in (await self.fleet.client.list(VOLUMES)).items}
+        volumes = {volume.key: volume for volume in (await self.fleet.client.list(PVS)).items}
 
         def is_right(name):
             claim, volume = self.fleet.claim(name), volumes[name]

@@ -6,20 +6,20 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from volgrow.autoscale.decision import Grow, Hold, Reason, Rest, decide
-from volgrow.autoscale.samples import Doubt, History, had_no_effect, observe
+from volgrow.autoscale.samples import Doubt, SampleHistory, had_no_effect, observe
 from volgrow.core.expansion import ResizeState
-from volgrow.core.growth.budget import Ledger, Record, next_change, parse_budgets, step_lifetime
-from volgrow.core.growth.policy import Amount, Policy, Rule, Settings
+from volgrow.core.growth.budget import GrowthRecord, Ledger, next_change, parse_budgets, step_lifetime
+from volgrow.core.growth.policy import Amount, Policy, PolicySettings, Rule
 from volgrow.core.sizes import GIB, MIB, TIB, parse_quantity
 from volgrow.core.targets import TargetKind
 from volgrow.core.view import Usage, VolumeView
-from volgrow.platforms.kubernetes.autoscaling.annotations import Source, claim_policy
+from volgrow.platforms.kubernetes.autoscaling.annotations import AnnotatedObject, pvc_policy
 
 NOW = datetime(2030, 1, 2, tzinfo=UTC)
 MINUTE, HOUR = timedelta(minutes=1), timedelta(hours=1)
 ROOMY = Policy(limit_bytes=100 * TIB)
 SIX_HOURLY = replace(ROOMY, budgets=parse_budgets("1/6h"))
-NO_RECORD = Record()
+NO_RECORD = GrowthRecord()
 
 
 def volume(size=100 * GIB, free=GIB, *, filesystem=None, now=NOW, age=timedelta(), inodes=(None, None), **changes):
@@ -30,7 +30,7 @@ def volume(size=100 * GIB, free=GIB, *, filesystem=None, now=NOW, age=timedelta(
 
 
 def decision(*views, policy=ROOMY, record=NO_RECORD):
-    history = History()
+    history = SampleHistory()
     for view in views:
         history = observe(history, view, record)
     return decide(policy, views[-1], history, record, MINUTE)
@@ -44,7 +44,7 @@ def filling(gib_per_hour, free, minutes):
 
 def theirs(limit="1Ei", **values):
     annotations = {f"resize.topolvm.io/{name}": value for name, value in {"storage_limit": limit, **values}.items()}
-    return claim_policy(Source("pvc/data", annotations), [], Settings(), autoresizer_class=True)
+    return pvc_policy(AnnotatedObject("pvc/data", annotations), [], PolicySettings(), autoresizer_class=True)
 
 
 @pytest.mark.parametrize(
@@ -82,7 +82,7 @@ def test_growth_starts_early_only_for_a_fast_writer_and_never_under_pvc_autoresi
 
 @pytest.mark.parametrize(("budget", "spent_hours_ago", "hours"), [("1/6h", (), 6), ("4/24h", (3, 2, 1), 21)])
 def test_a_step_lasts_until_the_next_change_is_allowed_without_being_lavish(budget, spent_hours_ago, hours):
-    record = Record(tuple(NOW - ago * HOUR for ago in spent_hours_ago))
+    record = GrowthRecord(tuple(NOW - ago * HOUR for ago in spent_hours_ago))
     policy = replace(ROOMY, budgets=parse_budgets(budget))
     found = decision(*filling(100, 90 * GIB, 120), policy=policy, record=record)
     hours_of_room = (found.size_bytes - 910 * GIB) / (100 * GIB)
@@ -111,7 +111,7 @@ def test_time_spent_full_does_not_lower_the_estimate():
 
 
 def test_after_a_restart_the_record_gives_a_first_rate():
-    record = Record((NOW - 7 * HOUR,), filesystem_bytes=30 * GIB, used_bytes=29 * GIB)
+    record = GrowthRecord((NOW - 7 * HOUR,), filesystem_bytes=30 * GIB, used_bytes=29 * GIB)
     assert decision(volume(), policy=SIX_HOURLY, record=record).size_bytes > 160 * GIB
 
 
@@ -144,7 +144,7 @@ def test_a_filesystem_that_counts_no_inodes_is_not_short_of_them(inodes):
 
 
 def test_inodes_that_a_growth_did_not_add_to_cause_no_second_growth():
-    record = Record((NOW - HOUR,), filesystem_bytes=100 * GIB, used_bytes=10 * GIB, inodes=1000)
+    record = GrowthRecord((NOW - HOUR,), filesystem_bytes=100 * GIB, used_bytes=10 * GIB, inodes=1000)
     counts_only_files, ran_out_again = (volume(110 * GIB, 90 * GIB, inodes=(n, 0, n)) for n in (1020, 1100))
     assert decision(counts_only_files, record=record) == Hold(Rest.ENOUGH_ROOM)
     assert decision(ran_out_again, record=record).reason is Reason.INODES
@@ -152,7 +152,7 @@ def test_inodes_that_a_growth_did_not_add_to_cause_no_second_growth():
 
 
 def test_a_growth_within_one_block_group_says_nothing_about_inodes():
-    record = Record((NOW - HOUR,), filesystem_bytes=520 * MIB, used_bytes=10 * MIB, inodes=1000)
+    record = GrowthRecord((NOW - HOUR,), filesystem_bytes=520 * MIB, used_bytes=10 * MIB, inodes=1000)
     assert decision(volume(578 * MIB, 500 * MIB, inodes=(1000, 0, 1000)), record=record).reason is Reason.INODES
 
 
@@ -192,7 +192,7 @@ def test_the_old_size_under_a_fresh_time_causes_no_second_growth():
     before, after = volume(now=NOW - MINUTE), volume(101 * GIB, filesystem=100 * GIB)
     assert isinstance(decision(after), Grow)  # too small a step to be seen without a memory of the old size
     assert decision(before, after) == Hold(Doubt.PRE_EXPANSION)
-    assert decision(after, record=Record(filesystem_bytes=100 * GIB)) == Hold(Doubt.PRE_EXPANSION)
+    assert decision(after, record=GrowthRecord(filesystem_bytes=100 * GIB)) == Hold(Doubt.PRE_EXPANSION)
     assert isinstance(decision(before, after, volume(101 * GIB)), Grow)
 
 
@@ -207,20 +207,20 @@ def test_a_budget_is_a_rolling_window():
     assert next_change(budgets, changes, NOW) == NOW
     assert next_change(budgets, [*changes, NOW], NOW) == NOW + 4 * HOUR
     assert step_lifetime(budgets, changes, NOW) == 6 * HOUR
-    held = decision(volume(), policy=SIX_HOURLY, record=Record((NOW - HOUR,)))
+    held = decision(volume(), policy=SIX_HOURLY, record=GrowthRecord((NOW - HOUR,)))
     assert held.why is Rest.BUDGET_SPENT and "2030-01-02 05:00:00 UTC" in held.evidence
 
 
 def test_editing_the_record_takes_nothing_from_the_ledger():
-    ledger = Ledger().after(Record((NOW - HOUR,)), GIB, NOW)
-    flood = Record(tuple(NOW + days * 24 * HOUR for days in range(1, 25)))
+    ledger = Ledger().after(GrowthRecord((NOW - HOUR,)), GIB, NOW)
+    flood = GrowthRecord(tuple(NOW + days * 24 * HOUR for days in range(1, 25)))
     assert ledger.after(flood, GIB, NOW).after(NO_RECORD, GIB, NOW).changes == (NOW - HOUR,)
 
 
 def test_a_resize_by_someone_else_counts_once_and_so_does_a_recorded_one():
     ledger = Ledger().after(NO_RECORD, GIB, NOW)
     assert ledger.after(NO_RECORD, 2 * GIB, NOW).after(NO_RECORD, 2 * GIB, NOW + HOUR).changes == (NOW,)
-    assert ledger.after(Record((NOW - MINUTE,)), 2 * GIB, NOW).changes == (NOW - MINUTE,)
+    assert ledger.after(GrowthRecord((NOW - MINUTE,)), 2 * GIB, NOW).changes == (NOW - MINUTE,)
 
 
 sizes = st.integers(MIB, 2**62)

@@ -14,7 +14,7 @@ from volgrow.kube.errors import ApiError
 from volgrow.kube.objects import Object, Part
 from volgrow.kube.resources import CONFIG_MAPS, NAMESPACES, Json
 from volgrow.kube.throttle import Lane, Limits
-from volgrow.platforms.kubernetes.objects import CLAIMS, PODS, VOLUMES, ConditionType
+from volgrow.platforms.kubernetes.objects import PODS, PVCS, PVS, ConditionType
 
 pytestmark = pytest.mark.root
 
@@ -50,8 +50,8 @@ async def test_claims_volumes_and_pods_are_decoded(client, namespace):
     mounted = {"name": "data", "persistentVolumeClaim": {"claimName": "data", "readOnly": True}}
     namespace.pod("app", made, spec={"volumes": [mounted, {"name": "tmp", "emptyDir": {}}, scratch]})
 
-    claim = await client.get(CLAIMS, "data", namespace.name)
-    volume = await client.get(VOLUMES, claim.spec.volume_name)
+    claim = await client.get(PVCS, "data", namespace.name)
+    volume = await client.get(PVS, claim.spec.volume_name)
     pod = await client.get(PODS, "app", namespace.name)
 
     assert (claim.key, claim.status.phase, claim.status.capacity.storage) == (f"{namespace.name}/data", "Bound", "1Gi")
@@ -74,7 +74,7 @@ async def test_claims_volumes_and_pods_are_decoded(client, namespace):
 )
 async def test_in_tree_sources_are_decoded(client, key, attribute, source):
     spec = {"capacity": {"storage": "1Gi"}, "accessModes": ["ReadWriteOnce"], key: source}
-    volume = await client.create(VOLUMES, manifest("v1", "PersistentVolume", "in-tree", spec=spec), dry_run=True)
+    volume = await client.create(PVS, manifest("v1", "PersistentVolume", "in-tree", spec=spec), dry_run=True)
     decoded = getattr(volume.spec, attribute)
     found = {getattr(decoded, name) for name in decoded.__struct_fields__}
     assert found >= {value for name, value in source.items() if name != "diskName"}
@@ -85,8 +85,8 @@ async def test_a_status_patch_keeps_other_writers_conditions(client, namespace):
     namespace.admin.patch_status(made, {"conditions": [{"type": "NodeResizeError", "status": "True"}]})
     body = {"status": {"conditions": [{"type": "Resizing", "status": "True"}]}}
 
-    merged = await client.patch(CLAIMS, "data", namespace.name, body, subresource="status")
-    replaced = await client.patch(CLAIMS, "data", namespace.name, body, PatchType.MERGE, subresource="status")
+    merged = await client.patch(PVCS, "data", namespace.name, body, subresource="status")
+    replaced = await client.patch(PVCS, "data", namespace.name, body, PatchType.MERGE, subresource="status")
 
     assert merged.status.condition(ConditionType.NODE_RESIZE_ERROR) and merged.status.condition(ConditionType.RESIZING)
     assert not replaced.status.condition(ConditionType.NODE_RESIZE_ERROR)
@@ -120,8 +120,8 @@ async def test_dry_runs_change_nothing(client, namespace):
 async def test_names_cannot_reach_another_path(client, proxy):
     for name in ("", "..", "data/status", "a%2Fb", "a\nb", "x" * 254):
         with pytest.raises(BadInput):
-            await client.get(CLAIMS, name, "default")
-    assert await client.find(CLAIMS, "a b?watch=1#é", "default") is None
+            await client.get(PVCS, name, "default")
+    assert await client.find(PVCS, "a b?watch=1#é", "default") is None
     assert [(seen.name, seen.query) for seen in proxy.seen] == [("a b?watch=1#é", {})]
 
 
@@ -211,7 +211,7 @@ async def test_a_missing_permission_is_named_and_logged_once(connect, namespace,
     client = await connect(kubeconfig=account.kubeconfig)
 
     read = await failure_of(client.list(PODS))
-    write = await failure_of(client.patch(CLAIMS, "data", namespace.name, {}, subresource="status"))
+    write = await failure_of(client.patch(PVCS, "data", namespace.name, {}, subresource="status"))
     for error in (read, write, read, write):
         client.report(error)
 

@@ -11,7 +11,7 @@ from volgrow.kube import events as events_module
 from volgrow.kube.events import EventRecorder
 from volgrow.kube.objects import Metadata, Object
 from volgrow.kube.resources import NAMESPACES
-from volgrow.platforms.kubernetes.objects import CLAIMS
+from volgrow.platforms.kubernetes.objects import PVCS
 
 pytestmark = pytest.mark.root
 
@@ -28,7 +28,7 @@ def counts(namespace):
 async def test_events_have_upstreams_shape_and_need_only_its_role(connect, namespace, claim):
     account = namespace.account([rule("events", "create patch")])
     async with EventRecorder(await connect(kubeconfig=account.kubeconfig), "external-resizer x") as events:
-        events.warning(CLAIMS, claim, "VolumeResizeFailed", "no room")
+        events.warning(PVCS, claim, "VolumeResizeFailed", "no room")
 
     (event,) = namespace.events()
     assert re.fullmatch(r"data\.[0-9a-f]{16}", event["metadata"]["name"])
@@ -48,10 +48,10 @@ async def test_events_have_upstreams_shape_and_need_only_its_role(connect, names
 async def test_a_repeat_raises_the_count_even_after_the_event_expired(client, namespace, proxy, claim):
     async with EventRecorder(client, "test") as events:
         for count in (1, 2):
-            events.normal(CLAIMS, claim, "Resizing", "again")
+            events.normal(PVCS, claim, "Resizing", "again")
             await async_wait_for(lambda count=count: counts(namespace) == {"again": count})
         namespace.admin.delete(namespace.events()[0])
-        events.normal(CLAIMS, claim, "Resizing", "again")
+        events.normal(PVCS, claim, "Resizing", "again")
     assert counts(namespace) == {"again": 3}
     assert [seen.verb for seen in proxy.seen] == ["create", "patch", "patch", "create"]
 
@@ -59,7 +59,7 @@ async def test_a_repeat_raises_the_count_even_after_the_event_expired(client, na
 async def test_similar_events_are_combined_from_the_tenth(client, namespace, claim):
     async with EventRecorder(client, "test") as events:
         for number in range(1, 13):
-            events.warning(CLAIMS, claim, "VolumeResizeFailed", f"request {number}")
+            events.warning(PVCS, claim, "VolumeResizeFailed", f"request {number}")
     assert counts(namespace) == {f"request {n}": 1 for n in range(1, 10)} | {
         "(combined from similar events): request 12": 3
     }
@@ -68,8 +68,8 @@ async def test_similar_events_are_combined_from_the_tenth(client, namespace, cla
 async def test_a_noisy_object_is_limited_for_each_severity(client, namespace, claim):
     async with EventRecorder(client, "test") as events:
         for number in range(40):
-            events.warning(CLAIMS, claim, f"Reason{number}", "noise")
-        events.normal(CLAIMS, claim, "VolumeResizeSuccessful", "done")
+            events.warning(PVCS, claim, f"Reason{number}", "noise")
+        events.normal(PVCS, claim, "VolumeResizeSuccessful", "done")
     assert sorted(event["type"] for event in namespace.events()) == ["Normal"] + ["Warning"] * 25
 
 
@@ -77,7 +77,7 @@ async def test_no_event_is_dropped_in_a_burst(connect, namespace, monkeypatch):
     monkeypatch.setattr(events_module, "_FLUSH_SECONDS", 200)
     async with EventRecorder(await connect(kubeconfig=namespace.kubeconfig), "test") as events:
         for number in range(2000):
-            events.normal(CLAIMS, Object(Metadata(f"c{number}", namespace.name, str(number))), "Resizing", "burst")
+            events.normal(PVCS, Object(Metadata(f"c{number}", namespace.name, str(number))), "Resizing", "burst")
     assert len(namespace.events()) == 2000
 
 
@@ -88,7 +88,7 @@ async def test_events_wait_for_the_work_but_not_for_ever(client, namespace, prox
     await async_wait_for(lambda: held.fired)
     async with EventRecorder(client, "test") as events:
         recorded_at = work.get_loop().time()
-        events.normal(CLAIMS, claim, "Resizing", "later")
+        events.normal(PVCS, claim, "Resizing", "later")
         await async_wait_for(lambda: proxy.requests(resource="events"))
         assert work.get_loop().time() - recorded_at >= 2 and not work.done()
     released.set()
@@ -99,7 +99,7 @@ async def test_a_failed_send_ends_as_one_event(client, namespace, proxy, claim, 
     monkeypatch.setattr(events_module, "_BACKOFF", Backoff(0.01, 0.01))
     proxy.inject(fault)
     async with EventRecorder(client, "test") as events:
-        events.normal(CLAIMS, claim, "Resizing", "once")
+        events.normal(PVCS, claim, "Resizing", "once")
     assert [event["count"] for event in namespace.events()] == [1]
 
 
@@ -109,7 +109,7 @@ async def test_a_dead_server_cannot_hold_up_shutdown_or_fill_memory(client, prox
     silent = proxy.inject(faults.silence, times=99)
     async with EventRecorder(client, "test") as events:
         for number in range(10):
-            events.normal(CLAIMS, claim, f"Reason{number}", "lost")
+            events.normal(PVCS, claim, f"Reason{number}", "lost")
         await async_wait_for(lambda: silent.fired)
     assert [(record.message.split()[0], getattr(record, "events", None)) for record in caplog.records] == [
         ("Dropping", None),

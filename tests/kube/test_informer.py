@@ -8,7 +8,7 @@ from tests.support.waiting import async_wait_for
 from volgrow.core.retry import Backoff
 from volgrow.kube import informer as cache_module
 from volgrow.kube.errors import ApiError
-from volgrow.kube.informer import Cache
+from volgrow.kube.informer import Informer
 from volgrow.kube.resources import CONFIG_MAPS
 from volgrow.kube.throttle import Limits
 
@@ -21,7 +21,7 @@ class Watched:
     def __init__(self, client, namespace):
         self.changes = []
         self.namespace = namespace
-        self.cache = Cache(client, CONFIG_MAPS.read_as(Counted), namespace.name, on_change=self.note)
+        self.cache = Informer(client, CONFIG_MAPS.read_as(Counted), namespace.name, on_change=self.note)
 
     def note(self, old, new):
         self.changes.append(("changed" if old and new else "added" if new else "deleted", (new or old).metadata.name))
@@ -166,7 +166,7 @@ async def test_an_undecodable_object_is_logged_and_counts_as_absent(watch, names
 async def test_a_failing_callback_stops_no_other_change(client, namespace, spawn, caplog):
     config_map(namespace, "a")
     config_map(namespace, "b")
-    cache = Cache(client, CONFIG_MAPS, namespace.name, on_change=lambda *_: 1 / 0)
+    cache = Informer(client, CONFIG_MAPS, namespace.name, on_change=lambda *_: 1 / 0)
     spawn(cache.run())
     await cache.synced.wait()
     assert len(cache) == len(caplog.records) == 2
@@ -181,7 +181,7 @@ async def test_a_failed_list_is_retried_and_nothing_is_synced_meanwhile(watch, n
 async def test_watches_that_end_at_once_back_off(client, namespace, proxy, spawn):
     empty = proxy.inject(faults.page(200, ""), verb="watch", times=99)
     started = asyncio.get_running_loop().time()
-    spawn(Cache(client, CONFIG_MAPS, namespace.name).run())
+    spawn(Informer(client, CONFIG_MAPS, namespace.name).run())
     await async_wait_for(lambda: empty.fired >= 2)
     assert asyncio.get_running_loop().time() - started >= 0.8
 
@@ -192,4 +192,4 @@ async def test_a_command_can_stop_at_the_first_error(client, proxy):
 
     proxy.inject(faults.answer(403, "Forbidden"), verb="watch")
     with pytest.raises(ApiError, match="cannot watch configmaps"):
-        await Cache(client, CONFIG_MAPS, "default", on_error=give_up).run()
+        await Informer(client, CONFIG_MAPS, "default", on_error=give_up).run()

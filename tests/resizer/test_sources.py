@@ -4,7 +4,7 @@ import pytest
 from volgrow.core.errors import Refused
 from volgrow.csi.terms import AccessMode
 from volgrow.kube.objects import Reference
-from volgrow.platforms.kubernetes.objects import Volume
+from volgrow.platforms.kubernetes.objects import Pv
 from volgrow.resizer.sources import MIGRATIONS, access_of, is_served_by, source_of
 
 AWS, GCE, PORTWORX = "ebs.csi.aws.com", "pd.csi.storage.gke.io", "pxd.portworx.com"
@@ -15,7 +15,7 @@ RWO, ROX, RWX, RWOP = "ReadWriteOnce", "ReadOnlyMany", "ReadWriteMany", "ReadWri
 
 def volume(labels=None, annotations=None, **spec):
     metadata = {"name": "pv1", "labels": labels or {}, "annotations": annotations or {}}
-    return msgspec.convert({"metadata": metadata, "spec": spec}, Volume)
+    return msgspec.convert({"metadata": metadata, "spec": spec}, Pv)
 
 
 def gce(labels=None, **spec):

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from datetime import UTC, timedelta
 from enum import StrEnum
 
-from volgrow.autoscale.samples import Doubt, History, doubt, inode_counts, is_settled
+from volgrow.autoscale.samples import Doubt, SampleHistory, doubt, inode_counts, is_settled
 from volgrow.autoscale.trend import Trend
-from volgrow.core.growth.budget import Record, next_change, step_lifetime
+from volgrow.core.growth.budget import GrowthRecord, next_change, step_lifetime
 from volgrow.core.growth.policy import Amount, Policy, Rule
 from volgrow.core.sizes import GIB, MIB, format_size, round_up
 from volgrow.core.view import Usage, VolumeView
@@ -71,7 +71,9 @@ class _Supply:
         return missing / (1 - min(self.threshold.percent, 90) / 100) / self.total
 
 
-def _supplies(policy: Policy, usage: Usage, history: History, record: Record) -> tuple[_Supply, _Supply | None]:
+def _supplies(
+    policy: Policy, usage: Usage, history: SampleHistory, record: GrowthRecord
+) -> tuple[_Supply, _Supply | None]:
     space = _Supply(usage.filesystem_bytes, usage.available_bytes, policy.threshold, history.space)
     counts = inode_counts(usage, record)
     return space, _Supply(*counts, policy.inodes_threshold, history.inodes) if counts else None
@@ -104,7 +106,9 @@ def _predicted_size(policy: Policy, capacity_bytes: int, missing_bytes: float) -
     return min(size_bytes, whole_mib_bytes if whole_mib_bytes > capacity_bytes else largest_bytes)
 
 
-def decide(policy: Policy, view: VolumeView, history: History, record: Record, interval: timedelta) -> Grow | Hold:
+def decide(
+    policy: Policy, view: VolumeView, history: SampleHistory, record: GrowthRecord, interval: timedelta
+) -> Grow | Hold:
     """`history` has already observed this view. `interval` is the time until the next decision."""
     capacity_bytes, usage = view.capacity_bytes, view.usage
     if not capacity_bytes or not is_settled(view):

@@ -14,7 +14,7 @@ from volgrow.diagnosis.situation import situation_of
 from volgrow.workflow.changes import Action, Change
 
 
-class Kind(StrEnum):
+class ProblemKind(StrEnum):
     LIMIT_REACHED = "limit-reached"
     BUDGET_SPENT = "budget-spent"
     INVALID_ANNOTATION = "invalid-annotation"
@@ -29,7 +29,7 @@ class Kind(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Problem:
-    kind: Kind
+    kind: ProblemKind
     message: str
     change: Change  # how `--once` shows it
 
@@ -48,18 +48,18 @@ def _report(view: VolumeView, cause: Cause, evidence: str) -> Report:
 
 def held_back(view: VolumeView, cause: Cause, evidence: str) -> Problem:
     report = _report(view, cause, evidence)
-    return Problem(Kind(cause.id), _in_words(report.findings[0]), Change(report, Action.UNCHANGED))
+    return Problem(ProblemKind(cause.id), _in_words(report.findings[0]), Change(report, Action.UNCHANGED))
 
 
 def refused(view: VolumeView, error: VolgrowError) -> Problem:
     report = replace(diagnose(view), cause=error.cause)
-    return Problem(Kind.REFUSED, str(error), Change(report, Action.FAILED, error=str(error)))
+    return Problem(ProblemKind.REFUSED, str(error), Change(report, Action.FAILED, error=str(error)))
 
 
 def stuck(report: Report) -> Problem:
     why = _in_words(report.findings[0]) if report.cause else "No error has been recorded."
     message = f"The resize to {format_size(report.view.requested_bytes or 0)} has not finished. {why}"
-    return Problem(Kind.STUCK, message, Change(report, Action.UNCHANGED))
+    return Problem(ProblemKind.STUCK, message, Change(report, Action.UNCHANGED))
 
 
 def no_effect(view: VolumeView) -> Problem:
@@ -69,4 +69,4 @@ def no_effect(view: VolumeView) -> Problem:
         filesystem = format_size(view.usage.filesystem_bytes if view.usage else 0)
         report = _report(view, BY_ID["filesystem-not-grown"], f"the filesystem still has {filesystem}")
     message = f"The last resize had no effect, so no more is asked for. {_in_words(report.findings[0])}"
-    return Problem(Kind.NO_EFFECT, message, Change(report, Action.UNCHANGED))
+    return Problem(ProblemKind.NO_EFFECT, message, Change(report, Action.UNCHANGED))

@@ -105,14 +105,14 @@ async def _open_fleet(
     from volgrow.kube.events import EventRecorder
     from volgrow.kube.kubeconfig import load_config
     from volgrow.kube.lease import Election, LeaseSettings
-    from volgrow.platforms.kubernetes.autoscaling.fleet import ClaimFleet
-    from volgrow.platforms.kubernetes.autoscaling.informers import Cluster
+    from volgrow.platforms.kubernetes.autoscaling.fleet import PvcFleet
+    from volgrow.platforms.kubernetes.autoscaling.informers import ClusterInformers
 
     async with ApiClient(load_config(scope.kubeconfig, scope.context)) as client:
         await client.check_login()
-        cluster = Cluster(client, target.name, scope, None if service else _give_up)
+        cluster = ClusterInformers(client, target.name, scope, None if service else _give_up)
         async with EventRecorder(client, LEASE_NAME) as events:
-            claims = ClaimFleet(client, cluster, events, target.name, scope, options, dialogue)
+            claims = PvcFleet(client, cluster, events, target.name, scope, options, dialogue)
             async with cluster.watching():
                 # A dry run that took the Lease would stop the real autoscaler.
                 if service and service.leader_election and not options.dry_run:

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from enum import StrEnum
 
 from volgrow.autoscale.trend import Trend
-from volgrow.core.growth.budget import Record
+from volgrow.core.growth.budget import GrowthRecord
 from volgrow.core.sizes import MIB
 from volgrow.core.targets import TargetKind
 from volgrow.core.view import Usage, VolumeView
@@ -25,7 +25,7 @@ class Doubt(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class History:
+class SampleHistory:
     capacity_bytes: int | None = None
     filesystem_bytes: int | None = None  # the first that was believed at that capacity
     outgrown_bytes: int = 0  # the same for the capacity before: no larger filesystem means no news of the expansion
@@ -50,7 +50,7 @@ def _doubt_on_its_face(view: VolumeView, usage: Usage) -> Doubt | None:
     return None
 
 
-def _growth_added_no_inodes(filesystem_bytes: int, inodes: int, record: Record) -> bool:
+def _growth_added_no_inodes(filesystem_bytes: int, inodes: int, record: GrowthRecord) -> bool:
     """A filesystem that has a stock of inodes gains them in proportion to its size. Half of that will do."""
     if not record.inodes or not record.filesystem_bytes:
         return False
@@ -59,7 +59,7 @@ def _growth_added_no_inodes(filesystem_bytes: int, inodes: int, record: Record) 
     return added_bytes >= _TELLING_GROWTH_BYTES and inodes - record.inodes < due / 2
 
 
-def inode_counts(usage: Usage, record: Record) -> tuple[int, int] | None:
+def inode_counts(usage: Usage, record: GrowthRecord) -> tuple[int, int] | None:
     """How many inodes there are and how many are free, where both can be believed."""
     total, free = usage.inodes, usage.inodes_free
     # btrfs and CephFS make inodes on demand. One reports a total of 0, and the other -1 free.
@@ -72,7 +72,7 @@ def inode_counts(usage: Usage, record: Record) -> tuple[int, int] | None:
     return None if is_left_out or _growth_added_no_inodes(usage.filesystem_bytes, total, record) else (total, free)
 
 
-def doubt(view: VolumeView, history: History, record: Record) -> Doubt | None:
+def doubt(view: VolumeView, history: SampleHistory, record: GrowthRecord) -> Doubt | None:
     """Why the view's statistics must not cause growth, if there is a reason."""
     usage = view.usage
     if usage is None:
@@ -103,12 +103,12 @@ def _extend(trend: Trend | None, usage: Usage, level: int, free_share: float) ->
     return trend.after(at_seconds, level, was_full=free_share < _FULL_SHARE) if trend else Trend(at_seconds, level)
 
 
-def observe(history: History, view: VolumeView, record: Record) -> History:
+def observe(history: SampleHistory, view: VolumeView, record: GrowthRecord) -> SampleHistory:
     """Take in one pass's view of the volume."""
     if view.capacity_bytes != history.capacity_bytes:
         grew = (view.capacity_bytes or 0) > (history.capacity_bytes or 0)
         outgrown_bytes = (history.filesystem_bytes or history.outgrown_bytes) if grew else 0
-        history = History(view.capacity_bytes, None, outgrown_bytes, history.space, history.inodes)
+        history = SampleHistory(view.capacity_bytes, None, outgrown_bytes, history.space, history.inodes)
     usage = view.usage
     # A sample from before an expansion still tells the truth about what is used.
     if usage is None or _doubt_on_its_face(view, usage):
@@ -122,4 +122,4 @@ def observe(history: History, view: VolumeView, record: Record) -> History:
     if counts := inode_counts(usage, record):
         total, free = counts
         inodes = _extend(inodes, usage, total - free, free / total)
-    return History(history.capacity_bytes, history.filesystem_bytes, history.outgrown_bytes, space, inodes)
+    return SampleHistory(history.capacity_bytes, history.filesystem_bytes, history.outgrown_bytes, space, inodes)

@@ -11,8 +11,8 @@ from functools import partial
 from volgrow.autoscale import problems
 from volgrow.autoscale.decision import Grow, Hold, Rest, decide
 from volgrow.autoscale.metrics import Metrics
-from volgrow.autoscale.problems import Kind, Problem
-from volgrow.autoscale.samples import Doubt, History, had_no_effect, observe
+from volgrow.autoscale.problems import Problem, ProblemKind
+from volgrow.autoscale.samples import Doubt, SampleHistory, had_no_effect, observe
 from volgrow.core.errors import VolgrowError
 from volgrow.core.retry import Backoff
 from volgrow.core.sizes import format_size
@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 NO_POLICY = "no-policy"
 _GROW = "grow"
-_VERDICTS = (_GROW, NO_POLICY, Kind.INVALID_ANNOTATION, *Rest, *Doubt)
+_VERDICTS = (_GROW, NO_POLICY, ProblemKind.INVALID_ANNOTATION, *Rest, *Doubt)
 _HELD_BY = {cause.id: cause for cause in causes.CAUSES}
 _STUCK_AFTER = timedelta(minutes=10)
 _REMIND_AFTER = timedelta(minutes=30)  # an event expires after an hour
@@ -42,7 +42,7 @@ class Tracked:
     """What is remembered of one volume between passes. Losing it costs the fill rate and nothing else."""
 
     subject: Subject
-    history: History = field(default_factory=History)
+    history: SampleHistory = field(default_factory=SampleHistory)
     verdict: str = ""
     verdict_since: datetime | None = None
     tries: int = 0  # under this verdict
@@ -102,7 +102,7 @@ class Scaler:
         view, tracked.subject = subject.view, subject
         tracked.history = observe(tracked.history, view, subject.record)
         if subject.invalid:
-            self._note_verdict(tracked, Kind.INVALID_ANNOTATION)
+            self._note_verdict(tracked, ProblemKind.INVALID_ANNOTATION)
             self._set_problem(tracked, problems.held_back(view, causes.INVALID_ANNOTATION, subject.invalid))
             return None
         if subject.policy is None:

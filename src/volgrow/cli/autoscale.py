@@ -97,7 +97,7 @@ def autoscale(
 
     from volgrow.autoscale import running
     from volgrow.core.growth.budget import parse_budgets
-    from volgrow.core.growth.policy import Settings, parse_share, parse_step, parse_threshold
+    from volgrow.core.growth.policy import PolicySettings, parse_share, parse_step, parse_threshold
     from volgrow.service.logs import LogFormat, start_logging
     from volgrow.workflow.fleet import AutoscaleOptions
 
@@ -117,7 +117,7 @@ def autoscale(
         timeout_seconds=options.seconds(timeout) if timeout else pace.timeout_seconds,
         platform=PlatformOptions(wake_kubelet=not no_wake),
         interval=_flag("--interval", interval, _interval) or pace.interval,
-        settings=Settings(
+        settings=PolicySettings(
             threshold=_flag("--threshold", threshold, partial(parse_threshold, read_size=parse_size)),
             inodes_threshold=_flag("--inodes-threshold", inodes_threshold, parse_share),
             min_step=_flag("--min-step", min_step, step),

@@ -43,9 +43,9 @@ def list_(output: options.Output = Format.TABLE, state_dir: options.StateDir = N
     Example: volgrow plugin list -o json
     """
     from volgrow.platforms.host.machine import open_machine
-    from volgrow.platforms.host.plugins import Plugin, list_plugins
+    from volgrow.platforms.host.plugins import HostPlugin, list_plugins
 
-    async def run() -> list[Plugin]:
+    async def run() -> list[HostPlugin]:
         async with open_machine(state_dir) as machine:
             return await list_plugins(machine)
 

@@ -8,7 +8,7 @@ from volgrow.csi import csi_pb2 as pb
 from volgrow.driver import ext4, filesystems, loop, requests
 from volgrow.driver.condition import condition
 from volgrow.driver.images import Image, ImageFolder, LockedImage, Recipe, id_for_name, is_id
-from volgrow.driver.settings import Expansion, Settings
+from volgrow.driver.settings import DriverSettings, Expansion
 from volgrow.driver.space import SECTOR_BYTES
 from volgrow.linux.errors import CallFailed
 
@@ -20,8 +20,8 @@ def _volume(image: Image) -> pb.Volume:
     return pb.Volume(volume_id=image.id, capacity_bytes=image.size_bytes())
 
 
-class Controller:
-    def __init__(self, settings: Settings) -> None:
+class ControllerService:
+    def __init__(self, settings: DriverSettings) -> None:
         self._settings = settings
         self._space = settings.space
         self._images = ImageFolder(settings.images)

@@ -2,11 +2,11 @@
 
 from volgrow import __version__
 from volgrow.csi import csi_pb2 as pb
-from volgrow.driver.settings import Expansion, Settings
+from volgrow.driver.settings import DriverSettings, Expansion
 
 
-class Identity:
-    def __init__(self, settings: Settings) -> None:
+class IdentityService:
+    def __init__(self, settings: DriverSettings) -> None:
         self._settings = settings
 
     def get_plugin_info(self, _: pb.GetPluginInfoRequest) -> pb.GetPluginInfoResponse:

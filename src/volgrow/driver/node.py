@@ -11,7 +11,7 @@ from volgrow.driver import filesystems, loop, requests
 from volgrow.driver.condition import condition
 from volgrow.driver.images import ImageFolder, LockedImage
 from volgrow.driver.loop import LoopDevice
-from volgrow.driver.settings import Expansion, Settings
+from volgrow.driver.settings import DriverSettings, Expansion
 from volgrow.driver.staging import RAW_NODE, mount_of, stage
 from volgrow.linux import mounts
 from volgrow.linux.errors import CallFailed
@@ -58,8 +58,8 @@ def _require_root() -> None:
         raise CallFailed(Code.PERMISSION_DENIED, "loop devices and mounts need root; run this as root")
 
 
-class Node:
-    def __init__(self, settings: Settings) -> None:
+class NodeService:
+    def __init__(self, settings: DriverSettings) -> None:
         self._settings = settings
         self._space = settings.space
         self._images = ImageFolder(settings.images)

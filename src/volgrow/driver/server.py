@@ -23,10 +23,10 @@ from volgrow.core.failures import Code
 from volgrow.core.text import printable
 from volgrow.csi import csi_pb2
 from volgrow.csi.terms import socket_path
-from volgrow.driver.controller import Controller
-from volgrow.driver.identity import Identity
-from volgrow.driver.node import Node
-from volgrow.driver.settings import Settings
+from volgrow.driver.controller import ControllerService
+from volgrow.driver.identity import IdentityService
+from volgrow.driver.node import NodeService
+from volgrow.driver.settings import DriverSettings
 from volgrow.linux.errors import CallFailed
 
 _WORKERS = 64  # a long e2fsck holds one, and probes must still be answered
@@ -61,7 +61,7 @@ def _handler(name: str, method: Callable[[Any], Any]) -> Callable[[Any, Any], An
 
 def _service(implementation: object) -> grpc.GenericRpcHandler:
     """Serve NodeGetInfo with `Node.node_get_info`, and so on. gRPC answers UNIMPLEMENTED for the rest."""
-    service = csi_pb2.DESCRIPTOR.services_by_name[type(implementation).__name__]
+    service = csi_pb2.DESCRIPTOR.services_by_name[type(implementation).__name__.removesuffix("Service")]
     handlers: dict[str, grpc.RpcMethodHandler[Any, Any]] = {}
     for rpc in service.methods:
         if method := getattr(implementation, re.sub("(?<!^)(?=[A-Z])", "_", rpc.name).lower(), None):
@@ -86,7 +86,7 @@ def _claim_socket(path: Path) -> None:
         raise Refused(f"{path} exists and is not a socket; choose another endpoint")
 
 
-def serve(endpoint: str, settings: Settings, on_ready: Callable[[], None], stop: threading.Event) -> None:
+def serve(endpoint: str, settings: DriverSettings, on_ready: Callable[[], None], stop: threading.Event) -> None:
     """Serve until `stop` is set or SIGINT or SIGTERM arrives, then finish the calls in flight."""
     path = Path(socket_path(endpoint))
     try:
@@ -98,7 +98,9 @@ def serve(endpoint: str, settings: Settings, on_ready: Callable[[], None], stop:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
     with ThreadPoolExecutor(_WORKERS) as workers:
-        server = grpc.server(workers, [_service(kind(settings)) for kind in (Identity, Controller, Node)])
+        server = grpc.server(
+            workers, [_service(kind(settings)) for kind in (IdentityService, ControllerService, NodeService)]
+        )
         umask = os.umask(0o177)  # whoever can connect can mount anything anywhere
         try:
             server.add_insecure_port(f"unix://{quote(str(path))}")

@@ -24,7 +24,7 @@ class Expansion(StrEnum):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Settings:
+class DriverSettings:
     images: Path
     name: str
     node_id: str
@@ -67,12 +67,12 @@ def read_settings(
     default_fs: str | None = None,
     max_volume_size: str | None = None,
     min_free: str | None = None,
-) -> Settings:
+) -> DriverSettings:
     if not _NAME.fullmatch(name):
         raise BadInput(
             f"--name is {name!r}; use up to 63 letters, digits, dots and dashes, a letter or digit outermost"
         )
-    return Settings(
+    return DriverSettings(
         images=state_directory(state_dir) / "images",
         name=name,
         node_id=node_id or os.uname().nodename,

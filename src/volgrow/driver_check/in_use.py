@@ -7,7 +7,7 @@ from pathlib import Path
 from volgrow.core.failures import Code
 from volgrow.core.sizes import MIB, format_exact, format_size
 from volgrow.csi.terms import DriverError
-from volgrow.driver_check.scratch import Failed, Scratch, Skipped, Subject, scratch_volume
+from volgrow.driver_check.scratch import CheckedDriver, Failed, Scratch, Skipped, scratch_volume
 from volgrow.linux.mountinfo import mount_points
 
 _SAMPLE_BYTES = MIB
@@ -55,7 +55,7 @@ def _read(path: Path) -> bytes:
         return file.read(_SAMPLE_BYTES)
 
 
-async def in_use(subject: Subject) -> str:
+async def in_use(subject: CheckedDriver) -> str:
     async with scratch_volume(subject) as volume:
         await volume.mount()
         offline = volume.info.offline_only
@@ -71,7 +71,7 @@ async def in_use(subject: Subject) -> str:
         return "grew while published"
 
 
-async def node_expansion(subject: Subject) -> str:
+async def node_expansion(subject: CheckedDriver) -> str:
     if not subject.info.node_expands:
         raise Skipped("the node lacks EXPAND_VOLUME")
     async with scratch_volume(subject) as volume:
@@ -84,7 +84,7 @@ async def node_expansion(subject: Subject) -> str:
         return "succeeded, and can be repeated"
 
 
-async def filesystem_grew(subject: Subject) -> str:
+async def filesystem_grew(subject: CheckedDriver) -> str:
     async with scratch_volume(subject) as volume:
         before = await asyncio.to_thread(_usable_bytes, await _mount_where_we_can_see(volume))
         await _grow_as_kubernetes_does(volume)
@@ -101,7 +101,7 @@ async def filesystem_grew(subject: Subject) -> str:
         return seen
 
 
-async def data_kept(subject: Subject) -> str:
+async def data_kept(subject: CheckedDriver) -> str:
     async with scratch_volume(subject) as volume:
         path = await _mount_where_we_can_see(volume)
         path, sample = path if volume.is_block else path / _SAMPLE_FILE, os.urandom(_SAMPLE_BYTES)

@@ -13,13 +13,13 @@ from volgrow.csi import csi_pb2 as pb
 from volgrow.csi.client import CsiClient
 from volgrow.csi.terms import DriverError, DriverInfo, NewVolume
 from volgrow.driver_check import in_use, sizes
-from volgrow.driver_check.scratch import Failed, Skipped, Subject
+from volgrow.driver_check.scratch import CheckedDriver, Failed, Skipped
 
 
 @dataclass(frozen=True, slots=True)
 class Check:
     id: str
-    run: Callable[[Subject], Awaitable[str]]
+    run: Callable[[CheckedDriver], Awaitable[str]]
     consequence: str  # what a failure does to the driver's users
 
 
@@ -83,37 +83,37 @@ CHECKS = (
 )
 
 
-class Outcome(StrEnum):
+class CheckOutcome(StrEnum):
     PASSED = "passed"
     FAILED = "failed"
     SKIPPED = "skipped"
 
 
 @dataclass(frozen=True, slots=True)
-class Result:
+class CheckResult:
     check: Check
-    outcome: Outcome
+    outcome: CheckOutcome
     detail: str
 
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
     driver: DriverInfo
-    results: list[Result]
+    results: list[CheckResult]
     left_behind: list[str]
 
     @property
     def is_clean(self) -> bool:
-        return not self.left_behind and all(result.outcome is not Outcome.FAILED for result in self.results)
+        return not self.left_behind and all(result.outcome is not CheckOutcome.FAILED for result in self.results)
 
 
-async def _result(check: Check, subject: Subject) -> Result:
+async def _result(check: Check, subject: CheckedDriver) -> CheckResult:
     try:
-        return Result(check, Outcome.PASSED, await check.run(subject))
+        return CheckResult(check, CheckOutcome.PASSED, await check.run(subject))
     except Skipped as reason:
-        return Result(check, Outcome.SKIPPED, str(reason))
+        return CheckResult(check, CheckOutcome.SKIPPED, str(reason))
     except (Failed, DriverError, OSError) as error:
-        return Result(check, Outcome.FAILED, str(error))
+        return CheckResult(check, CheckOutcome.FAILED, str(error))
 
 
 async def _serves_node(client: CsiClient) -> bool:
@@ -141,7 +141,7 @@ async def run_checks(
         folder = Path(tempfile.mkdtemp(prefix="volgrow-check-", dir=work_dir)).resolve()
     except OSError as error:
         raise BadInput(f"cannot make a folder in {work_dir}: {error.strerror}; give another --work-dir") from error
-    subject = Subject(client=client, info=info, serves_node=serves_node, template=template, folder=folder)
+    subject = CheckedDriver(client=client, info=info, serves_node=serves_node, template=template, folder=folder)
     try:
         return Verdict(info, [await _result(check, subject) for check in CHECKS], subject.left_behind)
     finally:

@@ -30,7 +30,7 @@ class Skipped(Exception):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Subject:
+class CheckedDriver:
     """The driver under test."""
 
     client: CsiClient
@@ -54,7 +54,7 @@ async def _persist(step: _Undo) -> None:
 
 
 class Scratch:
-    def __init__(self, subject: Subject) -> None:
+    def __init__(self, subject: CheckedDriver) -> None:
         self.info = subject.info
         self._subject, self._client = subject, subject.client
         self._new = replace(subject.template, name=f"volgrow-check-{secrets.token_hex(6)}")
@@ -165,7 +165,7 @@ class Scratch:
 
 
 @asynccontextmanager
-async def scratch_volume(subject: Subject) -> AsyncIterator[Scratch]:
+async def scratch_volume(subject: CheckedDriver) -> AsyncIterator[Scratch]:
     if not (subject.info.controller_expands or subject.info.node_expands):
         raise Skipped("the driver cannot expand volumes")
     volume = Scratch(subject)

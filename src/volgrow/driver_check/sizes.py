@@ -3,7 +3,7 @@
 from volgrow.core.failures import Code
 from volgrow.core.sizes import format_exact
 from volgrow.csi.terms import DriverError
-from volgrow.driver_check.scratch import Failed, Scratch, Skipped, Subject, scratch_volume
+from volgrow.driver_check.scratch import CheckedDriver, Failed, Scratch, Skipped, scratch_volume
 
 _REFUSALS_OF_A_RANGE = (Code.OUT_OF_RANGE, Code.INVALID_ARGUMENT)
 
@@ -21,7 +21,7 @@ async def _require_truthful(volume: Scratch, asked: int, answered: int) -> None:
         raise Failed(f"{_exchange(asked, answered)}, but then lists the volume with {format_exact(listed or 0)}")
 
 
-async def capabilities(subject: Subject) -> str:
+async def capabilities(subject: CheckedDriver) -> str:
     info = subject.info
     modes = sorted(info.plugin & {"ONLINE", "OFFLINE"})
     if not (info.controller_expands or info.node_expands):
@@ -36,7 +36,7 @@ async def capabilities(subject: Subject) -> str:
     return f"{modes[0]}, on the {' and the '.join(halves)}"
 
 
-async def reply_size(subject: Subject) -> str:
+async def reply_size(subject: CheckedDriver) -> str:
     async with scratch_volume(subject) as volume:
         wanted = 2 * volume.first_bytes
         reply = await volume.expand(wanted)
@@ -44,7 +44,7 @@ async def reply_size(subject: Subject) -> str:
         return _exchange(wanted, reply.size_bytes)
 
 
-async def repeated_request(subject: Subject) -> str:
+async def repeated_request(subject: CheckedDriver) -> str:
     async with scratch_volume(subject) as volume:
         wanted = 2 * volume.first_bytes
         first, second = await volume.expand(wanted), await volume.expand(wanted)
@@ -55,7 +55,7 @@ async def repeated_request(subject: Subject) -> str:
         return "the same answer twice"
 
 
-async def smaller_request(subject: Subject) -> str:
+async def smaller_request(subject: CheckedDriver) -> str:
     async with scratch_volume(subject) as volume:
         grown = await volume.expand(2 * volume.first_bytes)
         listed_before = await volume.listed_bytes() or 0
@@ -68,7 +68,7 @@ async def smaller_request(subject: Subject) -> str:
         return seen
 
 
-async def limit_bytes(subject: Subject) -> str:
+async def limit_bytes(subject: CheckedDriver) -> str:
     async with scratch_volume(subject) as volume:
         # No room to round up, and then a limit below the request, which no size can meet.
         limit = 2 * volume.first_bytes + 1
@@ -87,7 +87,7 @@ async def limit_bytes(subject: Subject) -> str:
         return "stayed within the limit, or refused"
 
 
-async def rounding(subject: Subject) -> str:
+async def rounding(subject: CheckedDriver) -> str:
     async with scratch_volume(subject) as volume:
         wanted = 2 * volume.first_bytes + 1
         reply = await volume.expand(wanted)
@@ -95,7 +95,7 @@ async def rounding(subject: Subject) -> str:
         return _exchange(wanted, reply.size_bytes)
 
 
-async def unknown_volume(subject: Subject) -> str:
+async def unknown_volume(subject: CheckedDriver) -> str:
     async with scratch_volume(subject) as volume:
         # A deleted volume's id is well formed for this driver, and cannot be anybody else's.
         await volume.delete()
@@ -108,7 +108,7 @@ async def unknown_volume(subject: Subject) -> str:
         raise Failed("expanding a deleted volume succeeded")
 
 
-async def node_step_declared(subject: Subject) -> str:
+async def node_step_declared(subject: CheckedDriver) -> str:
     if subject.info.node_expands:
         return "the node has EXPAND_VOLUME"
     if not subject.serves_node:

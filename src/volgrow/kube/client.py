@@ -16,7 +16,7 @@ from volgrow.kube.errors import ApiError
 from volgrow.kube.objects import object_key
 from volgrow.kube.resources import Resource
 from volgrow.kube.throttle import Lane, Limits
-from volgrow.kube.transport import Request, Transport
+from volgrow.kube.transport import ApiRequest, ApiTransport
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -62,7 +62,7 @@ class ApiClient:
 
     def __init__(self, config: ClusterConfig, limits: Limits | None = None) -> None:
         self.config = config
-        self._transport = Transport(config, limits or Limits())
+        self._transport = ApiTransport(config, limits or Limits())
         self._reported_permissions: set[str] = set()
 
     async def __aenter__(self) -> Self:
@@ -93,7 +93,7 @@ class ApiClient:
 
     async def get(self, resource: Resource[T], name: str, namespace: str | None = None, *, lane: Lane = Lane.WORK) -> T:
         action = _action("get", resource, name, namespace)
-        return await self._call(resource, Request("GET", resource.path(namespace, name), action, lane=lane))
+        return await self._call(resource, ApiRequest("GET", resource.path(namespace, name), action, lane=lane))
 
     async def find(
         self, resource: Resource[T], name: str, namespace: str | None = None, *, lane: Lane = Lane.WORK
@@ -108,7 +108,7 @@ class ApiClient:
 
     async def get_text(self, path: str, query: Mapping[str, str] | None = None, *, seconds: float | None = None) -> str:
         """Any other page, such as a kubelet's through `NODES.path(name=node, subresource="proxy/metrics")`."""
-        request = Request("GET", path, f"get {path}", query or {}, accept="*/*", seconds=seconds)
+        request = ApiRequest("GET", path, f"get {path}", query or {}, accept="*/*", seconds=seconds)
         return (await self._transport.send(request)).decode(errors="replace")
 
     async def list(
@@ -124,7 +124,7 @@ class ApiClient:
         """A consistent read, page by page. `keep` may replace or drop each object before the next page is read."""
         path, action = resource.path(namespace), f"list {resource.plural}"
         query = {"labelSelector": labels, "fieldSelector": fields, "limit": str(_PAGE_SIZE)}
-        paged = Request("GET", path, action, query, lane=lane)
+        paged = ApiRequest("GET", path, action, query, lane=lane)
         # An expired token's replacement would join two snapshots, so the list starts again, at last in one piece.
         for _ in range(2):
             try:
@@ -132,7 +132,7 @@ class ApiClient:
             except ApiError as error:
                 if not error.needs_relist:
                     raise
-        whole = Request("GET", path, action, query | {"limit": None}, lane=lane, seconds=_UNPAGED_SECONDS)
+        whole = ApiRequest("GET", path, action, query | {"limit": None}, lane=lane, seconds=_UNPAGED_SECONDS)
         return await self._read_pages(resource, whole, keep)
 
     async def watch(
@@ -155,7 +155,7 @@ class ApiClient:
             "fieldSelector": fields,
         }
         action = f"watch {resource.plural}"
-        request = Request("GET", resource.path(namespace), action, query, seconds=seconds + _WATCH_GRACE_SECONDS)
+        request = ApiRequest("GET", resource.path(namespace), action, query, seconds=seconds + _WATCH_GRACE_SECONDS)
         async with contextlib.aclosing(self._transport.lines(request)) as lines:
             async for line in lines:
                 yield decode_event(line, resource.decoded_as, action)
@@ -170,7 +170,7 @@ class ApiClient:
         lane: Lane = Lane.WORK,
     ) -> T:
         path, action, query = resource.path(namespace), f"create a {resource.kind}", _write_options(dry_run=dry_run)
-        return await self._call(resource, Request("POST", path, action, query, msgspec.json.encode(body), lane=lane))
+        return await self._call(resource, ApiRequest("POST", path, action, query, msgspec.json.encode(body), lane=lane))
 
     async def update(
         self,
@@ -185,7 +185,7 @@ class ApiClient:
         """Replace the object. The body must be complete, and carry the version that was read."""
         path, action = resource.path(namespace, name), _action("update", resource, name, namespace)
         query = _write_options(dry_run=dry_run)
-        return await self._call(resource, Request("PUT", path, action, query, msgspec.json.encode(body), lane=lane))
+        return await self._call(resource, ApiRequest("PUT", path, action, query, msgspec.json.encode(body), lane=lane))
 
     async def patch(
         self,
@@ -202,7 +202,9 @@ class ApiClient:
         """Put `metadata.resourceVersion` in a patch that was decided from a read, and `metadata.uid` in any other."""
         path, action = resource.path(namespace, name, subresource), _action("patch", resource, name, namespace)
         query, encoded = _write_options(dry_run=dry_run), msgspec.json.encode(body)
-        return await self._call(resource, Request("PATCH", path, action, query, encoded, patch_type.value, lane=lane))
+        return await self._call(
+            resource, ApiRequest("PATCH", path, action, query, encoded, patch_type.value, lane=lane)
+        )
 
     async def delete(
         self,
@@ -222,13 +224,13 @@ class ApiClient:
             "dryRun": ["All"] if dry_run else None,  # beside a body, the server ignores the query
         }
         path, action = resource.path(namespace, name), _action("delete", resource, name, namespace)
-        await self._transport.send(Request("DELETE", path, action, body=msgspec.json.encode(options)))
+        await self._transport.send(ApiRequest("DELETE", path, action, body=msgspec.json.encode(options)))
 
-    async def _call(self, resource: Resource[T], request: Request) -> T:
+    async def _call(self, resource: Resource[T], request: ApiRequest) -> T:
         return decode(await self._transport.send(request), resource.decoded_as, request.action)
 
     async def _read_pages(
-        self, resource: Resource[T], request: Request, keep: Callable[[T], T | None] | None
+        self, resource: Resource[T], request: ApiRequest, keep: Callable[[T], T | None] | None
     ) -> Listing[T]:
         items, undecodable = [], []
         while True:

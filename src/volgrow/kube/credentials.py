@@ -13,7 +13,7 @@ from pathlib import Path
 
 from volgrow.core.text import decode_text
 from volgrow.kube.config import SERVICE_ACCOUNT, ClusterConfig, Pem
-from volgrow.kube.errors import Access, ApiError
+from volgrow.kube.errors import ApiAccess, ApiError
 from volgrow.kube.exec_plugin import run_plugin
 from volgrow.service.tls import client_context
 
@@ -38,7 +38,7 @@ class Credential:
 
 
 def _unusable(problem: str) -> ApiError:
-    return ApiError(f"cannot log in to Kubernetes: {problem}", Access.READ)
+    return ApiError(f"cannot log in to Kubernetes: {problem}", ApiAccess.READ)
 
 
 def _content(source: Pem | None) -> bytes | None:

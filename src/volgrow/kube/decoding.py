@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from volgrow.kube.errors import Access, GarbledReply, error_from_reply
+from volgrow.kube.errors import ApiAccess, GarbledReply, error_from_reply
 from volgrow.kube.objects import Object
 
 T = TypeVar("T")
@@ -84,7 +84,7 @@ def decode_page(body: bytes, shape: type[T], action: str) -> tuple[ListMetadata,
 def decode_event(line: bytes, shape: type[T], action: str) -> WatchEvent[T]:
     sent = decode(line, _Line, action)
     if sent.type not in EventType.__members__:
-        raise error_from_reply(action, Access.READ, None, bytes(sent.object))
+        raise error_from_reply(action, ApiAccess.READ, None, bytes(sent.object))
     kind = EventType[sent.type]
     item = None if kind is EventType.BOOKMARK else _decode_item(sent.object, shape, action)
     version = (item if isinstance(item, Object) else decode(sent.object, Object, action)).metadata.resource_version

@@ -16,7 +16,7 @@ _DENIED = re.compile(
 )
 
 
-class Access(Enum):
+class ApiAccess(Enum):
     READ = auto()
     WRITE = auto()
 
@@ -24,14 +24,14 @@ class Access(Enum):
 class ApiError(VolgrowError):
     """A failed request. `status` is 0 if there was no answer; `detail` is the server's message as it was sent."""
 
-    def __init__(self, message: str, access: Access, *, status: int = 0, reason: str = "", detail: str = "") -> None:
+    def __init__(self, message: str, access: ApiAccess, *, status: int = 0, reason: str = "", detail: str = "") -> None:
         super().__init__(one_line(message))
         self.status = status
         self.reason = reason
         self.detail = detail
         self.missing_permission: str | None = None  # such as "patch persistentvolumeclaims/status"
         self.retry_after_seconds: float | None = None
-        self.may_have_applied = access is Access.WRITE and status >= HTTPStatus.INTERNAL_SERVER_ERROR
+        self.may_have_applied = access is ApiAccess.WRITE and status >= HTTPStatus.INTERNAL_SERVER_ERROR
         self.exit_code = _exit_code(status, access)
 
     @property
@@ -68,7 +68,7 @@ class GarbledReply(ApiError):
 
     def __init__(self, action: str, problem: str) -> None:
         message = f"cannot {action}: the reply is not what Kubernetes sends ({problem})"
-        super().__init__(message, Access.READ, detail=problem)
+        super().__init__(message, ApiAccess.READ, detail=problem)
 
 
 class _Status(msgspec.Struct):
@@ -77,15 +77,15 @@ class _Status(msgspec.Struct):
     code: int = HTTPStatus.INTERNAL_SERVER_ERROR
 
 
-def _exit_code(status: int, access: Access) -> ExitCode:
+def _exit_code(status: int, access: ApiAccess) -> ExitCode:
     if status in (0, HTTPStatus.UNAUTHORIZED):
         return ExitCode.CANNOT_LOOK
-    if access is Access.WRITE or status == HTTPStatus.NOT_FOUND:
+    if access is ApiAccess.WRITE or status == HTTPStatus.NOT_FOUND:
         return ExitCode.FAILED
     return ExitCode.BAD_INPUT if status == HTTPStatus.BAD_REQUEST else ExitCode.CANNOT_LOOK
 
 
-def error_from_reply(action: str, access: Access, status: int | None, body: bytes) -> ApiError:
+def error_from_reply(action: str, access: ApiAccess, status: int | None, body: bytes) -> ApiError:
     """Read a Status object, or whatever a proxy sent instead. Inside a watch, only the body has a status."""
     try:
         said = msgspec.json.decode(body, type=_Status)

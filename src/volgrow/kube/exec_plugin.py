@@ -9,7 +9,7 @@ from datetime import datetime
 import msgspec
 
 from volgrow.kube.config import ExecPlugin
-from volgrow.kube.errors import Access, ApiError
+from volgrow.kube.errors import ApiAccess, ApiError
 
 _DEADLINE_SECONDS = 60
 _INTERACTIVE_DEADLINE_SECONDS = 300  # someone may be logging in through a browser
@@ -22,13 +22,13 @@ class Issued(msgspec.Struct, frozen=True, rename="camel"):
     expiration_timestamp: datetime | None = None
 
 
-class _Reply(msgspec.Struct, rename="camel"):
+class _ExecCredential(msgspec.Struct, rename="camel"):
     api_version: str
     status: Issued
 
 
 def _failure(plugin: ExecPlugin, problem: str) -> ApiError:
-    return ApiError(f"cannot log in to Kubernetes: the credential plugin {plugin.command} {problem}", Access.READ)
+    return ApiError(f"cannot log in to Kubernetes: the credential plugin {plugin.command} {problem}", ApiAccess.READ)
 
 
 def _environment(plugin: ExecPlugin, authority: bytes | None, *, interactive: bool) -> dict[str, str]:
@@ -75,7 +75,7 @@ async def _output(plugin: ExecPlugin, authority: bytes | None) -> bytes:
 
 async def run_plugin(plugin: ExecPlugin, authority: bytes | None) -> Issued:
     try:
-        reply = msgspec.json.decode(await _output(plugin, authority), type=_Reply)
+        reply = msgspec.json.decode(await _output(plugin, authority), type=_ExecCredential)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise _failure(plugin, f"did not print an ExecCredential: {error}") from None
     if reply.api_version != plugin.api_version:

@@ -29,7 +29,7 @@ def _version_of(item: Object) -> int:
     return _number(item.metadata.resource_version)
 
 
-class Cache(Generic[T]):
+class Informer(Generic[T]):
     """Give `run` a task, and wait for `synced` before reading.
 
     `on_change(old, new)` is called each time an entry changes, whether a list, the watch or `store` brought the

@@ -22,7 +22,7 @@ import msgspec
 from volgrow.core.errors import BadInput, VolgrowError
 from volgrow.core.retry import Backoff
 from volgrow.kube.client import ApiClient
-from volgrow.kube.errors import Access, ApiError
+from volgrow.kube.errors import ApiAccess, ApiError
 from volgrow.kube.events import EventRecorder
 from volgrow.kube.objects import Object
 from volgrow.kube.resources import LEASES, Json, path_segment
@@ -185,7 +185,7 @@ class Election:
                 return await step
         except TimeoutError:
             message = f"cannot write the Lease {self._fields['lease']}: the server did not answer in time"
-            raise ApiError(message, Access.WRITE) from None
+            raise ApiError(message, ApiAccess.WRITE) from None
 
     async def _read(self) -> Json | None:
         lease = await self._client.find(_WHOLE_LEASES, self._settings.name, self._settings.namespace, lane=Lane.URGENT)

@@ -17,7 +17,7 @@ from volgrow.core.sizes import MIB
 from volgrow.core.text import redact
 from volgrow.kube.config import ClusterConfig
 from volgrow.kube.credentials import Credential, Credentials
-from volgrow.kube.errors import Access, ApiError, GarbledReply, error_from_reply
+from volgrow.kube.errors import ApiAccess, ApiError, GarbledReply, error_from_reply
 from volgrow.kube.throttle import Lane, Limits, Throttle
 from volgrow.service.http_failures import NEVER_SENT, NO_ANSWER, describe_failure
 from volgrow.service.proxies import is_loopback, proxy_for
@@ -33,7 +33,7 @@ _KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
 
 
 @dataclass(frozen=True, slots=True)
-class Request:
+class ApiRequest:
     method: str
     path: str  # already quoted
     action: str  # for messages: "list pods"
@@ -45,8 +45,8 @@ class Request:
     seconds: float | None = None
 
     @property
-    def access(self) -> Access:
-        return Access.READ if self.method == "GET" else Access.WRITE
+    def access(self) -> ApiAccess:
+        return ApiAccess.READ if self.method == "GET" else ApiAccess.WRITE
 
 
 def _keepalive_socket(address: aiohttp.AddrInfoType) -> socket.socket:
@@ -66,7 +66,7 @@ def _retry_after(reply: aiohttp.ClientResponse) -> float | None:
     return 1 if throttled else None
 
 
-class Transport:
+class ApiTransport:
     def __init__(self, config: ClusterConfig, limits: Limits) -> None:
         self.throttle = Throttle(limits)
         # Called at the last moment before each write of the work lane. It raises to stop the write.
@@ -97,7 +97,7 @@ class Transport:
         if not self._config.login.plugin:
             await self._credentials.get()
 
-    async def send(self, request: Request) -> bytes:
+    async def send(self, request: ApiRequest) -> bytes:
         """The body of a successful reply. A write is repeated only if the server asked for that."""
         waits = resets = 0
         while True:
@@ -107,13 +107,13 @@ class Transport:
                 if error.retry_after_seconds is not None and waits < _MAX_WAITS:
                     waits += 1
                     await asyncio.sleep(error.retry_after_seconds)
-                elif request.access is Access.READ and _was_reset(error) and resets < _MAX_RESETS:
+                elif request.access is ApiAccess.READ and _was_reset(error) and resets < _MAX_RESETS:
                     resets += 1
                     await asyncio.sleep(_AFTER_RESET.delay(resets))
                 else:
                     raise
 
-    async def lines(self, request: Request) -> AsyncGenerator[bytes]:
+    async def lines(self, request: ApiRequest) -> AsyncGenerator[bytes]:
         """The complete lines of a streamed reply. A stream that breaks or falls silent just ends."""
         timeout = aiohttp.ClientTimeout(
             total=request.seconds, connect=_CONNECT_SECONDS, sock_read=self._limits.watch_silence_seconds
@@ -135,7 +135,7 @@ class Transport:
                 for line in filter(None, complete):
                     yield line
 
-    async def _send_once(self, request: Request) -> bytes:
+    async def _send_once(self, request: ApiRequest) -> bytes:
         timeout = aiohttp.ClientTimeout(total=request.seconds or self._limits.request_seconds, connect=_CONNECT_SECONDS)
         await self.throttle.acquire(request.lane)
         try:
@@ -146,7 +146,7 @@ class Transport:
         finally:
             self.throttle.release(request.lane)
 
-    async def _open(self, request: Request, timeout: aiohttp.ClientTimeout) -> aiohttp.ClientResponse:
+    async def _open(self, request: ApiRequest, timeout: aiohttp.ClientTimeout) -> aiohttp.ClientResponse:
         credential = await self._credentials.get()
         try:
             return await self._open_as(credential, request, timeout)
@@ -156,7 +156,7 @@ class Transport:
         return await self._open_as(await self._credentials.get(), request, timeout)
 
     async def _open_as(
-        self, credential: Credential, request: Request, timeout: aiohttp.ClientTimeout
+        self, credential: Credential, request: ApiRequest, timeout: aiohttp.ClientTimeout
     ) -> aiohttp.ClientResponse:
         headers = [*self._headers, ("Accept", request.accept)]
         is_tls = self._origin.startswith("https:")
@@ -166,7 +166,7 @@ class Transport:
             headers.append(("Content-Type", request.content_type))
         given = {name: value for name, value in request.query.items() if value}
         query = f"?{urlencode(given, errors='replace')}" if given else ""
-        if request.lane is Lane.WORK and request.access is Access.WRITE:
+        if request.lane is Lane.WORK and request.access is ApiAccess.WRITE:
             self.before_write()
         reply = await self._session.request(
             request.method,
@@ -189,9 +189,9 @@ class Transport:
         error.retry_after_seconds = _retry_after(reply)
         raise error
 
-    def _no_answer(self, request: Request, cause: Exception) -> ApiError:
+    def _no_answer(self, request: ApiRequest, cause: Exception) -> ApiError:
         server, problem = self._config.server, describe_failure(cause)
-        may_have_applied = request.access is Access.WRITE and not isinstance(cause, NEVER_SENT)
+        may_have_applied = request.access is ApiAccess.WRITE and not isinstance(cause, NEVER_SENT)
         message = f"cannot reach Kubernetes at {server}: {problem}"
         if may_have_applied:
             message += f"; the request to {request.action} may have been applied"

@@ -7,14 +7,14 @@ from volgrow.core.attempt import Conflict
 from volgrow.core.errors import Refused
 from volgrow.kube.client import ApiClient
 from volgrow.kube.errors import ApiError
-from volgrow.kube.informer import Cache
+from volgrow.kube.informer import Informer
 from volgrow.kube.objects import Object, object_key
 from volgrow.kube.resources import Json, Resource
-from volgrow.platforms.kubernetes.objects import CLAIMS, VOLUMES, Claim, Volume
+from volgrow.platforms.kubernetes.objects import PVCS, PVS, Pv, Pvc
 from volgrow.resizer.sources import is_served_by
 
 T = TypeVar("T", bound=Object)
-ClaimListener = Callable[[Claim | None, Claim | None], None]
+ClaimListener = Callable[[Pvc | None, Pvc | None], None]
 
 # In one pass. After that the claim backs off.
 _MAX_CONFLICTS = 10
@@ -31,29 +31,29 @@ class Bindings:
     def __init__(self, client: ApiClient, driver: str) -> None:
         self.client = client
         self.driver = driver
-        self.claims = Cache(client, CLAIMS, on_change=self._tell)
-        self.volumes = Cache(client, VOLUMES, on_change=self._on_volume)
+        self.claims = Informer(client, PVCS, on_change=self._tell)
+        self.volumes = Informer(client, PVS, on_change=self._on_volume)
         self.listeners: list[ClaimListener] = []
 
-    def volume_of(self, claim: Claim) -> Volume | None:
+    def volume_of(self, claim: Pvc) -> Pv | None:
         """The claim's volume, if the two are bound to each other and the volume is our driver's."""
         volume = self.volumes.get(claim.spec.volume_name) if claim.status.phase == "Bound" else None
         return volume if volume and is_served_by(volume, self.driver) and volume.belongs_to(claim) else None
 
-    def pairs(self) -> Iterator[tuple[Claim, Volume]]:
+    def pairs(self) -> Iterator[tuple[Pvc, Pv]]:
         return ((claim, volume) for claim in self.claims.values() if (volume := self.volume_of(claim)))
 
-    def pair(self, key: str) -> tuple[Claim, Volume]:
+    def pair(self, key: str) -> tuple[Pvc, Pv]:
         claim = self.claims.get(key)
         if claim is None or (volume := self.volume_of(claim)) is None:
             raise BindingGone
         return claim, volume
 
-    def _tell(self, old: Claim | None, new: Claim | None) -> None:
+    def _tell(self, old: Pvc | None, new: Pvc | None) -> None:
         for listener in self.listeners:
             listener(old, new)
 
-    def _on_volume(self, old: Volume | None, new: Volume | None) -> None:
+    def _on_volume(self, old: Pv | None, new: Pv | None) -> None:
         volume = new or old
         bound = volume.spec.claim_ref if volume else None
         if bound and (claim := self.claims.get(object_key(bound.namespace, bound.name))):
@@ -86,10 +86,10 @@ class Binding:
             raise BindingGone
         self.claim = claim
 
-    async def patch_claim(self, patch: Json, arrived: Callable[[Claim], bool] = lambda _: False) -> Claim:
+    async def patch_claim(self, patch: Json, arrived: Callable[[Pvc], bool] = lambda _: False) -> Pvc:
         """Returns the claim as it was written. If the reply is lost, `arrived` judges a fresh read instead."""
         try:
-            written = await self._patch(self._bindings.claims, CLAIMS, self.claim, patch, "status")
+            written = await self._patch(self._bindings.claims, PVCS, self.claim, patch, "status")
         except ApiError as error:
             await self._read_again_after(error)
             if error.may_have_applied and arrived(self.claim):
@@ -100,14 +100,14 @@ class Binding:
 
     async def patch_volume(self, patch: Json) -> None:
         try:
-            self.volume = await self._patch(self._bindings.volumes, VOLUMES, self.volume, patch, None)
+            self.volume = await self._patch(self._bindings.volumes, PVS, self.volume, patch, None)
         except ApiError as error:
             await self._read_again_after(error)
             raise Conflict from error
         self.catch_up()
 
     async def _patch(
-        self, cache: Cache[T], resource: Resource[T], stored: T, patch: Json, subresource: str | None
+        self, cache: Informer[T], resource: Resource[T], stored: T, patch: Json, subresource: str | None
     ) -> T:
         at = stored.metadata
         body = patch | {"metadata": patch.get("metadata", {}) | {"uid": at.uid, "resourceVersion": at.resource_version}}

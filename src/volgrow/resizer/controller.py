@@ -12,21 +12,21 @@ from volgrow.kube.errors import ApiError
 from volgrow.kube.events import EventRecorder
 from volgrow.kube.lease import LeadershipLost
 from volgrow.kube.work_queue import QueueHooks, Urgency, WorkQueue
-from volgrow.platforms.kubernetes.objects import CLAIMS, Claim, Volume
+from volgrow.platforms.kubernetes.objects import PVCS, Pv, Pvc
 from volgrow.resizer.bindings import Binding, BindingGone, Bindings
-from volgrow.resizer.driver import Driver
+from volgrow.resizer.driver import ServedDriver
 from volgrow.resizer.pods import PodWatches
-from volgrow.resizer.settings import Settings
+from volgrow.resizer.settings import ResizerSettings
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
-class Surroundings:
-    settings: Settings
+class ControllerContext:
+    settings: ResizerSettings
     bindings: Bindings
     pods: PodWatches
-    driver: Driver
+    driver: ServedDriver
     events: EventRecorder
 
 
@@ -47,7 +47,7 @@ class Controller(ABC):
 
     failure_reason: str  # of the warning event
 
-    def __init__(self, around: Surroundings, hooks: QueueHooks | None = None) -> None:
+    def __init__(self, around: ControllerContext, hooks: QueueHooks | None = None) -> None:
         backoff = around.settings.backoff
         self.queue: WorkQueue[str] = WorkQueue(backoff, hooks)
         self._around = around
@@ -56,11 +56,11 @@ class Controller(ABC):
         self._in_pass: set[str] = set()
 
     @abstractmethod
-    def _request(self, claim: Claim) -> object:
+    def _request(self, claim: Pvc) -> object:
         """The part of the claim that holds the user's wish."""
 
     @abstractmethod
-    def _need(self, claim: Claim, volume: Volume) -> Need: ...
+    def _need(self, claim: Pvc, volume: Pv) -> Need: ...
 
     @abstractmethod
     async def _reconcile(self, binding: Binding) -> Ending: ...
@@ -84,7 +84,7 @@ class Controller(ABC):
         self.queue.forget(key)
         self.queue.add(key)
 
-    def _need_of(self, claim: Claim) -> Need:
+    def _need_of(self, claim: Pvc) -> Need:
         volume = self._bindings.volume_of(claim)
         try:
             return self._need(claim, volume) if volume else Need.NOTHING
@@ -92,7 +92,7 @@ class Controller(ABC):
             log.warning("Ignoring a claim that cannot be read", extra={"claim": claim.key, "err": str(error)})
             return Need.NOTHING
 
-    def _on_claim(self, old: Claim | None, new: Claim | None) -> None:
+    def _on_claim(self, old: Pvc | None, new: Pvc | None) -> None:
         if new is None:
             assert old is not None
             self._forget(old.key)
@@ -107,7 +107,7 @@ class Controller(ABC):
         self.queue.remove(key)
         self._drop(key)
 
-    def _schedule(self, claim: Claim) -> None:
+    def _schedule(self, claim: Pvc) -> None:
         match self._need_of(claim):
             case Need.NOTHING:
                 self._forget(claim.key)
@@ -146,15 +146,15 @@ class Controller(ABC):
         except ApiError as error:
             self._bindings.client.report(error)
             if not (error.is_transient or error.is_conflict):
-                self._around.events.warning(CLAIMS, binding.claim, self.failure_reason, str(error))
+                self._around.events.warning(PVCS, binding.claim, self.failure_reason, str(error))
         except VolgrowError as error:
             self._warn(binding.claim, str(error))
         return Ending.FAILED
 
-    def _tell(self, claim: Claim, reason: str, message: str) -> None:
+    def _tell(self, claim: Pvc, reason: str, message: str) -> None:
         log.debug(reason, extra={"claim": claim.key})
-        self._around.events.normal(CLAIMS, claim, reason, message)
+        self._around.events.normal(PVCS, claim, reason, message)
 
-    def _warn(self, claim: Claim, message: str) -> None:
+    def _warn(self, claim: Pvc, message: str) -> None:
         log.warning(self.failure_reason, extra={"claim": claim.key, "err": message})
-        self._around.events.warning(CLAIMS, claim, self.failure_reason, message)
+        self._around.events.warning(PVCS, claim, self.failure_reason, message)

@@ -21,7 +21,7 @@ from volgrow.kube.client import ApiClient
 from volgrow.kube.errors import ApiError
 from volgrow.kube.objects import Object, Reference
 from volgrow.kube.resources import SECRETS
-from volgrow.platforms.kubernetes.objects import Volume
+from volgrow.platforms.kubernetes.objects import Pv
 
 log = logging.getLogger(__name__)
 
@@ -127,7 +127,7 @@ async def _identify(client: CsiClient, address: str, may_pass: Callable[[DriverE
     return info
 
 
-class Driver:
+class ServedDriver:
     """One connection's worth of calls. `check` raises if this process may no longer call."""
 
     def __init__(self, client: CsiClient, info: DriverInfo, api: ApiClient, check: Callable[[], None]) -> None:
@@ -139,7 +139,7 @@ class Driver:
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     @asynccontextmanager
-    async def turn(self, volume: Volume, volume_id: str) -> AsyncIterator[CsiClient]:
+    async def turn(self, volume: Pv, volume_id: str) -> AsyncIterator[CsiClient]:
         """CSI allows one call at a time for a volume, of whatever kind. Raises `Refused` if the driver has gone."""
         async with self._locks.setdefault(volume_id, asyncio.Lock()):
             self._check()

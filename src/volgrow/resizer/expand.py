@@ -12,17 +12,17 @@ from volgrow.core.failures import Failure, FailureClass
 from volgrow.csi.terms import VolumeRef
 from volgrow.kube.errors import ApiError
 from volgrow.kube.work_queue import QueueHooks
-from volgrow.platforms.kubernetes.objects import Claim, Volume
+from volgrow.platforms.kubernetes.objects import Pv, Pvc
 from volgrow.platforms.kubernetes.pvc_status import (
     INFEASIBLE_STATES,
-    claim_patch,
-    read_backing,
-    read_claim,
-    volume_patch,
+    pv_patch,
+    pvc_patch,
+    read_pv,
+    read_pvc,
 )
 from volgrow.resizer.bindings import Binding, NotKept
-from volgrow.resizer.controller import Controller, Ending, Need, Surroundings
-from volgrow.resizer.driver import Driver
+from volgrow.resizer.controller import Controller, ControllerContext, Ending, Need
+from volgrow.resizer.driver import ServedDriver
 from volgrow.resizer.sources import access_of, source_of
 from volgrow.service.logs import TRACE
 
@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 class _StoredVolume:
     """The state machine's `Expandable`, kept in a claim and its PersistentVolume."""
 
-    def __init__(self, binding: Binding, driver: Driver, before_call: Callable[[], None]) -> None:
+    def __init__(self, binding: Binding, driver: ServedDriver, before_call: Callable[[], None]) -> None:
         self.asked_bytes: int | None = None
         self._binding = binding
         self._driver = driver
@@ -40,22 +40,22 @@ class _StoredVolume:
 
     @property
     def claim(self) -> expansion.Claim:
-        return read_claim(self._binding.claim)
+        return read_pvc(self._binding.claim)
 
     @property
     def backing(self) -> Backing:
-        return read_backing(self._binding.volume)
+        return read_pv(self._binding.volume)
 
     async def write_claim(self, claim: expansion.Claim) -> None:
         binding = self._binding
-        written = await binding.patch_claim(claim_patch(binding.claim, claim), lambda found: read_claim(found) == claim)
-        kept = read_claim(written)
+        written = await binding.patch_claim(pvc_patch(binding.claim, claim), lambda found: read_pvc(found) == claim)
+        kept = read_pvc(written)
         # An API server without recovery discards the allocated size and the state, but never these.
         if (kept.resizing, kept.capacity_bytes) != (claim.resizing, claim.capacity_bytes):
             raise NotKept(written)
 
     async def write_backing(self, backing: Backing) -> None:
-        await self._binding.patch_volume(volume_patch(self._binding.volume, backing))
+        await self._binding.patch_volume(pv_patch(self._binding.volume, backing))
         if self.backing != backing:
             raise NotKept(self._binding.volume)
 
@@ -79,7 +79,7 @@ class _StoredVolume:
 class ExpandController(Controller):
     failure_reason = "VolumeResizeFailed"
 
-    def __init__(self, around: Surroundings, hooks: QueueHooks) -> None:
+    def __init__(self, around: ControllerContext, hooks: QueueHooks) -> None:
         super().__init__(around, hooks)
         gates, self._driver_name = around.settings.gates, around.driver.info.name
         self._rules = Rules(
@@ -98,15 +98,15 @@ class ExpandController(Controller):
     def is_held(self, key: str) -> bool:
         return key in self._holds
 
-    def _request(self, claim: Claim) -> object:
+    def _request(self, claim: Pvc) -> object:
         return claim.spec.resources
 
-    def _need(self, claim: Claim, volume: Volume) -> Need:
+    def _need(self, claim: Pvc, volume: Pv) -> Need:
         # The controller manager names the driver on an in-tree claim once it has left the expansion to CSI.
         if volume.spec.csi is None and claim.metadata.annotations.storage_resizer != self._driver_name:
             return Need.NOTHING
-        record = read_claim(claim)
-        step = next_step(record, read_backing(volume), None, self._rules)
+        record = read_pvc(claim)
+        step = next_step(record, read_pv(volume), None, self._rules)
         if step is None:
             return Need.NOTHING
         is_repeat = isinstance(step, RecordTarget) and step.attempt.target_bytes == record.allocated_bytes
@@ -150,7 +150,7 @@ class ExpandController(Controller):
                 self._announce_start(binding)
             self._tell(claim, "FileSystemResizeRequired", "Require file system resize of volume on node")
 
-    async def _hold(self, claim: Claim) -> None:
+    async def _hold(self, claim: Pvc) -> None:
         """Keep the driver from being asked again until the claim's last pod has ended, and then ask at once."""
         try:
             async with self._around.pods.watching(claim.metadata.namespace) as pods:

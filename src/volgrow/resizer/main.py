@@ -11,7 +11,7 @@ from volgrow import __version__
 from volgrow.core.errors import BadInput, ExitCode, VolgrowError
 from volgrow.core.text import printable
 from volgrow.resizer.go_flags import CommandLine, HelpWanted, describe_flags, parse_flags
-from volgrow.resizer.settings import FLAGS, Settings, log_format, settings_from
+from volgrow.resizer.settings import FLAGS, ResizerSettings, log_format, settings_from
 from volgrow.service.logs import start_logging
 
 log = logging.getLogger(__name__)
@@ -49,7 +49,7 @@ def main(argv: list[str] | None = None) -> int:
         return ExitCode.FAILED
 
 
-def _start(line: CommandLine) -> Settings:
+def _start(line: CommandLine) -> ResizerSettings:
     start_logging(log_format(line.values), line.values["v"], line.values["vmodule"])
     log.info("Starting volgrow resizer", extra={"version": __version__})
     if line.ignored:
@@ -74,7 +74,7 @@ def _quick_imports() -> Iterator[None]:
             os.environ[_AUTHORITIES] = given
 
 
-def _run(settings: Settings) -> int:
+def _run(settings: ResizerSettings) -> int:
     with _quick_imports():
         import asyncio
 

@@ -14,8 +14,8 @@ from volgrow.core.errors import BadInput
 from volgrow.core.expansion import ResizeState
 from volgrow.diagnosis.report import State
 from volgrow.kube.lease import Election
-from volgrow.platforms.kubernetes.objects import Claim, ConditionType
-from volgrow.platforms.kubernetes.pvc_status import INFEASIBLE_STATES, read_claim
+from volgrow.platforms.kubernetes.objects import ConditionType, Pvc
+from volgrow.platforms.kubernetes.pvc_status import INFEASIBLE_STATES, read_pvc
 from volgrow.resizer.counts import Counts, Histogram
 from volgrow.resizer.sources import MIGRATIONS
 from volgrow.resizer.term import Term
@@ -59,7 +59,7 @@ def _state(record: expansion.Claim) -> State:
     return State.WAITING if awaits_node else State.GROWING
 
 
-def _recorded_start(claim: Claim) -> float:
+def _recorded_start(claim: Pvc) -> float:
     conditions = map(claim.status.condition, (ConditionType.RESIZING, ConditionType.FILESYSTEM_RESIZE_PENDING))
     times = [each.last_transition_time for each in conditions if each and each.last_transition_time]
     return datetime.fromisoformat(min(times)).timestamp() if times else time.time()
@@ -114,7 +114,7 @@ class _SidecarCollector(Collector):
         states, started = Counter[State](), {}
         for claim, _ in term.bindings.pairs():
             try:
-                state = State.WAITING if term.expander.is_held(claim.key) else _state(read_claim(claim))
+                state = State.WAITING if term.expander.is_held(claim.key) else _state(read_pvc(claim))
             except BadInput:
                 state = State.FAILED
             states[state] += 1

@@ -12,14 +12,14 @@ from msgspec import field
 from volgrow.core.attempt import Conflict
 from volgrow.core.failures import Code, FailureClass
 from volgrow.csi.terms import Access, AccessMode, DriverError, VolumeRef
-from volgrow.kube.informer import Cache
+from volgrow.kube.informer import Informer
 from volgrow.kube.objects import Object
 from volgrow.kube.resources import Json
 from volgrow.kube.work_queue import QueueHooks
-from volgrow.platforms.kubernetes.objects import ATTRIBUTES_CLASSES, Claim, ConditionType, ModifyVolumeStatus, Volume
+from volgrow.platforms.kubernetes.objects import ATTRIBUTES_CLASSES, ConditionType, ModifyVolumeStatus, Pv, Pvc
 from volgrow.platforms.kubernetes.pvc_status import now, removal
 from volgrow.resizer.bindings import Binding
-from volgrow.resizer.controller import Controller, Ending, Need, Surroundings
+from volgrow.resizer.controller import Controller, ControllerContext, Ending, Need
 from volgrow.resizer.sources import modify_secret, source_of
 
 _STARTED = "is in progress."
@@ -40,16 +40,16 @@ class AttributesClass(Object, frozen=True):
     parameters: dict[str, str] = field(default_factory=dict)
 
 
-def _progress(claim: Claim) -> ModifyVolumeStatus:
+def _progress(claim: Pvc) -> ModifyVolumeStatus:
     return claim.status.modify_volume_status or _NO_STATUS
 
 
-def _outcome_unknown(claim: Claim) -> bool:
+def _outcome_unknown(claim: Pvc) -> bool:
     modifying = claim.status.condition(ConditionType.MODIFYING_VOLUME)
     return _progress(claim).status == _State.IN_PROGRESS and not (modifying and modifying.message.endswith(_FAILED))
 
 
-def choose_class(claim: Claim) -> str | None:
+def choose_class(claim: Pvc) -> str | None:
     """The class to send to the driver, or None if there is none to apply."""
     wanted, progress = claim.spec.volume_attributes_class_name or None, _progress(claim)
     if _outcome_unknown(claim) or (progress.status == _State.IN_PROGRESS and not wanted):
@@ -58,14 +58,14 @@ def choose_class(claim: Claim) -> str | None:
     return None if is_settled else wanted
 
 
-def _condition(claim: Claim, condition_type: ConditionType, message: str, reason: str = "") -> Json:
+def _condition(claim: Pvc, condition_type: ConditionType, message: str, reason: str = "") -> Json:
     old = claim.status.condition(condition_type)
     since = old.last_transition_time if old and old.reason == reason else None
     fields = {"message": message, "reason": reason or None, "lastProbeTime": now()}
     return {"type": condition_type, "status": "True", "lastTransitionTime": since or now()} | fields
 
 
-def _progress_patch(claim: Claim, name: str, state: _State, phrase: str, error: DriverError | None = None) -> Json:
+def _progress_patch(claim: Pvc, name: str, state: _State, phrase: str, error: DriverError | None = None) -> Json:
     conditions = [_condition(claim, ConditionType.MODIFYING_VOLUME, f'Modifying volume to "{name}" {phrase}')]
     if error:
         conditions.append(_condition(claim, ConditionType.MODIFY_VOLUME_ERROR, error.details, error.code.label))
@@ -94,10 +94,10 @@ async def _record(binding: Binding, name: str, write: Callable[[], Awaitable[obj
 class ModifyController(Controller):
     failure_reason = "VolumeModifyFailed"
 
-    def __init__(self, around: Surroundings, hooks: QueueHooks) -> None:
+    def __init__(self, around: ControllerContext, hooks: QueueHooks) -> None:
         super().__init__(around, hooks)
         classes = ATTRIBUTES_CLASSES.read_as(AttributesClass)
-        self.classes = Cache(around.bindings.client, classes, on_change=self._on_class)
+        self.classes = Informer(around.bindings.client, classes, on_change=self._on_class)
 
     def _on_class(self, old: AttributesClass | None, new: AttributesClass | None) -> None:
         if new and not old and self.classes.synced.is_set():
@@ -105,10 +105,10 @@ class ModifyController(Controller):
                 if choose_class(claim) == new.metadata.name:
                     self.hurry(claim.key)
 
-    def _request(self, claim: Claim) -> object:
+    def _request(self, claim: Pvc) -> object:
         return claim.spec.volume_attributes_class_name
 
-    def _need(self, claim: Claim, volume: Volume) -> Need:
+    def _need(self, claim: Pvc, volume: Pv) -> Need:
         if volume.spec.csi is None:
             return Need.NOTHING
         name = choose_class(claim)

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 
 from volgrow.kube.client import ApiClient
 from volgrow.kube.errors import ApiError
-from volgrow.kube.informer import Cache
+from volgrow.kube.informer import Informer
 from volgrow.platforms.kubernetes.objects import PODS, Pod
 
 
@@ -19,7 +19,7 @@ class NamespacePods:
 
     def __init__(self, client: ApiClient, namespace: str) -> None:
         self.readers = 0
-        self._cache = Cache(client, PODS, namespace, on_change=self._on_change, on_error=self._on_error)
+        self._cache = Informer(client, PODS, namespace, on_change=self._on_change, on_error=self._on_error)
         self._users: dict[str, dict[str, Pod]] = {}  # by the claim's name, then the pod's
         self._released: dict[str, asyncio.Event] = {}
         self.task = asyncio.create_task(self._cache.run(), name=f"watch pods in {namespace}")

@@ -101,7 +101,7 @@ class ElectionSettings:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Settings:
+class ResizerSettings:
     csi_address: str
     timeout_seconds: float
     workers: int
@@ -128,7 +128,7 @@ def log_format(values: dict[str, Any]) -> LogFormat:
         raise BadInput("--logging-format must be text or json") from None
 
 
-def settings_from(values: dict[str, Any]) -> Settings:
+def settings_from(values: dict[str, Any]) -> ResizerSettings:
     """Raises `BadInput` for flags that parse, but that nothing could run with."""
     values = values | {"timeout": values["csiTimeout"] or values["timeout"]}
     for name in ("timeout", "workers"):
@@ -143,7 +143,7 @@ def settings_from(values: dict[str, Any]) -> Settings:
     socket_path(values["csi-address"])
     qps = values["kube-api-qps"] or _QPS_FOR_ZERO
     intervals = (max(values[f"retry-interval-{end}"], _SHORTEST_INTERVAL_SECONDS) for end in ("start", "max"))
-    return Settings(
+    return ResizerSettings(
         csi_address=values["csi-address"],
         timeout_seconds=values["timeout"],
         workers=values["workers"],

@@ -22,8 +22,8 @@ from volgrow.kube.lease import Election, LeaseSettings
 from volgrow.kube.throttle import Limits
 from volgrow.platforms.kubernetes.resizer_lease import resizer_lease_name
 from volgrow.resizer.counts import CallLabels, Counts
-from volgrow.resizer.driver import Driver, call_is_migrated, first_contact, regain_contact
-from volgrow.resizer.settings import Settings
+from volgrow.resizer.driver import ServedDriver, call_is_migrated, first_contact, regain_contact
+from volgrow.resizer.settings import ResizerSettings
 from volgrow.resizer.term import Term
 from volgrow.service.logs import TRACE
 from volgrow.service.signals import stop_requests
@@ -44,7 +44,7 @@ async def _unless(stop: asyncio.Event, work: Coroutine[Any, Any, T]) -> T | None
     return None if working.cancelled() else working.result()
 
 
-def _lease_settings(settings: Settings, driver_name: str) -> LeaseSettings | None:
+def _lease_settings(settings: ResizerSettings, driver_name: str) -> LeaseSettings | None:
     given = settings.election
     if given is None:
         return None
@@ -60,11 +60,11 @@ def _lease_settings(settings: Settings, driver_name: str) -> LeaseSettings | Non
 
 
 class Sidecar:
-    def __init__(self, settings: Settings, stop: asyncio.Event) -> None:
+    def __init__(self, settings: ResizerSettings, stop: asyncio.Event) -> None:
         self.driver_name = "unknown-driver"
         self.counts = Counts()
         self.election: Election | None = None
-        self.driver: Driver | None = None
+        self.driver: ServedDriver | None = None
         self.term: Term | None = None
         self._settings = settings
         self._stop = stop
@@ -99,7 +99,7 @@ class Sidecar:
 
     async def _work_with(self, csi: CsiClient, info: DriverInfo, api: ApiClient, events: EventRecorder) -> None:
         """Until the connection is lost, or the process is to stop."""
-        driver = self.driver = Driver(csi, info, api, self.election.check if self.election else lambda: None)
+        driver = self.driver = ServedDriver(csi, info, api, self.election.check if self.election else lambda: None)
         ending = asyncio.Event()
 
         async def watch_for_the_end() -> None:
@@ -145,7 +145,7 @@ class Sidecar:
         return serve_http(self._settings.http_address, registry_for(self), checks, self._settings.metrics_path)
 
 
-async def run_sidecar(settings: Settings) -> None:
+async def run_sidecar(settings: ResizerSettings) -> None:
     with stop_requests() as stop:
         await Sidecar(settings, stop).run()
     log.info("Stopped")

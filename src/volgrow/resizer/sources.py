@@ -8,14 +8,14 @@ from urllib.parse import unquote
 from volgrow.core.errors import Refused
 from volgrow.csi.terms import Access, AccessMode
 from volgrow.kube.objects import Reference
-from volgrow.platforms.kubernetes.objects import InTreeSource, Volume
+from volgrow.platforms.kubernetes.objects import InTreeSource, Pv
 
 _AZURE_ACCOUNT = re.compile(r"azure-storage-account-(.+)-secret")
 _GCE_DRIVER = "pd.csi.storage.gke.io"
 _PORTWORX_DRIVER = "pxd.portworx.com"
 
 
-def _aws_id(source: InTreeSource, _: Volume) -> str:
+def _aws_id(source: InTreeSource, _: Pv) -> str:
     if not source.volume_id.startswith("aws://"):
         return source.volume_id
     volume_id = unquote(source.volume_id.removeprefix("aws://").partition("/")[2]).strip("/")
@@ -24,7 +24,7 @@ def _aws_id(source: InTreeSource, _: Volume) -> str:
     return volume_id
 
 
-def _gce_id(source: InTreeSource, volume: Volume) -> str:
+def _gce_id(source: InTreeSource, volume: Pv) -> str:
     labels = volume.metadata.labels
     zones = (labels.beta_zone or labels.zone or "UNSPECIFIED").split("__")
     if len(zones) == 1:
@@ -35,13 +35,13 @@ def _gce_id(source: InTreeSource, volume: Volume) -> str:
     return f"projects/UNSPECIFIED/regions/{regions.pop()}/disks/{source.pd_name}"
 
 
-def _azure_disk_id(source: InTreeSource, _: Volume) -> str:
+def _azure_disk_id(source: InTreeSource, _: Pv) -> str:
     if source.kind is not None and source.kind.lower() != "managed":
         raise Refused(f"the Azure disk is of kind {source.kind}, and only managed disks were migrated to CSI")
     return source.disk_uri
 
 
-def _azure_file_id(source: InTreeSource, volume: Volume) -> str:
+def _azure_file_id(source: InTreeSource, volume: Pv) -> str:
     bound = volume.spec.claim_ref
     namespace = source.secret_namespace or (bound and bound.namespace)
     if not namespace:
@@ -55,7 +55,7 @@ def _azure_file_id(source: InTreeSource, volume: Volume) -> str:
 @dataclass(frozen=True, slots=True)
 class _Migration:
     field: str  # of the volume's spec
-    volume_id: Callable[[InTreeSource, Volume], str]
+    volume_id: Callable[[InTreeSource, Pv], str]
 
 
 MIGRATIONS = {
@@ -70,56 +70,56 @@ MIGRATIONS = {
 
 
 @dataclass(frozen=True, slots=True)
-class Source:
+class PvSource:
     volume_id: str
     fs_type: str
     access_modes: frozenset[str]
     expand_secret: Reference | None
 
 
-def _in_tree_source(volume: Volume, driver: str) -> InTreeSource | None:
+def _in_tree_source(volume: Pv, driver: str) -> InTreeSource | None:
     source: InTreeSource | None = getattr(volume.spec, MIGRATIONS[driver].field) if driver in MIGRATIONS else None
     return source
 
 
-def is_served_by(volume: Volume, driver: str) -> bool:
+def is_served_by(volume: Pv, driver: str) -> bool:
     """Only the volume's own source counts, since anyone who may edit a claim can write its annotations."""
     csi = volume.spec.csi
     return csi.driver == driver if csi else _in_tree_source(volume, driver) is not None
 
 
-def source_of(volume: Volume, driver: str) -> Source:
+def source_of(volume: Pv, driver: str) -> PvSource:
     """For a volume that the driver serves. Raises `Refused` if it cannot be named to the driver."""
     modes = frozenset(volume.spec.access_modes)
     if csi := volume.spec.csi:
-        source = Source(csi.volume_handle, csi.fs_type, modes, csi.controller_expand_secret_ref)
+        source = PvSource(csi.volume_handle, csi.fs_type, modes, csi.controller_expand_secret_ref)
     else:
         in_tree = _in_tree_source(volume, driver)
         assert in_tree is not None
         if driver == _GCE_DRIVER and modes - {"ReadOnlyMany"}:
             modes = frozenset({"ReadWriteOnce"})  # the in-tree plugin accepted modes that a disk cannot have
         secret = _portworx_secret(volume) if driver == _PORTWORX_DRIVER else None
-        source = Source(MIGRATIONS[driver].volume_id(in_tree, volume), in_tree.fs_type, modes, secret)
+        source = PvSource(MIGRATIONS[driver].volume_id(in_tree, volume), in_tree.fs_type, modes, secret)
     if not source.volume_id:
         raise Refused(f"volume {volume.metadata.name} has an empty volume handle")
     return source
 
 
-def _portworx_secret(volume: Volume) -> Reference | None:
+def _portworx_secret(volume: Pv) -> Reference | None:
     notes = volume.metadata.annotations
     if notes.portworx_secret_name is None or notes.portworx_secret_namespace is None:
         return None
     return Reference(notes.portworx_secret_name, notes.portworx_secret_namespace)
 
 
-def modify_secret(volume: Volume, source: Source) -> Reference | None:
+def modify_secret(volume: Pv, source: PvSource) -> Reference | None:
     notes = volume.metadata.annotations
     if notes.modify_secret_name and notes.modify_secret_namespace:
         return Reference(notes.modify_secret_name, notes.modify_secret_namespace)
     return source.expand_secret
 
 
-def access_of(volume: Volume, source: Source, controller_capabilities: frozenset[str]) -> Access:
+def access_of(volume: Pv, source: PvSource, controller_capabilities: frozenset[str]) -> Access:
     mode = _access_mode(source.access_modes, counts_writers="SINGLE_NODE_MULTI_WRITER" in controller_capabilities)
     if volume.spec.volume_mode == "Block":
         return Access(mode, is_block=True)

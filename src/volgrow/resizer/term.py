@@ -14,12 +14,12 @@ from volgrow.kube.objects import Part
 from volgrow.kube.work_queue import QueueHooks
 from volgrow.platforms.kubernetes.objects import ATTRIBUTES_CLASSES
 from volgrow.resizer.bindings import Bindings
-from volgrow.resizer.controller import Controller, Surroundings
-from volgrow.resizer.driver import Driver
+from volgrow.resizer.controller import Controller, ControllerContext
+from volgrow.resizer.driver import ServedDriver
 from volgrow.resizer.expand import ExpandController
 from volgrow.resizer.modify import ModifyController
 from volgrow.resizer.pods import PodWatches
-from volgrow.resizer.settings import Settings
+from volgrow.resizer.settings import ResizerSettings
 from volgrow.resizer.wake import WakeController
 
 log = logging.getLogger(__name__)
@@ -49,11 +49,16 @@ class Term:
     """Each term lists everything afresh and remembers nothing from the one before, like a restarted process."""
 
     def __init__(
-        self, settings: Settings, client: ApiClient, driver: Driver, events: EventRecorder, hooks: QueueHooks
+        self,
+        settings: ResizerSettings,
+        client: ApiClient,
+        driver: ServedDriver,
+        events: EventRecorder,
+        hooks: QueueHooks,
     ) -> None:
         self.bindings = Bindings(client, driver.info.name)
         self.is_working = False
-        self._around = Surroundings(settings, self.bindings, PodWatches(client), driver, events)
+        self._around = ControllerContext(settings, self.bindings, PodWatches(client), driver, events)
         self._hooks = hooks
         self._watches: list[asyncio.Task[Any]] = []
         self.expander = ExpandController(self._around, hooks)

@@ -4,15 +4,15 @@ import logging
 
 from volgrow.core.expansion import ResizeState
 from volgrow.kube.errors import ApiError
-from volgrow.platforms.kubernetes.objects import Claim, ConditionType, Volume
+from volgrow.platforms.kubernetes.objects import ConditionType, Pv, Pvc
 from volgrow.platforms.kubernetes.pvc.wake import pods_to_wake, wake_kubelet
 from volgrow.resizer.bindings import Binding
-from volgrow.resizer.controller import Controller, Ending, Need, Surroundings
+from volgrow.resizer.controller import Controller, ControllerContext, Ending, Need
 
 log = logging.getLogger(__name__)
 
 
-def _awaits_kubelet(claim: Claim) -> bool:
+def _awaits_kubelet(claim: Pvc) -> bool:
     state = claim.status.allocated_resource_statuses.storage
     if state is None:  # without recovery there is only the condition
         return claim.status.condition(ConditionType.FILESYSTEM_RESIZE_PENDING) is not None
@@ -24,14 +24,14 @@ class WakeController(Controller):
 
     failure_reason = "KubeletWakeFailed"
 
-    def __init__(self, around: Surroundings) -> None:
+    def __init__(self, around: ControllerContext) -> None:
         super().__init__(around)
         self._woken: dict[str, str | None] = {}  # the volume's size when the claim's pods were woken
 
-    def _request(self, claim: Claim) -> object:
+    def _request(self, claim: Pvc) -> object:
         return _awaits_kubelet(claim)
 
-    def _need(self, claim: Claim, volume: Volume) -> Need:
+    def _need(self, claim: Pvc, volume: Pv) -> Need:
         is_due = _awaits_kubelet(claim) and self._woken.get(claim.key) != volume.spec.capacity.storage
         return Need.A_PASS if is_due else Need.NOTHING
 

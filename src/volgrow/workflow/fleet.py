@@ -7,8 +7,8 @@ from datetime import timedelta
 from enum import Enum, auto
 from typing import Protocol, TypeVar
 
-from volgrow.core.growth.budget import Record
-from volgrow.core.growth.policy import Policy, Settings
+from volgrow.core.growth.budget import GrowthRecord
+from volgrow.core.growth.policy import Policy, PolicySettings
 from volgrow.core.view import VolumeView
 from volgrow.diagnosis.report import Report
 from volgrow.workflow.changes import Change
@@ -30,7 +30,7 @@ async def taking_turns(items: Iterable[T]) -> AsyncIterator[T]:
 @dataclass(frozen=True, slots=True, kw_only=True)
 class AutoscaleOptions(ChangeOptions):
     interval: timedelta
-    settings: Settings = field(default_factory=Settings)
+    settings: PolicySettings = field(default_factory=PolicySettings)
     prometheus_url: str | None = None
     every_class: bool = False  # pvc-autoresizer's annotations count whether or not the class enables them
 
@@ -42,7 +42,7 @@ class Subject:
     identity: str  # changes when a name is reused, where the platform can tell
     view: VolumeView
     policy: Policy | None  # None if it is not set to grow, or if `invalid` says why it cannot be read
-    record: Record = field(default_factory=Record)
+    record: GrowthRecord = field(default_factory=GrowthRecord)
     invalid: str | None = None
 
 

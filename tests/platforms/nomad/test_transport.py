@@ -13,7 +13,7 @@ from tests.support.programs import require_tool, run
 from volgrow.core.errors import BadInput, CannotLook, Unfinished
 from volgrow.platforms.nomad.client import NomadClient, Route
 from volgrow.platforms.nomad.config import load_config
-from volgrow.platforms.nomad.transport import Transport
+from volgrow.platforms.nomad.transport import NomadTransport
 
 FIELDS = {"ID": "data", "Namespace": "default", "MountOptions": None, "Secrets": None}
 
@@ -25,7 +25,7 @@ async def client_of(answer, login="", **environment):
 
     async with RawTestServer(handle) as server:
         config = load_config({"NOMAD_ADDR": f"http://{login}127.0.0.1:{server.port}/ui/", **environment})
-        async with aclosing(Transport(config)) as transport:
+        async with aclosing(NomadTransport(config)) as transport:
             yield NomadClient(transport)
 
 
@@ -86,7 +86,7 @@ async def test_a_strange_answer_gets_one_plain_line(reply, words):
 
 
 async def test_an_unreachable_server_gets_one_plain_line(tmp_path):
-    async with aclosing(Transport(load_config({"NOMAD_ADDR": f"unix://{tmp_path}/absent"}))) as transport:
+    async with aclosing(NomadTransport(load_config({"NOMAD_ADDR": f"unix://{tmp_path}/absent"}))) as transport:
         with pytest.raises(CannotLook, match=r"^cannot reach Nomad at unix://.*/absent: no such file"):
             await NomadClient(transport).write(Route.REGISTER, FIELDS)
 
@@ -127,5 +127,5 @@ async def test_an_intermediate_authority_is_enough_to_trust_the_server(tmp_path)
             "NOMAD_ADDR": f"https://127.0.0.1:{server.port}",
             "NOMAD_CACERT": str(tmp_path / "intermediate.pem"),
         }
-        async with aclosing(Transport(load_config(environment))) as transport:
+        async with aclosing(NomadTransport(load_config(environment))) as transport:
             assert await NomadClient(transport).volume_stubs("default") == []

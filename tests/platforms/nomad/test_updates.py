@@ -7,7 +7,7 @@ from volgrow.core.errors import Refused
 from volgrow.core.sizes import GIB
 from volgrow.platforms.nomad.client import Route
 from volgrow.platforms.nomad.reading import Reading
-from volgrow.platforms.nomad.records import Plugin, Volume
+from volgrow.platforms.nomad.records import NomadPlugin, NomadVolume
 from volgrow.platforms.nomad.updates import resize_update
 
 
@@ -16,7 +16,7 @@ def update(size_bytes, *, healthy=1, expands=True, creates=True, **changes):
     controller = {"ControllerInfo": {"SupportsExpand": expands, "SupportsCreateDelete": creates}}
     plugin = {"ID": "p", "ControllerRequired": True, "ControllersHealthy": healthy, "Controllers": {"n": controller}}
     return resize_update(
-        Reading(msgspec.convert(record | changes, Volume)), msgspec.convert(plugin, Plugin), None, size_bytes
+        Reading(msgspec.convert(record | changes, NomadVolume)), msgspec.convert(plugin, NomadPlugin), None, size_bytes
     )
 
 

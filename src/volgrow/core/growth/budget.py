@@ -48,7 +48,7 @@ def step_lifetime(budgets: frozenset[Budget], changes: Sequence[datetime], now: 
 
 
 @dataclass(frozen=True, slots=True)
-class Record:
+class GrowthRecord:
     """What must survive a restart. The figures are those of the sample that led to the last growth."""
 
     changes: tuple[datetime, ...] = ()
@@ -68,7 +68,7 @@ class Ledger:
     changes: tuple[datetime, ...] = ()
     requested_bytes: int = 0  # the largest seen
 
-    def after(self, record: Record, requested_bytes: int, now: datetime) -> "Ledger":
+    def after(self, record: GrowthRecord, requested_bytes: int, now: datetime) -> "Ledger":
         """Take in the stored record, and count a resize by someone else: the provider does."""
         # Times to come are left out, or a list of them could push out the real ones and then be erased.
         news = [change for change in record.changes if change <= now and change not in self.changes]
@@ -77,7 +77,7 @@ class Ledger:
         return Ledger(latest_changes(*self.changes, *news), max(self.requested_bytes, requested_bytes))
 
 
-def unrecorded(budgets: frozenset[Budget], known: Record, stored: Record, now: datetime) -> bool:
+def unrecorded(budgets: frozenset[Budget], known: GrowthRecord, stored: GrowthRecord, now: datetime) -> bool:
     """Whether the stored record lacks a change that still counts."""
     longest = max(budget.window for budget in budgets)
     return any(now - change < longest for change in set(known.changes) - set(stored.changes))

@@ -42,7 +42,7 @@ class Policy:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Settings:
+class PolicySettings:
     """What one object, or the command line, says about a policy. None leaves the choice to one further away."""
 
     enabled: bool | None = None
@@ -58,10 +58,10 @@ class Settings:
         return bool(self.threshold or self.inodes_threshold or self.min_step or self.max_step or self.budgets)
 
 
-def combine(*nearest_first: Settings, rule: Rule = Rule.PREDICTIVE) -> Policy | None:
+def combine(*nearest_first: PolicySettings, rule: Rule = Rule.PREDICTIVE) -> Policy | None:
     """The nearest choice wins, but the lowest limit and every budget hold. None if the volume is not to grow."""
 
-    def nearest(choose: Callable[[Settings], Amount | None]) -> Amount | None:
+    def nearest(choose: Callable[[PolicySettings], Amount | None]) -> Amount | None:
         return next(filter(None, map(choose, nearest_first)), None)
 
     limits = [settings.limit_bytes for settings in nearest_first if settings.limit_bytes is not None]

@@ -7,7 +7,7 @@ from volgrow.core.expansion import Backing, Claim, ResizeState
 from volgrow.core.failures import Code
 from volgrow.csi.terms import DriverError, NewVolume
 from volgrow.diagnosis.refusals import refusal
-from volgrow.platforms.host.drivers import Driver
+from volgrow.platforms.host.drivers import HostDriver
 from volgrow.platforms.host.machine import Held
 from volgrow.platforms.host.record import HostVolume, accesses
 from volgrow.platforms.host.store import creation_name
@@ -53,7 +53,7 @@ async def ensure_created(held: Held) -> None:
         raise
 
 
-async def _create(held: Held, driver: Driver) -> None:
+async def _create(held: Held, driver: HostDriver) -> None:
     claim = held.volume.claim
     if "CREATE_DELETE_VOLUME" not in driver.info.controller:
         raise _give_up(held, f"{driver.info.name} cannot create volumes; give the external_id of one to register")

@@ -9,7 +9,7 @@ from volgrow.core.sizes import format_exact
 from volgrow.core.view import VolumeView
 from volgrow.csi.terms import DriverError, VolumeInfo
 from volgrow.diagnosis.refusals import refusal
-from volgrow.platforms.host.drivers import Driver
+from volgrow.platforms.host.drivers import HostDriver
 from volgrow.platforms.host.machine import Machine
 from volgrow.platforms.host.reconciler import rules_for, with_request
 from volgrow.platforms.host.record import HostVolume, Setback, accesses
@@ -20,7 +20,7 @@ from volgrow.workflow.changes import Action, Plan
 _FIXED_FIELDS = ("plugin_id", "name", "external_id", "snapshot_id", "clone_id", "parameters", "topology_request")
 
 
-def require_expansion(driver: Driver, view: VolumeView) -> None:
+def require_expansion(driver: HostDriver, view: VolumeView) -> None:
     if not driver.info.expands:
         raise refusal("no-resizer", view, f"the driver {driver.info.name} cannot expand volumes")
 
@@ -42,7 +42,7 @@ async def plan_declared(machine: Machine, stored: HostVolume | None, spec: Volum
     return Plan(view_of(machine, volume), Action.CREATED, spec.capacity_min_bytes or None), volume
 
 
-async def _require_usable(driver: Driver, volume: HostVolume) -> None:
+async def _require_usable(driver: HostDriver, volume: HostVolume) -> None:
     if "CONTROLLER_SERVICE" in driver.info.plugin:
         objection = await driver.client.objection_to(volume.ref, accesses(volume.spec), volume.spec.parameters)
         if objection:
@@ -141,7 +141,7 @@ def _with_reality(machine: Machine, volume: HostVolume, found: VolumeInfo | None
 
 
 def _plan_size(
-    machine: Machine, volume: HostVolume, driver: Driver | None, notes: list[str]
+    machine: Machine, volume: HostVolume, driver: HostDriver | None, notes: list[str]
 ) -> tuple[Plan, HostVolume]:
     claim, wanted, limit = volume.claim, volume.spec.capacity_min_bytes, volume.spec.capacity_max_bytes
     view = view_of(machine, volume)

@@ -13,7 +13,7 @@ from volgrow.platforms.host.creation import NotCreated, ensure_created
 from volgrow.platforms.host.drivers import ANSWER_SECONDS
 from volgrow.platforms.host.machine import Held, Machine
 from volgrow.platforms.host.mounting import release
-from volgrow.platforms.host.record import HostVolume, Mount
+from volgrow.platforms.host.record import HostVolume, RecordedMount
 
 
 def require_unmounted(machine: Machine, volume: HostVolume) -> None:
@@ -47,7 +47,7 @@ async def _answers(held: Held) -> bool:
     return True
 
 
-def _require_gone_from_kernel(volume: HostVolume, mounted: Mount) -> None:
+def _require_gone_from_kernel(volume: HostVolume, mounted: RecordedMount) -> None:
     """A mount that no record names could be written to while the disk is registered and mounted elsewhere."""
     if mounted.boot_id != kernel.boot_id():
         return

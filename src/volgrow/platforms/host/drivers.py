@@ -22,7 +22,7 @@ ANSWER_SECONDS = 10
 
 
 @dataclass
-class Driver:
+class HostDriver:
     client: "CsiClient"
     info: DriverInfo
     _listed: dict[str, VolumeInfo] | None = None
@@ -45,7 +45,7 @@ class Drivers:
         self._directory, self._store, self._resources = directory, store, resources
         self._builtin: BuiltinDriver | None = None
         self._clients: dict[str, CsiClient] = {}
-        self._described: dict[str, Driver] = {}
+        self._described: dict[str, HostDriver] = {}
         self._connecting: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     def require_known(self, plugin_id: str) -> None:
@@ -56,13 +56,13 @@ class Drivers:
                 "add it with `volgrow plugin add ID ENDPOINT`"
             )
 
-    async def get(self, plugin_id: str) -> Driver:
+    async def get(self, plugin_id: str) -> HostDriver:
         """Raises `DriverError` while the driver is absent."""
         async with self._connecting[plugin_id]:
             endpoint = await self._endpoint(plugin_id)
             if endpoint not in self._described:
                 client = await self.connect(endpoint)
-                self._described[endpoint] = Driver(client, await client.describe())
+                self._described[endpoint] = HostDriver(client, await client.describe())
             return self._described[endpoint]
 
     def doubt_all(self) -> None:

@@ -8,8 +8,8 @@ from dataclasses import replace
 from volgrow.autoscale.samples import is_settled
 from volgrow.core.errors import NotFound, VolgrowError
 from volgrow.core.expansion import ResizeState
-from volgrow.core.growth.budget import Record
-from volgrow.core.growth.policy import Settings, combine
+from volgrow.core.growth.budget import GrowthRecord
+from volgrow.core.growth.policy import PolicySettings, combine
 from volgrow.core.sizes import MIB, SizeRequest
 from volgrow.core.targets import Scope
 from volgrow.core.view import VolumeView
@@ -42,13 +42,13 @@ class HostFleet:
     async def _subject(self, view: VolumeView, failures: list[str]) -> Subject:
         # Drivers round up, and must refuse a size that rounding would take past the limit.
         limit_bytes = view.limit_bytes and (view.limit_bytes // MIB * MIB or view.limit_bytes)
-        policy = combine(Settings(limit_bytes=limit_bytes), self._options.settings)
+        policy = combine(PolicySettings(limit_bytes=limit_bytes), self._options.settings)
         if policy is None or not is_settled(view):
             return Subject(view.name, view, policy)
         try:
             async with self._asking, asyncio.timeout(_STATISTICS_SECONDS):
                 usage = await self._platform.driver_usage(view)
-            record = Record(await self._platform.change_times(view))
+            record = GrowthRecord(await self._platform.change_times(view))
         except NotFound:  # deleted meanwhile
             return Subject(view.name, replace(view, usage=None), policy)
         except (VolgrowError, TimeoutError) as error:

@@ -9,7 +9,7 @@ from pathlib import Path
 from volgrow.core.errors import NotFound
 from volgrow.core.targets import host_target
 from volgrow.linux.paths import state_directory
-from volgrow.platforms.host.drivers import Driver, Drivers
+from volgrow.platforms.host.drivers import Drivers, HostDriver
 from volgrow.platforms.host.locks import Locks
 from volgrow.platforms.host.record import HostVolume
 from volgrow.platforms.host.store import Store
@@ -51,7 +51,7 @@ class Held:
             self.machine.store.save(volume)
             self.volume = volume
 
-    async def driver(self) -> Driver:
+    async def driver(self) -> HostDriver:
         return await self.machine.drivers.get(self.volume.spec.plugin_id)
 
 

@@ -15,10 +15,10 @@ from volgrow.linux import mountinfo
 from volgrow.platforms.host import kernel
 from volgrow.platforms.host.builtin import BUILTIN_PLUGIN
 from volgrow.platforms.host.creation import ensure_created
-from volgrow.platforms.host.drivers import Driver
+from volgrow.platforms.host.drivers import HostDriver
 from volgrow.platforms.host.machine import Held
 from volgrow.platforms.host.reconciler import advance, refresh_health
-from volgrow.platforms.host.record import Mount, only_reads, usual_access
+from volgrow.platforms.host.record import RecordedMount, only_reads, usual_access
 
 
 async def mount(held: Held, path: Path, *, read_only: bool) -> None:
@@ -74,7 +74,7 @@ async def release(held: Held) -> None:
 
 
 @contextmanager
-def _unless_gone(mounted: Mount) -> Iterator[None]:
+def _unless_gone(mounted: RecordedMount) -> Iterator[None]:
     """A volume that its driver no longer has must not stay recorded as mounted for ever."""
     try:
         yield
@@ -87,7 +87,7 @@ def _staging_folder(held: Held) -> Path:
     return held.machine.directory / "staging"
 
 
-async def _publish(held: Held, driver: Driver, path: Path, *, read_only: bool) -> None:
+async def _publish(held: Held, driver: HostDriver, path: Path, *, read_only: bool) -> None:
     access = usual_access(held.volume.spec)
     if read_only and not only_reads(access):
         access = replace(access, mount_flags=(*access.mount_flags, "ro"))  # or staging would still write
@@ -102,7 +102,7 @@ async def _publish(held: Held, driver: Driver, path: Path, *, read_only: bool) -
     except OSError as error:
         raise Refused(f"cannot mount {held.volume.id} at {path}: {error.strerror}: {error.filename}") from error
     place = Placement(str(path), str(staging or ""), only_reads(access))
-    mounted = Mount(place=place, access=access, boot_id=kernel.boot_id())
+    mounted = RecordedMount(place=place, access=access, boot_id=kernel.boot_id())
     held.save(replace(held.volume, mount=mounted))
     volume = held.volume.ref
     if "PUBLISH_UNPUBLISH_VOLUME" in driver.info.controller:
@@ -115,7 +115,7 @@ async def _publish(held: Held, driver: Driver, path: Path, *, read_only: bool) -
     held.save(replace(held.volume, mount=replace(mounted, place=place, invisible=invisible)))
 
 
-async def _undo(held: Held, earlier: Mount | None) -> None:
+async def _undo(held: Held, earlier: RecordedMount | None) -> None:
     """After a refusal, put back what `mount --all` would have restored. If that fails too, `unmount` can finish."""
     with suppress(Refused):
         await release(held)
@@ -129,7 +129,7 @@ def _require_privilege(held: Held) -> None:
         raise Refused(f"mounting {held.volume.id} needs root; run this command as root, with {flag}")
 
 
-def _require_same(held: Held, mounted: Mount, path: Path, *, read_only: bool) -> None:
+def _require_same(held: Held, mounted: RecordedMount, path: Path, *, read_only: bool) -> None:
     place = mounted.place
     if place.publish_path != str(path) or place.read_only != (read_only or only_reads(usual_access(held.volume.spec))):
         how = "read-only" if place.read_only else "read-write"

@@ -11,7 +11,7 @@ from volgrow.platforms.host.machine import Machine
 
 
 @dataclass(frozen=True, slots=True)
-class Plugin:
+class HostPlugin:
     id: str
     endpoint: str | None  # the built-in driver has none between commands
     info: DriverInfo | None
@@ -27,24 +27,24 @@ class Plugin:
         return "offline" if info.offline_only else "online"
 
 
-async def _ask(machine: Machine, plugin_id: str, endpoint: str | None) -> Plugin:
+async def _ask(machine: Machine, plugin_id: str, endpoint: str | None) -> HostPlugin:
     try:
         async with asyncio.timeout(ANSWER_SECONDS):
             if endpoint is None:
-                return Plugin(plugin_id, None, (await machine.drivers.get(plugin_id)).info)
-            return Plugin(plugin_id, endpoint, await (await machine.drivers.connect(endpoint)).describe())
+                return HostPlugin(plugin_id, None, (await machine.drivers.get(plugin_id)).info)
+            return HostPlugin(plugin_id, endpoint, await (await machine.drivers.connect(endpoint)).describe())
     except DriverError as error:
-        return Plugin(plugin_id, endpoint, None, error.failure.message)
+        return HostPlugin(plugin_id, endpoint, None, error.failure.message)
     except TimeoutError:
-        return Plugin(plugin_id, endpoint, None, f"no answer within {ANSWER_SECONDS} s")
+        return HostPlugin(plugin_id, endpoint, None, f"no answer within {ANSWER_SECONDS} s")
 
 
-async def list_plugins(machine: Machine) -> list[Plugin]:
+async def list_plugins(machine: Machine) -> list[HostPlugin]:
     endpoints = {BUILTIN_PLUGIN: None, **machine.store.plugins()}
     return await asyncio.gather(*(_ask(machine, *plugin) for plugin in endpoints.items()))
 
 
-async def add_plugin(machine: Machine, plugin_id: str, endpoint: str) -> Plugin:
+async def add_plugin(machine: Machine, plugin_id: str, endpoint: str) -> HostPlugin:
     """Adding an id again moves it to the new endpoint."""
     if not plugin_id or plugin_id == BUILTIN_PLUGIN:
         raise BadInput(f"a plugin needs an id of its own; {BUILTIN_PLUGIN} is built in")

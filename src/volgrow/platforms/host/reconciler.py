@@ -14,9 +14,9 @@ from volgrow.diagnosis.situation import filesystem_falls_short
 from volgrow.platforms.host import kernel
 from volgrow.platforms.host.builtin import BUILTIN_PLUGIN
 from volgrow.platforms.host.creation import ensure_created
-from volgrow.platforms.host.drivers import Driver
+from volgrow.platforms.host.drivers import HostDriver
 from volgrow.platforms.host.machine import Held
-from volgrow.platforms.host.record import HostVolume, Mount, Setback
+from volgrow.platforms.host.record import HostVolume, RecordedMount, Setback
 
 HOST_RULES = Rules(record_pre_resize=False, node_finishes_first=False, sees_node_calls=True)
 # It may be node-only, and a node call's size must then stay fixed.
@@ -79,7 +79,7 @@ async def advance(held: Held) -> None:
 
 
 async def _take_steps(held: Held) -> Failure | None:
-    driver: Driver | Failure
+    driver: HostDriver | Failure
     try:
         await ensure_created(held)
         driver = await held.driver()
@@ -98,10 +98,10 @@ async def _take_steps(held: Held) -> Failure | None:
 class _Expansion:
     """The state machine's I/O. The lock is held throughout, so no write can conflict."""
 
-    def __init__(self, held: Held, driver: Driver | Failure) -> None:
+    def __init__(self, held: Held, driver: HostDriver | Failure) -> None:
         self._held, self._driver = held, driver
         self._mounted = kernel.is_live(held.volume.mount)
-        self.rules = rules_for(held.volume, driver.info) if isinstance(driver, Driver) else ABSENT_DRIVER_RULES
+        self.rules = rules_for(held.volume, driver.info) if isinstance(driver, HostDriver) else ABSENT_DRIVER_RULES
 
     @property
     def claim(self) -> Claim:
@@ -147,7 +147,7 @@ class _Expansion:
         await self.write_claim(after_node_step(self.claim, failure))
         return failure
 
-    async def _call_node(self, mount: Mount, size_bytes: int) -> Failure | None:
+    async def _call_node(self, mount: RecordedMount, size_bytes: int) -> Failure | None:
         driver = self._driver
         if isinstance(driver, Failure):
             return driver

@@ -21,7 +21,7 @@ class Setback(StrEnum):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Mount:
+class RecordedMount:
     """Recorded before the driver is called, and kept until `unmount`, so that it outlives a crash or a reboot."""
 
     place: Placement
@@ -42,7 +42,7 @@ class HostVolume:
     context: Mapping[str, str] = field(default_factory=dict)
     claim: Claim
     backing: Backing
-    mount: Mount | None = None
+    mount: RecordedMount | None = None
     setback: Setback | None = None
     failed_at: datetime | None = None
     request_times: tuple[datetime, ...] = ()  # the latest few, for a provider's budget of changes

@@ -34,24 +34,24 @@ class Storage(Part, frozen=True):
     storage: str | None = None
 
 
-class ClaimAnnotations(Part, frozen=True):
+class PvcAnnotations(Part, frozen=True):
     storage_resizer: str | None = field(default=None, name=STORAGE_RESIZER)
     node_expansion_not_required: str | None = field(default=None, name=NODE_EXPANSION_NOT_REQUIRED)
 
 
-class ClaimMetadata(Metadata, frozen=True):
-    annotations: ClaimAnnotations = ClaimAnnotations()
+class PvcMetadata(Metadata, frozen=True):
+    annotations: PvcAnnotations = PvcAnnotations()
 
     def __post_init__(self) -> None:
         self.share("namespace", "annotations")
 
 
-class ClaimResources(Part, frozen=True):
+class PvcResources(Part, frozen=True):
     requests: Storage = Storage()
 
 
-class ClaimSpec(Part, frozen=True):
-    resources: ClaimResources = ClaimResources()
+class PvcSpec(Part, frozen=True):
+    resources: PvcResources = PvcResources()
     volume_name: str = ""
     storage_class_name: str | None = None
     volume_attributes_class_name: str | None = None
@@ -66,7 +66,7 @@ class ModifyVolumeStatus(Part, frozen=True):
     target_volume_attributes_class_name: str = ""
 
 
-class ClaimStatus(Part, frozen=True):
+class PvcStatus(Part, frozen=True):
     phase: str = ""
     capacity: Storage = Storage()
     allocated_resources: Storage = Storage()
@@ -80,16 +80,16 @@ class ClaimStatus(Part, frozen=True):
         return next((each for each in self.conditions if each.type == condition_type and each.status == "True"), None)
 
 
-class Claim(Object, frozen=True):
-    metadata: ClaimMetadata = ClaimMetadata()
-    spec: ClaimSpec = ClaimSpec()
-    status: ClaimStatus = ClaimStatus()
+class Pvc(Object, frozen=True):
+    metadata: PvcMetadata = PvcMetadata()
+    spec: PvcSpec = PvcSpec()
+    status: PvcStatus = PvcStatus()
 
     def __post_init__(self) -> None:
         self.share("status")
 
 
-class VolumeAnnotations(Part, frozen=True):
+class PvAnnotations(Part, frozen=True):
     pre_resize_capacity: str | None = field(default=None, name=PRE_RESIZE_CAPACITY)
     modify_secret_name: str = field(default="", name="volume.kubernetes.io/controller-modify-secret-name")
     modify_secret_namespace: str = field(default="", name="volume.kubernetes.io/controller-modify-secret-namespace")
@@ -98,14 +98,14 @@ class VolumeAnnotations(Part, frozen=True):
     portworx_secret_namespace: str | None = field(default=None, name="openstorage.io/auth-secret-namespace")
 
 
-class VolumeLabels(Part, frozen=True):
+class PvLabels(Part, frozen=True):
     beta_zone: str = field(default="", name="failure-domain.beta.kubernetes.io/zone")
     zone: str = field(default="", name="topology.kubernetes.io/zone")
 
 
-class VolumeMetadata(Metadata, frozen=True):
-    annotations: VolumeAnnotations = VolumeAnnotations()
-    labels: VolumeLabels = VolumeLabels()
+class PvMetadata(Metadata, frozen=True):
+    annotations: PvAnnotations = PvAnnotations()
+    labels: PvLabels = PvLabels()
 
     def __post_init__(self) -> None:
         self.share("annotations", "labels")
@@ -135,7 +135,7 @@ class InTreeSource(Part, frozen=True):
     volume_path: str = ""  # vSphere
 
 
-class VolumeSpec(Part, frozen=True):
+class PvSpec(Part, frozen=True):
     capacity: Storage = Storage()
     claim_ref: Reference | None = None
     access_modes: tuple[str, ...] = ()
@@ -155,23 +155,23 @@ class VolumeSpec(Part, frozen=True):
         self.share("capacity", "access_modes", "mount_options", "volume_mode")
 
 
-class Volume(Object, frozen=True):
-    metadata: VolumeMetadata = VolumeMetadata()
-    spec: VolumeSpec = VolumeSpec()
+class Pv(Object, frozen=True):
+    metadata: PvMetadata = PvMetadata()
+    spec: PvSpec = PvSpec()
 
     def belongs_to(self, claim: Object) -> bool:
         bound = self.spec.claim_ref
         return bound is not None and (bound.namespace, bound.uid) == (claim.metadata.namespace, claim.metadata.uid)
 
 
-class ClaimSource(Part, frozen=True):
+class PvcSource(Part, frozen=True):
     claim_name: str = ""
     read_only: bool = False
 
 
 class PodVolume(Part, frozen=True):
     name: str = ""
-    persistent_volume_claim: ClaimSource | None = None
+    persistent_volume_claim: PvcSource | None = None
     ephemeral: Part | None = None
 
 
@@ -197,14 +197,14 @@ class Pod(Object, frozen=True):
     def has_ended(self) -> bool:
         return self.status.phase in ("Succeeded", "Failed")
 
-    def claims(self) -> Iterator[ClaimSource]:
+    def claims(self) -> Iterator[PvcSource]:
         """The claims that it uses. That of a generic ephemeral volume is named after the pod and the volume."""
         for volume in self.spec.volumes:
-            yield volume.persistent_volume_claim or ClaimSource(f"{self.metadata.name}-{volume.name}")
+            yield volume.persistent_volume_claim or PvcSource(f"{self.metadata.name}-{volume.name}")
 
 
-CLAIMS = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims", Claim)
-VOLUMES = Resource("v1", "PersistentVolume", "persistentvolumes", Volume, namespaced=False)
+PVCS = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims", Pvc)
+PVS = Resource("v1", "PersistentVolume", "persistentvolumes", Pv, namespaced=False)
 PODS = Resource("v1", "Pod", "pods", Pod)
 STORAGE_CLASSES = Resource("storage.k8s.io/v1", "StorageClass", "storageclasses", FullObject, namespaced=False)
 ATTRIBUTES_CLASSES = Resource(

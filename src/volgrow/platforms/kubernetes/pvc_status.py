@@ -16,12 +16,12 @@ from volgrow.platforms.kubernetes.objects import (
     FINAL_ERROR,
     NODE_EXPANSION_NOT_REQUIRED,
     PRE_RESIZE_CAPACITY,
-    Claim,
-    ClaimAnnotations,
-    ClaimResources,
-    ClaimStatus,
     ConditionType,
-    Volume,
+    Pv,
+    Pvc,
+    PvcAnnotations,
+    PvcResources,
+    PvcStatus,
 )
 
 INFEASIBLE_STATES = (ResizeState.CONTROLLER_INFEASIBLE, ResizeState.NODE_INFEASIBLE)
@@ -47,12 +47,12 @@ def _error_text(condition: Condition | None) -> str | None:
     return condition.message.removeprefix(_ERROR_PREFIX) if condition else None
 
 
-def _since(status: ClaimStatus, condition_type: ConditionType) -> str:
+def _since(status: PvcStatus, condition_type: ConditionType) -> str:
     condition = status.condition(condition_type)
     return (condition and condition.last_transition_time) or ""
 
 
-def _is_final(status: ClaimStatus, error: Condition | None) -> bool:
+def _is_final(status: PvcStatus, error: Condition | None) -> bool:
     # external-resizer leaves our mark in place when it calls again, but it gives Resizing a later time.
     return (
         error is not None
@@ -61,12 +61,12 @@ def _is_final(status: ClaimStatus, error: Condition | None) -> bool:
     )
 
 
-def read_claim(stored: Claim) -> expansion.Claim:
-    return _read_claim(stored.spec.resources, stored.status, stored.metadata.annotations)
+def read_pvc(stored: Pvc) -> expansion.Claim:
+    return _read_pvc(stored.spec.resources, stored.status, stored.metadata.annotations)
 
 
 @lru_cache(maxsize=256)  # a pass reads each version several times, and settled claims are much alike
-def _read_claim(resources: ClaimResources, status: ClaimStatus, annotations: ClaimAnnotations) -> expansion.Claim:
+def _read_pvc(resources: PvcResources, status: PvcStatus, annotations: PvcAnnotations) -> expansion.Claim:
     allocated = status.allocated_resources.storage
     error = status.condition(ConditionType.CONTROLLER_RESIZE_ERROR)
     return expansion.Claim(
@@ -83,7 +83,7 @@ def _read_claim(resources: ClaimResources, status: ClaimStatus, annotations: Cla
     )
 
 
-def read_backing(stored: Volume) -> Backing:
+def read_pv(stored: Pv) -> Backing:
     noted = stored.metadata.annotations.pre_resize_capacity
     try:
         pre_resize = None if noted is None else parse_quantity(noted)
@@ -92,9 +92,9 @@ def read_backing(stored: Volume) -> Backing:
     return Backing(_bytes(stored.spec.capacity.storage), pre_resize)
 
 
-def claim_patch(stored: Claim, new: expansion.Claim) -> Json:
+def pvc_patch(stored: Pvc, new: expansion.Claim) -> Json:
     """A strategic merge patch for the status subresource, which also takes annotations."""
-    old = read_claim(stored)
+    old = read_pvc(stored)
     status: Json = {}
     if new.capacity_bytes != old.capacity_bytes:
         status["capacity"] = {"storage": format_quantity(new.capacity_bytes)}
@@ -110,7 +110,7 @@ def claim_patch(stored: Claim, new: expansion.Claim) -> Json:
     return patch
 
 
-def _allocated_quantity(stored: Claim, new: expansion.Claim) -> str | None:
+def _allocated_quantity(stored: Pvc, new: expansion.Claim) -> str | None:
     if new.allocated_bytes == new.requested_bytes:
         return stored.spec.resources.requests.storage  # in the user's own spelling
     return None if new.allocated_bytes is None else format_quantity(new.allocated_bytes)
@@ -132,7 +132,7 @@ def _conditions(claim: expansion.Claim) -> dict[ConditionType, Json]:
     return conditions
 
 
-def _condition_changes(status: ClaimStatus, old: expansion.Claim, new: expansion.Claim) -> list[Json]:
+def _condition_changes(status: PvcStatus, old: expansion.Claim, new: expansion.Claim) -> list[Json]:
     before, after = _conditions(old), _conditions(new)
     changes = [removal(condition_type) for condition_type in before if condition_type not in after]
     for condition_type, fields in after.items():
@@ -144,8 +144,8 @@ def _condition_changes(status: ClaimStatus, old: expansion.Claim, new: expansion
     return changes
 
 
-def volume_patch(stored: Volume, new: Backing) -> Json:
-    old = read_backing(stored)
+def pv_patch(stored: Pv, new: Backing) -> Json:
+    old = read_pv(stored)
     patch: Json = {}
     if new.size_bytes != old.size_bytes:
         patch["spec"] = {"capacity": {"storage": format_quantity(new.size_bytes)}}

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from msgspec import field
 
 from volgrow.kube.objects import FullObject, Object, Part
-from volgrow.platforms.kubernetes.objects import ClaimSpec
+from volgrow.platforms.kubernetes.objects import PvcSpec
 
 _ORDINAL = re.compile("0|[1-9][0-9]{0,9}")
 
@@ -16,7 +16,7 @@ class Selector(Part, frozen=True):
 
 
 class ClaimTemplate(Object, frozen=True):
-    spec: ClaimSpec = ClaimSpec()
+    spec: PvcSpec = PvcSpec()
 
 
 class Ordinals(Part, frozen=True):

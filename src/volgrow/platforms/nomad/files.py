@@ -9,7 +9,7 @@ from volgrow.diagnosis.refusals import refusal
 from volgrow.platforms.nomad import updates
 from volgrow.platforms.nomad.client import Route
 from volgrow.platforms.nomad.reading import Reading, view_of
-from volgrow.platforms.nomad.records import Plugin, Volume
+from volgrow.platforms.nomad.records import NomadPlugin, NomadVolume
 from volgrow.platforms.nomad.updates import SizeRange, Update
 from volgrow.spec.api import api_fields
 from volgrow.spec.volume import VolumeFile, VolumeSpec
@@ -20,10 +20,10 @@ def _wanted(spec: VolumeSpec) -> SizeRange:
     return spec.capacity_min_bytes, spec.capacity_max_bytes
 
 
-def planned_record(spec: VolumeSpec) -> Volume:
+def planned_record(spec: VolumeSpec) -> NomadVolume:
     """What Nomad will know of a volume before its driver has said anything."""
     least, most = _wanted(spec)
-    return Volume(
+    return NomadVolume(
         id=spec.id,
         namespace=spec.namespace,
         plugin_id=spec.plugin_id,
@@ -45,11 +45,11 @@ def _check_size(reading: Reading, file: VolumeFile) -> tuple[str, ...]:
     return ()
 
 
-def plan_new(reading: Reading, plugin: Plugin, file: VolumeFile) -> Plan:
+def plan_new(reading: Reading, plugin: NomadPlugin, file: VolumeFile) -> Plan:
     spec = file.volume
     updates.check_controller(reading, plugin)
     if spec.external_id:
-        grows = spec.capacity_min_bytes > reading.disk_bytes > 0
+        grows = spec.capacity_min_bytes > reading.volume_bytes > 0
         if grows:
             updates.check_growth(reading, plugin, _wanted(spec))
         size_bytes = spec.capacity_min_bytes if grows else None
@@ -65,7 +65,7 @@ def first_write(reading: Reading, spec: VolumeSpec) -> tuple[Route, dict[str, An
     if not spec.external_id:
         return Route.CREATE, api_fields(spec)
     # Nomad stores whatever size it is told at registration, and never asks the driver.
-    return Route.REGISTER, api_fields(spec) | {"Capacity": reading.disk_bytes}
+    return Route.REGISTER, api_fields(spec) | {"Capacity": reading.volume_bytes}
 
 
 def _sizes(reading: Reading, spec: VolumeSpec) -> tuple[SizeRange, bool]:
@@ -84,7 +84,7 @@ def _sizes(reading: Reading, spec: VolumeSpec) -> tuple[SizeRange, bool]:
     return (least, most), False
 
 
-def plan_existing(reading: Reading, plugin: Plugin, file: VolumeFile) -> Plan:
+def plan_existing(reading: Reading, plugin: NomadPlugin, file: VolumeFile) -> Plan:
     volume, spec = reading.volume, file.volume
     updates.check_identity(volume, file)
     updates.check_settings(volume, file)
@@ -101,16 +101,16 @@ def plan_existing(reading: Reading, plugin: Plugin, file: VolumeFile) -> Plan:
     return Plan(view_of(reading), Action.UPDATED if changes else Action.UNCHANGED, notes=notes)
 
 
-def _new_context(volume: Volume, spec: VolumeSpec) -> dict[str, str]:
+def _new_context(volume: NomadVolume, spec: VolumeSpec) -> dict[str, str]:
     """The context of a volume that Nomad created is the driver's, and the file's must not replace it."""
     return dict(spec.context) if spec.external_id and spec.context != volume.context else {}
 
 
-def _needs_validation(volume: Volume, spec: VolumeSpec) -> bool:
+def _needs_validation(volume: NomadVolume, spec: VolumeSpec) -> bool:
     return set(spec.capabilities) != set(volume.capabilities) or bool(_new_context(volume, spec))
 
 
-def file_update(reading: Reading, plugin: Plugin, file: VolumeFile) -> Update:
+def file_update(reading: Reading, plugin: NomadPlugin, file: VolumeFile) -> Update:
     volume, spec = reading.volume, file.volume
     options = spec.mount_options or updates.kept_mount_options(volume, file)
     fields = updates.restated(volume, replace(spec, mount_options=options, context=_new_context(volume, spec)))

@@ -15,9 +15,9 @@ from volgrow.core.view import VolumeView
 from volgrow.platforms.nomad import files, updates
 from volgrow.platforms.nomad.client import ALL_NAMESPACES, NomadClient, is_addressable
 from volgrow.platforms.nomad.config import load_config
-from volgrow.platforms.nomad.reading import Reading, Survey, read_record, view_of
-from volgrow.platforms.nomad.records import Plugin, Volume
-from volgrow.platforms.nomad.transport import Transport
+from volgrow.platforms.nomad.reading import NomadSurvey, Reading, read_record, view_of
+from volgrow.platforms.nomad.records import NomadPlugin, NomadVolume
+from volgrow.platforms.nomad.transport import NomadTransport
 from volgrow.platforms.nomad.updates import Update
 from volgrow.platforms.nomad.writing import send
 from volgrow.spec.files import read_volume_file
@@ -34,7 +34,7 @@ async def open_platform(scope: Scope, options: PlatformOptions) -> AsyncIterator
     config = load_config(os.environ)
     namespace = scope.namespace_or(config.namespace) or ALL_NAMESPACES
     spec_file = read_volume_file(options.spec_file) if options.spec_file else None
-    async with aclosing(Transport(config)) as transport:
+    async with aclosing(NomadTransport(config)) as transport:
         yield NomadPlatform(NomadClient(transport), namespace, spec_file, no_secrets=options.no_secrets)
 
 
@@ -48,14 +48,14 @@ class NomadPlatform:
         self._namespace = namespace
         self._spec_file = spec_file
         self._no_secrets = no_secrets
-        self._survey = Survey(client)  # the look that plans are made from
-        self._plugins: dict[str, Plugin] = {}
+        self._survey = NomadSurvey(client)  # the look that plans are made from
+        self._plugins: dict[str, NomadPlugin] = {}
         self._planned: dict[_Key, tuple[VolumeFile, Plan]] = {}
         self._disk_names: dict[tuple[str, str], _Key] | None = None  # by plugin and name
         self._retries: dict[_Key, _Decide] = {}
 
     async def views(self, name: str | None) -> list[VolumeView]:
-        self._survey = Survey(self._client)
+        self._survey = NomadSurvey(self._client)
         if name is None:
             return [view_of(reading) for reading in await self._survey.every(self._namespace)]
         return [view_of(await self._survey.one(self._one_namespace(), name))]
@@ -76,7 +76,7 @@ class NomadPlatform:
                 return
             await asyncio.sleep(COMMAND_BACKOFF.delay(failures))
             yield replace(view, request_dropped=False)  # until Nomad answers, this attempt may succeed
-            view = await self._change(await Survey(self._client).one(*_key(view)), self._retries[_key(view)])
+            view = await self._change(await NomadSurvey(self._client).one(*_key(view)), self._retries[_key(view)])
             yield view
 
     async def plan_file(self, file: VolumeFile) -> Plan:
@@ -109,7 +109,7 @@ class NomadPlatform:
         """As in Nomad, a file's own namespace wins."""
         return replace(file, volume=replace(file.volume, namespace=file.volume.namespace or self._one_namespace()))
 
-    async def _plugin(self, plugin_id: str) -> Plugin:
+    async def _plugin(self, plugin_id: str) -> NomadPlugin:
         if plugin_id not in self._plugins:
             if (plugin := await self._client.plugin(plugin_id)) is None:
                 raise Refused(f"Nomad has no CSI plugin {plugin_id}; `nomad plugin status` lists those that run")
@@ -146,7 +146,7 @@ class NomadPlatform:
         has_hidden = file.volume.secrets or (file.volume.mount_flags and self._no_secrets)
         return plan.action is not Action.UNCHANGED or bool(has_hidden)
 
-    async def _plan_existing(self, volume: Volume, file: VolumeFile) -> Plan:
+    async def _plan_existing(self, volume: NomadVolume, file: VolumeFile) -> Plan:
         reading = await self._survey.with_disk(volume)
         plan = files.plan_existing(reading, await self._plugin(volume.plugin_id), file)
         if self._must_write(file, plan):

@@ -8,7 +8,7 @@ from volgrow.core.errors import CannotLook, NotFound
 from volgrow.core.targets import TargetKind
 from volgrow.core.view import User, VolumeView
 from volgrow.platforms.nomad.client import NomadClient
-from volgrow.platforms.nomad.records import Disk, Volume
+from volgrow.platforms.nomad.records import Disk, NomadVolume
 from volgrow.spec.volume import BLOCK_DEVICE
 
 _AT_ONCE = 16  # Nomad allows one address 100 connections
@@ -16,22 +16,22 @@ _AT_ONCE = 16  # Nomad allows one address 100 connections
 
 @dataclass(frozen=True, slots=True)
 class Reading:
-    volume: Volume
+    volume: NomadVolume
     disk: Disk | None = None
     unseen: tuple[str, ...] = ()
 
     @property
-    def disk_bytes(self) -> int:
+    def volume_bytes(self) -> int:
         """0 if the driver did not say."""
         return max(self.disk.capacity_bytes, 0) if self.disk else 0
 
     @property
     def capacity_bytes(self) -> int:
         """0 if unknown. Nomad has no size for a volume that it only registered."""
-        return max(self.volume.capacity_bytes, 0) or self.disk_bytes
+        return max(self.volume.capacity_bytes, 0) or self.volume_bytes
 
 
-def users_of(volume: Volume) -> tuple[User, ...]:
+def users_of(volume: NomadVolume) -> tuple[User, ...]:
     allocations = {allocation.id: allocation for allocation in volume.allocations or ()}
     users = []
     for claim in sorted(volume.claims):
@@ -50,7 +50,7 @@ def view_of(reading: Reading) -> VolumeView:
         now=datetime.now(UTC),
         driver=volume.plugin_id,
         requested_bytes=max(volume.min_bytes, 0) or None,
-        volume_bytes=reading.disk_bytes or None,
+        volume_bytes=reading.volume_bytes or None,
         capacity_bytes=reading.capacity_bytes or None,
         limit_bytes=max(volume.max_bytes, 0) or None,
         is_block=volume.attachment_mode == BLOCK_DEVICE,
@@ -61,7 +61,7 @@ def view_of(reading: Reading) -> VolumeView:
     )
 
 
-async def read_record(client: NomadClient, namespace: str, volume_id: str) -> Volume:
+async def read_record(client: NomadClient, namespace: str, volume_id: str) -> NomadVolume:
     if (volume := await client.volume(namespace, volume_id)) is None:
         raise NotFound(
             f"Nomad has no volume {volume_id} in namespace {namespace}; `volgrow status nomad -A` lists them"
@@ -69,7 +69,7 @@ async def read_record(client: NomadClient, namespace: str, volume_id: str) -> Vo
     return volume
 
 
-class Survey:
+class NomadSurvey:
     """One look at Nomad. A driver lists all its disks at once, so each is asked only once."""
 
     def __init__(self, client: NomadClient) -> None:
@@ -83,7 +83,7 @@ class Survey:
     async def every(self, namespace: str) -> list[Reading]:
         room = asyncio.Semaphore(_AT_ONCE)
 
-        async def read(stub: Volume) -> Reading | None:
+        async def read(stub: NomadVolume) -> Reading | None:
             async with room:
                 try:
                     return await self.one(stub.namespace, stub.id)
@@ -95,7 +95,7 @@ class Survey:
         stubs = sorted(await self._client.volume_stubs(namespace), key=lambda stub: (stub.namespace, stub.id))
         return [reading for reading in await asyncio.gather(*map(read, stubs)) if reading]
 
-    async def with_disk(self, volume: Volume) -> Reading:
+    async def with_disk(self, volume: NomadVolume) -> Reading:
         async with self._listing:
             if volume.plugin_id not in self._disks:
                 self._disks[volume.plugin_id] = await self._list_disks(volume)
@@ -106,7 +106,7 @@ class Survey:
             return Reading(volume, disk)
         return Reading(volume, unseen=(f"the disk's real size: plugin {volume.plugin_id} does not list this disk",))
 
-    async def _list_disks(self, volume: Volume) -> dict[str, Disk] | str:
+    async def _list_disks(self, volume: NomadVolume) -> dict[str, Disk] | str:
         try:
             return await self._client.disks(volume.namespace, volume.plugin_id)
         except CannotLook as error:

@@ -32,7 +32,7 @@ class _MountOptions(_Record, frozen=True):
     mount_flags: list[str] | None = None  # ["[REDACTED]"] if there are any
 
 
-class Volume(_Record, frozen=True):
+class NomadVolume(_Record, frozen=True):
     """A whole volume. In a list, Nomad leaves out its sizes, options and claims."""
 
     id: str = field(name="ID")
@@ -87,7 +87,7 @@ class _Controller(_Record, frozen=True):
     controller_info: _ControllerInfo | None = None
 
 
-class Plugin(_Record, frozen=True):
+class NomadPlugin(_Record, frozen=True):
     id: str = field(name="ID")
     controller_required: bool = False
     controllers_healthy: int = 0

@@ -44,7 +44,7 @@ class Unreadable(CannotLook):
 
 
 @dataclass(frozen=True, slots=True)
-class Request:
+class NomadRequest:
     path: str  # after /v1/, already quoted
     action: str  # for messages: "read volume data in namespace default"
     permission: str  # what a policy must grant
@@ -55,13 +55,13 @@ class Request:
 
 
 @dataclass(frozen=True, slots=True)
-class _Reply:
+class _NomadReply:
     status: int
     body: bytes
     headers: Mapping[str, str]
 
 
-class Transport:
+class NomadTransport:
     def __init__(self, config: NomadConfig) -> None:
         self._config = config
         self._proxy = None if config.socket else proxy_for(config.origin)
@@ -76,7 +76,7 @@ class Transport:
     async def aclose(self) -> None:
         await self._session.close()
 
-    async def send(self, request: Request, reply_type: type[Decoded]) -> tuple[Decoded, Mapping[str, str]]:
+    async def send(self, request: NomadRequest, reply_type: type[Decoded]) -> tuple[Decoded, Mapping[str, str]]:
         """The reply and its headers."""
         reply = await self._exchange(request)
         if reply.status != HTTPStatus.OK:
@@ -86,7 +86,7 @@ class Transport:
         except (ValueError, RecursionError) as error:
             raise CannotLook(f"{self._config.address} does not answer as Nomad does; check NOMAD_ADDR") from error
 
-    async def _exchange(self, request: Request) -> _Reply:
+    async def _exchange(self, request: NomadRequest) -> _NomadReply:
         config = self._config
         query = {name: value for name, value in {**request.query, "region": config.region}.items() if value}
         try:
@@ -103,7 +103,7 @@ class Transport:
                     proxy=self._proxy,
                 ) as reply,
             ):
-                return _Reply(reply.status, await reply.read(), reply.headers)
+                return _NomadReply(reply.status, await reply.read(), reply.headers)
         except NO_ANSWER as error:
             problem = describe_failure(error)
             if request.body is not None and not isinstance(error, NEVER_SENT):
@@ -111,7 +111,7 @@ class Transport:
             hint = _TLS_HINT if config.tls else "check NOMAD_ADDR"
             raise CannotLook(f"cannot reach Nomad at {config.address}: {problem}; {hint}") from error
 
-    async def _error(self, request: Request, reply: _Reply) -> VolgrowError:
+    async def _error(self, request: NomadRequest, reply: _NomadReply) -> VolgrowError:
         private = [*request.private, self._config.token or "", self._config.basic_login or ""]
         text = _ERROR_LIST.sub("", redact(reply.body.decode(errors="replace"), private))
         text = shorten(" ".join(text.split()), _MAX_ERROR_LENGTH)
@@ -129,17 +129,17 @@ class Transport:
             return Rejected(request.action, text)
         return Unreadable(message, reply.status) if request.body is None else Refused(message)
 
-    async def _why_forbidden(self, request: Request) -> str:
+    async def _why_forbidden(self, request: NomadRequest) -> str:
         """Nomad gives one answer for a missing, an unknown and a weak token, but a valid token may read itself."""
         if not self._config.token:
             return f"Nomad needs a token to {request.action}; set NOMAD_TOKEN"
-        own = await self._exchange(Request("acl/token/self", "read the token", "nothing"))
+        own = await self._exchange(NomadRequest("acl/token/self", "read the token", "nothing"))
         if own.status == HTTPStatus.FORBIDDEN or b"ACL token" in own.body[:64]:
             return "Nomad does not accept the token in NOMAD_TOKEN: it is unknown or has expired"
         return f"the token in NOMAD_TOKEN may not {request.action}; its policy needs {request.permission}"
 
 
-def _unanswered(request: Request, problem: str) -> Unfinished:
+def _unanswered(request: NomadRequest, problem: str) -> Unfinished:
     return Unfinished(
         f"Nomad was asked to {request.action}, but {problem}. It may have been done; running the command again is safe"
     )

@@ -12,7 +12,7 @@ from volgrow.core.sizes import format_exact
 from volgrow.diagnosis.refusals import refusal
 from volgrow.platforms.nomad.client import Route
 from volgrow.platforms.nomad.reading import Reading, view_of
-from volgrow.platforms.nomad.records import Plugin, Volume
+from volgrow.platforms.nomad.records import NomadPlugin, NomadVolume
 from volgrow.spec.api import api_fields
 from volgrow.spec.volume import Capability, MountOptions, TopologyRequest, VolumeFile, VolumeSpec
 
@@ -34,23 +34,23 @@ class Update:
         if not self.grows:
             return [self.sizes]
         # Nomad passes the minimum on unchecked, and a careless driver would shrink the disk to it.
-        least, most = max(self.sizes[0], self.reading.disk_bytes), self.sizes[1]
+        least, most = max(self.sizes[0], self.reading.volume_bytes), self.sizes[1]
         if (least, most) == self.reading.volume.size_range:
             # Nomad ignores a range that it has already stored, even one that it never acted on.
             most = most + 1 if 0 < most < _NO_REAL_LIMIT else _NO_REAL_LIMIT - 1
         return list(dict.fromkeys([(least, most), self.sizes]))
 
 
-def _refused(volume: Volume, problem: str, cause: str | None = None) -> Refused:
+def _refused(volume: NomadVolume, problem: str, cause: str | None = None) -> Refused:
     return Refused(f"nomad/{volume.id}: {problem}", cause=cause)
 
 
-def check_controller(reading: Reading, plugin: Plugin) -> None:
+def check_controller(reading: Reading, plugin: NomadPlugin) -> None:
     if plugin.controller_required and not plugin.controllers_healthy:
         raise refusal("resizer-down", view_of(reading), f"plugin {plugin.id} has no healthy controller")
 
 
-def check_growth(reading: Reading, plugin: Plugin, sizes: SizeRange) -> None:
+def check_growth(reading: Reading, plugin: NomadPlugin, sizes: SizeRange) -> None:
     """What Nomad would refuse only after the request, or not at all."""
     if not plugin.can_expand:
         detail = f"plugin {plugin.id} has no controller that can expand volumes, and Nomad needs one"
@@ -60,7 +60,7 @@ def check_growth(reading: Reading, plugin: Plugin, sizes: SizeRange) -> None:
             "it was registered without external_id, so Nomad cannot expand it; deregister it and apply it with one"
         )
         raise _refused(reading.volume, problem)
-    check_limit(reading, max(sizes[0], reading.disk_bytes), sizes[1])
+    check_limit(reading, max(sizes[0], reading.volume_bytes), sizes[1])
 
 
 def check_limit(reading: Reading, size_bytes: int, max_bytes: int) -> None:
@@ -72,7 +72,7 @@ def check_limit(reading: Reading, size_bytes: int, max_bytes: int) -> None:
         raise _refused(reading.volume, problem, "size-over-limit")
 
 
-def check_secrets(volume: Volume, file: VolumeFile | None) -> None:
+def check_secrets(volume: NomadVolume, file: VolumeFile | None) -> None:
     if file and file.volume.secrets:
         return
     source = f"{file.source} has none. Add them there" if file else "none were given. Pass its file with --spec FILE"
@@ -80,7 +80,7 @@ def check_secrets(volume: Volume, file: VolumeFile | None) -> None:
     raise _refused(volume, f"{problem}, or pass --no-secrets if it has none", "expand-secret-missing")
 
 
-def check_identity(volume: Volume, file: VolumeFile) -> None:
+def check_identity(volume: NomadVolume, file: VolumeFile) -> None:
     """Nomad lets none of these change. A file that leaves one out keeps it."""
     spec = file.volume
     if (spec.id, namespace := spec.namespace or volume.namespace) != (volume.id, volume.namespace):
@@ -97,7 +97,7 @@ def check_identity(volume: Volume, file: VolumeFile) -> None:
             raise _refused(volume, f"its {key} is {stored!r} and cannot change, but {file.source} says {wanted!r}")
 
 
-def _topology_of(volume: Volume) -> TopologyRequest:
+def _topology_of(volume: NomadVolume) -> TopologyRequest:
     required, preferred = (
         tuple(entry["Segments"] for entry in (volume.requested_topologies or {}).get(key) or () if entry)
         for key in ("Required", "Preferred")
@@ -105,7 +105,7 @@ def _topology_of(volume: Volume) -> TopologyRequest:
     return TopologyRequest(required, preferred)
 
 
-def check_settings(volume: Volume, file: VolumeFile) -> None:
+def check_settings(volume: NomadVolume, file: VolumeFile) -> None:
     """What Nomad would refuse of a file's other settings."""
     spec = file.volume
     if spec.parameters and spec.parameters != volume.parameters:
@@ -125,13 +125,13 @@ def check_settings(volume: Volume, file: VolumeFile) -> None:
         )
 
 
-def changes_mount_options(volume: Volume, spec: VolumeSpec) -> bool:
+def changes_mount_options(volume: NomadVolume, spec: VolumeSpec) -> bool:
     """As far as a read shows. A file without the block keeps what there is."""
     options = spec.mount_options
     return bool(options and (options.fs_type, bool(options.mount_flags)) != (volume.fs_type, volume.has_mount_flags))
 
 
-def kept_mount_options(volume: Volume, file: VolumeFile | None) -> MountOptions:
+def kept_mount_options(volume: NomadVolume, file: VolumeFile | None) -> MountOptions:
     """The volume's own options, with the real flags in place of the mask."""
     if not volume.has_mount_flags:
         return MountOptions(volume.fs_type)
@@ -141,7 +141,7 @@ def kept_mount_options(volume: Volume, file: VolumeFile | None) -> MountOptions:
     raise _refused(volume, f"it has mount flags, which Nomad never shows and every write must repeat, and {source}")
 
 
-def restated(volume: Volume, spec: VolumeSpec) -> dict[str, Any]:
+def restated(volume: NomadVolume, spec: VolumeSpec) -> dict[str, Any]:
     """The fields that Nomad would erase or refuse if they were left out. It keeps the others.
 
     The name is among those, so a volume that was deleted meanwhile cannot be created afresh by accident.
@@ -151,7 +151,7 @@ def restated(volume: Volume, spec: VolumeSpec) -> dict[str, Any]:
     return {key: fields[key] for key in keys} | {"RequestedTopologies": volume.requested_topologies}
 
 
-def resize_update(reading: Reading, plugin: Plugin, file: VolumeFile | None, size_bytes: int) -> Update:
+def resize_update(reading: Reading, plugin: NomadPlugin, file: VolumeFile | None, size_bytes: int) -> Update:
     """Changes the size alone. The file supplies only what Nomad hides."""
     volume = reading.volume
     sizes, grows = (size_bytes, volume.max_bytes), size_bytes > volume.capacity_bytes
@@ -169,6 +169,6 @@ def resize_update(reading: Reading, plugin: Plugin, file: VolumeFile | None, siz
     return Update(reading, route_for(plugin), restated(volume, spec), sizes, grows)
 
 
-def route_for(plugin: Plugin) -> Route:
+def route_for(plugin: NomadPlugin) -> Route:
     """A registration is validated after the disk has grown, and records nothing if that fails."""
     return Route.CREATE if plugin.can_create else Route.REGISTER

@@ -8,8 +8,8 @@ from dataclasses import replace
 from volgrow.core.errors import CannotLook
 from volgrow.core.view import Fault, Layer, User, VolumeView
 from volgrow.platforms.nomad.client import NomadClient
-from volgrow.platforms.nomad.reading import Reading, Survey, read_record, users_of, view_of
-from volgrow.platforms.nomad.records import Volume
+from volgrow.platforms.nomad.reading import NomadSurvey, Reading, read_record, users_of, view_of
+from volgrow.platforms.nomad.records import NomadVolume
 from volgrow.platforms.nomad.transport import Rejected
 from volgrow.platforms.nomad.updates import Update
 from volgrow.spec.volume import FILE_SYSTEM
@@ -33,12 +33,12 @@ async def send(client: NomadClient, update: Update) -> VolumeView:
         layer = next((layer for words, layer in _STEPS.items() if words in error.text), None)
         if layer is None:
             raise
-        view = view_of(await Survey(client).one(before.namespace, before.id))
+        view = view_of(await NomadSurvey(client).one(before.namespace, before.id))
         fault = Fault(layer, error.text, view.now)
         return replace(
             view, requested_bytes=update.sizes[0], faults=(fault,), request_dropped=True, being_worked_on=True
         )
-    after = await Survey(client).one(before.namespace, before.id)
+    after = await NomadSurvey(client).one(before.namespace, before.id)
     return replace(view_of(after), lost_users=_lost_users(versions, after.volume), unseen=_unseen(after))
 
 
@@ -49,7 +49,7 @@ async def _write(client: NomadClient, update: Update) -> None:
 
 
 @contextlib.asynccontextmanager
-async def _watching(client: NomadClient, before: Volume) -> AsyncIterator[list[Volume]]:
+async def _watching(client: NomadClient, before: NomadVolume) -> AsyncIterator[list[NomadVolume]]:
     """Collect each version of the record that comes before the expansion's own write."""
     versions = [before]
 
@@ -68,7 +68,7 @@ async def _watching(client: NomadClient, before: Volume) -> AsyncIterator[list[V
         await asyncio.wait([watch])
 
 
-def _lost_users(versions: list[Volume], after: Volume) -> tuple[User, ...]:
+def _lost_users(versions: list[NomadVolume], after: NomadVolume) -> tuple[User, ...]:
     """Nomad ends an expansion by storing the record that it began with, which erases any claim made since."""
     return tuple(user for user in users_of(versions[-1]) if user.running and user.name not in after.claims)
 

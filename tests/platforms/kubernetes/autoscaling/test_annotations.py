@@ -3,14 +3,19 @@ from datetime import UTC, datetime
 import pytest
 
 from volgrow.core.errors import BadInput
-from volgrow.core.growth.budget import Record, parse_budgets
-from volgrow.core.growth.policy import Amount, Rule, Settings
+from volgrow.core.growth.budget import GrowthRecord, parse_budgets
+from volgrow.core.growth.policy import Amount, PolicySettings, Rule
 from volgrow.core.sizes import GIB
-from volgrow.platforms.kubernetes.autoscaling.annotations import Source, claim_policy, read_record, record_annotations
+from volgrow.platforms.kubernetes.autoscaling.annotations import (
+    AnnotatedObject,
+    pvc_policy,
+    read_record,
+    record_annotations,
+)
 
 THEIR_LIMIT = "resize.topolvm.io/storage_limit"
 THEIR_MARK = "resize.topolvm.io/pre_capacity_bytes"
-NO_FLAGS = Settings()
+NO_FLAGS = PolicySettings()
 
 
 def ours(**values):
@@ -19,8 +24,8 @@ def ours(**values):
 
 def policy(claim=(), sts=(), namespace=(), storage_class=(), flags=NO_FLAGS, enabled=False):
     above = {"sts/db": sts, "namespace/shop": namespace, "storageclass/fast": storage_class}
-    sources = [Source(name, dict(annotations)) for name, annotations in above.items()]
-    return claim_policy(Source("pvc/data", dict(claim)), sources, flags, autoresizer_class=enabled)
+    sources = [AnnotatedObject(name, dict(annotations)) for name, annotations in above.items()]
+    return pvc_policy(AnnotatedObject("pvc/data", dict(claim)), sources, flags, autoresizer_class=enabled)
 
 
 def test_nothing_grows_without_a_limit():
@@ -35,7 +40,7 @@ def test_the_nearest_choice_wins():
         ours(threshold="2%", min_step="2Gi"),
         ours(threshold="3%", min_step="3Gi", max_step="30Gi"),
         ours(limit="1Ti", max_step="40Gi"),
-        Settings(max_step=Amount(GIB), inodes_threshold=Amount(percent=5)),
+        PolicySettings(max_step=Amount(GIB), inodes_threshold=Amount(percent=5)),
     )
     assert (found.threshold, found.min_step) == (Amount(percent=1), Amount(2 * GIB))
     assert (found.max_step, found.inodes_threshold) == (Amount(30 * GIB), Amount(percent=5))
@@ -53,7 +58,7 @@ def test_a_tenant_cannot_lift_a_limit_with_pvc_autoresizers_annotation():
 
 
 def test_every_budget_holds():
-    flags = Settings(budgets=parse_budgets("4/24h"))
+    flags = PolicySettings(budgets=parse_budgets("4/24h"))
     found = policy(ours(budget="24/1s"), storage_class=ours(limit="1Ti", budget="1/6h"), flags=flags)
     assert found.budgets == parse_budgets("24/1s, 1/6h, 4/24h")
 
@@ -129,11 +134,13 @@ def test_blank_values_and_stray_spaces_are_harmless():
 
 
 def test_a_record_is_read_back_and_keeps_pvc_autoresizers_mark_current():
-    record = Record((datetime(2030, 1, 1, tzinfo=UTC),), 1000, 950)
-    written = record_annotations(record, Source("pvc/data", {THEIR_LIMIT: "10Gi"}))
-    assert written[THEIR_MARK] == "1000" and read_record(Source("pvc/data", written)) == record
-    assert read_record(Source("pvc/data", written | {THEIR_MARK: "2000"})) == Record(record.changes, 2000)
-    assert THEIR_MARK not in record_annotations(record, Source("pvc/data", {}))
+    record = GrowthRecord((datetime(2030, 1, 1, tzinfo=UTC),), 1000, 950)
+    written = record_annotations(record, AnnotatedObject("pvc/data", {THEIR_LIMIT: "10Gi"}))
+    assert written[THEIR_MARK] == "1000" and read_record(AnnotatedObject("pvc/data", written)) == record
+    assert read_record(AnnotatedObject("pvc/data", written | {THEIR_MARK: "2000"})) == GrowthRecord(
+        record.changes, 2000
+    )
+    assert THEIR_MARK not in record_annotations(record, AnnotatedObject("pvc/data", {}))
 
 
 @pytest.mark.parametrize(
@@ -143,4 +150,4 @@ def test_a_record_is_read_back_and_keeps_pvc_autoresizers_mark_current():
 )
 def test_a_damaged_record_does_not_read_as_an_unspent_budget(text):
     with pytest.raises(BadInput, match="remove the annotation"):
-        read_record(Source("pvc/data", ours(growth_record=text)))
+        read_record(AnnotatedObject("pvc/data", ours(growth_record=text)))

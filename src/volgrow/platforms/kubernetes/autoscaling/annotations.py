@@ -10,11 +10,11 @@ from typing import Annotated, TypeVar
 import msgspec
 
 from volgrow.core.errors import BadInput
-from volgrow.core.growth.budget import Record, latest_changes, parse_budgets
+from volgrow.core.growth.budget import GrowthRecord, latest_changes, parse_budgets
 from volgrow.core.growth.policy import (
     Policy,
+    PolicySettings,
     Rule,
-    Settings,
     combine,
     parse_bytes,
     parse_share,
@@ -33,7 +33,7 @@ _Bytes = Annotated[int, msgspec.Meta(ge=0, le=MAX_BYTES)]
 
 
 @dataclass(frozen=True, slots=True)
-class Source:
+class AnnotatedObject:
     """An object whose annotations bear on a claim."""
 
     name: str  # for messages: "namespace/shop"
@@ -64,12 +64,12 @@ def _meant_key(key: str) -> str | None:
     return next((PREFIX + meant for meant in difflib.get_close_matches(name.lower(), _NAMES, 1, 0.75)), None)
 
 
-def _own_settings(source: Source) -> Settings:
+def _own_settings(source: AnnotatedObject) -> PolicySettings:
     for key in source.annotations:
         if meant := _meant_key(key):
             raise BadInput(f"annotation {key} of {source.name} is unknown; did you mean {meant}?")
     step = partial(parse_step, read_size=parse_quantity)
-    return Settings(
+    return PolicySettings(
         enabled=source.read(PREFIX + "autoscale", _parse_switch),
         limit_bytes=source.read(PREFIX + "limit", partial(parse_bytes, read_size=parse_quantity)),
         threshold=source.read(PREFIX + "threshold", partial(parse_threshold, read_size=parse_quantity)),
@@ -80,11 +80,11 @@ def _own_settings(source: Source) -> Settings:
     )
 
 
-def _autoresizer_settings(claim: Source) -> Settings:
+def _autoresizer_settings(claim: AnnotatedObject) -> PolicySettings:
     limit_bytes = claim.read(autoresizer.LIMIT, parse_quantity)
     if limit_bytes == 0:
-        return Settings(enabled=False)
-    return Settings(
+        return PolicySettings(enabled=False)
+    return PolicySettings(
         limit_bytes=limit_bytes,
         threshold=claim.read(autoresizer.THRESHOLD, autoresizer.parse_amount),
         inodes_threshold=claim.read(autoresizer.INODES_THRESHOLD, autoresizer.parse_percentage),
@@ -92,11 +92,13 @@ def _autoresizer_settings(claim: Source) -> Settings:
     )
 
 
-def _sets(source: Source, key: str) -> bool:
+def _sets(source: AnnotatedObject, key: str) -> bool:
     return bool(source.annotations.get(key))
 
 
-def claim_policy(claim: Source, above: Sequence[Source], flags: Settings, *, autoresizer_class: bool) -> Policy | None:
+def pvc_policy(
+    claim: AnnotatedObject, above: Sequence[AnnotatedObject], flags: PolicySettings, *, autoresizer_class: bool
+) -> Policy | None:
     """The policy for a claim, or None if it has none. `above` is its StatefulSet, namespace and class, in that order.
 
     `autoresizer_class` says that pvc-autoresizer would serve the claim's class.
@@ -123,24 +125,24 @@ class _StoredRecord(msgspec.Struct, omit_defaults=True):
     inodes: int | None = None
 
 
-def _parse_record(text: str) -> Record:
+def _parse_record(text: str) -> GrowthRecord:
     try:
         stored = msgspec.json.decode(text, type=_StoredRecord)
     except (msgspec.DecodeError, RecursionError) as error:
         raise BadInput(f"not a record that volgrow wrote ({error}); remove the annotation") from error
     if not all(2000 <= change.year < 3000 for change in stored.changes):
         raise BadInput("not a record that volgrow wrote (a time is out of range); remove the annotation")
-    return Record(latest_changes(*stored.changes), stored.filesystem_bytes, stored.used_bytes, stored.inodes)
+    return GrowthRecord(latest_changes(*stored.changes), stored.filesystem_bytes, stored.used_bytes, stored.inodes)
 
 
-def read_record(claim: Source) -> Record:
-    record = claim.read(RECORD, _parse_record) or Record()
+def read_record(claim: AnnotatedObject) -> GrowthRecord:
+    record = claim.read(RECORD, _parse_record) or GrowthRecord()
     # We keep theirs up to date wherever it exists, so when the two differ, pvc-autoresizer has acted since.
     theirs = claim.read(autoresizer.FILESYSTEM_BEFORE, autoresizer.parse_filesystem_before)
-    return record if theirs in (None, record.filesystem_bytes) else Record(record.changes, theirs)
+    return record if theirs in (None, record.filesystem_bytes) else GrowthRecord(record.changes, theirs)
 
 
-def record_annotations(record: Record, claim: Source) -> dict[str, str]:
+def record_annotations(record: GrowthRecord, claim: AnnotatedObject) -> dict[str, str]:
     """What to write on the claim. pvc-autoresizer's own mark is kept current, so that it can take over again."""
     changes = [change.astimezone(UTC) for change in record.changes]
     stored = _StoredRecord(changes, record.filesystem_bytes, record.used_bytes, record.inodes)

@@ -4,7 +4,7 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 from volgrow.core.errors import BadInput, CannotLook, NotFound, VolgrowError
-from volgrow.core.growth.budget import Ledger, Record, latest_changes, unrecorded
+from volgrow.core.growth.budget import GrowthRecord, Ledger, latest_changes, unrecorded
 from volgrow.core.sizes import SizeRequest
 from volgrow.core.targets import Scope
 from volgrow.core.view import Usage
@@ -13,14 +13,19 @@ from volgrow.diagnosis.report import Report
 from volgrow.kube.client import ApiClient, PatchType
 from volgrow.kube.errors import ApiError
 from volgrow.kube.events import EventRecorder
-from volgrow.platforms.kubernetes.autoscaling.annotations import Source, claim_policy, read_record, record_annotations
-from volgrow.platforms.kubernetes.autoscaling.informers import Cluster
-from volgrow.platforms.kubernetes.pvc.objects import CLAIMS, DetailedClaim
-from volgrow.platforms.kubernetes.pvc.platform import ClaimPlatform
+from volgrow.platforms.kubernetes.autoscaling.annotations import (
+    AnnotatedObject,
+    pvc_policy,
+    read_record,
+    record_annotations,
+)
+from volgrow.platforms.kubernetes.autoscaling.informers import ClusterInformers
+from volgrow.platforms.kubernetes.pvc.objects import PVCS, DetailedPvc
+from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
 from volgrow.platforms.kubernetes.pvc.prometheus import Prometheus
 from volgrow.platforms.kubernetes.pvc.statistics import KubeletPoll
 from volgrow.platforms.kubernetes.pvc.surroundings import Key, Surroundings
-from volgrow.platforms.kubernetes.pvc.views import claim_view
+from volgrow.platforms.kubernetes.pvc.views import pvc_view
 from volgrow.workflow.changes import Change
 from volgrow.workflow.fleet import AutoscaleOptions, Subject, Survey, Tone, taking_turns
 from volgrow.workflow.growing import plan_resize, resize_volume
@@ -29,19 +34,19 @@ from volgrow.workflow.platform import Dialogue
 _LEDGER_LIFETIME = timedelta(days=7)  # once its claim is out of sight
 
 
-def _source(claim: DetailedClaim) -> Source:
-    return Source(f"pvc/{claim.metadata.name}", claim.metadata.annotations)
+def _source(claim: DetailedPvc) -> AnnotatedObject:
+    return AnnotatedObject(f"pvc/{claim.metadata.name}", claim.metadata.annotations)
 
 
-def _decided_from(claim: DetailedClaim) -> object:
+def _decided_from(claim: DetailedPvc) -> object:
     return claim.metadata.uid, claim.metadata.annotations, claim.spec, claim.status
 
 
-class ClaimFleet:
+class PvcFleet:
     def __init__(
         self,
         client: ApiClient,
-        cluster: Cluster,
+        cluster: ClusterInformers,
         events: EventRecorder,
         name: str | None,
         scope: Scope,
@@ -52,7 +57,7 @@ class ClaimFleet:
         self._name, self._scope, self._dialogue = name, scope, dialogue
         self._options = replace(options, wait=False)
         self._prometheus = None if options.prometheus_url is None else Prometheus(options.prometheus_url)
-        self._surveyed: dict[str, DetailedClaim] = {}
+        self._surveyed: dict[str, DetailedPvc] = {}
         self._ledgers: dict[str, Ledger] = {}
 
     async def survey(self) -> Survey:
@@ -90,22 +95,22 @@ class ClaimFleet:
         return poll.usage, list(map(str, poll.failures.values())), bool(poll.failures) and not poll.answered
 
     def _subject(
-        self, claim: DetailedClaim, above: list[Source], around: Surroundings, now: datetime
+        self, claim: DetailedPvc, above: list[AnnotatedObject], around: Surroundings, now: datetime
     ) -> Subject | None:
         uid, source = claim.metadata.uid, _source(claim)
         is_enabled = self._options.every_class or self._cluster.enables_autoresizer(claim)
         try:
-            policy = claim_policy(source, above, self._options.settings, autoresizer_class=is_enabled)
+            policy = pvc_policy(source, above, self._options.settings, autoresizer_class=is_enabled)
             if policy is None:
-                return Subject(uid, claim_view(claim, now, around), None) if self._name else None
+                return Subject(uid, pvc_view(claim, now, around), None) if self._name else None
             record = read_record(source)
         except BadInput as error:
-            return Subject(uid, claim_view(claim, now, around), None, invalid=str(error))
-        view = claim_view(claim, now, around)
+            return Subject(uid, pvc_view(claim, now, around), None, invalid=str(error))
+        view = pvc_view(claim, now, around)
         ledger = self._ledgers[uid] = self._ledgers.get(uid, Ledger()).after(record, view.requested_bytes or 0, now)
         return Subject(uid, view, policy, replace(record, changes=latest_changes(*record.changes, *ledger.changes)))
 
-    async def _restore_record(self, subject: Subject, claim: DetailedClaim) -> None:
+    async def _restore_record(self, subject: Subject, claim: DetailedPvc) -> None:
         """Write down the changes that the claim has lost or never had, so that a restart counts them too."""
         if self._options.dry_run or not (subject.policy and subject.policy.budgets and subject.record.changes):
             return
@@ -114,14 +119,14 @@ class ClaimFleet:
             annotations = record_annotations(subject.record, _source(claim))
             patch = {"metadata": {"resourceVersion": metadata.resource_version, "annotations": annotations}}
             try:
-                await self._client.patch(CLAIMS, metadata.name, metadata.namespace, patch, PatchType.MERGE)
+                await self._client.patch(PVCS, metadata.name, metadata.namespace, patch, PatchType.MERGE)
             except ApiError as error:
                 if not error.is_conflict:
                     self._client.report(error)
 
-    def platform(self, subject: Subject) -> ClaimPlatform:
+    def platform(self, subject: Subject) -> PvcPlatform:
         scope = replace(self._scope, namespace=subject.view.namespace, all_namespaces=False)
-        return ClaimPlatform(self._client, scope, replace(self._options.platform, read_usage=False))
+        return PvcPlatform(self._client, scope, replace(self._options.platform, read_usage=False))
 
     async def request(self, subject: Subject, size_bytes: int) -> Change | None:
         surveyed, usage = self._surveyed.get(subject.identity), subject.view.usage
@@ -129,7 +134,7 @@ class ClaimFleet:
             return None
         asked_at = datetime.now(UTC).replace(microsecond=0) + timedelta(seconds=1)
         changes = latest_changes(*subject.record.changes, asked_at)
-        record = Record(changes, usage.filesystem_bytes, usage.used_bytes, usage.inodes)
+        record = GrowthRecord(changes, usage.filesystem_bytes, usage.used_bytes, usage.inodes)
         platform = self.platform(subject).annotating(record_annotations(record, _source(claim)))
         [view] = await platform.views_of([claim])
         try:
@@ -143,7 +148,7 @@ class ClaimFleet:
             self._ledgers[subject.identity] = Ledger(record.changes, size_bytes)
         return change
 
-    async def _if_unchanged(self, surveyed: DetailedClaim) -> DetailedClaim | None:
+    async def _if_unchanged(self, surveyed: DetailedPvc) -> DetailedPvc | None:
         claim = await self._cluster.claims.refresh(surveyed.metadata.name, surveyed.metadata.namespace)
         return claim if claim and _decided_from(claim) == _decided_from(surveyed) else None
 
@@ -154,4 +159,4 @@ class ClaimFleet:
 
     def announce(self, subject: Subject, tone: Tone, reason: str, message: str) -> None:
         if claim := self._surveyed.get(subject.identity):
-            (self._events.normal if tone is Tone.NORMAL else self._events.warning)(CLAIMS, claim, reason, message)
+            (self._events.normal if tone is Tone.NORMAL else self._events.warning)(PVCS, claim, reason, message)

@@ -9,13 +9,13 @@ from typing import Any
 from volgrow.core.targets import Scope
 from volgrow.kube.client import ApiClient
 from volgrow.kube.errors import ApiError
-from volgrow.kube.informer import Cache
+from volgrow.kube.informer import Informer
 from volgrow.kube.objects import FullObject
 from volgrow.kube.resources import NAMESPACES, NODES, STATEFULSETS, path_segment
 from volgrow.platforms.kubernetes.autoscaling import autoresizer
-from volgrow.platforms.kubernetes.autoscaling.annotations import Source
+from volgrow.platforms.kubernetes.autoscaling.annotations import AnnotatedObject
 from volgrow.platforms.kubernetes.objects import STORAGE_CLASSES
-from volgrow.platforms.kubernetes.pvc.objects import CLAIMS, DetailedClaim
+from volgrow.platforms.kubernetes.pvc.objects import PVCS, DetailedPvc
 from volgrow.platforms.kubernetes.pvc.views import class_name_of
 from volgrow.platforms.kubernetes.statefulsets import StatefulSet
 
@@ -24,25 +24,25 @@ def _only(name: str | None) -> str | None:
     return None if name is None else f"metadata.name={path_segment(name)}"
 
 
-def _source(kind: str, item: FullObject) -> Source:
-    return Source(f"{kind}/{item.metadata.name}", item.metadata.annotations)
+def _source(kind: str, item: FullObject) -> AnnotatedObject:
+    return AnnotatedObject(f"{kind}/{item.metadata.name}", item.metadata.annotations)
 
 
-class Cluster:
+class ClusterInformers:
     def __init__(
         self, client: ApiClient, name: str | None, scope: Scope, on_error: Callable[[ApiError], None] | None
     ) -> None:
         self.namespace = namespace = scope.namespace_or(client.config.namespace)
-        self.claims = Cache(client, CLAIMS, namespace, labels=scope.selector, fields=_only(name), on_error=on_error)
-        self.nodes = Cache(client, NODES, on_error=on_error)
-        self._sets = Cache(client, STATEFULSETS.read_as(StatefulSet), namespace, on_error=on_error)
-        self._namespaces = Cache(client, NAMESPACES, fields=_only(namespace), on_error=on_error)
-        self._classes = Cache(client, STORAGE_CLASSES, on_error=on_error)
+        self.claims = Informer(client, PVCS, namespace, labels=scope.selector, fields=_only(name), on_error=on_error)
+        self.nodes = Informer(client, NODES, on_error=on_error)
+        self._sets = Informer(client, STATEFULSETS.read_as(StatefulSet), namespace, on_error=on_error)
+        self._namespaces = Informer(client, NAMESPACES, fields=_only(namespace), on_error=on_error)
+        self._classes = Informer(client, STORAGE_CLASSES, on_error=on_error)
 
     @asynccontextmanager
     async def watching(self) -> AsyncIterator[None]:
         """Enters once every list is complete: a namespace not yet seen might hold the lowest limit."""
-        caches: tuple[Cache[Any], ...] = (self.claims, self.nodes, self._sets, self._namespaces, self._classes)
+        caches: tuple[Informer[Any], ...] = (self.claims, self.nodes, self._sets, self._namespaces, self._classes)
         async with asyncio.TaskGroup() as tasks:
             watches = [tasks.create_task(cache.run(), name="watch") for cache in caches]
             for cache in caches:
@@ -51,11 +51,11 @@ class Cluster:
             for watch in watches:
                 watch.cancel()
 
-    def enables_autoresizer(self, claim: DetailedClaim) -> bool:
+    def enables_autoresizer(self, claim: DetailedPvc) -> bool:
         storage_class = self._classes.get(class_name_of(claim) or "")
         return storage_class is not None and storage_class.metadata.annotations.get(autoresizer.ENABLED) == "true"
 
-    def filesystem_claims(self) -> Iterator[tuple[DetailedClaim, list[Source]]]:
+    def filesystem_claims(self) -> Iterator[tuple[DetailedPvc, list[AnnotatedObject]]]:
         """Each claim that could grow, with its StatefulSet, namespace and class, nearest first."""
         sets_by_prefix = defaultdict(list)
         for owner in self._sets.values():

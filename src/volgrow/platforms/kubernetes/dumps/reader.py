@@ -19,9 +19,9 @@ from volgrow.diagnosis.situation import Stage, situation_of
 from volgrow.kube.objects import Object
 from volgrow.platforms.kubernetes.dumps.syntax import read_documents
 from volgrow.platforms.kubernetes.pvc import objects
-from volgrow.platforms.kubernetes.pvc.objects import DetailedClaim, parse_time
+from volgrow.platforms.kubernetes.pvc.objects import DetailedPvc, parse_time
 from volgrow.platforms.kubernetes.pvc.surroundings import Key, Surroundings
-from volgrow.platforms.kubernetes.pvc.views import claim_key, claim_view
+from volgrow.platforms.kubernetes.pvc.views import pvc_key, pvc_view
 
 MAX_DUMP_BYTES = 256 * MIB
 COMMAND = "kubectl get pvc,pv,storageclass,pod,event,csinode -o yaml"
@@ -71,7 +71,7 @@ class Dump:
     """The objects of one or more files. Where an object occurs twice, the later copy counts."""
 
     def __init__(self) -> None:
-        self._claims: dict[Key, DetailedClaim] = {}
+        self._claims: dict[Key, DetailedPvc] = {}
         self._around = Surroundings(from_dump=True)
         self._kinds: set[str] = set()
         self._newest: datetime | None = None
@@ -92,9 +92,9 @@ class Dump:
         self._around.unseen = {kind: phrase for kind, phrase in _MISSED.items() if kind not in self._kinds}
         return [self._view(claim) for _, claim in sorted(self._claims.items())]
 
-    def _view(self, claim: DetailedClaim) -> VolumeView:
+    def _view(self, claim: DetailedPvc) -> VolumeView:
         try:
-            view = claim_view(claim, self._newest or datetime.now(UTC), self._around)
+            view = pvc_view(claim, self._newest or datetime.now(UTC), self._around)
         except BadInput as error:
             raise BadInput(f"the claim {shorten(claim.key, 320)}, or its volume: {error}") from error
         # Where nobody acts, the request stays the newest thing in the dump for ever.
@@ -110,12 +110,12 @@ class Dump:
         except (msgspec.ValidationError, UnicodeError) as error:
             raise BadInput(f"{source}: a {kind} is not as Kubernetes writes it: {shorten(str(error), 200)}") from error
         self._kinds.add(kind)
-        if not isinstance(found, DetailedClaim):
+        if not isinstance(found, DetailedPvc):
             self._around.add(found)
         elif not found.metadata.name:
             raise BadInput(f"{source}: a {kind} has no metadata.name")
         else:
-            self._claims[claim_key(found)] = found
+            self._claims[pvc_key(found)] = found
 
 
 def _items(document: Any, source: str) -> Iterator[tuple[str, dict[str, Any]]]:

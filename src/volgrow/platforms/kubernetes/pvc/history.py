@@ -9,7 +9,7 @@ from volgrow.core.failures import FailureClass, classify, code_in
 from volgrow.core.view import Fault, Layer
 from volgrow.kube.objects import Condition
 from volgrow.platforms.kubernetes.objects import FINAL_ERROR, ConditionType
-from volgrow.platforms.kubernetes.pvc.objects import DetailedClaim, Event, parse_time
+from volgrow.platforms.kubernetes.pvc.objects import DetailedPvc, Event, parse_time
 
 _SUCCESSES = ("VolumeResizeSuccessful", "FileSystemResizeSuccessful")
 _CONFLICT = "Operation cannot be fulfilled"  # a write that lost a race, and is repeated at once
@@ -20,14 +20,14 @@ _LONG_AGO = datetime.min.replace(tzinfo=UTC)
 
 
 @dataclass(frozen=True, slots=True)
-class History:
+class ResizeHistory:
     requested_at: datetime | None
     expanded_at: datetime | None
     faults: tuple[Fault, ...]
     error_is_final: bool
 
 
-def history_of(claim: DetailedClaim, claim_events: list[Event], pod_events: list[Event]) -> History:
+def history_of(claim: DetailedPvc, claim_events: list[Event], pod_events: list[Event]) -> ResizeHistory:
     uid = claim.metadata.uid
     own = [event for event in claim_events if not uid or event.subject.uid in ("", uid)]
     succeeded_at = _latest(event.last_at for event in own if event.reason in _SUCCESSES)
@@ -50,7 +50,7 @@ def history_of(claim: DetailedClaim, claim_events: list[Event], pod_events: list
     is_final = bool(condition and condition.reason == FINAL_ERROR) or bool(
         controller and _is_final(controller[0].message)
     )
-    return History(requested_at, expanded_at, (*controller, *node), is_final)
+    return ResizeHistory(requested_at, expanded_at, (*controller, *node), is_final)
 
 
 def _latest(moments: Iterable[datetime | None]) -> datetime | None:
@@ -69,7 +69,7 @@ def _is_final(message: str) -> bool:
     return _IN_USE in message or (code is not None and classify(code) is not FailureClass.UNCERTAIN)
 
 
-def _controller_faults(claim: DetailedClaim, events: list[Event]) -> list[Fault]:
+def _controller_faults(claim: DetailedPvc, events: list[Event]) -> list[Fault]:
     status = claim.status
     condition = status.condition(ConditionType.CONTROLLER_RESIZE_ERROR)
     state = status.allocated_resource_statuses.storage

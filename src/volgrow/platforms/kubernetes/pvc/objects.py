@@ -10,7 +10,7 @@ from volgrow.kube import resources
 from volgrow.kube.objects import Condition, FullMetadata, Metadata, Object, Part
 from volgrow.kube.resources import Resource
 from volgrow.platforms.kubernetes import objects
-from volgrow.platforms.kubernetes.objects import ClaimSpec, ClaimStatus, Pod, PodStatus, VolumeSpec
+from volgrow.platforms.kubernetes.objects import Pod, PodStatus, PvcSpec, PvcStatus, PvSpec
 from volgrow.platforms.kubernetes.statefulsets import StatefulSet
 
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
@@ -67,19 +67,19 @@ class Writer(Part, frozen=True):
         return self.fields_v1.status.capacity.storage is not None
 
 
-class _ClaimMetadata(FullMetadata, frozen=True):
+class _DetailedPvcMetadata(FullMetadata, frozen=True):
     managed_fields: tuple[Writer, ...] = ()
 
 
-class _ClaimSpec(ClaimSpec, frozen=True):
+class _DetailedPvcSpec(PvcSpec, frozen=True):
     data_source: Part | None = None
     data_source_ref: Part | None = None
 
 
-class DetailedClaim(Object, frozen=True):
-    metadata: _ClaimMetadata = field(default_factory=_ClaimMetadata)
-    spec: _ClaimSpec = _ClaimSpec()
-    status: ClaimStatus = ClaimStatus()
+class DetailedPvc(Object, frozen=True):
+    metadata: _DetailedPvcMetadata = field(default_factory=_DetailedPvcMetadata)
+    spec: _DetailedPvcSpec = _DetailedPvcSpec()
+    status: PvcStatus = PvcStatus()
 
     def written_at(self, wrote: Callable[[Writer], bool]) -> datetime | None:
         """A time at which that field already had its present value. `kubectl get` hides this from dumps."""
@@ -87,13 +87,13 @@ class DetailedClaim(Object, frozen=True):
         return min(filter(None, times), default=None)
 
 
-class _VolumeMetadata(Metadata, frozen=True):
+class _DetailedPvMetadata(Metadata, frozen=True):
     managed_fields: tuple[Writer, ...] = ()
 
 
-class DetailedVolume(Object, frozen=True):
-    metadata: _VolumeMetadata = _VolumeMetadata()
-    spec: VolumeSpec = VolumeSpec()
+class DetailedPv(Object, frozen=True):
+    metadata: _DetailedPvMetadata = _DetailedPvMetadata()
+    spec: PvSpec = PvSpec()
 
 
 class _Reason(Part, frozen=True):
@@ -121,7 +121,7 @@ class ContainerStatus(Part, frozen=True):
         return f"{stopped.reason} after {ended.reason}" if ended else stopped.reason
 
 
-class _PodStatus(PodStatus, frozen=True):
+class _DetailedPodStatus(PodStatus, frozen=True):
     resizers: tuple[ContainerStatus, ...] = field(default=(), name="containerStatuses")
 
     def __post_init__(self) -> None:
@@ -133,16 +133,16 @@ def _is_resizer(container: ContainerStatus) -> bool:
 
 
 class DetailedPod(Pod, frozen=True):
-    status: _PodStatus = _PodStatus()
+    status: _DetailedPodStatus = _DetailedPodStatus()
 
 
-class _Subject(Part, frozen=True):
+class _InvolvedObject(Part, frozen=True):
     kind: str = ""
     name: str = ""
     uid: str = ""
 
 
-class _Series(Part, frozen=True):
+class _EventSeries(Part, frozen=True):
     last_observed_time: str | None = None
 
 
@@ -150,8 +150,8 @@ class Event(Object, frozen=True):
     """In either of its two APIs, which name the same fields differently."""
 
     reason: str = ""
-    involved_object: _Subject | None = None
-    regarding: _Subject = _Subject()
+    involved_object: _InvolvedObject | None = None
+    regarding: _InvolvedObject = _InvolvedObject()
     message: str = ""
     note: str = ""
     first_timestamp: str | None = None
@@ -159,10 +159,10 @@ class Event(Object, frozen=True):
     deprecated_first_timestamp: str | None = None
     deprecated_last_timestamp: str | None = None
     event_time: str | None = None
-    series: _Series | None = None
+    series: _EventSeries | None = None
 
     @property
-    def subject(self) -> _Subject:
+    def subject(self) -> _InvolvedObject:
         return self.involved_object or self.regarding
 
     @property
@@ -221,8 +221,8 @@ class Lease(Object, frozen=True):
     spec: _LeaseSpec = _LeaseSpec()
 
 
-CLAIMS = objects.CLAIMS.read_as(DetailedClaim)
-VOLUMES = objects.VOLUMES.read_as(DetailedVolume)
+PVCS = objects.PVCS.read_as(DetailedPvc)
+PVS = objects.PVS.read_as(DetailedPv)
 PODS = objects.PODS.read_as(DetailedPod)
 EVENTS = resources.EVENTS.read_as(Event)
 STORAGE_CLASSES = objects.STORAGE_CLASSES.read_as(StorageClass)
@@ -231,8 +231,8 @@ CSI_NODES = Resource("storage.k8s.io/v1", "CSINode", "csinodes", CsiNode, namesp
 LEASES = resources.LEASES.read_as(Lease)
 STATEFULSETS = resources.STATEFULSETS.read_as(StatefulSet)
 ALL: tuple[Resource[Object], ...] = (
-    CLAIMS,
-    VOLUMES,
+    PVCS,
+    PVS,
     PODS,
     EVENTS,
     STORAGE_CLASSES,

@@ -16,10 +16,10 @@ from volgrow.kube.client import ApiClient, PatchType
 from volgrow.kube.errors import ApiError
 from volgrow.kube.kubeconfig import load_config
 from volgrow.platforms.kubernetes.pvc.checks import check_facts, explain_refusal
-from volgrow.platforms.kubernetes.pvc.objects import CLAIMS, DetailedClaim, DetailedPod
+from volgrow.platforms.kubernetes.pvc.objects import PVCS, DetailedPod, DetailedPvc
 from volgrow.platforms.kubernetes.pvc.quotas import check_quotas, read_quotas
 from volgrow.platforms.kubernetes.pvc.reading import Reader, secret_exists
-from volgrow.platforms.kubernetes.pvc.views import claim_key, claim_view
+from volgrow.platforms.kubernetes.pvc.views import pvc_key, pvc_view
 from volgrow.platforms.kubernetes.pvc.wake import pods_to_wake, wake_kubelet
 from volgrow.workflow.changes import Plan
 from volgrow.workflow.platform import PlatformOptions
@@ -49,7 +49,7 @@ class _Clock:
 
 
 @dataclass(frozen=True, slots=True)
-class ClaimPlatform:
+class PvcPlatform:
     client: ApiClient
     scope: Scope = field(default_factory=Scope)
     options: PlatformOptions = field(default_factory=PlatformOptions)
@@ -62,7 +62,7 @@ class ClaimPlatform:
         flags = {"--kubeconfig": self.scope.kubeconfig, "--context": self.scope.context}
         return tuple(word for flag, value in flags.items() if value for word in (flag, value))
 
-    def annotating(self, annotations: Mapping[str, str]) -> "ClaimPlatform":
+    def annotating(self, annotations: Mapping[str, str]) -> "PvcPlatform":
         """A copy whose requests also write these annotations on the claim, in the same patch."""
         return replace(self, annotations=annotations)
 
@@ -71,21 +71,21 @@ class ClaimPlatform:
         if name is not None and namespace is not None:
             return await self.views_of([await self._get(name, namespace)])
         fields = None if name is None else f"metadata.name={name}"
-        listing = await self.client.list(CLAIMS, namespace, labels=self.scope.selector, fields=fields)
+        listing = await self.client.list(PVCS, namespace, labels=self.scope.selector, fields=fields)
         if listing.undecodable:
             raise CannotLook(f"cannot read the claim {listing.undecodable[0].key}: {listing.undecodable[0].problem}")
         if name is not None and not listing.items:
             raise NotFound(f"pvc/{name} does not exist in any namespace")
         return await self.views_of(listing.items)
 
-    async def views_of(self, claims: Sequence[DetailedClaim]) -> list[VolumeView]:
+    async def views_of(self, claims: Sequence[DetailedPvc]) -> list[VolumeView]:
         if not claims:
             return []
         reader = await self._read(claims)
         if self.options.read_usage:
             await reader.read_usage()
         now = self._clock.now()
-        return [claim_view(claim, now, reader.around) for claim in claims]
+        return [pvc_view(claim, now, reader.around) for claim in claims]
 
     async def check(self, view: VolumeView, size_bytes: int) -> None:
         facts = view.cluster or ClusterFacts()
@@ -103,7 +103,7 @@ class ClaimPlatform:
 
     async def request(self, view: VolumeView, size_bytes: int) -> VolumeView:
         claim = await self._write_request(view, size_bytes)
-        return claim_view(claim, self._clock.now(), (await self._read([claim])).around)
+        return pvc_view(claim, self._clock.now(), (await self._read([claim])).around)
 
     async def follow(self, view: VolumeView) -> AsyncGenerator[VolumeView]:
         woken: _Woken = {}
@@ -111,26 +111,26 @@ class ClaimPlatform:
         claim = await self._read_again(view)
         while True:
             around = (await self._read([claim])).around
-            view = claim_view(claim, self._clock.now(), around)
+            view = pvc_view(claim, self._clock.now(), around)
             if self.options.wake_kubelet and situation_of(view).stage is Stage.NODE:
-                view = await self._wake(around.pods_using(claim_key(claim)), view, woken)
+                view = await self._wake(around.pods_using(pvc_key(claim)), view, woken)
             yield view
             await self._wait_for_change(claim, _LOOK_AGAIN.delay(quiet_looks + 1))
             last, claim = claim, await self._read_again(view)
             quiet_looks = quiet_looks + 1 if claim.metadata.resource_version == last.metadata.resource_version else 0
 
-    async def _read(self, claims: Sequence[DetailedClaim]) -> Reader:
+    async def _read(self, claims: Sequence[DetailedPvc]) -> Reader:
         reader = Reader(self.client, claims, self.command_flags)
         await reader.read_objects(self._clock.now())
         return reader
 
-    async def _get(self, name: str, namespace: str) -> DetailedClaim:
-        claim = await self.client.find(CLAIMS, name, namespace)
+    async def _get(self, name: str, namespace: str) -> DetailedPvc:
+        claim = await self.client.find(PVCS, name, namespace)
         if claim is None:
             raise NotFound(f"pvc/{name} does not exist in namespace {namespace}")
         return claim
 
-    async def _read_again(self, view: VolumeView) -> DetailedClaim:
+    async def _read_again(self, view: VolumeView) -> DetailedPvc:
         """The same claim. The caller has a deadline, so a server that is restarting is waited for."""
         failures = 0
         while True:
@@ -142,7 +142,7 @@ class ClaimPlatform:
             failures += 1
             await asyncio.sleep(_UNREACHABLE.delay(failures))
 
-    async def _same_claim(self, view: VolumeView) -> DetailedClaim:
+    async def _same_claim(self, view: VolumeView) -> DetailedPvc:
         claim = await self._get(view.name, view.namespace or "")
         if view.cluster is not None and claim.metadata.uid != view.cluster.uid:
             raise Refused(f"{view.target} was deleted and created again meanwhile; look at it, and ask again")
@@ -150,12 +150,12 @@ class ClaimPlatform:
 
     async def _patch(
         self, view: VolumeView, size_bytes: int, guard: dict[str, str], *, dry_run: bool = False
-    ) -> DetailedClaim:
+    ) -> DetailedPvc:
         metadata = guard | ({"annotations": dict(self.annotations)} if self.annotations else {})
         patch = {"metadata": metadata, "spec": {"resources": {"requests": {"storage": format_request(size_bytes)}}}}
-        return await self.client.patch(CLAIMS, view.name, view.namespace, patch, PatchType.MERGE, dry_run=dry_run)
+        return await self.client.patch(PVCS, view.name, view.namespace, patch, PatchType.MERGE, dry_run=dry_run)
 
-    async def _write_request(self, view: VolumeView, size_bytes: int) -> DetailedClaim:
+    async def _write_request(self, view: VolumeView, size_bytes: int) -> DetailedPvc:
         version = (view.cluster or ClusterFacts()).resource_version
         for _ in range(_MAX_WRITES):
             try:
@@ -171,7 +171,7 @@ class ClaimPlatform:
             return claim
         raise Refused(f"{view.target} keeps changing, so the request was not made; ask again")
 
-    async def _after_failed_write(self, error: ApiError, view: VolumeView, size_bytes: int) -> DetailedClaim:
+    async def _after_failed_write(self, error: ApiError, view: VolumeView, size_bytes: int) -> DetailedPvc:
         """The claim as it is now, if the write took effect or is safe to repeat."""
         if not error.is_conflict and not error.may_have_applied:
             raise explain_refusal(error, view, size_bytes) from error
@@ -189,7 +189,7 @@ class ClaimPlatform:
             raise Refused(f"{view.target} changed meanwhile, so the request was not made")
         return claim
 
-    async def _wait_for_change(self, claim: DetailedClaim, seconds: float) -> None:
+    async def _wait_for_change(self, claim: DetailedPvc, seconds: float) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 with suppress(ApiError):
@@ -197,13 +197,13 @@ class ClaimPlatform:
                         return
                 await asyncio.sleep(_POLL_SECONDS)  # the watch broke or is not allowed, which leaves polling
 
-    async def _sees_change(self, claim: DetailedClaim) -> bool:
+    async def _sees_change(self, claim: DetailedPvc) -> bool:
         namespace, fields = claim.metadata.namespace, f"metadata.name={claim.metadata.name}"
         # The claim's own version may be too old to watch from, and over an older etcd a watch with none is refused.
-        listing = await self.client.list(CLAIMS, namespace, fields=fields)
+        listing = await self.client.list(PVCS, namespace, fields=fields)
         if [each.metadata.resource_version for each in listing.items] != [claim.metadata.resource_version]:
             return True
-        async with aclosing(self.client.watch(CLAIMS, namespace, version=listing.version, fields=fields)) as changes:
+        async with aclosing(self.client.watch(PVCS, namespace, version=listing.version, fields=fields)) as changes:
             async for change in changes:
                 if change.object is not None:
                     return True
@@ -222,11 +222,11 @@ class ClaimPlatform:
         return replace(view, cluster=replace(view.cluster or ClusterFacts(), wake_problem=problem))
 
 
-def _requested(claim: DetailedClaim) -> int:
+def _requested(claim: DetailedPvc) -> int:
     return parse_quantity(claim.spec.resources.requests.storage or "0")
 
 
 @asynccontextmanager
-async def open_platform(scope: Scope, options: PlatformOptions) -> AsyncIterator[ClaimPlatform]:
+async def open_platform(scope: Scope, options: PlatformOptions) -> AsyncIterator[PvcPlatform]:
     async with ApiClient(load_config(scope.kubeconfig, scope.context)) as client:
-        yield ClaimPlatform(client, scope, options)
+        yield PvcPlatform(client, scope, options)

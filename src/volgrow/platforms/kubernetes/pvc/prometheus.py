@@ -35,16 +35,16 @@ class _Labels(msgspec.Struct, gc=False):
     persistentvolumeclaim: str = ""
 
 
-class _Series(msgspec.Struct, gc=False):
+class _QuerySeries(msgspec.Struct, gc=False):
     metric: _Labels
     value: tuple[float, float]
 
 
 class _Vector(msgspec.Struct):
-    result: list[_Series]
+    result: list[_QuerySeries]
 
 
-class _Reply(msgspec.Struct):
+class _QueryReply(msgspec.Struct):
     data: _Vector
 
 
@@ -77,7 +77,7 @@ class Prometheus:
     async def usage(self) -> dict[tuple[str, str], Usage]:
         """By namespace and claim. One that lacks a figure is left out, and never read as zero."""
         try:
-            reply = msgspec.json.decode(await self._query(), type=_Reply, strict=False)
+            reply = msgspec.json.decode(await self._query(), type=_QueryReply, strict=False)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise CannotLook(f"{self._name} sent something other than the answer to a query: {error}") from error
         claims: defaultdict[tuple[str, str], dict[str, float]] = defaultdict(dict)

@@ -14,16 +14,16 @@ from volgrow.kube.errors import ApiError
 from volgrow.kube.objects import Object
 from volgrow.kube.resources import SECRETS, Resource
 from volgrow.platforms.kubernetes.pvc import objects
-from volgrow.platforms.kubernetes.pvc.objects import DetailedClaim
+from volgrow.platforms.kubernetes.pvc.objects import DetailedPvc
 from volgrow.platforms.kubernetes.pvc.statistics import KubeletPoll
 from volgrow.platforms.kubernetes.pvc.surroundings import Key, Surroundings
-from volgrow.platforms.kubernetes.pvc.views import claim_key, claim_view, class_name_of
+from volgrow.platforms.kubernetes.pvc.views import class_name_of, pvc_key, pvc_view
 
 _STATISTICS_SECONDS = 5  # for all nodes together, so that a dead one cannot hold up the answer
 
 
 class Reader:
-    def __init__(self, client: ApiClient, claims: Sequence[DetailedClaim], command_flags: tuple[str, ...]) -> None:
+    def __init__(self, client: ApiClient, claims: Sequence[DetailedPvc], command_flags: tuple[str, ...]) -> None:
         self.around = Surroundings(command_flags=command_flags)
         self._client = client
         self._claims = claims
@@ -33,12 +33,12 @@ class Reader:
     async def read_objects(self, now: datetime) -> None:
         claims = self._claims
         await asyncio.gather(
-            self._named(objects.VOLUMES, (claim.spec.volume_name for claim in claims)),
+            self._named(objects.PVS, (claim.spec.volume_name for claim in claims)),
             self._named(objects.STORAGE_CLASSES, map(class_name_of, claims)),
             self._list(objects.PODS, self._namespace),
             *([self._list(objects.STATEFULSETS, self._namespace)] if any(map(_has_ordinal, claims)) else []),
         )
-        situations = (situation_of(claim_view(claim, now, self.around)) for claim in filter(_may_be_unfinished, claims))
+        situations = (situation_of(pvc_view(claim, now, self.around)) for claim in filter(_may_be_unfinished, claims))
         unfinished = [each for each in situations if each.stage not in (Stage.DONE, Stage.UNBOUND)]
         at_node = [each for each in unfinished if each.stage is Stage.NODE]
         before_node = [each for each in unfinished if each.stage is not Stage.NODE]
@@ -58,7 +58,7 @@ class Reader:
 
     async def read_usage(self) -> None:
         """One request to each node that has one of the claims mounted."""
-        pods = (pod for claim in self._claims for pod in self.around.pods_using(claim_key(claim)))
+        pods = (pod for claim in self._claims for pod in self.around.pods_using(pvc_key(claim)))
         nodes = {pod.spec.node_name for pod in pods} - {""}
         poll = KubeletPoll(self._client, list(nodes))
 
@@ -135,12 +135,12 @@ async def secret_exists(client: ApiClient, secret: Key) -> bool | None:
         return None
 
 
-def _may_be_unfinished(claim: DetailedClaim) -> bool:
+def _may_be_unfinished(claim: DetailedPvc) -> bool:
     """A quick test, which spares a sweep from building most of its views twice."""
     status = claim.status
     is_marked = bool(status.conditions or status.allocated_resource_statuses.storage)
     return is_marked or status.capacity != claim.spec.resources.requests
 
 
-def _has_ordinal(claim: DetailedClaim) -> bool:
+def _has_ordinal(claim: DetailedPvc) -> bool:
     return claim.metadata.name.rpartition("-")[2].isdecimal()

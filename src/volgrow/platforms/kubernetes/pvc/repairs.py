@@ -10,7 +10,7 @@ from volgrow.kube.errors import ApiError
 from volgrow.kube.objects import Object
 from volgrow.kube.resources import Json, Resource
 from volgrow.platforms.kubernetes.objects import ConditionType
-from volgrow.platforms.kubernetes.pvc.objects import CLAIMS, PODS
+from volgrow.platforms.kubernetes.pvc.objects import PODS, PVCS
 from volgrow.platforms.kubernetes.pvc.wake import WOKEN_AT, pods_to_wake, wake_patch
 
 
@@ -49,7 +49,7 @@ async def plan_repairs(client: ApiClient, report: Report) -> list[Repair]:
 def _on_status(view: VolumeView, action: str, status: Json) -> Repair:
     assert view.cluster is not None
     patch = {"metadata": {"resourceVersion": view.cluster.resource_version}, "status": status}
-    return Repair(f"{view.full_name}: {action}", CLAIMS, view.name, view.namespace, patch, "status")
+    return Repair(f"{view.full_name}: {action}", PVCS, view.name, view.namespace, patch, "status")
 
 
 async def _wake_calls(client: ApiClient, view: VolumeView) -> list[Repair]:

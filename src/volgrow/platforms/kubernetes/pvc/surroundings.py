@@ -10,7 +10,7 @@ from volgrow.platforms.kubernetes.objects import Storage
 from volgrow.platforms.kubernetes.pvc.objects import (
     CsiNode,
     DetailedPod,
-    DetailedVolume,
+    DetailedPv,
     Event,
     Lease,
     Node,
@@ -34,7 +34,7 @@ class Surroundings:
     complete: set[str] = field(default_factory=set)
     unseen: dict[str, str] = field(default_factory=dict)  # a phrase for each kind that could not be read
 
-    volumes: dict[str, DetailedVolume] = field(default_factory=dict)
+    volumes: dict[str, DetailedPv] = field(default_factory=dict)
     classes: dict[str, StorageClass] = field(default_factory=dict)
     nodes: dict[str, Node] = field(default_factory=dict)
     csi_nodes: dict[str, CsiNode] = field(default_factory=dict)
@@ -52,7 +52,7 @@ class Surroundings:
         """Keep the object if it can matter to a diagnosis."""
         namespace, name = found.metadata.namespace or "default", found.metadata.name
         match found:
-            case DetailedVolume():
+            case DetailedPv():
                 self.volumes[name] = found
             case StorageClass():
                 self.classes[name] = found

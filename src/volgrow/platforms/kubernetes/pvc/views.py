@@ -12,13 +12,13 @@ from volgrow.core.sizes import MAX_BYTES, parse_quantity
 from volgrow.core.targets import TargetKind
 from volgrow.core.view import ClusterFacts, User, VolumeView
 from volgrow.kube.objects import Part
-from volgrow.platforms.kubernetes.objects import STORAGE_RESIZER, ClaimSpec, ConditionType, Storage
-from volgrow.platforms.kubernetes.pvc.history import History, history_of
+from volgrow.platforms.kubernetes.objects import STORAGE_RESIZER, ConditionType, PvcSpec, Storage
+from volgrow.platforms.kubernetes.pvc.history import ResizeHistory, history_of
 from volgrow.platforms.kubernetes.pvc.objects import (
     LAST_APPLIED,
-    DetailedClaim,
     DetailedPod,
-    DetailedVolume,
+    DetailedPv,
+    DetailedPvc,
     parse_time,
 )
 from volgrow.platforms.kubernetes.pvc.surroundings import Key, Surroundings
@@ -33,21 +33,21 @@ _EVENT_LIFETIME = timedelta(hours=1)
 
 
 class _Manifest(Part, frozen=True):
-    spec: ClaimSpec = ClaimSpec()
+    spec: PvcSpec = PvcSpec()
 
 
-def claim_key(claim: DetailedClaim) -> Key:
+def pvc_key(claim: DetailedPvc) -> Key:
     return claim.metadata.namespace or "default", claim.metadata.name
 
 
-def class_name_of(claim: DetailedClaim) -> str | None:
+def class_name_of(claim: DetailedPvc) -> str | None:
     return claim.metadata.annotations.get(_BETA_CLASS) or claim.spec.storage_class_name or None
 
 
-def claim_view(claim: DetailedClaim, now: datetime, around: Surroundings | None = None) -> VolumeView:
+def pvc_view(claim: DetailedPvc, now: datetime, around: Surroundings | None = None) -> VolumeView:
     """Without surroundings, whatever the claim itself does not say is unknown."""
     around = around or Surroundings()
-    namespace, name = key = claim_key(claim)
+    namespace, name = key = pvc_key(claim)
     status, volume = claim.status, around.volumes.get(claim.spec.volume_name)
     pod_events = around.events_by_volume.get((namespace, claim.spec.volume_name), [])
     history = history_of(claim, around.events_by_claim.get(key, []), pod_events)
@@ -109,7 +109,7 @@ def _user(pod: DetailedPod, claim_name: str) -> User:
 
 
 def _unseen(
-    claim: DetailedClaim, around: Surroundings, users: tuple[User, ...], age: timedelta | None
+    claim: DetailedPvc, around: Surroundings, users: tuple[User, ...], age: timedelta | None
 ) -> tuple[str, ...]:
     phrases = list(around.unseen.values())
     phrases += [around.silent_nodes[user.node] for user in users if user.node in around.silent_nodes]
@@ -121,9 +121,9 @@ def _unseen(
 
 
 def _facts(
-    claim: DetailedClaim,
+    claim: DetailedPvc,
     around: Surroundings,
-    history: History,
+    history: ResizeHistory,
     driver: str | None,
     users: tuple[User, ...],
     now: datetime,
@@ -171,7 +171,7 @@ def _facts(
     )
 
 
-def _attributes_classes(claim: DetailedClaim) -> tuple[str, ...]:
+def _attributes_classes(claim: DetailedPvc) -> tuple[str, ...]:
     change = claim.status.modify_volume_status
     names = (
         claim.spec.volume_attributes_class_name,
@@ -181,19 +181,19 @@ def _attributes_classes(claim: DetailedClaim) -> tuple[str, ...]:
     return tuple(filter(None, names))
 
 
-def _manifest_size(claim: DetailedClaim) -> int | None:
+def _manifest_size(claim: DetailedPvc) -> int | None:
     if applied := claim.metadata.annotations.get(LAST_APPLIED):
         with suppress(msgspec.DecodeError, UnicodeError, RecursionError, BadInput):
             return parse_quantity(msgspec.json.decode(applied, type=_Manifest).spec.resources.requests.storage or "")
     return None
 
 
-def _editor(volume: DetailedVolume | None) -> str | None:
+def _editor(volume: DetailedPv | None) -> str | None:
     writers = volume.metadata.managed_fields if volume else ()
     return next((each.manager for each in writers if each.set_spec_size and each.manager in _INTERACTIVE_TOOLS), None)
 
 
-def _binding_problem(claim: DetailedClaim, volume: DetailedVolume | None, around: Surroundings) -> str | None:
+def _binding_problem(claim: DetailedPvc, volume: DetailedPv | None, around: Surroundings) -> str | None:
     name = claim.spec.volume_name
     if volume is None:
         return f"the PersistentVolume {name} does not exist" if name and "PersistentVolume" in around.complete else None
@@ -202,7 +202,7 @@ def _binding_problem(claim: DetailedClaim, volume: DetailedVolume | None, around
         return f"the PersistentVolume {name} has no claimRef"
     # People take UIDs out of what they paste.
     uids_differ = bound.uid != claim.metadata.uid and not (around.from_dump and "" in (bound.uid, claim.metadata.uid))
-    if uids_differ or bound.namespace != claim_key(claim)[0]:
+    if uids_differ or bound.namespace != pvc_key(claim)[0]:
         return f"the PersistentVolume {name} belongs to {bound.namespace}/{bound.name} with UID {bound.uid or 'unset'}"
     return None
 
@@ -248,9 +248,9 @@ def _unavailable_nodes(
     return tuple(problems.items())
 
 
-def _template(claim: DetailedClaim, around: Surroundings) -> tuple[str | None, str | None, int | None]:
+def _template(claim: DetailedPvc, around: Surroundings) -> tuple[str | None, str | None, int | None]:
     """The claim's StatefulSet, its template's name if the set has several, and that template's size."""
-    namespace, name = claim_key(claim)
+    namespace, name = pvc_key(claim)
     for owner, size in around.templates.get((namespace, name.rpartition("-")[0]), []):
         if place := owner.place_of(name, claim.metadata.labels):
             template_name = place[0] if len(owner.spec.volume_claim_templates) > 1 else None

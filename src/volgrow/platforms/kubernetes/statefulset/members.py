@@ -11,8 +11,8 @@ from volgrow.diagnosis.refusals import refusal
 from volgrow.diagnosis.situation import situation_of
 from volgrow.kube.client import ApiClient
 from volgrow.kube.errors import ApiError
-from volgrow.platforms.kubernetes.pvc.objects import CLAIMS, DetailedClaim
-from volgrow.platforms.kubernetes.pvc.platform import ClaimPlatform, open_platform
+from volgrow.platforms.kubernetes.pvc.objects import PVCS, DetailedPvc
+from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform, open_platform
 from volgrow.platforms.kubernetes.statefulset.definition import WHOLE_SETS, Definition
 from volgrow.platforms.kubernetes.statefulset.records import (
     RECORD_LABEL,
@@ -58,7 +58,7 @@ async def _locate(client: ApiClient, name: str, namespace: str) -> _Located:
     return _Located([found])
 
 
-async def find_for_resize(platform: ClaimPlatform, name: str, namespace: str) -> Found:
+async def find_for_resize(platform: PvcPlatform, name: str, namespace: str) -> Found:
     located = await _locate(platform.client, name, namespace)
     for key, problem in located.damage.items():
         raise refusal("saved-copy-damaged", _damage_view(platform, key, problem, None), problem)
@@ -89,7 +89,7 @@ async def _locate_all(client: ApiClient, namespace: str | None, selector: str | 
     return _Located([Found(live.get(key), saved.get(key)) for key in sorted(live.keys() | saved.keys())], (), damage)
 
 
-def members_of(definition: Definition, template: str, claims: Sequence[DetailedClaim]) -> list[DetailedClaim]:
+def members_of(definition: Definition, template: str, claims: Sequence[DetailedPvc]) -> list[DetailedPvc]:
     """By ordinal. Claims that a scale-down left are included, since they come back with the replica."""
     members = []
     for claim in claims:
@@ -100,7 +100,7 @@ def members_of(definition: Definition, template: str, claims: Sequence[DetailedC
     return [claim for _, claim in sorted(members, key=lambda member: member[0])]
 
 
-def set_view(platform: ClaimPlatform, found: Found, template: str, members: Sequence[VolumeView]) -> VolumeView:
+def set_view(platform: PvcPlatform, found: Found, template: str, members: Sequence[VolumeView]) -> VolumeView:
     """One template of the set. Its size is what a new replica gets, or will get once the set has been recreated."""
     definition = found.definition
     size_bytes = definition.sizes[template]
@@ -120,7 +120,7 @@ def set_view(platform: ClaimPlatform, found: Found, template: str, members: Sequ
     return _view(platform, _key(definition), size_bytes, facts)
 
 
-def _damage_view(platform: ClaimPlatform, key: _Key, problem: str, view: VolumeView | None) -> VolumeView:
+def _damage_view(platform: PvcPlatform, key: _Key, problem: str, view: VolumeView | None) -> VolumeView:
     """`view` is the set's own, or None if it is absent, when nothing is known of it but its name."""
     evidence = (problem,) if view else (problem, "the set is absent, so nothing replaces a pod that fails")
     view = view or _view(platform, key, None, ClusterFacts(statefulset=key[1]))
@@ -128,7 +128,7 @@ def _damage_view(platform: ClaimPlatform, key: _Key, problem: str, view: VolumeV
     return replace(view, cluster=replace(view.cluster, saved_copy=saved_copy_name(key[1]), saved_copy_damage=evidence))
 
 
-def _view(platform: ClaimPlatform, key: _Key, size_bytes: int | None, facts: ClusterFacts) -> VolumeView:
+def _view(platform: PvcPlatform, key: _Key, size_bytes: int | None, facts: ClusterFacts) -> VolumeView:
     return VolumeView(
         kind=TargetKind.STATEFULSET,
         name=key[1],
@@ -151,8 +151,8 @@ async def statefulset_views(name: str | None, scope: Scope) -> list[VolumeView]:
             located = await _locate(client, name, namespace)
         else:
             located = await _locate_all(client, namespace, scope.selector)
-        claims: dict[str, list[DetailedClaim]] = {}
-        for claim in (await client.list(CLAIMS, namespace)).items:
+        claims: dict[str, list[DetailedPvc]] = {}
+        for claim in (await client.list(PVCS, namespace)).items:
             claims.setdefault(claim.metadata.name.rpartition("-")[0], []).append(claim)
         groups = []
         for found in located.found:

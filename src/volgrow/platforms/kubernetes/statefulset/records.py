@@ -26,30 +26,30 @@ MANIFEST_KEY = "statefulset.json"
 _BEFORE_KEY = "before.json"
 
 
-class Record(FullObject, frozen=True):
+class RecordConfigMap(FullObject, frozen=True):
     data: dict[str, str] = msgspec.field(default_factory=dict)
 
 
-RECORDS = CONFIG_MAPS.read_as(Record)
+RECORDS = CONFIG_MAPS.read_as(RecordConfigMap)
 
 
 def saved_copy_name(set_name: str) -> str:
     return f"{_SAVED_PREFIX}{set_name}"
 
 
-def saved_set_name(record: Record) -> str | None:
+def saved_set_name(record: RecordConfigMap) -> str | None:
     """None for a ConfigMap that no run would read, such as a user's backup of a saved copy."""
     name = record.metadata.name
     return name.removeprefix(_SAVED_PREFIX) if name.startswith(_SAVED_PREFIX) else None
 
 
-def _body(name: str, kind: str, data: dict[str, str], replaces: Record | None) -> Json:
+def _body(name: str, kind: str, data: dict[str, str], replaces: RecordConfigMap | None) -> Json:
     labels = {"app.kubernetes.io/managed-by": "volgrow", RECORD_LABEL: kind}
     version = {"resourceVersion": replaces.metadata.resource_version} if replaces else {}
     return {"metadata": {"name": name, "labels": labels} | version, "data": data}
 
 
-async def _find(client: ApiClient, name: str, namespace: str, kind: str) -> Record | None:
+async def _find(client: ApiClient, name: str, namespace: str, kind: str) -> RecordConfigMap | None:
     record = await client.find(RECORDS, name, namespace)
     if record and record.metadata.labels.get(RECORD_LABEL) != kind:
         raise Refused(f"the ConfigMap {record.key} is not volgrow's, which needs that name; rename it")
@@ -63,7 +63,7 @@ async def store(client: ApiClient, namespace: str, body: Json, *, dry_run: bool 
         await client.create(RECORDS, body, namespace, dry_run=dry_run)
 
 
-async def remove(client: ApiClient, record: Record) -> None:
+async def remove(client: ApiClient, record: RecordConfigMap) -> None:
     """Unless another run has removed it, or is using it for something newer."""
     metadata = record.metadata
     try:
@@ -89,7 +89,7 @@ class Before(Part, frozen=True):
 class SavedCopy:
     """The set as it will be created again. Nothing owns this record, since it must outlive the set."""
 
-    record: Record
+    record: RecordConfigMap
     manifest: Definition
     before: Before
 
@@ -101,7 +101,7 @@ def saved_copy_body(manifest: Definition, before: Before, replaces: SavedCopy | 
 
 
 class DamagedCopy(Refused):
-    def __init__(self, record: Record, problem: str) -> None:
+    def __init__(self, record: RecordConfigMap, problem: str) -> None:
         super().__init__(
             f"the ConfigMap {record.key} should hold a saved StatefulSet, but is damaged: {one_line(problem)}",
             cause="saved-copy-damaged",
@@ -109,7 +109,7 @@ class DamagedCopy(Refused):
 
 
 @contextmanager
-def _reading(record: Record, key: str) -> Iterator[str]:
+def _reading(record: RecordConfigMap, key: str) -> Iterator[str]:
     if key not in record.data:
         raise DamagedCopy(record, f"it has no key {key}")
     try:
@@ -118,7 +118,7 @@ def _reading(record: Record, key: str) -> Iterator[str]:
         raise DamagedCopy(record, f"{key}: {error}") from error
 
 
-def read_saved_copy(record: Record) -> SavedCopy:
+def read_saved_copy(record: RecordConfigMap) -> SavedCopy:
     with _reading(record, MANIFEST_KEY) as text:
         manifest = Definition(msgspec.json.decode(text, type=Json))
         templates = manifest.parsed.spec.volume_claim_templates
@@ -193,7 +193,7 @@ class Pin:
     def _asked(self) -> str:
         return f"{self.request.share} x size + {self.request.fixed_bytes}"
 
-    async def _find(self) -> Record | None:
+    async def _find(self) -> RecordConfigMap | None:
         return await _find(self.client, self._name, self.definition.metadata.namespace, _PINNED_SIZE)
 
     async def read(self) -> int | None:

@@ -20,7 +20,7 @@ from volgrow.kube.client import ApiClient, PatchType, Propagation
 from volgrow.kube.errors import ApiError
 from volgrow.kube.objects import FullObject
 from volgrow.kube.resources import Resource
-from volgrow.platforms.kubernetes.objects import CLAIMS, PODS
+from volgrow.platforms.kubernetes.objects import PODS, PVCS
 from volgrow.platforms.kubernetes.statefulset import records
 from volgrow.platforms.kubernetes.statefulset.definition import WHOLE_SETS, Definition, Sizes
 from volgrow.platforms.kubernetes.statefulset.records import Before, Found, SavedCopy
@@ -28,7 +28,7 @@ from volgrow.platforms.kubernetes.statefulset.rehearsal import Method, rehearse,
 from volgrow.workflow.platform import Dialogue
 
 _PODS = PODS.read_as(FullObject)
-_CLAIMS = CLAIMS.read_as(FullObject)
+_CLAIMS = PVCS.read_as(FullObject)
 _BETWEEN_STEPS = Backoff(0.01, 1)
 _REVISION = "controller-revision-hash"
 _OUR_MANAGER = "volgrow"  # the server takes it from the User-Agent

@@ -9,8 +9,8 @@ from volgrow.core.sizes import SizeRequest, format_size
 from volgrow.core.targets import Scope
 from volgrow.core.view import VolumeView
 from volgrow.diagnosis.diagnose import diagnose
-from volgrow.platforms.kubernetes.pvc.objects import CLAIMS, DetailedClaim
-from volgrow.platforms.kubernetes.pvc.platform import ClaimPlatform, open_platform
+from volgrow.platforms.kubernetes.pvc.objects import PVCS, DetailedPvc
+from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform, open_platform
 from volgrow.platforms.kubernetes.pvc.quotas import check_quotas, read_quotas
 from volgrow.platforms.kubernetes.statefulset import owners, planning
 from volgrow.platforms.kubernetes.statefulset.members import find_for_resize, members_of, set_view
@@ -29,8 +29,8 @@ def _without_drift(claim: VolumeView) -> VolumeView:
     return replace(claim, cluster=claim.cluster and replace(claim.cluster, template_bytes=None))
 
 
-class _Members(ClaimPlatform):
-    async def views_of(self, claims: Sequence[DetailedClaim]) -> list[VolumeView]:
+class _Members(PvcPlatform):
+    async def views_of(self, claims: Sequence[DetailedPvc]) -> list[VolumeView]:
         return list(map(_without_drift, await super().views_of(claims)))
 
     async def request(self, view: VolumeView, size_bytes: int) -> VolumeView:
@@ -52,14 +52,14 @@ class _SetPlan:
 
 @dataclass(frozen=True, slots=True)
 class _Resize:
-    platform: ClaimPlatform
+    platform: PvcPlatform
     template: str
     options: ResizeOptions
     dialogue: Dialogue
 
     async def read_members(self, found: Found) -> list[VolumeView]:
         definition = found.definition
-        claims = (await self.platform.client.list(CLAIMS, definition.metadata.namespace)).items
+        claims = (await self.platform.client.list(PVCS, definition.metadata.namespace)).items
         return await self.platform.views_of(members_of(definition, self.template, claims))
 
     async def plan(self, found: Found, pin: Pin) -> _SetPlan:
