@@ -22,10 +22,10 @@ from volgrow.autoscale.decision import Grow, decide
 from volgrow.autoscale.samples import SampleHistory, observe
 from volgrow.core.growth.budget import Budget, GrowthRecord, latest_changes, next_change, parse_budgets
 from volgrow.core.growth.policy import TEN_PERCENT, Amount, Policy
-from volgrow.core.sizes import GIB, MAX_BYTES
-from volgrow.core.targets import TargetKind
-from volgrow.core.view import Usage, VolumeView
-from volgrow.platforms.kubernetes.autoscaling import autoresizer
+from volgrow.core.sizes import GIB, MAX_BYTES, round_up
+from volgrow.core.view import Usage
+from volgrow.platforms.kubernetes.facts import ClusterFacts, PvcView
+from volgrow.platforms.kubernetes.rulebook import RULEBOOK
 
 MINUTE = timedelta(minutes=1)
 START = datetime(2030, 1, 1, tzinfo=UTC)
@@ -109,7 +109,7 @@ def fixed_rule(threshold_percent: int, increase_percent: int) -> Scaler:
         if filesystem == filesystem_before or (filesystem - used) * 100 >= filesystem * threshold_percent:
             return None
         filesystem_before = filesystem
-        return autoresizer.next_size(capacity, increase)
+        return round_up(capacity + increase.of(capacity), GIB)
 
     return scale
 
@@ -121,8 +121,9 @@ def volgrow(budgets: frozenset[Budget], margin: Amount = TEN_PERCENT) -> Scaler:
     def scale(minute: int, requested: int, capacity: int, sample: Sample) -> int | None:
         nonlocal history, record
         sampled_minute, filesystem, used = sample
-        view = VolumeView(
-            kind=TargetKind.CLAIM,
+        view = PvcView(
+            rulebook=RULEBOOK,
+            cluster=ClusterFacts(),
             name="simulated",
             namespace=None,
             now=START + minute * MINUTE,

@@ -15,11 +15,12 @@ from volgrow.core.errors import Unfinished as Unfinished
 from volgrow.core.errors import VolgrowError as VolgrowError
 from volgrow.core.sizes import parse_size as parse_size
 from volgrow.core.sizes import parse_size_request
-from volgrow.core.targets import Scope, parse_target
+from volgrow.core.targets import Scope
 from volgrow.diagnosis.report import Finding as Finding
 from volgrow.operations import explain as explaining
 from volgrow.operations import resize as resizing
 from volgrow.operations import status as looking
+from volgrow.operations.targets import parse_target
 from volgrow.spec import files
 from volgrow.spec.volume import VolumeFile as VolumeFile
 from volgrow.spec.volume import VolumeSpec as VolumeSpec
@@ -57,6 +58,7 @@ class VolumeStatus:
     used_bytes: int | None
     findings: tuple[Finding, ...] = ()  # from `explain` and `resize`
     action: str | None = None  # from `resize`
+    unseen: tuple[str, ...] = ()  # what could not be read
 
 
 def _run(operation: Coroutine[Any, Any, _Result]) -> _Result:
@@ -78,13 +80,15 @@ def read_volume_file(path: str | os.PathLike[str]) -> VolumeFile:
 def status(target: str = "host", **where: Unpack[Where]) -> list[VolumeStatus]:
     """Each layer's size, and the state, of every volume that the target names."""
     reports = _run(looking.status(parse_target(target), Scope(**where)))
-    return [VolumeStatus(**report_fields(report)) for report in reports]
+    return [VolumeStatus(**report_fields(report), unseen=report.view.unseen) for report in reports]
 
 
 def explain(target: str = "host", **where: Unpack[Where]) -> list[VolumeStatus]:
     """`status`, with the findings that say why a volume is stuck and what to do."""
     reports = _run(explaining.explain(parse_target(target), Scope(**where)))
-    return [VolumeStatus(**report_fields(report), findings=report.findings) for report in reports]
+    return [
+        VolumeStatus(**report_fields(report), findings=report.findings, unseen=report.view.unseen) for report in reports
+    ]
 
 
 def resize(
@@ -125,4 +129,7 @@ def resize(
     for change in changes:
         if change.error:
             _log.error(change.error)
-    return [VolumeStatus(**change_fields(change), findings=change.report.findings) for change in changes]
+    return [
+        VolumeStatus(**change_fields(change), findings=change.report.findings, unseen=change.report.view.unseen)
+        for change in changes
+    ]

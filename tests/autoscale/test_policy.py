@@ -11,9 +11,10 @@ from volgrow.core.expansion import ResizeState
 from volgrow.core.growth.budget import GrowthRecord, Ledger, next_change, parse_budgets, step_lifetime
 from volgrow.core.growth.policy import Amount, Policy, PolicySettings, Rule
 from volgrow.core.sizes import GIB, MIB, TIB, parse_quantity
-from volgrow.core.targets import TargetKind
-from volgrow.core.view import Usage, VolumeView
+from volgrow.core.view import Usage
 from volgrow.platforms.kubernetes.autoscaling.annotations import AnnotatedObject, pvc_policy
+from volgrow.platforms.kubernetes.facts import ClusterFacts, PvcView
+from volgrow.platforms.kubernetes.rulebook import RULEBOOK
 
 NOW = datetime(2030, 1, 2, tzinfo=UTC)
 MINUTE, HOUR = timedelta(minutes=1), timedelta(hours=1)
@@ -26,7 +27,7 @@ def volume(size=100 * GIB, free=GIB, *, filesystem=None, now=NOW, age=timedelta(
     filesystem = size if filesystem is None else filesystem
     usage = Usage(filesystem, filesystem - free, free, now - age, *inodes)
     sizes = {"requested_bytes": size, "volume_bytes": size, "capacity_bytes": size, "usage": usage}
-    return VolumeView(kind=TargetKind.CLAIM, name="data", namespace="shop", now=now, **sizes | changes)
+    return PvcView(rulebook=RULEBOOK, cluster=ClusterFacts(), name="data", namespace="shop", now=now, **sizes | changes)
 
 
 def decision(*views, policy=ROOMY, record=NO_RECORD):

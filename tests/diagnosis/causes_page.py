@@ -4,12 +4,21 @@ import textwrap
 from pathlib import Path
 
 from tests.diagnosis.examples import DIAGNOSED, REFUSED, on_host, on_nomad
+from volgrow.diagnosis import causes as shared
 from volgrow.diagnosis.cause import Says
-from volgrow.diagnosis.causes import SECTIONS
-from volgrow.diagnosis.situation import situation_of
-from volgrow.diagnosis.wording import Wording
+from volgrow.diagnosis.rulebook import wording_of
+from volgrow.platforms.host import causes as host
+from volgrow.platforms.kubernetes import rulebook as kubernetes
+from volgrow.platforms.nomad import causes as nomad
 
 PAGE = Path(__file__).parents[2] / "docs" / "causes.md"
+SECTIONS = {
+    **{title: [kubernetes.RULEBOOK.by_id[cause.id] for cause in causes] for title, causes in shared.SECTIONS.items()},
+    "Only on Kubernetes": kubernetes.RULEBOOK.own_causes,
+    "Only on Nomad": nomad.RULEBOOK.own_causes,
+    "Only on a host": host.RULEBOOK.own_causes,
+}
+BY_ID = {cause.id: cause for causes in SECTIONS.values() for cause in causes}
 _CLEARS = {True: "yes", False: "no", None: "perhaps"}
 _OPENING = """\
 # Causes
@@ -21,7 +30,7 @@ volgrow explain pvc/data -n shop
 That names one of these causes, with your own names and sizes in the commands. The ids are stable. The examples are
 for a 10GiB volume. See [stuck resizes](stuck-resizes.md) for how to read the output.
 
-<!-- Generated from src/volgrow/core/diagnosis/causes by `python -m tests.diagnosis.causes_page`. -->"""
+<!-- Generated from the tables of causes by `python -m tests.diagnosis.causes_page`. -->"""
 
 
 def _paragraph(text):
@@ -30,7 +39,7 @@ def _paragraph(text):
 
 def _remedy(label, template, view):
     blocks = []
-    for line in f"{label}{Wording(situation_of(view)).fill(template)}".splitlines():
+    for line in f"{label}{wording_of(view).fill(template)}".splitlines():
         if not line.startswith("  "):
             blocks.append(_paragraph(line))
         elif blocks[-1].startswith("    "):
@@ -51,10 +60,10 @@ def _entry(cause):
         ]
         facts += f" Recognised by: {', '.join(signs)}."
     blocks = [f"### {cause.id}", _paragraph(f"{cause.summary} {facts}"), *_remedy("", cause.remedy, view)]
-    if cause.on_host:
-        blocks += _remedy("**On a host.** ", cause.on_host, on_host(view))
-    if cause.on_nomad:
-        blocks += _remedy("**On Nomad.** ", cause.on_nomad, on_nomad(view, allocated_bytes=view.allocated_bytes))
+    elsewhere = {"On a host": on_host(view), "On Nomad": on_nomad(view, allocated_bytes=view.allocated_bytes)}
+    for label, there in elsewhere.items() if cause.id in shared.BY_ID else ():
+        if (remedy := there.rulebook.by_id[cause.id].remedy) != cause.remedy:
+            blocks += _remedy(f"**{label}.** ", remedy, there)
     return blocks
 
 

@@ -1,13 +1,18 @@
 """A volume that shows each cause. The tests diagnose them, and the page of causes takes its commands from them."""
 
-from dataclasses import replace
+from dataclasses import fields, replace
 from datetime import UTC, datetime, timedelta
 
 from volgrow.core.expansion import ResizeState
 from volgrow.core.failures import Code, Failure, FailureClass, classify
 from volgrow.core.sizes import GIB
-from volgrow.core.targets import TargetKind
-from volgrow.core.view import ClusterFacts, Fault, Layer, Usage, User, VolumeView
+from volgrow.core.view import Fault, Layer, Usage, User, VolumeView
+from volgrow.platforms.host import causes as host
+from volgrow.platforms.host.views import HostView
+from volgrow.platforms.kubernetes.facts import ClusterFacts, PvcView
+from volgrow.platforms.kubernetes.rulebook import RULEBOOK
+from volgrow.platforms.nomad import causes as nomad
+from volgrow.platforms.nomad.facts import NomadView
 
 NOW = datetime(2030, 1, 1, 12, tzinfo=UTC)
 POD = User("db-0", "node1")
@@ -21,15 +26,17 @@ def with_facts(view, **facts):
     return replace(view, cluster=replace(view.cluster, **facts))
 
 
+def _shared(view):
+    return {each.name: getattr(view, each.name) for each in fields(VolumeView)}
+
+
 def on_host(view, **changes):
     users = (User("/mnt/data"),) if view.users else ()
-    return replace(
-        view, **{"kind": TargetKind.HOST, "cluster": None, "users": users, "being_worked_on": False} | changes
-    )
+    return HostView(**_shared(view) | {"rulebook": host.RULEBOOK, "users": users, "being_worked_on": False} | changes)
 
 
 def on_nomad(view, **changes):
-    return replace(view, **{"kind": TargetKind.NOMAD, "cluster": None, "allocated_bytes": None} | changes)
+    return NomadView(**_shared(view) | {"rulebook": nomad.RULEBOOK, "allocated_bytes": None} | changes)
 
 
 def measured(view, gibibytes, at=NOW):
@@ -37,8 +44,8 @@ def measured(view, gibibytes, at=NOW):
     return replace(view, usage=Usage(size, size // 2, size // 2, at))
 
 
-READY = VolumeView(
-    kind=TargetKind.CLAIM,
+READY = PvcView(
+    rulebook=RULEBOOK,
     name="data",
     namespace="shop",
     now=NOW,
@@ -86,7 +93,7 @@ REFUSED = {
     "class-not-expandable": READY,
     "class-missing": READY,
     "shrink-refused": READY,
-    "not-created": READY,
+    "not-created": on_host(READY),
     "recovery-unavailable": READY,
     "quota-exceeded": READY,
     "template-immutable": MEMBER,

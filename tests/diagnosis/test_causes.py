@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 
 from tests.diagnosis import causes_page
+from tests.diagnosis.causes_page import BY_ID, SECTIONS
 from tests.diagnosis.examples import (
     AT_NODE,
     DIAGNOSED,
@@ -24,9 +25,9 @@ from tests.diagnosis.examples import (
 from volgrow.core.failures import Code
 from volgrow.core.sizes import GIB, MIB
 from volgrow.core.view import User
-from volgrow.diagnosis.causes import BY_ID, SECTIONS
 from volgrow.diagnosis.diagnose import diagnose
 from volgrow.diagnosis.refusals import refusal
+from volgrow.platforms.kubernetes.facts import PvcView
 
 
 def remedy(view):
@@ -60,12 +61,12 @@ def test_each_rule_recognises_its_cause_and_no_other(cause):
 def test_a_refusal_names_the_volume_the_cause_and_the_way_out(cause):
     error = refusal(cause, REFUSED[cause], "it will not do")
     headline, way_out = str(error).split("\n", 1)
-    assert (headline, error.cause) == (f"pvc/data: it will not do ({cause})", cause)
+    assert (headline, error.cause) == (f"{REFUSED[cause].target}: it will not do ({cause})", cause)
     assert way_out.startswith(BY_ID[cause].remedy.split("{")[0])
 
 
 @pytest.mark.parametrize("platform", [on_host, on_nomad])
-@pytest.mark.parametrize("cause", [cause for cause, view in DIAGNOSED.items() if view.cluster])
+@pytest.mark.parametrize("cause", [cause for cause, view in DIAGNOSED.items() if isinstance(view, PvcView)])
 def test_advice_off_kubernetes_never_speaks_of_it(cause, platform):
     for finding in diagnose(platform(DIAGNOSED[cause])).findings:
         assert not re.search(r"kubectl|kubelet|\bpods?\b|resizer|--fix", finding.remedy + finding.summary), finding

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from datetime import UTC, timedelta
 from enum import StrEnum
 
-from volgrow.autoscale.samples import Doubt, SampleHistory, doubt, inode_counts, is_settled
+from volgrow.autoscale.samples import Doubt, SampleHistory, doubt, inode_counts
 from volgrow.autoscale.trend import Trend
 from volgrow.core.growth.budget import GrowthRecord, next_change, step_lifetime
 from volgrow.core.growth.policy import Amount, Policy, Rule
 from volgrow.core.sizes import GIB, MIB, format_size, round_up
 from volgrow.core.view import Usage, VolumeView
-from volgrow.platforms.kubernetes.autoscaling import autoresizer
 
 _REACTION = timedelta(minutes=10)  # for a sample to arrive and an expansion to finish, with time to spare
 _SHORTEST_LIFETIME = timedelta(minutes=30)
@@ -111,7 +110,7 @@ def decide(
 ) -> Grow | Hold:
     """`history` has already observed this view. `interval` is the time until the next decision."""
     capacity_bytes, usage = view.capacity_bytes, view.usage
-    if not capacity_bytes or not is_settled(view):
+    if not capacity_bytes or not view.is_settled:
         return Hold(Rest.UNFINISHED)
     if (found := doubt(view, history, record)) or usage is None:
         return Hold(found or Doubt.MISSING)
@@ -129,7 +128,7 @@ def decide(
         return Hold(Rest.BUDGET_SPENT, f"{evidence}, and the budget allows no change until {until}")
 
     if policy.rule is Rule.PVC_AUTORESIZER:
-        size_bytes = autoresizer.next_size(capacity_bytes, policy.min_step)
+        size_bytes = round_up(capacity_bytes + policy.min_step.of(capacity_bytes), GIB)
     else:
         horizon = max(step_lifetime(policy.budgets, record.changes, view.now), _SHORTEST_LIFETIME) + lead
         # A shared filesystem can be far larger than the claim on it.

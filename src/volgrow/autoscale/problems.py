@@ -6,11 +6,9 @@ from enum import StrEnum
 from volgrow.core.errors import VolgrowError
 from volgrow.core.sizes import format_size
 from volgrow.core.view import VolumeView
-from volgrow.diagnosis.cause import Cause
-from volgrow.diagnosis.causes import BY_ID
 from volgrow.diagnosis.diagnose import diagnose, finding_of
 from volgrow.diagnosis.report import Finding, Report, State
-from volgrow.diagnosis.situation import situation_of
+from volgrow.diagnosis.rulebook import rulebook_of, situation_of
 from volgrow.workflow.changes import Action, Change
 
 
@@ -42,13 +40,14 @@ def _in_words(finding: Finding) -> str:
     return f"{finding.summary} ({finding.cause}: {'; '.join(finding.evidence)}) {finding.remedy}"
 
 
-def _report(view: VolumeView, cause: Cause, evidence: str) -> Report:
+def _report(view: VolumeView, cause_id: str, evidence: str) -> Report:
+    cause = rulebook_of(view).by_id[cause_id]
     return Report(view, cause.state, cause.id, (finding_of(cause, (evidence,), situation_of(view)),))
 
 
-def held_back(view: VolumeView, cause: Cause, evidence: str) -> Problem:
-    report = _report(view, cause, evidence)
-    return Problem(ProblemKind(cause.id), _in_words(report.findings[0]), Change(report, Action.UNCHANGED))
+def held_back(view: VolumeView, cause_id: str, evidence: str) -> Problem:
+    report = _report(view, cause_id, evidence)
+    return Problem(ProblemKind(cause_id), _in_words(report.findings[0]), Change(report, Action.UNCHANGED))
 
 
 def refused(view: VolumeView, error: VolgrowError) -> Problem:
@@ -67,6 +66,6 @@ def no_effect(view: VolumeView) -> Problem:
     report = diagnose(view)
     if report.state is not State.FAILED:
         filesystem = format_size(view.usage.filesystem_bytes if view.usage else 0)
-        report = _report(view, BY_ID["filesystem-not-grown"], f"the filesystem still has {filesystem}")
+        report = _report(view, "filesystem-not-grown", f"the filesystem still has {filesystem}")
     message = f"The last resize had no effect, so no more is asked for. {_in_words(report.findings[0])}"
     return Problem(ProblemKind.NO_EFFECT, message, Change(report, Action.UNCHANGED))

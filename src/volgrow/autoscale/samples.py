@@ -7,7 +7,6 @@ from enum import StrEnum
 from volgrow.autoscale.trend import Trend
 from volgrow.core.growth.budget import GrowthRecord
 from volgrow.core.sizes import MIB
-from volgrow.core.targets import TargetKind
 from volgrow.core.view import Usage, VolumeView
 from volgrow.diagnosis.situation import filesystem_falls_short
 
@@ -31,11 +30,6 @@ class SampleHistory:
     outgrown_bytes: int = 0  # the same for the capacity before: no larger filesystem means no news of the expansion
     space: Trend | None = None
     inodes: Trend | None = None
-
-
-def is_settled(view: VolumeView) -> bool:
-    """Nothing is asked for, under way, or failed."""
-    return (view.requested_bytes or 0) <= (view.capacity_bytes or 0) and view.state is None and not view.node_step_owed
 
 
 def _doubt_on_its_face(view: VolumeView, usage: Usage) -> Doubt | None:
@@ -85,9 +79,9 @@ def doubt(view: VolumeView, history: SampleHistory, record: GrowthRecord) -> Dou
     if view.expanded_at is not None and usage.sampled_at < view.expanded_at:
         return Doubt.PRE_EXPANSION
     # With no size to compare, as after a restart. Long after an expansion, a claim's small filesystem is taken as it
-    # is, since snapshots can cause that. The host has no record to stop it asking again and again.
+    # is, since snapshots can cause that. Without a stored sample, nothing else would stop repeated growth.
     may_be_recent = view.expanded_at is None or view.now - view.expanded_at <= MAX_AGE
-    if may_be_recent or view.kind is TargetKind.HOST:
+    if may_be_recent or not record.keeps_sample:
         return Doubt.PRE_EXPANSION if filesystem_falls_short(usage.filesystem_bytes, view.capacity_bytes or 0) else None
     return None
 
@@ -113,7 +107,7 @@ def observe(history: SampleHistory, view: VolumeView, record: GrowthRecord) -> S
     # A sample from before an expansion still tells the truth about what is used.
     if usage is None or _doubt_on_its_face(view, usage):
         return history
-    if history.filesystem_bytes is None and is_settled(view) and not doubt(view, history, record):
+    if history.filesystem_bytes is None and view.is_settled and not doubt(view, history, record):
         history = replace(history, filesystem_bytes=usage.filesystem_bytes)
     space, inodes = history.space, history.inodes
     if space is None and record.changes and record.used_bytes is not None:

@@ -17,7 +17,6 @@ from volgrow.core.errors import VolgrowError
 from volgrow.core.retry import Backoff
 from volgrow.core.sizes import format_size
 from volgrow.core.view import VolumeView
-from volgrow.diagnosis.causes import autoscaling as causes
 from volgrow.diagnosis.diagnose import diagnose
 from volgrow.diagnosis.report import Report, State
 from volgrow.workflow.changes import Action, Change, Plan
@@ -30,7 +29,6 @@ log = logging.getLogger(__name__)
 NO_POLICY = "no-policy"
 _GROW = "grow"
 _VERDICTS = (_GROW, NO_POLICY, ProblemKind.INVALID_ANNOTATION, *Rest, *Doubt)
-_HELD_BY = {cause.id: cause for cause in causes.CAUSES}
 _STUCK_AFTER = timedelta(minutes=10)
 _REMIND_AFTER = timedelta(minutes=30)  # an event expires after an hour
 _LONGEST_RETRY_SECONDS = 300
@@ -103,7 +101,7 @@ class Scaler:
         tracked.history = observe(tracked.history, view, subject.record)
         if subject.invalid:
             self._note_verdict(tracked, ProblemKind.INVALID_ANNOTATION)
-            self._set_problem(tracked, problems.held_back(view, causes.INVALID_ANNOTATION, subject.invalid))
+            self._set_problem(tracked, problems.held_back(view, ProblemKind.INVALID_ANNOTATION.value, subject.invalid))
             return None
         if subject.policy is None:
             self._note_verdict(tracked, NO_POLICY)
@@ -117,7 +115,7 @@ class Scaler:
             case Hold(Rest.UNFINISHED) if is_due:
                 return partial(self._attend, tracked, since)
             case Hold(Rest.LIMIT_REACHED | Rest.BUDGET_SPENT as why, evidence):
-                self._set_problem(tracked, problems.held_back(view, _HELD_BY[why], evidence))
+                self._set_problem(tracked, problems.held_back(view, why.value, evidence))
             case Hold(Doubt.PRE_EXPANSION) if had_no_effect(view, since):
                 self._set_problem(tracked, problems.no_effect(view))
         return None

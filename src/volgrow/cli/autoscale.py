@@ -15,7 +15,8 @@ from volgrow.cli.terminal import Terminal
 from volgrow.core.durations import parse_duration
 from volgrow.core.errors import BadInput
 from volgrow.core.sizes import parse_size
-from volgrow.core.targets import Scope, parse_target
+from volgrow.core.targets import Scope
+from volgrow.operations.targets import entry_for, parse_target
 from volgrow.workflow.platform import PlatformOptions
 
 T = TypeVar("T")
@@ -81,7 +82,8 @@ def autoscale(
         bool, typer.Option("--leader-election", help="Kubernetes: act only while holding the Lease volgrow-autoscale.")
     ] = False,
     leader_election_namespace: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Kubernetes: where the Lease is. Default: this pod's namespace.")
+        str | None,
+        typer.Option(metavar="NAME", help="Kubernetes: where the Lease is. Default: this pod's namesentry.pace."),
     ] = None,
     state_dir: options.StateDir = None,
 ) -> None:
@@ -99,10 +101,10 @@ def autoscale(
     from volgrow.core.growth.budget import parse_budgets
     from volgrow.core.growth.policy import PolicySettings, parse_share, parse_step, parse_threshold
     from volgrow.service.logs import LogFormat, start_logging
-    from volgrow.workflow.fleet import AutoscaleOptions
+    from volgrow.workflow.fleet import AutoscaleOptions, ServiceOptions
 
     chosen = parse_target(target)
-    pace = running.default_pace(chosen)
+    entry = entry_for(chosen)
     scope = Scope(
         namespace=namespace,
         all_namespaces=all_namespaces,
@@ -114,9 +116,9 @@ def autoscale(
     step = partial(parse_step, read_size=parse_size)
     how = AutoscaleOptions(
         dry_run=dry_run,
-        timeout_seconds=options.seconds(timeout) if timeout else pace.timeout_seconds,
+        timeout_seconds=options.seconds(timeout) if timeout else entry.pace.timeout_seconds,
         platform=PlatformOptions(wake_kubelet=not no_wake),
-        interval=_flag("--interval", interval, _interval) or pace.interval,
+        interval=_flag("--interval", interval, _interval) or entry.pace.interval,
         settings=PolicySettings(
             threshold=_flag("--threshold", threshold, partial(parse_threshold, read_size=parse_size)),
             inodes_threshold=_flag("--inodes-threshold", inodes_threshold, parse_share),
@@ -127,18 +129,18 @@ def autoscale(
         prometheus_url=prometheus_url,
         every_class=no_annotation_check,
     )
-    service = running.ServiceOptions(
+    service = ServiceOptions(
         http_endpoint=http_endpoint, leader_election=leader_election, lease_namespace=leader_election_namespace
     )
-    running.check_target(chosen, scope, how, service)
+    entry.check_autoscaling(chosen, scope, how, service)
     terminal = Terminal()
     if not once:
         start_logging(LogFormat.JSON if output is Format.JSON else LogFormat.TEXT)
         with suppress(asyncio.CancelledError):  # a second signal
-            terminal.run(running.autoscale(chosen, scope, how, service))
+            terminal.run(running.autoscale(entry, chosen, scope, how, service))
     elif leader_election or http_endpoint:
         raise BadInput("--leader-election and --http-endpoint are for a service, and --once ends after one pass")
     else:
         logging.getLogger(running.__package__).addHandler(logging.NullHandler())  # the output says it all
-        changes = terminal.run(running.autoscale_once(chosen, scope, how, terminal.dialogue))
+        changes = terminal.run(running.autoscale_once(entry, chosen, scope, how, terminal.dialogue))
         raise typer.Exit(print_changes(changes, output))

@@ -10,8 +10,9 @@ from volgrow.cli import options
 from volgrow.cli.options import Format
 from volgrow.cli.output import exit_code, note, print_json, say
 from volgrow.cli.terminal import Terminal
-from volgrow.core.targets import Scope, parse_target
+from volgrow.core.targets import Scope
 from volgrow.diagnosis.report import Report
+from volgrow.operations.targets import parse_target
 from volgrow.workflow.fields import report_fields
 
 
@@ -72,7 +73,7 @@ def explain(
         operation.check_fixable(wanted, files or ())
     terminal = Terminal(yes=yes)
     reports = operation.explain_dumps(files, wanted, scope) if files else terminal.run(operation.explain(wanted, scope))
-    if fix and terminal.run(operation.fix(reports, scope, terminal.dialogue)):
+    if fix and terminal.run(operation.fix(reports, wanted, scope, terminal.dialogue)):
         reports = terminal.run(operation.explain(wanted, scope))
     shown = [report for report in reports if report.needs_attention or not all_namespaces]
     _print(shown, output)

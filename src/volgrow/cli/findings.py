@@ -9,7 +9,8 @@ from volgrow.core.durations import format_age
 from volgrow.core.sizes import format_size
 from volgrow.core.view import VolumeView
 from volgrow.diagnosis.report import Finding, Report, State
-from volgrow.diagnosis.situation import Situation, Stage, situation_of, usage_is_current
+from volgrow.diagnosis.rulebook import situation_of
+from volgrow.diagnosis.situation import Situation, Stage
 
 _WIDEST = 110
 _LABEL_WIDTH = 17
@@ -60,7 +61,7 @@ def _use(view: VolumeView) -> str:
     if view.usage is None:
         return ""
     used = f"{format_size(view.usage.used_bytes)} used"
-    is_old = view.expanded_at is not None and not usage_is_current(view)
+    is_old = view.expanded_at is not None and not situation_of(view).usage_is_current
     return f"{used}, sampled before the last change" if is_old else used
 
 

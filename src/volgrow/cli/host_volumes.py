@@ -9,9 +9,9 @@ from volgrow.cli import options
 from volgrow.cli.output import note, say, size_text
 from volgrow.cli.terminal import Terminal
 from volgrow.core.errors import BadInput, ExitCode, VolgrowError
-from volgrow.core.targets import host_id
 from volgrow.diagnosis.report import Report
 from volgrow.linux.paths import real_path
+from volgrow.operations.targets import host_id
 
 if TYPE_CHECKING:
     from volgrow.platforms.host.volumes import HostVolumes

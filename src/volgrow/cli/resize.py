@@ -9,7 +9,8 @@ from volgrow.cli.changes import print_changes
 from volgrow.cli.options import Format
 from volgrow.cli.terminal import Terminal
 from volgrow.core.sizes import parse_size_request
-from volgrow.core.targets import Scope, parse_target
+from volgrow.core.targets import Scope
+from volgrow.operations.targets import parse_target
 from volgrow.workflow.platform import PlatformOptions
 
 

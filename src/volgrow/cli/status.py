@@ -11,8 +11,9 @@ from volgrow.cli.options import Format
 from volgrow.cli.output import exit_code, note, print_json, print_table, size_text
 from volgrow.cli.terminal import Terminal
 from volgrow.core.errors import ExitCode, VolgrowError
-from volgrow.core.targets import Scope, Target, parse_target
+from volgrow.core.targets import Scope, Target
 from volgrow.diagnosis.report import Report
+from volgrow.operations.targets import parse_target
 from volgrow.workflow.fields import report_fields
 
 _HEADER = ("TARGET", "REQUESTED", "DISK", "CAPACITY", "FILESYSTEM", "USED", "STATE", "CAUSE")

@@ -9,7 +9,7 @@ from volgrow.cli.changes import print_changes
 from volgrow.cli.options import Format
 from volgrow.cli.output import note, print_json, print_table, size_text
 from volgrow.cli.terminal import Terminal
-from volgrow.core.targets import Scope, TargetKind
+from volgrow.core.targets import Scope
 from volgrow.spec.volume import VolumeFile
 from volgrow.workflow.platform import PlatformOptions
 
@@ -53,7 +53,7 @@ def apply(
         timeout_seconds=options.seconds(timeout),
         platform=PlatformOptions(no_secrets=no_secrets),
     )
-    kind, scope = TargetKind.NOMAD if nomad else TargetKind.HOST, Scope(namespace=namespace, state_dir=state_dir)
+    kind, scope = "nomad" if nomad else "host", Scope(namespace=namespace, state_dir=state_dir)
     terminal = Terminal(yes=yes, allow_large=allow_large)
     changes = terminal.run(operation.apply(_read(paths), kind, scope, how, terminal.dialogue))
     raise typer.Exit(print_changes(changes, output))

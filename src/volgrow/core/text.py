@@ -1,7 +1,6 @@
 """Text from outside: decoding files as people save them, and keeping it harmless on the way out."""
 
 import base64
-import codecs
 import json
 import re
 from collections.abc import Iterable, Iterator
@@ -11,13 +10,6 @@ from volgrow.core.errors import BadInput
 
 MASK = "[REDACTED]"
 
-# UTF-32 comes first because its little-endian mark begins with UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 # Control characters other than newline and tab, the marks that reorder a line, and lone surrogates.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 # A value shorter than this, such as "1" or "ro", also occurs inside innocent words and numbers.
@@ -27,27 +19,17 @@ _QUOTED_LENGTH = 64
 _LINE_LENGTH = 1000
 
 
-def _encoding(data: bytes) -> str:
-    for mark, name in _MARKS:
-        if data.startswith(mark):
-            return name
-    # Every format that we read starts with an ASCII character, so the zero bytes beside it give the encoding.
-    if len(data) >= 4 and data[1:3] == b"\0\0" and (data[0] == 0) != (data[3] == 0):
-        return "utf-32-be" if data[0] == 0 else "utf-32-le"
-    if len(data) >= 2 and (data[0] == 0) != (data[1] == 0):
-        return "utf-16-be" if data[0] == 0 else "utf-16-le"
-    return "utf-8"
-
-
 def decode_text(data: bytes, source: str) -> str:
     """Read UTF-8, UTF-16 or UTF-32, with or without a byte-order mark. Line ends become newlines."""
-    encoding = _encoding(data)
+    encoding = json.detect_encoding(data)  # every format that we read starts with an ASCII character
     try:
         text = data.decode(encoding)
     except UnicodeDecodeError as error:
-        before = _normalised(data[: error.start].decode(encoding, "replace"))
+        before = _normalised(error.object[: error.start].decode(encoding, "replace"))
         line, column = before.count("\n") + 1, len(before) - before.rfind("\n")
-        raise BadInput(f"{source}:{line}:{column}: not {encoding.upper()} text; save the file as UTF-8") from error
+        raise BadInput(
+            f"{source}:{line}:{column}: not {error.encoding.upper()} text; save the file as UTF-8"
+        ) from error
     return _normalised(text)
 
 

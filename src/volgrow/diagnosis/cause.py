@@ -2,16 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from volgrow.core.durations import format_age
 from volgrow.core.failures import Code, code_in
-from volgrow.core.targets import TargetKind
 from volgrow.core.view import Fault
 from volgrow.diagnosis.report import State
-from volgrow.diagnosis.situation import Situation
+from volgrow.diagnosis.situation import Situation, Stage
 
 Evidence = tuple[str, ...]
-Rule = Callable[[Situation], Evidence]  # empty when the cause does not apply
+Rule = Callable[[Any], Evidence]  # takes its platform's `Situation`, and gives nothing when the cause does not apply
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -26,11 +26,9 @@ class Cause:
     is_fault: bool = True
     rule: Rule | None = None
     remedy: str
-    on_host: str | None = None
-    on_nomad: str | None = None
-
-    def remedy_for(self, kind: TargetKind) -> str:
-        return {TargetKind.HOST: self.on_host, TargetKind.NOMAD: self.on_nomad}.get(kind) or self.remedy
+    # Where a platform's own cause joins the shared ones. With a rule and no stage it is a remark, made at any stage.
+    stages: tuple[Stage, ...] = ()
+    before: str | None = None  # the id of a shared cause; otherwise it is tried before them all
 
 
 @dataclass(frozen=True, slots=True)

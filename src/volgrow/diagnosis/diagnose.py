@@ -4,19 +4,18 @@ from collections.abc import Iterable, Iterator
 
 from volgrow.core.view import VolumeView
 from volgrow.diagnosis.cause import Cause, Evidence
-from volgrow.diagnosis.causes import BY_STAGE, REMARKS
 from volgrow.diagnosis.report import Finding, Report, State
-from volgrow.diagnosis.situation import Situation, Stage, situation_of
-from volgrow.diagnosis.wording import Wording
+from volgrow.diagnosis.rulebook import rulebook_of, situation_of
+from volgrow.diagnosis.situation import Situation, Stage
 
 _RESUME = "No command is working on it, so nothing will retry. To carry on:\n  {again}"
 
 
 def diagnose(view: VolumeView) -> Report:
     """The first rule of the volume's stage that holds gives its state. Remarks are added to that."""
-    situation = situation_of(view)
-    obstacle = next(_holding(BY_STAGE[situation.stage], situation), None)
-    found = [*([obstacle] if obstacle else []), *_holding(REMARKS, situation)]
+    rulebook, situation = rulebook_of(view), situation_of(view)
+    obstacle = next(_holding(rulebook.by_stage[situation.stage], situation), None)
+    found = [*([obstacle] if obstacle else []), *_holding(rulebook.remarks, situation)]
     findings = tuple(finding_of(cause, evidence, situation) for cause, evidence in found)
     if obstacle is not None:
         cause, passing = obstacle[0], obstacle[0].passing and not situation.is_unattended
@@ -36,9 +35,10 @@ def _holding(causes: Iterable[Cause], situation: Situation) -> Iterator[tuple[Ca
 
 
 def finding_of(cause: Cause, evidence: Evidence, situation: Situation) -> Finding:
-    remedy, clears_itself = cause.remedy_for(situation.view.kind), cause.clears_itself
+    remedy, clears_itself = cause.remedy, cause.clears_itself
     if cause.passing and situation.is_unattended:
         remedy, clears_itself = f"{remedy}\n{_RESUME}", False
     elif situation.view.request_dropped and not cause.passing:
         clears_itself = False
-    return Finding(cause.id, cause.summary, evidence, clears_itself, Wording(situation).fill(remedy))
+    wording = rulebook_of(situation.view).wording(situation)
+    return Finding(cause.id, cause.summary, evidence, clears_itself, wording.fill(remedy))

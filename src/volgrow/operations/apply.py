@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Protocol, cast
 
-from volgrow.core.errors import BadInput
-from volgrow.core.targets import Scope, Target, TargetKind
+from volgrow.core.targets import Scope, Target
 from volgrow.core.view import VolumeView
-from volgrow.operations.platforms import check_scope, open_platform
+from volgrow.operations.targets import entry_for
 from volgrow.spec.volume import VolumeFile
 from volgrow.workflow.changes import Change, Plan
 from volgrow.workflow.checks import confirm_large, plan_all
@@ -23,24 +22,13 @@ class FilePlatform(Platform, Protocol):
     async def apply_file(self, file: VolumeFile) -> VolumeView: ...
 
 
-def _require_distinct_on_host(files: Sequence[VolumeFile]) -> None:
-    """The host has no namespaces to keep ids apart, and a driver knows a disk by its name."""
-    seen: dict[tuple[str, ...], VolumeFile] = {}
-    for file in files:
-        spec = file.volume
-        disk = ("external_id", spec.external_id) if spec.external_id else ("name", spec.name or spec.id)
-        for key in (("id", spec.id), (*disk, spec.plugin_id)):
-            if (other := seen.setdefault(key, file)) is not file:
-                raise BadInput(f"{other.source} and {file.source} both have the {key[0]} {key[1]!r}; change one")
-
-
 async def apply(
-    files: Sequence[VolumeFile], kind: TargetKind, scope: Scope, options: ChangeOptions, dialogue: Dialogue
+    files: Sequence[VolumeFile], kind: str, scope: Scope, options: ChangeOptions, dialogue: Dialogue
 ) -> list[Change]:
-    check_scope(Target(kind), scope)
-    if kind is TargetKind.HOST:
-        _require_distinct_on_host(files)
-    async with open_platform(kind, scope, options.platform) as opened:
+    entry = entry_for(Target(kind))
+    entry.check_scope(Target(kind), scope)
+    entry.check_files(files)
+    async with entry.open(scope, options.platform) as opened:
         platform = cast(FilePlatform, opened)
 
         async def plan_one(file: VolumeFile) -> Plan:

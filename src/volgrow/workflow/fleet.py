@@ -1,11 +1,11 @@
-"""What the autoscaler needs from the host or from Kubernetes."""
+"""What the autoscaler needs from a platform."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
 from dataclasses import dataclass, field
 from datetime import timedelta
 from enum import Enum, auto
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from volgrow.core.growth.budget import GrowthRecord
 from volgrow.core.growth.policy import Policy, PolicySettings
@@ -53,12 +53,31 @@ class Survey:
     is_blind: bool = False  # none did
 
 
+Work = Callable[[], Coroutine[Any, Any, None]]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ServiceOptions:
+    http_endpoint: str | None = None
+    leader_election: bool = False
+    lease_namespace: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Pace:
+    interval: timedelta
+    timeout_seconds: float
+
+
 class Tone(Enum):
     NORMAL = auto()
     WARNING = auto()
 
 
 class Fleet(Protocol):
+    async def lead(self, work: Work) -> None:
+        """Run the work once this process may, and only while no other does."""
+
     async def survey(self) -> Survey:
         """The volumes in scope with their statistics, at a cost that does not grow with their number on a node."""
 

@@ -1,5 +1,6 @@
 """Growing volumes on any platform: check, request, follow."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,7 +11,8 @@ from volgrow.diagnosis.diagnose import diagnose
 from volgrow.diagnosis.refusals import refusal
 from volgrow.diagnosis.report import State
 from volgrow.workflow.changes import Action, Change, Plan
-from volgrow.workflow.following import ChangeOptions, carry_out
+from volgrow.workflow.checks import confirm_large, plan_all
+from volgrow.workflow.following import ChangeOptions, carry_out, carry_out_all
 from volgrow.workflow.platform import Dialogue, Platform
 
 
@@ -56,3 +58,22 @@ async def resize_volume(platform: Platform, plan: Plan, options: ChangeOptions, 
     for note in plan.notes:
         dialogue.note(note)
     return await carry_out(platform, plan, partial(platform.request, plan.view, plan.size_bytes), options, dialogue)
+
+
+async def resize_views(
+    platform: Platform, views: Sequence[VolumeView], size: SizeRequest, options: ResizeOptions, dialogue: Dialogue
+) -> list[Change]:
+    """Every volume is checked before any is changed."""
+    plans = await plan_all(views, lambda view: plan_resize(platform, view, size))
+    if sum(plan.size_bytes is not None for plan in plans) > 1:
+        await platform.check_together(plans, dialogue.note)
+    if not options.dry_run:
+        confirm_large(plans, dialogue)
+        _confirm_several(plans, dialogue)
+    return await carry_out_all([(plan, partial(resize_volume, platform, plan, options, dialogue)) for plan in plans])
+
+
+def _confirm_several(plans: list[Plan], dialogue: Dialogue) -> None:
+    lines = [f"  {plan.view.full_name}: to {format_size(plan.size_bytes)}" for plan in plans if plan.size_bytes]
+    if len(lines) > 1:
+        dialogue.confirm("\n".join([f"{len(lines)} volumes will grow, which cannot be undone:", *lines]), "--yes")

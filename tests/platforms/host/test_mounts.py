@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.scripted_driver import NODE_EXPAND, failing
 from volgrow.core.failures import Code
+from volgrow.linux import mountinfo
 from volgrow.platforms.host import kernel
 
 pytestmark = pytest.mark.usefixtures("data")
@@ -169,7 +170,7 @@ def test_a_block_volume_is_never_published_over_a_directory_or_a_special_file(cl
 
 def test_an_unmount_names_the_mount_inside_that_is_in_its_way(cli, driver, mount_path, monkeypatch):
     cli("mount", "data", mount_path)
-    monkeypatch.setattr(kernel, "mount_points", lambda: frozenset({f"{mount_path}/inner", f"{mount_path}2"}))
+    monkeypatch.setattr(mountinfo, "mount_points", lambda: frozenset({f"{mount_path}/inner", f"{mount_path}2"}))
     assert f"unmount {mount_path}/inner first" in cli("unmount", "data", expect=1).stderr
     assert driver.published
 

@@ -55,6 +55,7 @@ class GrowthRecord:
     filesystem_bytes: int | None = None
     used_bytes: int | None = None
     inodes: int | None = None
+    keeps_sample: bool = True  # False where the platform stores only the times
 
 
 def latest_changes(*changes: datetime) -> tuple[datetime, ...]:

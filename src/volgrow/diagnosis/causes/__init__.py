@@ -1,13 +1,13 @@
-"""The table of causes. Ids are stable; within a stage, the first rule that holds wins."""
+"""The causes that platforms share. Ids are stable; within a stage, the first rule that holds wins."""
 
-from volgrow.diagnosis.causes import autoscaling as growth
-from volgrow.diagnosis.causes import controller, finished, idle, node, refused
+from volgrow.diagnosis.cause import Cause
+from volgrow.diagnosis.causes import autoscaling, controller, finished, idle, node, refused
 from volgrow.diagnosis.situation import Stage
 
-BY_STAGE = {
-    Stage.UNBOUND: (refused.CLAIM_NOT_BOUND,),
+BY_STAGE: dict[Stage, tuple[Cause, ...]] = {
+    Stage.UNBOUND: (),
     Stage.REQUESTED: idle.CAUSES,
-    Stage.CONTROLLER: (*idle.WHILE_UNDER_WAY, node.FILESYSTEM_ERRORS, *controller.CAUSES, idle.INTERRUPTED),
+    Stage.CONTROLLER: (idle.RESIZER_DOWN, node.FILESYSTEM_ERRORS, *controller.CAUSES, idle.INTERRUPTED),
     Stage.NODE: (*node.CAUSES, controller.BACKEND_TIMEOUT, *node.LAST_RESORTS, idle.INTERRUPTED, *node.PROGRESS),
     Stage.DONE: finished.FAULTS,
 }
@@ -18,6 +18,6 @@ SECTIONS = {
     "The controller step fails": controller.CAUSES,
     "The node step waits or fails": (*node.CAUSES, *node.LAST_RESORTS, *node.PROGRESS),
     "Looks finished but is not, or looks wrong but is fine": (*finished.FAULTS, *finished.REMARKS),
-    "Autoscaling holds back": growth.CAUSES,
+    "Autoscaling holds back": autoscaling.CAUSES,
 }
 BY_ID = {cause.id: cause for causes in SECTIONS.values() for cause in causes}

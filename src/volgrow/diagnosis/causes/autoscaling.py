@@ -7,9 +7,7 @@ LIMIT_REACHED = Cause(
     id="limit-reached",
     summary="The volume needs room, but autoscaling has reached its limit.",
     state=State.READY,
-    remedy="Free some space, or raise the limit. The lowest one on the claim, its StatefulSet, its namespace and its "
-    "class applies.",
-    on_host="Free some space, or raise capacity_max in the volume's file and apply it.",
+    remedy="Free some space, or raise the limit.",
 )
 BUDGET_SPENT = Cause(
     id="budget-spent",

@@ -1,19 +1,11 @@
 """Failures of ControllerExpandVolume. Drivers choose codes carelessly, so their words come first."""
 
-from dataclasses import replace
-from datetime import timedelta
-
-from volgrow.core.durations import format_age
 from volgrow.core.expansion import ResizeState
 from volgrow.core.failures import Code
 from volgrow.core.sizes import format_size
-from volgrow.core.targets import TargetKind
 from volgrow.diagnosis.cause import Cause, Evidence, errors, says
 from volgrow.diagnosis.report import State
-from volgrow.diagnosis.situation import Situation, Stage
-
-_LONGEST_BACKOFF = timedelta(minutes=5)
-_LONGEST_SILENCE = timedelta(minutes=15)
+from volgrow.diagnosis.situation import Situation
 
 _OFFLINE_WORDS = (
     "only supports offline expansion",
@@ -21,9 +13,9 @@ _OFFLINE_WORDS = (
     "only supported on Unattached",
 )
 _SNAPSHOTS = says("with existing snapshots", "without snapshots", "partial chains")
-_OFFLINE = says(*_OFFLINE_WORDS, codes=(Code.FAILED_PRECONDITION,))
+OFFLINE = says(*_OFFLINE_WORDS, codes=(Code.FAILED_PRECONDITION,))
 _SECRET = says("provided secret is empty", "error getting secret")
-_UNANSWERED = says(codes=(Code.DEADLINE_EXCEEDED, Code.ABORTED, Code.UNAVAILABLE, Code.CANCELLED))
+UNANSWERED = says(codes=(Code.DEADLINE_EXCEEDED, Code.ABORTED, Code.UNAVAILABLE, Code.CANCELLED))
 
 
 def _lowered_request_ignored(situation: Situation) -> Evidence:
@@ -35,29 +27,9 @@ def _lowered_request_ignored(situation: Situation) -> Evidence:
     return (sizes, *errors(situation))
 
 
-def _obstacle_gone(situation: Situation) -> Evidence:
-    if situation.view.kind is TargetKind.NOMAD:  # it stores no errors, so this one is the present answer
-        return ()
-    age = situation.age(situation.faults[0].at) if situation.faults else None
-    if situation.view.cluster is not None and (age is None or age > _LONGEST_BACKOFF):
-        return ()
-    if situation.view.users == () and _OFFLINE(situation):
-        return ("nothing uses the volume any more", *errors(situation))
-    if situation.cluster.expand_secret_exists and says("error getting secret ... not found")(situation):
-        return ("the Secret exists now", *errors(situation))
-    return ()
-
-
-def _is_unused_on_nomad(situation: Situation) -> bool:
-    """The code has other meanings too, and a fresh error about a volume that nothing uses must have one of them."""
-    return situation.view.kind is TargetKind.NOMAD and situation.view.users == ()
-
-
-def _no_answer(situation: Situation) -> Evidence:
-    if situation.faults or situation.stage is not Stage.CONTROLLER or situation.is_unattended:
-        return _UNANSWERED(situation)
-    age = situation.age(situation.cluster.attempted_at)
-    return (f"no answer and no error in {format_age(age)}",) if age and age > _LONGEST_SILENCE else ()
+def no_longer_in_use(situation: Situation) -> Evidence:
+    is_free = situation.view.users == () and OFFLINE(situation)
+    return ("nothing uses the volume any more", *errors(situation)) if is_free else ()
 
 
 def _other_error(situation: Situation) -> Evidence:
@@ -72,10 +44,8 @@ BACKEND_TIMEOUT = Cause(
     state=State.WAITING,
     clears_itself=True,
     passing=True,
-    rule=_no_answer,
-    remedy="Wait. If it persists, check the driver and its backend, and raise the resizer's --timeout:\n  {driver_log}",
-    on_host="If it persists, check that the driver {driver} is running:\n  {plugins}",
-    on_nomad="Check that the plugin is healthy:\n  {driver_log}",
+    rule=UNANSWERED,
+    remedy="If it persists, check the driver {driver} and its backend.",
 )
 
 CAUSES = (
@@ -151,40 +121,27 @@ CAUSES = (
         state=State.WAITING,
         clears_itself=True,
         passing=True,
-        rule=_obstacle_gone,
-        remedy="Wait for the next attempt, at most five minutes away. Keep the workload stopped if it had to be:\n"
-        "  {watch}",
-        on_host="Keep the volume unmounted until it has grown.",
+        rule=no_longer_in_use,
+        remedy="Keep the volume unmounted until it has grown.",
     ),
     Cause(
         id="expand-secret-missing",
         summary="The driver needs a secret to expand the volume, and did not get it.",
         rule=_SECRET,
-        remedy="{supply_expand_secret}",
-        on_host="Add a secrets block to the volume's file, and apply it:\n  {apply}",
-        on_nomad="Nomad never reveals secrets or mount flags, and a write replaces them. Pass --spec FILE with the "
-        "volume's file, or --no-secrets if it has none.",
+        remedy="Give {driver} the secret that it expects. {then_retry}",
     ),
     Cause(
         id="offline-only",
         summary="The driver grows a disk only while nothing uses it.",
         state=State.WAITING,
-        rule=replace(_OFFLINE, unless=_is_unused_on_nomad),
-        remedy="{release_disk} Start the workload once the backend shows the new size:\n  {watch}",
-        on_host="Stop whatever uses the volume and unmount it, which finishes the resize:\n  {unmount}",
-        on_nomad="Stop the jobs that use it (allocations: {users}). {then_retry}",
+        rule=OFFLINE,
+        remedy="Stop whatever uses the volume ({users}). {then_retry}",
     ),
     Cause(
         id="volume-not-found",
         summary="The driver cannot find the disk: it is gone, or the handle or the account is wrong.",
         rule=says(codes=(Code.NOT_FOUND,)),
-        remedy="Delete nothing; asking for less does not help. Look for this handle in the backend, with the driver's "
-        "own credentials:\n  {kubectl} get pv {volume} -o jsonpath='{{.spec.csi.volumeHandle}}'",
-        on_host="If it is still mounted, copy the data off before unmounting, which may lose the last copy. Asking for "
-        "less does not help. Check that the plugin is the one that made it:\n  {plugins}\n"
-        "If the disk is gone for good, delete the volume and apply its file again.",
-        on_nomad="Delete nothing; asking for less does not help. Look for its external ID in the backend:\n"
-        "  nomad volume status -namespace {namespace} {name}",
+        remedy="Delete nothing; asking for less does not help. Look for the disk in the backend.",
     ),
     Cause(
         id="size-over-limit",
@@ -209,7 +166,6 @@ CAUSES = (
         summary="The driver failed to grow the disk, with an error that volgrow does not recognise.",
         clears_itself=None,
         rule=_other_error,
-        remedy="The log of {driver} should say more:\n  {driver_log}\n{then_retry}",
-        on_host="Fix what the error names. {then_retry}",
+        remedy="Fix what the error names. {then_retry}",
     ),
 )

@@ -5,7 +5,6 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
-from volgrow.autoscale.samples import is_settled
 from volgrow.core.errors import NotFound, VolgrowError
 from volgrow.core.expansion import ResizeState
 from volgrow.core.growth.budget import GrowthRecord
@@ -17,7 +16,7 @@ from volgrow.diagnosis.diagnose import diagnose
 from volgrow.diagnosis.report import Report
 from volgrow.platforms.host.platform import HostPlatform, open_platform
 from volgrow.workflow.changes import Change
-from volgrow.workflow.fleet import AutoscaleOptions, Subject, Survey, Tone
+from volgrow.workflow.fleet import AutoscaleOptions, Subject, Survey, Tone, Work
 from volgrow.workflow.growing import plan_resize, resize_volume
 from volgrow.workflow.platform import Dialogue, Platform
 
@@ -32,6 +31,10 @@ class HostFleet:
         self._options = replace(options, wait=False)
         self._asking = asyncio.Semaphore(_AT_ONCE)
 
+    async def lead(self, work: Work) -> None:
+        """Each volume's lock keeps two autoscalers apart."""
+        await work()
+
     async def survey(self) -> Survey:
         failures: list[str] = []
         views = await self._platform.views(self._name)
@@ -43,12 +46,12 @@ class HostFleet:
         # Drivers round up, and must refuse a size that rounding would take past the limit.
         limit_bytes = view.limit_bytes and (view.limit_bytes // MIB * MIB or view.limit_bytes)
         policy = combine(PolicySettings(limit_bytes=limit_bytes), self._options.settings)
-        if policy is None or not is_settled(view):
+        if policy is None or not view.is_settled:
             return Subject(view.name, view, policy)
         try:
             async with self._asking, asyncio.timeout(_STATISTICS_SECONDS):
                 usage = await self._platform.driver_usage(view)
-            record = GrowthRecord(await self._platform.change_times(view))
+            record = GrowthRecord(await self._platform.change_times(view), keeps_sample=False)
         except NotFound:  # deleted meanwhile
             return Subject(view.name, replace(view, usage=None), policy)
         except (VolgrowError, TimeoutError) as error:
@@ -61,14 +64,14 @@ class HostFleet:
 
     async def request(self, subject: Subject, size_bytes: int) -> Change | None:
         [present] = await self._platform.views(subject.view.name)
-        if present.requested_bytes != subject.view.requested_bytes or not is_settled(present):
+        if present.requested_bytes != subject.view.requested_bytes or not present.is_settled:
             return None
         return await self._resize(subject.view, size_bytes)
 
     async def attend(self, subject: Subject) -> Report:
         """The host has no daemon but this one, so a resize that was interrupted or may yet succeed is repeated."""
         [view] = await self._platform.views(subject.view.name)
-        is_abandoned = not view.being_worked_on and not is_settled(view) and view.state not in _INFEASIBLE
+        is_abandoned = not view.being_worked_on and not view.is_settled and view.state not in _INFEASIBLE
         if is_abandoned and view.requested_bytes and view.capacity_bytes:
             return (await self._resize(view, view.requested_bytes)).report
         return diagnose(view)

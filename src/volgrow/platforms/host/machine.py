@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from volgrow.core.errors import NotFound
-from volgrow.core.targets import host_target
 from volgrow.linux.paths import state_directory
 from volgrow.platforms.host.drivers import Drivers, HostDriver
+from volgrow.platforms.host.ids import host_target
 from volgrow.platforms.host.locks import Locks
 from volgrow.platforms.host.record import HostVolume
 from volgrow.platforms.host.store import Store

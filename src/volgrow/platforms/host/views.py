@@ -1,12 +1,28 @@
 """A host volume's record as the view that every platform supplies."""
 
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from volgrow.core.targets import TargetKind
 from volgrow.core.view import Fault, Layer, User, VolumeView
 from volgrow.platforms.host import kernel
+from volgrow.platforms.host.causes import RULEBOOK
 from volgrow.platforms.host.machine import Machine
 from volgrow.platforms.host.record import HostVolume
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class HostView(VolumeView):
+    """An id is enough to find it, whatever namespace its file gives."""
+
+    kind = "host"
+
+    @property
+    def target(self) -> str:
+        return self.name
+
+    @property
+    def target_namespace(self) -> None:
+        return None
 
 
 def view_of(
@@ -15,8 +31,8 @@ def view_of(
     claim, mount = volume.claim, volume.mount
     live = kernel.is_live(mount, mount_points)
     errors = {Layer.CONTROLLER: claim.controller_error, Layer.NODE: claim.node_error}
-    return VolumeView(
-        kind=TargetKind.HOST,
+    return HostView(
+        rulebook=RULEBOOK,
         name=volume.id,
         namespace=volume.spec.namespace or "default",
         now=datetime.now(UTC),

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from volgrow.core.errors import CannotLook, NotFound
-from volgrow.core.targets import TargetKind
-from volgrow.core.view import User, VolumeView
+from volgrow.core.view import User
+from volgrow.platforms.nomad.causes import RULEBOOK
 from volgrow.platforms.nomad.client import NomadClient
+from volgrow.platforms.nomad.facts import NomadView
 from volgrow.platforms.nomad.records import Disk, NomadVolume
 from volgrow.spec.volume import BLOCK_DEVICE
 
@@ -41,10 +42,10 @@ def users_of(volume: NomadVolume) -> tuple[User, ...]:
     return tuple(users)
 
 
-def view_of(reading: Reading) -> VolumeView:
+def view_of(reading: Reading) -> NomadView:
     volume, disk = reading.volume, reading.disk
-    return VolumeView(
-        kind=TargetKind.NOMAD,
+    return NomadView(
+        rulebook=RULEBOOK,
         name=volume.id,
         namespace=volume.namespace,
         now=datetime.now(UTC),

@@ -11,7 +11,7 @@ from tests.support.api_proxy import ApiProxy, before, page
 from tests.support.isolation import CHECKOUT
 from tests.support.manifests import manifest, rule, stateful_set
 from tests.support.programs import VOLGROW, free_port
-from volgrow.core.targets import Scope, Target, TargetKind
+from volgrow.core.targets import Scope, Target
 from volgrow.diagnosis.diagnose import diagnose
 from volgrow.operations.explain import explain
 from volgrow.platforms.kubernetes.pvc.platform import open_platform
@@ -57,7 +57,7 @@ def warn(namespace, about, reason, message):
 
 
 async def report_on(kubeconfig, name="data"):
-    (report,) = await explain(Target(TargetKind.CLAIM, name), Scope(kubeconfig=str(kubeconfig)))
+    (report,) = await explain(Target("pvc", name), Scope(kubeconfig=str(kubeconfig)))
     return report
 
 

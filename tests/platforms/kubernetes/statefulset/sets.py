@@ -6,8 +6,9 @@ import json
 from tests.support.programs import run_volgrow
 from tests.support.waiting import wait_for
 from volgrow.core.sizes import parse_quantity, parse_size_request
-from volgrow.core.targets import Scope, parse_target
+from volgrow.core.targets import Scope
 from volgrow.operations.resize import resize
+from volgrow.operations.targets import parse_target
 from volgrow.workflow.growing import ResizeOptions
 from volgrow.workflow.platform import Dialogue
 

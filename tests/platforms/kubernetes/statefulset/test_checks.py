@@ -14,8 +14,9 @@ from tests.support.manifests import manifest, merged, rule, stateful_set
 from tests.support.programs import VOLGROW, run_volgrow
 from tests.support.waiting import wait_for
 from volgrow.core.errors import BadInput, NotFound, Refused, Unfinished, VolgrowError
-from volgrow.core.targets import Scope, parse_target
+from volgrow.core.targets import Scope
 from volgrow.operations.explain import explain
+from volgrow.operations.targets import parse_target
 
 pytestmark = pytest.mark.root
 

@@ -1,10 +1,10 @@
-"""pvc-autoresizer's annotations and sizes, quirks included, so that a cluster can change over without edits."""
+"""pvc-autoresizer's annotations, quirks included, so that a cluster can change over without edits."""
 
 import re
 
 from volgrow.core.errors import BadInput
 from volgrow.core.growth.policy import Amount
-from volgrow.core.sizes import GIB, parse_quantity, round_up
+from volgrow.core.sizes import parse_quantity
 from volgrow.core.text import quoted
 
 PREFIX = "resize.topolvm.io/"
@@ -38,8 +38,3 @@ def parse_filesystem_before(text: str) -> int:
     if not re.fullmatch(r"[+-]?[0-9]{1,19}", text):
         raise BadInput(f"{quoted(text)} is not a number of bytes; remove the annotation")
     return int(text)
-
-
-def next_size(capacity_bytes: int, increase: Amount) -> int:
-    """The size to ask for, before the limit is applied."""
-    return round_up(capacity_bytes + increase.of(capacity_bytes), GIB)

@@ -1,5 +1,7 @@
 """A cluster's claims as a fleet."""
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
@@ -11,8 +13,11 @@ from volgrow.core.view import Usage
 from volgrow.diagnosis.diagnose import diagnose
 from volgrow.diagnosis.report import Report
 from volgrow.kube.client import ApiClient, PatchType
+from volgrow.kube.config import pod_namespace
 from volgrow.kube.errors import ApiError
 from volgrow.kube.events import EventRecorder
+from volgrow.kube.kubeconfig import load_config
+from volgrow.kube.lease import Election, LeaseSettings
 from volgrow.platforms.kubernetes.autoscaling.annotations import (
     AnnotatedObject,
     pvc_policy,
@@ -27,10 +32,11 @@ from volgrow.platforms.kubernetes.pvc.statistics import KubeletPoll
 from volgrow.platforms.kubernetes.pvc.surroundings import Key, Surroundings
 from volgrow.platforms.kubernetes.pvc.views import pvc_view
 from volgrow.workflow.changes import Change
-from volgrow.workflow.fleet import AutoscaleOptions, Subject, Survey, Tone, taking_turns
+from volgrow.workflow.fleet import AutoscaleOptions, ServiceOptions, Subject, Survey, Tone, Work, taking_turns
 from volgrow.workflow.growing import plan_resize, resize_volume
 from volgrow.workflow.platform import Dialogue
 
+_LEASE_NAME = "volgrow-autoscale"
 _LEDGER_LIFETIME = timedelta(days=7)  # once its claim is out of sight
 
 
@@ -52,13 +58,18 @@ class PvcFleet:
         scope: Scope,
         options: AutoscaleOptions,
         dialogue: Dialogue,
+        election: Election | None,
     ) -> None:
+        self._election = election
         self._client, self._cluster, self._events = client, cluster, events
         self._name, self._scope, self._dialogue = name, scope, dialogue
         self._options = replace(options, wait=False)
         self._prometheus = None if options.prometheus_url is None else Prometheus(options.prometheus_url)
         self._surveyed: dict[str, DetailedPvc] = {}
         self._ledgers: dict[str, Ledger] = {}
+
+    async def lead(self, work: Work) -> None:
+        await (self._election.run(work) if self._election else work())
 
     async def survey(self) -> Survey:
         if self._name is not None and not len(self._cluster.claims):
@@ -160,3 +171,25 @@ class PvcFleet:
     def announce(self, subject: Subject, tone: Tone, reason: str, message: str) -> None:
         if claim := self._surveyed.get(subject.identity):
             (self._events.normal if tone is Tone.NORMAL else self._events.warning)(PVCS, claim, reason, message)
+
+
+def _give_up(error: VolgrowError) -> None:
+    raise error
+
+
+@asynccontextmanager
+async def open_fleet(
+    name: str | None, scope: Scope, options: AutoscaleOptions, dialogue: Dialogue, service: ServiceOptions | None
+) -> AsyncIterator[PvcFleet]:
+    async with ApiClient(load_config(scope.kubeconfig, scope.context)) as client:
+        await client.check_login()
+        informers = ClusterInformers(client, name, scope, None if service else _give_up)
+        async with EventRecorder(client, _LEASE_NAME) as events:
+            election = None
+            # A dry run that took the Lease would stop the real autoscaler.
+            if service and service.leader_election and not options.dry_run:
+                lease = LeaseSettings(name=_LEASE_NAME, namespace=service.lease_namespace or pod_namespace())
+                election = Election(client, lease, events)
+            fleet = PvcFleet(client, informers, events, name, scope, options, dialogue, election)
+            async with informers.watching():
+                yield fleet

@@ -11,17 +11,19 @@ from typing import Any, BinaryIO
 
 import msgspec
 
-from volgrow.core.errors import BadInput
+from volgrow.core.errors import BadInput, NotFound
 from volgrow.core.sizes import MIB
+from volgrow.core.targets import Scope, Target
 from volgrow.core.text import decode_text, shorten
 from volgrow.core.view import VolumeView
-from volgrow.diagnosis.situation import Stage, situation_of
+from volgrow.diagnosis.situation import Stage
 from volgrow.kube.objects import Object
 from volgrow.platforms.kubernetes.dumps.syntax import read_documents
 from volgrow.platforms.kubernetes.pvc import objects
 from volgrow.platforms.kubernetes.pvc.objects import DetailedPvc, parse_time
 from volgrow.platforms.kubernetes.pvc.surroundings import Key, Surroundings
 from volgrow.platforms.kubernetes.pvc.views import pvc_key, pvc_view
+from volgrow.platforms.kubernetes.situation import PvcSituation
 
 MAX_DUMP_BYTES = 256 * MIB
 COMMAND = "kubectl get pvc,pv,storageclass,pod,event,csinode -o yaml"
@@ -98,7 +100,7 @@ class Dump:
         except BadInput as error:
             raise BadInput(f"the claim {shorten(claim.key, 320)}, or its volume: {error}") from error
         # Where nobody acts, the request stays the newest thing in the dump for ever.
-        situation = situation_of(view)
+        situation = PvcSituation(view)
         is_untouched = situation.stage is Stage.REQUESTED and situation.request_is_new
         return replace(view, unseen=(*view.unseen, _UNKNOWN_WAIT)) if is_untouched else view
 
@@ -138,3 +140,16 @@ def _items(document: Any, source: str) -> Iterator[tuple[str, dict[str, Any]]]:
                 )
         elif value is not None:
             raise BadInput(f"{source} holds text that is not a Kubernetes object; make it with: {COMMAND}")
+
+
+def views_in_scope(paths: Sequence[str], target: Target, scope: Scope) -> list[VolumeView]:
+    """The PVCs in those files, or in that namespace of them, or the one that the target names."""
+    if scope.selector is not None or scope.kubeconfig or scope.context:
+        raise BadInput("-l, --kubeconfig and --context are for a live cluster, and -f reads none")
+    namespace = None if scope.all_namespaces else scope.namespace
+    views = [
+        view for view in read_dumps(paths) if target.name in (None, view.name) and namespace in (None, view.namespace)
+    ]
+    if not views:
+        raise NotFound(f"the input holds no {target}" + (f" in namespace {namespace}" if namespace else ""))
+    return views

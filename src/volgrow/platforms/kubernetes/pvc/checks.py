@@ -3,9 +3,10 @@
 from volgrow.core.errors import VolgrowError
 from volgrow.core.sizes import format_exact
 from volgrow.core.text import one_line
-from volgrow.core.view import ClusterFacts, VolumeView
+from volgrow.core.view import VolumeView
 from volgrow.diagnosis.refusals import refusal
 from volgrow.kube.errors import ApiError
+from volgrow.platforms.kubernetes.facts import ClusterFacts, as_pvc
 
 _CLASS_REFUSAL = "only dynamically provisioned pvc can be resized"
 _CAUSES = {
@@ -38,7 +39,7 @@ def check_facts(view: VolumeView, facts: ClusterFacts, size_bytes: int) -> None:
 
 
 def explain_refusal(error: ApiError, view: VolumeView, size_bytes: int) -> VolgrowError:
-    said, facts = error.detail.lower(), view.cluster or ClusterFacts()
+    said, facts = error.detail.lower(), as_pvc(view).cluster
     if _CLASS_REFUSAL in said:
         if not facts.class_name:
             return refusal("class-missing", view, "it has no StorageClass")

@@ -10,17 +10,19 @@ from volgrow.core.errors import CannotLook, NotFound, Refused
 from volgrow.core.retry import Backoff
 from volgrow.core.sizes import format_exact, format_request, parse_quantity
 from volgrow.core.targets import Scope
-from volgrow.core.view import ClusterFacts, VolumeView
-from volgrow.diagnosis.situation import Stage, situation_of
+from volgrow.core.view import VolumeView
+from volgrow.diagnosis.situation import Stage
 from volgrow.kube.client import ApiClient, PatchType
 from volgrow.kube.errors import ApiError
 from volgrow.kube.kubeconfig import load_config
+from volgrow.platforms.kubernetes.facts import PvcView, as_pvc
 from volgrow.platforms.kubernetes.pvc.checks import check_facts, explain_refusal
 from volgrow.platforms.kubernetes.pvc.objects import PVCS, DetailedPod, DetailedPvc
 from volgrow.platforms.kubernetes.pvc.quotas import check_quotas, read_quotas
 from volgrow.platforms.kubernetes.pvc.reading import Reader, secret_exists
 from volgrow.platforms.kubernetes.pvc.views import pvc_key, pvc_view
 from volgrow.platforms.kubernetes.pvc.wake import pods_to_wake, wake_kubelet
+from volgrow.platforms.kubernetes.situation import PvcSituation
 from volgrow.workflow.changes import Plan
 from volgrow.workflow.platform import PlatformOptions
 
@@ -88,7 +90,7 @@ class PvcPlatform:
         return [pvc_view(claim, now, reader.around) for claim in claims]
 
     async def check(self, view: VolumeView, size_bytes: int) -> None:
-        facts = view.cluster or ClusterFacts()
+        facts = as_pvc(view).cluster
         if facts.expand_secret is not None and facts.expand_secret_exists is None:
             facts = replace(facts, expand_secret_exists=await secret_exists(self.client, facts.expand_secret))
         check_facts(view, facts, size_bytes)
@@ -112,7 +114,7 @@ class PvcPlatform:
         while True:
             around = (await self._read([claim])).around
             view = pvc_view(claim, self._clock.now(), around)
-            if self.options.wake_kubelet and situation_of(view).stage is Stage.NODE:
+            if self.options.wake_kubelet and PvcSituation(view).stage is Stage.NODE:
                 view = await self._wake(around.pods_using(pvc_key(claim)), view, woken)
             yield view
             await self._wait_for_change(claim, _LOOK_AGAIN.delay(quiet_looks + 1))
@@ -144,7 +146,7 @@ class PvcPlatform:
 
     async def _same_claim(self, view: VolumeView) -> DetailedPvc:
         claim = await self._get(view.name, view.namespace or "")
-        if view.cluster is not None and claim.metadata.uid != view.cluster.uid:
+        if claim.metadata.uid != as_pvc(view).cluster.uid:
             raise Refused(f"{view.target} was deleted and created again meanwhile; look at it, and ask again")
         return claim
 
@@ -156,7 +158,7 @@ class PvcPlatform:
         return await self.client.patch(PVCS, view.name, view.namespace, patch, PatchType.MERGE, dry_run=dry_run)
 
     async def _write_request(self, view: VolumeView, size_bytes: int) -> DetailedPvc:
-        version = (view.cluster or ClusterFacts()).resource_version
+        version = as_pvc(view).cluster.resource_version
         for _ in range(_MAX_WRITES):
             try:
                 claim = await self._patch(view, size_bytes, {"resourceVersion": version})
@@ -209,7 +211,7 @@ class PvcPlatform:
                     return True
         return False
 
-    async def _wake(self, pods: list[DetailedPod], view: VolumeView, woken: _Woken) -> VolumeView:
+    async def _wake(self, pods: list[DetailedPod], view: PvcView, woken: _Woken) -> PvcView:
         """Once for each pod and size."""
         for pod in pods_to_wake(pods, view.name):
             if (key := (pod.metadata.uid, view.volume_bytes)) not in woken:
@@ -219,7 +221,7 @@ class PvcPlatform:
                 except ApiError as error:
                     woken[key] = str(error)
         problem = next(filter(None, woken.values()), None)
-        return replace(view, cluster=replace(view.cluster or ClusterFacts(), wake_problem=problem))
+        return replace(view, cluster=replace(view.cluster, wake_problem=problem))
 
 
 def _requested(claim: DetailedPvc) -> int:

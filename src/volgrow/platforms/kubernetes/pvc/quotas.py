@@ -5,12 +5,13 @@ from collections.abc import Callable, Sequence
 from msgspec import field
 
 from volgrow.core.sizes import format_exact, parse_quantity
-from volgrow.core.view import ClusterFacts, VolumeView
+from volgrow.core.view import VolumeView
 from volgrow.diagnosis.refusals import refusal
 from volgrow.kube.client import ApiClient
 from volgrow.kube.errors import ApiError
 from volgrow.kube.objects import Object, Part
 from volgrow.kube.resources import QUOTAS
+from volgrow.platforms.kubernetes.facts import ClusterFacts, as_pvc
 from volgrow.workflow.changes import Plan
 
 
@@ -69,7 +70,7 @@ def _increases(quota: Quota, plans: Sequence[Plan]) -> dict[str, int]:
     """What the plans add to each of the quota's limits."""
     increases: dict[str, int] = {}
     for plan in plans:
-        view, claim = plan.view, plan.view.cluster or ClusterFacts()
+        view, claim = plan.view, as_pvc(plan.view).cluster
         increase = (plan.size_bytes or 0) - max(view.requested_bytes or 0, view.allocated_bytes or 0)
         for key in ("requests.storage", f"{claim.class_name}.storageclass.storage.k8s.io/requests.storage"):
             if increase > 0 and key in quota.status.hard and quota.spec.covers(claim):

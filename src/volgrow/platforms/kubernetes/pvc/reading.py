@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime
 
-from volgrow.diagnosis.situation import Situation, Stage, situation_of
+from volgrow.diagnosis.situation import Stage
 from volgrow.kube.client import ApiClient
 from volgrow.kube.errors import ApiError
 from volgrow.kube.objects import Object
@@ -18,6 +18,7 @@ from volgrow.platforms.kubernetes.pvc.objects import DetailedPvc
 from volgrow.platforms.kubernetes.pvc.statistics import KubeletPoll
 from volgrow.platforms.kubernetes.pvc.surroundings import Key, Surroundings
 from volgrow.platforms.kubernetes.pvc.views import class_name_of, pvc_key, pvc_view
+from volgrow.platforms.kubernetes.situation import PvcSituation
 
 _STATISTICS_SECONDS = 5  # for all nodes together, so that a dead one cannot hold up the answer
 
@@ -38,7 +39,7 @@ class Reader:
             self._list(objects.PODS, self._namespace),
             *([self._list(objects.STATEFULSETS, self._namespace)] if any(map(_has_ordinal, claims)) else []),
         )
-        situations = (situation_of(pvc_view(claim, now, self.around)) for claim in filter(_may_be_unfinished, claims))
+        situations = (PvcSituation(pvc_view(claim, now, self.around)) for claim in filter(_may_be_unfinished, claims))
         unfinished = [each for each in situations if each.stage not in (Stage.DONE, Stage.UNBOUND)]
         at_node = [each for each in unfinished if each.stage is Stage.NODE]
         before_node = [each for each in unfinished if each.stage is not Stage.NODE]
@@ -76,7 +77,7 @@ class Reader:
             error = poll.failures.get(node)
             self.around.silent_nodes[node] = f"the kubelet's statistics: {error}" if error else late
 
-    async def _about_one_resizer(self, situation: Situation) -> None:
+    async def _about_one_resizer(self, situation: PvcSituation) -> None:
         reads = []
         if situation.cluster.expand_secret:
             reads.append(self._note_secret(situation.cluster.expand_secret))

@@ -9,9 +9,9 @@ from volgrow.core.durations import format_age
 from volgrow.core.errors import BadInput
 from volgrow.core.expansion import ResizeState
 from volgrow.core.sizes import MAX_BYTES, parse_quantity
-from volgrow.core.targets import TargetKind
-from volgrow.core.view import ClusterFacts, User, VolumeView
+from volgrow.core.view import User
 from volgrow.kube.objects import Part
+from volgrow.platforms.kubernetes.facts import ClusterFacts, PvcView
 from volgrow.platforms.kubernetes.objects import STORAGE_RESIZER, ConditionType, PvcSpec, Storage
 from volgrow.platforms.kubernetes.pvc.history import ResizeHistory, history_of
 from volgrow.platforms.kubernetes.pvc.objects import (
@@ -23,6 +23,7 @@ from volgrow.platforms.kubernetes.pvc.objects import (
 )
 from volgrow.platforms.kubernetes.pvc.surroundings import Key, Surroundings
 from volgrow.platforms.kubernetes.resizer_lease import resizer_lease_name
+from volgrow.platforms.kubernetes.rulebook import RULEBOOK
 
 _STATES = {state.value: state for state in ResizeState}
 _RETIRED_STATES = ("ControllerResizeFailed", "NodeResizeFailed")
@@ -44,7 +45,7 @@ def class_name_of(claim: DetailedPvc) -> str | None:
     return claim.metadata.annotations.get(_BETA_CLASS) or claim.spec.storage_class_name or None
 
 
-def pvc_view(claim: DetailedPvc, now: datetime, around: Surroundings | None = None) -> VolumeView:
+def pvc_view(claim: DetailedPvc, now: datetime, around: Surroundings | None = None) -> PvcView:
     """Without surroundings, whatever the claim itself does not say is unknown."""
     around = around or Surroundings()
     namespace, name = key = pvc_key(claim)
@@ -62,8 +63,8 @@ def pvc_view(claim: DetailedPvc, now: datetime, around: Surroundings | None = No
     since = (history.requested_at or min(filter(None, began), default=None)) if is_unfinished else None
     driver = volume.spec.csi.driver if volume and volume.spec.csi else claim.metadata.annotations.get(STORAGE_RESIZER)
     users = tuple(_user(pod, name) for pod in around.pods_using(key)) if "Pod" in around.complete else None
-    return VolumeView(
-        kind=TargetKind.CLAIM,
+    return PvcView(
+        rulebook=RULEBOOK,
         name=name,
         namespace=namespace,
         now=now,

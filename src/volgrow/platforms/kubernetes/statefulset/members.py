@@ -1,18 +1,21 @@
 """A StatefulSet's claims, and the views that `status` and `explain` show of them and of the set."""
 
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
 from volgrow.core.errors import NotFound
-from volgrow.core.targets import Scope, TargetKind
-from volgrow.core.view import ClusterFacts, VolumeView
+from volgrow.core.targets import Scope
+from volgrow.core.view import VolumeView
 from volgrow.diagnosis.refusals import refusal
-from volgrow.diagnosis.situation import situation_of
 from volgrow.kube.client import ApiClient
 from volgrow.kube.errors import ApiError
+from volgrow.platforms.kubernetes.facts import ClusterFacts, PvcView, StatefulSetView
 from volgrow.platforms.kubernetes.pvc.objects import PVCS, DetailedPvc
 from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform, open_platform
+from volgrow.platforms.kubernetes.rulebook import RULEBOOK
+from volgrow.platforms.kubernetes.situation import PvcSituation
 from volgrow.platforms.kubernetes.statefulset.definition import WHOLE_SETS, Definition
 from volgrow.platforms.kubernetes.statefulset.records import (
     RECORD_LABEL,
@@ -100,7 +103,7 @@ def members_of(definition: Definition, template: str, claims: Sequence[DetailedP
     return [claim for _, claim in sorted(members, key=lambda member: member[0])]
 
 
-def set_view(platform: PvcPlatform, found: Found, template: str, members: Sequence[VolumeView]) -> VolumeView:
+def set_view(platform: PvcPlatform, found: Found, template: str, members: Sequence[VolumeView]) -> PvcView:
     """One template of the set. Its size is what a new replica gets, or will get once the set has been recreated."""
     definition = found.definition
     size_bytes = definition.sizes[template]
@@ -108,7 +111,7 @@ def set_view(platform: PvcPlatform, found: Found, template: str, members: Sequen
     requests = {
         size_bytes if (each.requested_bytes or 0) < size_bytes <= (each.capacity_bytes or 0) else each.requested_bytes
         for each in members
-        if not situation_of(each).request_is_in_doubt
+        if not PvcSituation(each).request_is_in_doubt
     }
     facts = ClusterFacts(
         statefulset=definition.metadata.name,
@@ -120,17 +123,16 @@ def set_view(platform: PvcPlatform, found: Found, template: str, members: Sequen
     return _view(platform, _key(definition), size_bytes, facts)
 
 
-def _damage_view(platform: PvcPlatform, key: _Key, problem: str, view: VolumeView | None) -> VolumeView:
+def _damage_view(platform: PvcPlatform, key: _Key, problem: str, view: PvcView | None) -> PvcView:
     """`view` is the set's own, or None if it is absent, when nothing is known of it but its name."""
     evidence = (problem,) if view else (problem, "the set is absent, so nothing replaces a pod that fails")
     view = view or _view(platform, key, None, ClusterFacts(statefulset=key[1]))
-    assert view.cluster is not None
     return replace(view, cluster=replace(view.cluster, saved_copy=saved_copy_name(key[1]), saved_copy_damage=evidence))
 
 
-def _view(platform: PvcPlatform, key: _Key, size_bytes: int | None, facts: ClusterFacts) -> VolumeView:
-    return VolumeView(
-        kind=TargetKind.STATEFULSET,
+def _view(platform: PvcPlatform, key: _Key, size_bytes: int | None, facts: ClusterFacts) -> PvcView:
+    return StatefulSetView(
+        rulebook=RULEBOOK,
         name=key[1],
         namespace=key[0],
         now=datetime.now(UTC),
@@ -142,10 +144,10 @@ def _view(platform: PvcPlatform, key: _Key, size_bytes: int | None, facts: Clust
     )
 
 
-async def statefulset_views(name: str | None, scope: Scope) -> list[VolumeView]:
-    """For each claim template of that set, or of all in scope: a view of the set, then those of its claims."""
-    async with open_platform(scope, PlatformOptions()) as platform:
-        client = platform.client
+class StatefulSetPlatform(PvcPlatform):
+    async def views(self, name: str | None) -> list[VolumeView]:
+        """For each claim template of that set, or of all in scope: a view of the set, then those of its claims."""
+        client, scope = self.client, self.scope
         namespace = scope.namespace_or(client.config.namespace)
         if name and namespace:
             located = await _locate(client, name, namespace)
@@ -161,13 +163,19 @@ async def statefulset_views(name: str | None, scope: Scope) -> list[VolumeView]:
                 groups.append((found, template, members_of(found.definition, template, namesakes)))
         if name and located.found and not groups:
             located.found[0].definition.choose_template(None)  # says that it has none
-        read = iter(await platform.views_of([claim for _, _, members in groups for claim in members]))
-        views = []
+        read = iter(await self.views_of([claim for _, _, members in groups for claim in members]))
+        views: list[VolumeView] = []
         for found, template, members in groups:
             member_views = [next(read) for _ in members]
-            whole_set = replace(set_view(platform, found, template, member_views), unseen=located.unseen)
+            whole_set = replace(set_view(self, found, template, member_views), unseen=located.unseen)
             if problem := located.damage.get(key := _key(found.definition)):
-                whole_set = _damage_view(platform, key, problem, whole_set)
+                whole_set = _damage_view(self, key, problem, whole_set)
             views += [whole_set, *member_views]
         absent = located.damage.keys() - {_key(found.definition) for found in located.found}
-        return views + [_damage_view(platform, key, located.damage[key], None) for key in sorted(absent)]
+        return views + [_damage_view(self, key, located.damage[key], None) for key in sorted(absent)]
+
+
+@asynccontextmanager
+async def open_statefulsets(scope: Scope, options: PlatformOptions) -> AsyncIterator[StatefulSetPlatform]:
+    async with open_platform(scope, options) as platform:
+        yield StatefulSetPlatform(platform.client, scope, options)

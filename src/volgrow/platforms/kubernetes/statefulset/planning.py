@@ -8,8 +8,7 @@ from volgrow.core.view import VolumeView
 from volgrow.diagnosis.diagnose import diagnose
 from volgrow.diagnosis.refusals import refusal
 from volgrow.diagnosis.report import Report, State
-from volgrow.diagnosis.situation import situation_of
-from volgrow.diagnosis.wording import Wording
+from volgrow.diagnosis.rulebook import wording_of
 from volgrow.workflow.changes import Action, Plan
 from volgrow.workflow.checks import plan_all
 from volgrow.workflow.growing import plan_resize
@@ -50,7 +49,7 @@ async def _plan_member(platform: Platform, view: VolumeView, size_bytes: int) ->
     if requested != size_bytes and is_bound and not may_replace:
         raise Refused(
             f"{view.target}: its resize to {format_exact(requested)} is unfinished; "
-            f"wait for it, or see why:\n  {Wording(situation_of(view)).explain}",
+            f"wait for it, or see why:\n  {wording_of(view).explain}",
             cause=report.cause,
         )
     return await plan_resize(platform, view, SizeRequest(fixed_bytes=size_bytes))

@@ -9,6 +9,7 @@ from volgrow.core.sizes import SizeRequest, format_size
 from volgrow.core.targets import Scope
 from volgrow.core.view import VolumeView
 from volgrow.diagnosis.diagnose import diagnose
+from volgrow.platforms.kubernetes.facts import as_pvc
 from volgrow.platforms.kubernetes.pvc.objects import PVCS, DetailedPvc
 from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform, open_platform
 from volgrow.platforms.kubernetes.pvc.quotas import check_quotas, read_quotas
@@ -26,7 +27,7 @@ from volgrow.workflow.platform import Dialogue
 
 def _without_drift(claim: VolumeView) -> VolumeView:
     """Each claim differs from the template for a while. Only the set's own line should say so."""
-    return replace(claim, cluster=claim.cluster and replace(claim.cluster, template_bytes=None))
+    return replace(as_pvc(claim), cluster=replace(as_pvc(claim).cluster, template_bytes=None))
 
 
 class _Members(PvcPlatform):

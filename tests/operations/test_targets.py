@@ -5,18 +5,19 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from volgrow.core.errors import BadInput
-from volgrow.core.targets import Target, TargetKind, host_id, parse_target
+from volgrow.core.targets import Target
+from volgrow.operations.targets import host_id, parse_target
 
 
 @pytest.mark.parametrize(
     ("text", "target"),
     [
-        ("data", Target(TargetKind.HOST, "data")),
-        ("host/pvc", Target(TargetKind.HOST, "pvc")),
-        ("pvc", Target(TargetKind.CLAIM)),
-        ("persistentvolumeclaim/data", Target(TargetKind.CLAIM, "data")),
-        ("statefulset.apps/db", Target(TargetKind.STATEFULSET, "db")),
-        ("nomad/team/data[0]", Target(TargetKind.NOMAD, "team/data[0]")),
+        ("data", Target("host", "data")),
+        ("host/pvc", Target("host", "pvc")),
+        ("pvc", Target("pvc")),
+        ("persistentvolumeclaim/data", Target("pvc", "data")),
+        ("statefulset.apps/db", Target("sts", "db")),
+        ("nomad/team/data[0]", Target("nomad", "team/data[0]")),
     ],
 )
 def test_a_target_names_its_platform(text, target):

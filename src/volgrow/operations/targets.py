@@ -1,0 +1,44 @@
+"""From a target to its platform. Each is imported when it is named, so a command loads only its own."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, NamedTuple
+
+from volgrow.core.errors import BadInput
+from volgrow.core.targets import BARE_KINDS, Target
+
+if TYPE_CHECKING:
+    from volgrow.platforms.entry import Entry
+
+
+class _Route(NamedTuple):
+    package: str  # under `platforms`; its module `entry` has ENTRY
+    spellings: tuple[str, ...] = ()  # kubectl's own, so that the output of `kubectl get -o name` is a target
+
+
+_ROUTES = {
+    "host": _Route("host"),
+    "pvc": _Route("kubernetes.pvc", ("persistentvolumeclaim",)),
+    "sts": _Route("kubernetes.statefulset", ("statefulset", "statefulset.apps")),
+    "nomad": _Route("nomad"),
+}
+_KINDS = {spelling: kind for kind, route in _ROUTES.items() for spelling in (kind, *route.spellings)}
+
+
+def entry_for(target: Target) -> "Entry":
+    entry: Entry = import_module(f"volgrow.platforms.{_ROUTES[target.kind].package}.entry").ENTRY
+    return entry
+
+
+def parse_target(text: str) -> Target:
+    prefix, slash, name = text.partition("/")
+    if not text or (slash and (not name or prefix not in _KINDS)):
+        raise BadInput(f"{text!r} is not a target; write ID, host/ID, pvc/NAME, sts/NAME or nomad/ID")
+    return Target(_KINDS[prefix], name or None) if slash or text in BARE_KINDS else Target("host", text)
+
+
+def host_id(text: str) -> str:
+    """For the commands that work only on this host, where a bare word is always an id."""
+    target = parse_target(text) if "/" in text else Target("host", text)
+    if target.kind != "host" or not target.name:
+        raise BadInput(f"{text!r} is not a volume on this host, and this command works only here")
+    return target.name

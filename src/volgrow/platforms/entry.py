@@ -1,0 +1,86 @@
+"""The way into a platform. The commands and the autoscaler know nothing else of one.
+
+A platform's module `entry` has ENTRY, and imports the rest of the platform only when a method needs it.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
+from datetime import timedelta
+
+from volgrow.core.errors import BadInput, NotFound, Refused
+from volgrow.core.sizes import SizeRequest
+from volgrow.core.targets import Scope, Target
+from volgrow.core.view import VolumeView
+from volgrow.diagnosis.report import Report
+from volgrow.spec.volume import VolumeFile
+from volgrow.workflow.changes import Change
+from volgrow.workflow.fleet import AutoscaleOptions, Fleet, Pace, ServiceOptions
+from volgrow.workflow.growing import ResizeOptions, resize_views
+from volgrow.workflow.platform import Dialogue, Platform, PlatformOptions
+
+
+class Entry(ABC):
+    has_namespaces = False
+    uses_kubeconfig = False  # and label selectors
+    has_repairs = False
+    sweep_caveat = ""  # what `explain -A` leaves out
+    pace = Pace(timedelta(seconds=10), 300)  # long enough to finish a resize that nobody else would
+    how_to_limit = ""  # what makes the autoscaler grow a volume
+
+    @abstractmethod
+    def open(self, scope: Scope, options: PlatformOptions) -> AbstractAsyncContextManager[Platform]: ...
+
+    def check_scope(self, target: Target, scope: Scope) -> None:
+        """A filter that was silently ignored could grow volumes that the user meant to leave out."""
+        if not self.uses_kubeconfig and (scope.selector is not None or scope.kubeconfig or scope.context):
+            raise BadInput(f"-l, --kubeconfig and --context are for Kubernetes, but {target} is not; try pvc/NAME")
+        if not self.has_namespaces and (scope.namespace or scope.all_namespaces):
+            raise BadInput(f"{target} is on this host, where ids have no namespace; try pvc/NAME or nomad/ID")
+        if target.name and (scope.selector is not None or scope.all_namespaces):
+            raise BadInput(f"{target} names one volume, so -l and -A do not apply; name its namespace with -n")
+        if scope.selector is not None and not scope.selector.strip():
+            raise BadInput("-l is empty, which would select everything")
+
+    async def resize(
+        self, target: Target, size: SizeRequest, scope: Scope, options: ResizeOptions, dialogue: Dialogue
+    ) -> list[Change]:
+        if options.template or options.claims_only:
+            raise BadInput(f"--template and --claims-only are for a StatefulSet, and {target} is not one")
+        if target.name is None and not (options.every or scope.selector):
+            raise BadInput(f"{target} means every volume there; name one as {target}/NAME, or give -l or --all")
+        async with self.open(scope, options.platform) as platform:
+            if not (views := await platform.views(target.name)):
+                raise NotFound(f"no volume matches; `volgrow status {target}` lists them")
+            return await resize_views(platform, views, size, options, dialogue)
+
+    def check_files(self, files: Sequence[VolumeFile]) -> None:  # noqa: B027
+        """Raise if these volume files cannot be applied together."""
+
+    def read_dumps(self, paths: Sequence[str], target: Target, scope: Scope) -> list[VolumeView]:
+        raise BadInput(f"a dump holds Kubernetes claims, and {target} is not one; write pvc/NAME, or no target")
+
+    async def repair(self, reports: Sequence[Report], scope: Scope, dialogue: Dialogue) -> int:
+        """Show the safe repairs for these volumes, ask, and make them. Returns how many there were."""
+        return 0
+
+    def check_autoscaling(
+        self, target: Target, scope: Scope, options: AutoscaleOptions, service: ServiceOptions
+    ) -> None:
+        self.check_scope(target, scope)
+        if not self.uses_kubeconfig and (options.prometheus_url or options.every_class or service.leader_election):
+            raise BadInput(
+                "--prometheus-url, --no-annotation-check and --leader-election are for Kubernetes; "
+                "try `volgrow autoscale pvc`"
+            )
+
+    def open_fleet(
+        self,
+        target: Target,
+        scope: Scope,
+        options: AutoscaleOptions,
+        dialogue: Dialogue,
+        service: ServiceOptions | None,
+    ) -> AbstractAsyncContextManager[Fleet]:
+        """`service` is None for a single pass."""
+        raise Refused(f"{target} cannot be autoscaled")

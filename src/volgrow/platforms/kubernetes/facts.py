@@ -1,0 +1,67 @@
+"""The views of a PVC and of a StatefulSet, with what only Kubernetes knows of them."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from volgrow.core.view import VolumeView
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ClusterFacts:
+    """A fact that could not be read is None, or empty."""
+
+    uid: str = ""
+    resource_version: str = ""
+    from_dump: bool = False
+    phase: str = "Bound"
+    volume_name: str | None = None
+    requested_at: datetime | None = None
+    attempted_at: datetime | None = None  # when a resizer last marked the claim
+    retired_state: str | None = None  # a resize state that today's controllers neither write nor clear
+    has_node_error_condition: bool = False
+    has_data_source: bool = False
+    manifest_bytes: int | None = None  # the size in the manifest that was last applied
+
+    class_name: str | None = None
+    class_exists: bool | None = None
+    class_expand_secret: tuple[str, str] | None = None  # namespace and name, either of which may be a template
+    attributes_classes: tuple[str, ...] = ()  # the VolumeAttributesClasses that it has, wants or is moving to
+
+    binding_problem: str | None = None
+    volume_edited_by: str | None = None  # the interactive tool that last set the PersistentVolume's size
+    expand_secret: tuple[str, str] | None = None  # namespace and name
+    expand_secret_exists: bool | None = None
+
+    resizer_trouble: tuple[str, ...] = ()
+    resizer_pod: tuple[str, str] | None = None  # namespace and name
+    unavailable_nodes: tuple[tuple[str, str], ...] = ()  # each node's name, and what is wrong with it
+    wake_problem: str | None = None  # why the command that is following could not wake the kubelet
+
+    statefulset: str | None = None
+    template_name: str | None = None  # only where the set has several
+    template_bytes: int | None = None
+    member_requests: tuple[int, ...] = ()  # in the view of a set: the sizes that its claims request
+    recreation_unfinished: bool = False  # the StatefulSet was being recreated with larger templates
+    saved_copy_damage: tuple[str, ...] = ()  # why the copy that was saved for that cannot be used
+    saved_copy: str | None = None  # the name of that damaged copy's ConfigMap
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class PvcView(VolumeView):
+    kind = "pvc"
+    capacity_label = "claim"
+
+    cluster: ClusterFacts
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class StatefulSetView(PvcView):
+    """One claim template of a set."""
+
+    kind = "sts"
+
+
+def as_pvc(view: VolumeView) -> PvcView:
+    """Shared code hands a platform back only the views that it made."""
+    assert isinstance(view, PvcView)
+    return view

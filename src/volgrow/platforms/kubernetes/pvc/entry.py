@@ -1,0 +1,42 @@
+"""The way into PVCs."""
+
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
+from datetime import timedelta
+
+from volgrow.core.targets import Scope, Target
+from volgrow.core.view import VolumeView
+from volgrow.platforms.kubernetes.entry import KubernetesEntry
+from volgrow.workflow.fleet import AutoscaleOptions, Fleet, Pace, ServiceOptions
+from volgrow.workflow.platform import Dialogue, Platform, PlatformOptions
+
+
+class PvcEntry(KubernetesEntry):
+    sweep_caveat = "Filesystems are measured only with -n."
+    pace = Pace(timedelta(minutes=1), 30)  # a cluster finishes a resize whether we wait or not
+    how_to_limit = "give a Bound filesystem claim the annotation volgrow.io/limit"
+
+    def open(self, scope: Scope, options: PlatformOptions) -> AbstractAsyncContextManager[Platform]:
+        from volgrow.platforms.kubernetes.pvc.platform import open_platform
+
+        return open_platform(scope, options)
+
+    def read_dumps(self, paths: Sequence[str], target: Target, scope: Scope) -> list[VolumeView]:
+        from volgrow.platforms.kubernetes.dumps.reader import views_in_scope
+
+        return views_in_scope(paths, target, scope)
+
+    def open_fleet(
+        self,
+        target: Target,
+        scope: Scope,
+        options: AutoscaleOptions,
+        dialogue: Dialogue,
+        service: ServiceOptions | None,
+    ) -> AbstractAsyncContextManager[Fleet]:
+        from volgrow.platforms.kubernetes.autoscaling.fleet import open_fleet
+
+        return open_fleet(target.name, scope, options, dialogue, service)
+
+
+ENTRY = PvcEntry()
