@@ -3,6 +3,7 @@
 A patch names only what changed, and deletes by key, so whatever others have added is left alone.
 """
 
+from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import lru_cache
 
@@ -19,14 +20,13 @@ from volgrow.platforms.kubernetes.objects import (
     ConditionType,
     Pv,
     Pvc,
-    PvcAnnotations,
     PvcResources,
     PvcStatus,
 )
 
 INFEASIBLE_STATES = (ResizeState.CONTROLLER_INFEASIBLE, ResizeState.NODE_INFEASIBLE)
 
-_ERROR_PREFIX = "failed to expand pvc with "
+ERROR_PREFIX = "failed to expand pvc with "
 _PENDING_MESSAGE = "Waiting for user to (re-)start a pod to finish file system resize of volume on node."
 _STATES = {state.value: state for state in ResizeState}
 
@@ -39,12 +39,8 @@ def removal(condition_type: ConditionType) -> Json:
     return {"type": condition_type, "$patch": "delete"}
 
 
-def _bytes(quantity: str | None) -> int:
-    return parse_quantity(quantity) if quantity else 0
-
-
 def _error_text(condition: Condition | None) -> str | None:
-    return condition.message.removeprefix(_ERROR_PREFIX) if condition else None
+    return condition.message.removeprefix(ERROR_PREFIX) if condition else None
 
 
 def _since(status: PvcStatus, condition_type: ConditionType) -> str:
@@ -62,21 +58,25 @@ def _is_final(status: PvcStatus, error: Condition | None) -> bool:
 
 
 def read_pvc(stored: Pvc) -> expansion.Claim:
-    return _read_pvc(stored.spec.resources, stored.status, stored.metadata.annotations)
+    is_waived = stored.metadata.annotations.node_expansion_not_required is not None
+    return read_status(stored.spec.resources, stored.status, is_waived=is_waived)
 
 
 @lru_cache(maxsize=256)  # a pass reads each version several times, and settled claims are much alike
-def _read_pvc(resources: PvcResources, status: PvcStatus, annotations: PvcAnnotations) -> expansion.Claim:
+def read_status(
+    resources: PvcResources, status: PvcStatus, size: Callable[[str], int] = parse_quantity, *, is_waived: bool = False
+) -> expansion.Claim:
+    """The one reading of a PVC's sizes, state and conditions, for the sidecar and the commands alike."""
     allocated = status.allocated_resources.storage
     error = status.condition(ConditionType.CONTROLLER_RESIZE_ERROR)
     return expansion.Claim(
-        requested_bytes=_bytes(resources.requests.storage),
-        capacity_bytes=_bytes(status.capacity.storage),
-        allocated_bytes=parse_quantity(allocated) if allocated else None,
+        requested_bytes=size(resources.requests.storage or "0"),
+        capacity_bytes=size(status.capacity.storage or "0"),
+        allocated_bytes=size(allocated) if allocated else None,
         state=_STATES.get(status.allocated_resource_statuses.storage or ""),
         resizing=status.condition(ConditionType.RESIZING) is not None,
         node_step_owed=status.condition(ConditionType.FILESYSTEM_RESIZE_PENDING) is not None,
-        node_step_waived=annotations.node_expansion_not_required is not None,
+        node_step_waived=is_waived,
         controller_error=_error_text(error),
         error_is_final=_is_final(status, error),
         node_error=_error_text(status.condition(ConditionType.NODE_RESIZE_ERROR)),
@@ -89,7 +89,7 @@ def read_pv(stored: Pv) -> Backing:
         pre_resize = None if noted is None else parse_quantity(noted)
     except BadInput:
         pre_resize = 0  # the server checks no annotation; this one applies to no claim, and is replaced or removed
-    return Backing(_bytes(stored.spec.capacity.storage), pre_resize)
+    return Backing(parse_quantity(stored.spec.capacity.storage or "0"), pre_resize)
 
 
 def pvc_patch(stored: Pvc, new: expansion.Claim) -> Json:
@@ -124,11 +124,11 @@ def _conditions(claim: expansion.Claim) -> dict[ConditionType, Json]:
         conditions[ConditionType.FILESYSTEM_RESIZE_PENDING] = {"message": _PENDING_MESSAGE}
     if claim.controller_error is not None:
         conditions[ConditionType.CONTROLLER_RESIZE_ERROR] = {
-            "message": _ERROR_PREFIX + claim.controller_error,
+            "message": ERROR_PREFIX + claim.controller_error,
             "reason": FINAL_ERROR if claim.error_is_final else None,
         }
     if claim.node_error is not None:
-        conditions[ConditionType.NODE_RESIZE_ERROR] = {"message": _ERROR_PREFIX + claim.node_error}
+        conditions[ConditionType.NODE_RESIZE_ERROR] = {"message": ERROR_PREFIX + claim.node_error}
     return conditions
 
 

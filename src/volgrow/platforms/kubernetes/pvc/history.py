@@ -4,17 +4,17 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from volgrow.core.expansion import ResizeState
+from volgrow.core.expansion import Claim, ResizeState
 from volgrow.core.failures import FailureClass, classify, code_in
 from volgrow.core.view import Fault, Layer
 from volgrow.kube.objects import Condition
-from volgrow.platforms.kubernetes.objects import FINAL_ERROR, ConditionType
+from volgrow.platforms.kubernetes.objects import ConditionType
 from volgrow.platforms.kubernetes.pvc.objects import DetailedPvc, Event, parse_time
+from volgrow.platforms.kubernetes.pvc_status import ERROR_PREFIX
 
 _SUCCESSES = ("VolumeResizeSuccessful", "FileSystemResizeSuccessful")
 _CONFLICT = "Operation cannot be fulfilled"  # a write that lost a race, and is repeated at once
 _IN_USE = "only supports offline expansion"  # a resizer's own words, which hide the driver's
-_CONDITION_PREFIX = "failed to expand pvc with "
 _MOST_EVENTS = 3
 _LONG_AGO = datetime.min.replace(tzinfo=UTC)
 
@@ -27,14 +27,14 @@ class ResizeHistory:
     error_is_final: bool
 
 
-def history_of(claim: DetailedPvc, claim_events: list[Event], pod_events: list[Event]) -> ResizeHistory:
+def history_of(claim: DetailedPvc, record: Claim, claim_events: list[Event], pod_events: list[Event]) -> ResizeHistory:
     uid = claim.metadata.uid
     own = [event for event in claim_events if not uid or event.subject.uid in ("", uid)]
     succeeded_at = _latest(event.last_at for event in own if event.reason in _SUCCESSES)
     expanded_at = _latest([claim.written_at(lambda writer: writer.set_status_size), succeeded_at])
     requested_at = claim.written_at(lambda writer: writer.set_spec_size) or _announced_at(own, succeeded_at)
 
-    is_under_way = claim.status.condition(ConditionType.RESIZING) or claim.status.allocated_resource_statuses.storage
+    is_under_way = record.resizing or claim.status.allocated_resource_statuses.storage
     # Times are whole seconds. A tie with the last success goes to the resize that is under way, if there is one.
     after_success = succeeded_at and (succeeded_at if is_under_way else succeeded_at + timedelta(seconds=1))
     earliest = _latest([requested_at, after_success]) or _LONG_AGO
@@ -46,10 +46,8 @@ def history_of(claim: DetailedPvc, claim_events: list[Event], pod_events: list[E
     controller = _controller_faults(claim, current(event for event in own if event.reason == "VolumeResizeFailed"))
     node_events = current([*pod_events, *(event for event in own if event.reason == "FileSystemResizeFailed")])
     node = _faults(Layer.NODE, claim.status.condition(ConditionType.NODE_RESIZE_ERROR), node_events)
-    condition = claim.status.condition(ConditionType.CONTROLLER_RESIZE_ERROR)
-    is_final = bool(condition and condition.reason == FINAL_ERROR) or bool(
-        controller and _is_final(controller[0].message)
-    )
+    # Another resizer leaves no mark of a final error, so its code has to tell.
+    is_final = record.error_is_final or bool(controller and _is_final(controller[0].message))
     return ResizeHistory(requested_at, expanded_at, (*controller, *node), is_final)
 
 
@@ -86,6 +84,6 @@ def _controller_faults(claim: DetailedPvc, events: list[Event]) -> list[Fault]:
 def _faults(layer: Layer, condition: Condition | None, events: list[Event]) -> list[Fault]:
     faults = [Fault(layer, condition.message, parse_time(condition.last_transition_time))] if condition else []
     for event in events[:_MOST_EVENTS]:
-        if not any(fault.message.removeprefix(_CONDITION_PREFIX) in event.text for fault in faults):
+        if not any(fault.message.removeprefix(ERROR_PREFIX) in event.text for fault in faults):
             faults.append(Fault(layer, event.text, event.last_at))
     return faults

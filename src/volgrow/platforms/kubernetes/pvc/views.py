@@ -22,10 +22,10 @@ from volgrow.platforms.kubernetes.pvc.objects import (
     parse_time,
 )
 from volgrow.platforms.kubernetes.pvc.surroundings import Key, Surroundings
+from volgrow.platforms.kubernetes.pvc_status import read_status
 from volgrow.platforms.kubernetes.resizer_lease import resizer_lease_name
 from volgrow.platforms.kubernetes.rulebook import RULEBOOK
 
-_STATES = {state.value: state for state in ResizeState}
 _RETIRED_STATES = ("ControllerResizeFailed", "NodeResizeFailed")
 _BETA_CLASS = "volume.beta.kubernetes.io/storage-class"
 _INTERACTIVE_TOOLS = ("kubectl-edit", "kubectl-patch")
@@ -51,14 +51,15 @@ def pvc_view(claim: DetailedPvc, now: datetime, around: Surroundings | None = No
     namespace, name = key = pvc_key(claim)
     status, volume = claim.status, around.volumes.get(claim.spec.volume_name)
     pod_events = around.events_by_volume.get((namespace, claim.spec.volume_name), [])
-    history = history_of(claim, around.events_by_claim.get(key, []), pod_events)
-    requested, capacity = _size(claim.spec.resources.requests, around), _size(status.capacity, around)
+    record = read_status(claim.spec.resources, status, parse_quantity if around.from_dump else accepted_size)
+    history = history_of(claim, record, around.events_by_claim.get(key, []), pod_events)
+    requested, capacity = record.requested_bytes or None, record.capacity_bytes or None
     volume_bytes = _size(volume.spec.capacity, around) if volume else None
-    state = _STATES.get(status.allocated_resource_statuses.storage or "")
+    state = record.state
     is_unfinished = state is not None or (capacity or 0) < max(requested or 0, volume_bytes or 0)
-    node_step_owed = is_unfinished and status.condition(ConditionType.FILESYSTEM_RESIZE_PENDING) is not None
+    node_step_owed = is_unfinished and record.node_step_owed
     # A resizer without recovery writes no state, only this condition.
-    is_calling = state is None and is_unfinished and not node_step_owed and status.condition(ConditionType.RESIZING)
+    is_calling = state is None and is_unfinished and not node_step_owed and record.resizing
     began = [parse_time(each.last_transition_time) for each in status.conditions if "Resiz" in each.type]
     since = (history.requested_at or min(filter(None, began), default=None)) if is_unfinished else None
     driver = volume.spec.csi.driver if volume and volume.spec.csi else claim.metadata.annotations.get(STORAGE_RESIZER)
@@ -70,15 +71,14 @@ def pvc_view(claim: DetailedPvc, now: datetime, around: Surroundings | None = No
         now=now,
         driver=driver,
         requested_bytes=requested,
-        allocated_bytes=_size(status.allocated_resources, around),
+        allocated_bytes=record.allocated_bytes,
         volume_bytes=volume_bytes,
         capacity_bytes=capacity,
         usage=around.usage.get(key),
         is_block=claim.spec.volume_mode == "Block",
         state=state,
         node_step_owed=node_step_owed,
-        outcome_unknown=(state is ResizeState.CONTROLLER_IN_PROGRESS or bool(is_calling))
-        and not history.error_is_final,
+        outcome_unknown=(state is ResizeState.CONTROLLER_IN_PROGRESS or is_calling) and not history.error_is_final,
         since=since,
         expanded_at=history.expanded_at,
         faults=history.faults,
