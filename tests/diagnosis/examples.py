@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 from volgrow.core.expansion import ResizeState
 from volgrow.core.failures import Code, Failure, FailureClass, classify
-from volgrow.core.sizes import GIB
+from volgrow.core.sizes import GIB, MIB
 from volgrow.core.view import Fault, Layer, Usage, User, VolumeView
 from volgrow.platforms.host import causes as host
 from volgrow.platforms.host.views import HostView
@@ -84,6 +84,11 @@ def node_says(code, words, **changes):
     return replace(AT_NODE, faults=(Fault(Layer.NODE, _message(code, words), ago(minutes=1)),), **changes)
 
 
+def with_free(free_bytes, view=READY, **figures):
+    size = view.capacity_bytes
+    return replace(view, usage=replace(Usage(size, size - free_bytes, free_bytes, NOW), **figures))
+
+
 TOO_LARGE = controller_says(Code.OUT_OF_RANGE, f"Requested capacity {100 * GIB} exceeds maximum allowed {64 * GIB}")
 IN_USE = controller_says(Code.FAILED_PRECONDITION, "volume is published")
 MEMBER = with_facts(READY, statefulset="db")
@@ -102,6 +107,9 @@ REFUSED = {
     "invalid-annotation": READY,
 }
 DIAGNOSED = {
+    "filesystem-full": with_free(4 * MIB),
+    "inodes-full": with_free(5 * GIB, inodes=655360, inodes_free=0),
+    "filesystem-nearly-full": with_free(700 * MIB),
     "claim-not-bound": with_facts(replace(READY, volume_bytes=None, capacity_bytes=None), phase="Pending"),
     "stale-resize-status": STALE,
     "binding-mismatch": with_facts(REQUESTED, binding_problem="the PersistentVolume pv-data has no claimRef"),

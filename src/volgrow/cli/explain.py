@@ -10,6 +10,7 @@ from volgrow.cli import options
 from volgrow.cli.options import Format
 from volgrow.cli.output import exit_code, note, print_json, say
 from volgrow.cli.terminal import Terminal
+from volgrow.core.errors import ExitCode
 from volgrow.core.targets import Scope
 from volgrow.diagnosis.report import Report
 from volgrow.operations.targets import parse_target
@@ -53,8 +54,8 @@ def explain(
 ) -> None:
     """Say why a resize is stuck, whether that clears itself, and what to run next.
 
-    With no target, this host's volumes. With -A, only those that need attention. Exits 1 if any has failed, else 3
-    if any is unfinished.
+    With no target, this host's volumes. With -A, only those that need attention. Exits 1 if any has failed or is
+    full, else 3 if any is unfinished.
 
     Example: volgrow explain pvc/data -n shop
     """
@@ -81,4 +82,4 @@ def explain(
         note("No volumes.")
     elif all_namespaces:
         note(operation.sweep_summary(reports, wanted, files or ()))
-    raise typer.Exit(exit_code(reports))
+    raise typer.Exit(ExitCode.FAILED if any(report.is_outage for report in reports) else exit_code(reports))

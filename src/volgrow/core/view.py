@@ -32,6 +32,23 @@ class Usage:
     inodes_free: int | None = None
     inodes_used: int | None = None
 
+    @property
+    def is_possible(self) -> bool:
+        """A driver that leaves a figure out sends zero, which would read as a full disk."""
+        parts = (self.used_bytes, self.available_bytes)
+        is_left_out = not self.available_bytes and self.used_bytes * 2 <= self.filesystem_bytes
+        return min(parts) >= 0 and max(parts) <= self.filesystem_bytes and not is_left_out
+
+    @property
+    def inode_counts(self) -> tuple[int, int] | None:
+        """How many inodes there are and how many are free, where both can be believed."""
+        total, free = self.inodes, self.inodes_free
+        # btrfs and CephFS make inodes on demand. One reports a total of 0, and the other -1 free.
+        if not total or free is None or not 0 <= free <= total:
+            return None
+        is_left_out = not free and self.inodes_used is not None and self.inodes_used * 2 <= total
+        return None if is_left_out else (total, free)
+
 
 @dataclass(frozen=True, slots=True)
 class User:
@@ -41,6 +58,14 @@ class User:
     node: str | None = None
     read_only: bool = False
     running: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class Ceiling:
+    """A size that a request cannot pass, and what sets it: "the quota storage"."""
+
+    size_bytes: int
+    source: str
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -61,7 +86,9 @@ class VolumeView:
     volume_bytes: int | None
     capacity_bytes: int | None
     limit_bytes: int | None = None  # the most that its owner allows
+    ceilings: tuple[Ceiling, ...] = ()  # any others, where they were looked for
     usage: Usage | None = None
+    seconds_until_full: float | None = None  # at the rate that its history shows
     is_block: bool = False
 
     state: ResizeState | None = None

@@ -17,15 +17,18 @@ def diagnose(view: VolumeView) -> Report:
     obstacle = next(_holding(rulebook.by_stage[situation.stage], situation), None)
     found = [*([obstacle] if obstacle else []), *_holding(rulebook.remarks, situation)]
     findings = tuple(finding_of(cause, evidence, situation) for cause, evidence in found)
+    is_outage = any(cause.is_outage for cause, _ in found)
     if obstacle is not None:
         cause, passing = obstacle[0], obstacle[0].passing and not situation.is_unattended
         # Nothing waits for an obstacle to go if no record of the request remains.
         state = State.FAILED if view.request_dropped and not passing else cause.state
-        return Report(view, state, cause.id, findings, passing)
+        return Report(view, state, cause.id, findings, passing, is_outage)
     if situation.stage is not Stage.DONE:
-        return Report(view, State.GROWING, None, findings)
-    fault = next((cause for cause, _ in found if cause.is_fault), None)
-    return Report(view, fault.state if fault else State.READY, fault.id if fault else None, findings)
+        return Report(view, State.GROWING, None, findings, is_outage=is_outage)
+    faults = [cause for cause, _ in found if cause.is_fault]
+    fault = min(faults, key=lambda cause: cause.state is State.READY, default=None)  # an unfinished procedure first
+    state, cause_id = (fault.state, fault.id) if fault else (State.READY, None)
+    return Report(view, state, cause_id, findings, is_outage=is_outage)
 
 
 def _holding(causes: Iterable[Cause], situation: Situation) -> Iterator[tuple[Cause, Evidence]]:

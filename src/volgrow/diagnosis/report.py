@@ -29,6 +29,7 @@ class Report:
     cause: str | None
     findings: tuple[Finding, ...]  # most important first
     passing: bool = False  # the wait may end at any moment, with nobody's help
+    is_outage: bool = False
 
     @property
     def settled(self) -> bool:

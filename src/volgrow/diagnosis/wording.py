@@ -4,6 +4,7 @@ import re
 import shlex
 
 from volgrow.core.sizes import GIB, MAX_BYTES, MIB, format_exact, parse_size, round_up
+from volgrow.diagnosis.room import describe_more_room
 from volgrow.diagnosis.situation import Situation, Stage
 
 # Only wordings whose figure has a unit, or is too large to be anything but bytes.
@@ -89,6 +90,10 @@ class Wording:
         largest = max(view.requested_bytes or 0, view.volume_bytes or 0, view.capacity_bytes or 0)
         size, limit = round_up(largest + 1, GIB if largest >= GIB else 64 * MIB), view.limit_bytes
         return self._resize(min(size, limit) if limit and limit > largest else size)
+
+    @property
+    def more_room(self) -> str:
+        return describe_more_room(self._view, self._resize, self.watch)
 
     @property
     def any_size(self) -> str:

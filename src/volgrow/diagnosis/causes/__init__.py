@@ -1,7 +1,7 @@
 """The causes that platforms share. Ids are stable; within a stage, the first rule that holds wins."""
 
 from volgrow.diagnosis.cause import Cause
-from volgrow.diagnosis.causes import autoscaling, controller, finished, idle, node, refused
+from volgrow.diagnosis.causes import autoscaling, controller, finished, full, idle, node, refused
 from volgrow.diagnosis.situation import Stage
 
 BY_STAGE: dict[Stage, tuple[Cause, ...]] = {
@@ -11,8 +11,9 @@ BY_STAGE: dict[Stage, tuple[Cause, ...]] = {
     Stage.NODE: (*node.CAUSES, controller.BACKEND_TIMEOUT, *node.LAST_RESORTS, idle.INTERRUPTED, *node.PROGRESS),
     Stage.DONE: finished.FAULTS,
 }
-REMARKS = finished.REMARKS
+REMARKS = (*full.CAUSES, *finished.REMARKS)
 SECTIONS = {
+    "The disk is full": full.CAUSES,
     "Refused before anything changes": refused.CAUSES,
     "Accepted, but nobody acts": idle.CAUSES,
     "The controller step fails": controller.CAUSES,

@@ -1,0 +1,77 @@
+"""Volumes that are out of room, or soon will be. No resize is stuck, so their state stays as it is."""
+
+from datetime import timedelta
+
+from volgrow.core.durations import format_age
+from volgrow.core.sizes import GIB, format_size
+from volgrow.core.view import Usage
+from volgrow.diagnosis.cause import Cause, Evidence
+from volgrow.diagnosis.report import State
+from volgrow.diagnosis.situation import Situation
+
+_DAY_SECONDS = 86400
+
+
+def believable_usage(situation: Situation) -> Usage | None:
+    """A sample from before the last expansion would call a volume full that has just been given room."""
+    view, usage = situation.view, situation.view.usage
+    if usage is None or view.is_block or not usage.is_possible:
+        return None
+    return usage if view.expanded_at is None or situation.usage_is_current else None
+
+
+def _free(usage: Usage) -> str:
+    return f"{format_size(usage.available_bytes)} of {format_size(usage.filesystem_bytes)} is free"
+
+
+def is_full(usage: Usage) -> bool:
+    return usage.available_bytes < min(usage.filesystem_bytes / 100, GIB)
+
+
+def no_space(situation: Situation) -> Evidence:
+    usage = believable_usage(situation)
+    return (_free(usage),) if usage and is_full(usage) else ()
+
+
+def _no_inodes(situation: Situation) -> Evidence:
+    usage = believable_usage(situation)
+    # XFS takes its inodes from the free space, so there they run out with it.
+    if usage is None or usage.inode_counts is None or usage.inode_counts[1] or is_full(usage):
+        return ()
+    return (f"all {usage.inodes:,} inodes are in use, though {_free(usage)}",)
+
+
+def _nearly_full(situation: Situation) -> Evidence:
+    usage, seconds = believable_usage(situation), situation.view.seconds_until_full
+    if usage is None or is_full(usage) or _no_inodes(situation):
+        return ()
+    if seconds is not None and seconds < _DAY_SECONDS:
+        return (_free(usage), f"at its recent rate it is full in {format_age(timedelta(seconds=seconds))}")
+    return (_free(usage),) if usage.available_bytes * 10 < usage.filesystem_bytes else ()
+
+
+CAUSES = (
+    Cause(
+        id="filesystem-full",
+        summary="The filesystem is full, so writes to it fail.",
+        state=State.READY,
+        is_outage=True,
+        rule=no_space,
+        remedy="{more_room}",
+    ),
+    Cause(
+        id="inodes-full",
+        summary="The filesystem has no inodes left, so no file can be created. Growth adds them in proportion.",
+        state=State.READY,
+        is_outage=True,
+        rule=_no_inodes,
+        remedy="Deleting small files frees inodes. {more_room}",
+    ),
+    Cause(
+        id="filesystem-nearly-full",
+        summary="The filesystem is nearly full.",
+        state=State.READY,
+        rule=_nearly_full,
+        remedy="{more_room}",
+    ),
+)
