@@ -59,6 +59,8 @@ class VolumeStatus:
     findings: tuple[Finding, ...] = ()  # from `explain` and `resize`
     action: str | None = None  # from `resize`
     unseen: tuple[str, ...] = ()  # what could not be read
+    layers: tuple[dict[str, Any], ...] = ()  # under a mount, from the disks up
+    commands: tuple[str, ...] = ()  # from a dry run on a mount
 
 
 def _run(operation: Coroutine[Any, Any, _Result]) -> _Result:
@@ -104,6 +106,7 @@ def resize(
     claims_only: bool = False,
     spec_file: str | None = None,
     no_secrets: bool = False,
+    key_file: str | None = None,
     **where: Unpack[Where],
 ) -> list[VolumeStatus]:
     """Grow to a number of bytes, or to a size such as "20GiB" or "+25%".
@@ -121,7 +124,7 @@ def resize(
         timeout_seconds=timeout_seconds,
         template=template,
         claims_only=claims_only,
-        platform=PlatformOptions(spec_file=spec_file, no_secrets=no_secrets),
+        platform=PlatformOptions(spec_file=spec_file, no_secrets=no_secrets, key_file=key_file),
     )
     request = parse_size_request(size if isinstance(size, str) else f"{size}B")
     dialogue = Dialogue(confirm, _log.info)

@@ -30,7 +30,7 @@ def print_changes(changes: Sequence[Change], output: Format) -> ExitCode:
         print_json([change_fields(change) for change in changes])
     for change in changes:
         if output is Format.TABLE:
-            say(_change_line(change))
+            say("\n".join([*(change.plan.commands if change.plan else ()), _change_line(change)]))
         if change.error:
             note(f"error: {change.error}")
         elif (change.report.cause or change.timed_out) and not change.is_dry_run:

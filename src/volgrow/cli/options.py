@@ -14,7 +14,7 @@ class Format(StrEnum):
     JSON = "json"
 
 
-TARGET_HELP = "ID or host/ID, pvc/NAME, sts/NAME or nomad/ID. A bare host, pvc or nomad means all of them."
+TARGET_HELP = "ID or host/ID, pvc/NAME, sts/NAME, nomad/ID or /PATH. A bare host, pvc or nomad means all of them."
 
 Output = Annotated[Format, typer.Option("--output", "-o", help="A table for people, or JSON for programs.")]
 StateDir = Annotated[
@@ -37,6 +37,9 @@ AllowLarge = Annotated[bool, typer.Option("--allow-large", help="Allow growth be
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Check, print the plan, and change nothing.")]
 NoWait = Annotated[bool, typer.Option("--no-wait", help="Make the request without following it.")]
 Timeout = Annotated[str, typer.Option("--timeout", metavar="DURATION", help="Stop waiting after 90s or 5m; 0 never.")]
+KeyFile = Annotated[
+    str | None, typer.Option("--key-file", metavar="FILE", help="/PATH: the key of its LUKS devices; - is stdin.")
+]
 NoSecrets = Annotated[
     bool, typer.Option("--no-secrets", help="Nomad: the volume has no secrets, so a write can erase none.")
 ]

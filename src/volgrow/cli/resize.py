@@ -16,7 +16,9 @@ from volgrow.workflow.platform import PlatformOptions
 
 def resize(
     target: Annotated[str, typer.Argument(metavar="TARGET", help=options.TARGET_HELP)],
-    size: Annotated[str, typer.Argument(metavar="SIZE", help="20GiB, 20Gi, +5G or +25%. It needs a unit.")],
+    size: Annotated[
+        str, typer.Argument(metavar="SIZE", help="20GiB, 20Gi, +5G or +25%, with a unit. For /PATH, also max.")
+    ],
     dry_run: options.DryRun = False,
     no_wait: options.NoWait = False,
     timeout: options.Timeout = "5m",
@@ -42,6 +44,7 @@ def resize(
         str | None, typer.Option(metavar="FILE", help="Nomad: the volume file that holds its secrets and mount flags.")
     ] = None,
     no_secrets: options.NoSecrets = False,
+    key_file: options.KeyFile = None,
     state_dir: options.StateDir = None,
 ) -> None:
     """Grow a volume, and follow it until the space is usable.
@@ -51,6 +54,7 @@ def resize(
     Example: volgrow resize pvc/data +25% -n shop
     """
     from volgrow.operations import resize as operation
+    from volgrow.workflow.changes import ChangeFailed
     from volgrow.workflow.growing import ResizeOptions
 
     scope = Scope(
@@ -68,10 +72,13 @@ def resize(
         every=every,
         template=template,
         claims_only=claims_only,
-        platform=PlatformOptions(wake_kubelet=not no_wake, spec_file=spec, no_secrets=no_secrets),
+        platform=PlatformOptions(wake_kubelet=not no_wake, spec_file=spec, no_secrets=no_secrets, key_file=key_file),
     )
     terminal = Terminal(yes=yes, allow_large=allow_large)
-    changes = terminal.run(
-        operation.resize(parse_target(target), parse_size_request(size), scope, how, terminal.dialogue)
-    )
+    try:
+        changes = terminal.run(
+            operation.resize(parse_target(target), parse_size_request(size), scope, how, terminal.dialogue)
+        )
+    except ChangeFailed as failure:
+        changes = [failure.change]
     raise typer.Exit(print_changes(changes, output))

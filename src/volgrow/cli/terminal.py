@@ -2,7 +2,7 @@
 
 import signal
 import sys
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
 from volgrow.cli.output import note
@@ -12,11 +12,29 @@ from volgrow.workflow.platform import Dialogue
 Result = TypeVar("Result")
 
 
+def _read(answer: Callable[[], str]) -> str:
+    # asyncio's handler would only cancel the task, and leave this read waiting.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        return answer()
+    finally:
+        signal.signal(signal.SIGINT, handler)
+
+
+def _ask_secret(prompt: str) -> str | None:
+    from getpass import getpass
+
+    try:
+        return _read(lambda: getpass(prompt)) if sys.stdin and sys.stdin.isatty() else None
+    except EOFError:
+        return None
+
+
 class Terminal:
     def __init__(self, *, yes: bool = False, allow_large: bool = False) -> None:
         self._waived = {"--yes": yes, "--allow-large": allow_large}
         self._already_asked: list[str] = []
-        self.dialogue = Dialogue(self._confirm, note, self._already_asked.append)
+        self.dialogue = Dialogue(self._confirm, note, self._already_asked.append, _ask_secret)
 
     def _confirm(self, question: str, flag: str) -> None:
         if self._waived[flag]:
@@ -25,13 +43,7 @@ class Terminal:
             raise BadInput(f"{question}\nThere is no terminal to ask on; give {flag} to go ahead.")
         note(question)
         print("Go ahead? [y/N] ", end="", file=sys.stderr, flush=True)
-        # asyncio's handler would only cancel the task, and leave this read waiting.
-        handler = signal.signal(signal.SIGINT, signal.default_int_handler)
-        try:
-            answer = sys.stdin.readline()
-        finally:
-            signal.signal(signal.SIGINT, handler)
-        if answer.strip().lower() not in ("y", "yes"):
+        if _read(sys.stdin.readline).strip().lower() not in ("y", "yes"):
             raise Refused("stopped at your word")
 
     def run(self, operation: Coroutine[Any, Any, Result]) -> Result:

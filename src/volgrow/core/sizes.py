@@ -120,6 +120,7 @@ class SizeRequest:
 
     fixed_bytes: int = 0
     share: Fraction = Fraction(0)
+    is_max: bool = False  # all that there is, which only a platform that sees the disk can work out
 
     @property
     def is_relative(self) -> bool:
@@ -135,8 +136,10 @@ class SizeRequest:
 
 
 def parse_size_request(text: str) -> SizeRequest:
-    """Read "20GiB", "+5G" or "+25%". A unit is required, since a bare 20 would mean twenty bytes."""
+    """Read "20GiB", "+5G", "+25%" or "max". A unit is required, since a bare 20 would mean twenty bytes."""
     text = text.strip()
+    if text.lower() == "max":
+        return SizeRequest(is_max=True)
     amount = text.removeprefix("+")
     adds = amount != text
     if amount.endswith("%"):

@@ -12,7 +12,12 @@ class Target:
     name: str | None = None  # None means all of that kind
 
     def __str__(self) -> str:
-        return self.kind if self.name is None else f"{self.kind}/{self.name}"
+        if self.name is None:
+            return self.kind
+        return self.name if self.kind == MOUNTS.kind else f"{self.kind}/{self.name}"
+
+
+MOUNTS = Target("disk")  # each is named by its path alone
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

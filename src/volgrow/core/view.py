@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from volgrow.core.expansion import ResizeState
 
@@ -116,6 +116,16 @@ class VolumeView:
     @property
     def full_name(self) -> str:
         return f"{self.target} in {self.target_namespace}" if self.target_namespace else self.target
+
+    @property
+    def own_fields(self) -> dict[str, Any]:
+        """What its platform adds to the JSON."""
+        return {}
+
+    @property
+    def drawing(self) -> tuple[str, ...]:
+        """Its layers as lines of text, where they are not the usual ones."""
+        return ()
 
     @property
     def is_settled(self) -> bool:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from volgrow.core.errors import BadInput
 from volgrow.core.sizes import SizeRequest
 from volgrow.core.targets import Scope, Target
 from volgrow.operations.targets import entry_for
@@ -15,5 +16,7 @@ async def resize(
 ) -> list[Change]:
     entry = entry_for(target)
     entry.check_scope(target, scope)
+    if not entry.has_layers and (size.is_max or options.platform.key_file):
+        raise BadInput(f"max and --key-file are for a mount's path, such as /data; give {target} a size")
     options = replace(options, platform=replace(options.platform, read_usage=False))  # a dead node must delay nothing
     return await entry.resize(target, size, scope, options, dialogue)

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple
 
 from volgrow.core.errors import BadInput
-from volgrow.core.targets import BARE_KINDS, Target
+from volgrow.core.targets import BARE_KINDS, MOUNTS, Target
 
 if TYPE_CHECKING:
     from volgrow.platforms.entry import Entry
@@ -20,8 +20,10 @@ _ROUTES = {
     "pvc": _Route("kubernetes.pvc", ("persistentvolumeclaim",)),
     "sts": _Route("kubernetes.statefulset", ("statefulset", "statefulset.apps")),
     "nomad": _Route("nomad"),
+    MOUNTS.kind: _Route("disks"),
 }
 _KINDS = {spelling: kind for kind, route in _ROUTES.items() for spelling in (kind, *route.spellings)}
+del _KINDS[MOUNTS.kind]
 
 
 def entry_for(target: Target) -> "Entry":
@@ -30,9 +32,11 @@ def entry_for(target: Target) -> "Entry":
 
 
 def parse_target(text: str) -> Target:
+    if text.startswith("/"):
+        return Target(MOUNTS.kind, text)
     prefix, slash, name = text.partition("/")
     if not text or (slash and (not name or prefix not in _KINDS)):
-        raise BadInput(f"{text!r} is not a target; write ID, host/ID, pvc/NAME, sts/NAME or nomad/ID")
+        raise BadInput(f"{text!r} is not a target; write ID, host/ID, pvc/NAME, sts/NAME, nomad/ID or /PATH")
     return Target(_KINDS[prefix], name or None) if slash or text in BARE_KINDS else Target("host", text)
 
 

@@ -24,6 +24,7 @@ class Entry(ABC):
     has_namespaces = False
     uses_kubeconfig = False  # and label selectors
     has_repairs = False
+    has_layers = False  # it sees the devices themselves, and so takes `max`, --key-file and --limit
     sweep_caveat = ""  # what `explain -A` leaves out
     pace = Pace(timedelta(seconds=10), 300)  # long enough to finish a resize that nobody else would
     how_to_limit = ""  # what makes the autoscaler grow a volume
@@ -68,6 +69,8 @@ class Entry(ABC):
         self, target: Target, scope: Scope, options: AutoscaleOptions, service: ServiceOptions
     ) -> None:
         self.check_scope(target, scope)
+        if not self.has_layers and (options.settings.limit_bytes is not None or options.platform.key_file):
+            raise BadInput(f"--limit and --key-file are for a mount's path; for {target}, {self.how_to_limit}")
         if not self.uses_kubeconfig and (options.prometheus_url or options.every_class or service.leader_election):
             raise BadInput(
                 "--prometheus-url, --no-annotation-check and --leader-election are for Kubernetes; "

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+from volgrow.core.errors import Refused
 from volgrow.core.view import VolumeView
 from volgrow.diagnosis.report import Report
 
@@ -40,6 +41,7 @@ class Plan:
     action: Action  # what it will be called if it succeeds
     size_bytes: int | None = None
     notes: tuple[str, ...] = ()
+    commands: tuple[str, ...] = ()  # what a dry run would have run on this machine
 
     @property
     def dry_run_action(self) -> Action:
@@ -57,3 +59,11 @@ class Change:
     @property
     def is_dry_run(self) -> bool:
         return self.action in _DRY_RUN.values()
+
+
+class ChangeFailed(Refused):
+    """A refusal or a failure that comes with the volume's sizes, so that a command can still print its result."""
+
+    def __init__(self, change: Change) -> None:
+        super().__init__(change.error or "", cause=change.report.cause)
+        self.change = change

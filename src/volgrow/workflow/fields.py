@@ -19,11 +19,14 @@ def report_fields(report: Report) -> dict[str, Any]:
         "capacity_bytes": view.capacity_bytes,
         "filesystem_bytes": view.usage.filesystem_bytes if view.usage else None,
         "used_bytes": view.usage.used_bytes if view.usage else None,
+        **view.own_fields,
     }
 
 
 def change_fields(change: Change) -> dict[str, Any]:
     fields = report_fields(change.report) | {"action": change.action}
+    if change.plan and change.plan.commands:
+        fields["commands"] = change.plan.commands
     if change.is_dry_run and change.plan and change.plan.size_bytes:
         fields["requested_bytes"] = change.plan.size_bytes
     return fields | {"state": State.FAILED} if change.error and change.action is Action.FAILED else fields

@@ -34,6 +34,7 @@ class PlatformOptions:
     wake_kubelet: bool = True
     spec_file: str | None = None  # Nomad never reveals secrets or mount flags, so they come from the volume's file
     no_secrets: bool = False
+    key_file: str | None = None  # opens the LUKS devices under a mount
     read_usage: bool = True  # the kubelets' statistics cost a request for each node
     ask_drivers: bool = False  # host views also ask each volume's driver for its health, which `status` must not do
 
@@ -47,3 +48,4 @@ class Dialogue:
     note: Callable[[str], None]  # one line of progress, or a warning
     # Told what had been asked already, when an operation is cancelled.
     interrupted: Callable[[str], None] = lambda _: None
+    ask_secret: Callable[[str], str | None] = lambda _: None  # None if there is nobody to ask
