@@ -1,0 +1,88 @@
+"""What is known of each driver and tool, from the files in signatures/."""
+
+from functools import cache
+from importlib.resources import files
+from typing import Literal
+
+import msgspec
+
+from volgrow.core.sizes import parse_size
+
+Confidence = Literal["certain", "likely"]
+
+
+class _Table(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    pass
+
+
+class Signature(_Table, frozen=True, kw_only=True):
+    """A few words of an error, in which " ... " stands for any text. Case, spaces and quotes do not count."""
+
+    words: str
+    cause: str
+    confidence: Confidence = "certain"
+    own: bool = False  # too common to mean this from any other driver
+    hearsay: bool = False  # a caller's guess at what the driver meant, which the driver's own words overrule
+    # Where the words were read: a source file, by default in the driver's repository, or else a public report.
+    repository: str | None = None
+    commit: str | None = None
+    path: str | None = None
+    report: str | None = None
+
+
+class Workload(_Table, frozen=True, kw_only=True):
+    """Where the driver's own manifests put one of its containers."""
+
+    selector: str
+    container: str
+    namespace: str | None = None
+
+
+class ChangeBudget(_Table, frozen=True, kw_only=True):
+    changes: int
+    hours: int
+
+
+class DriverFacts(_Table, frozen=True, kw_only=True):
+    title: str
+    names: tuple[str, ...] = ()  # none for a tool, or for a part of the platform
+    repository: str | None = None
+    commit: str | None = None
+    expansion: Literal["online", "offline", "never", "unenforced"] | None = None  # None: it depends on the version
+    max_size: str | None = None  # of its largest type of disk
+    budget: ChangeBudget | None = None
+    controller: Workload | None = None
+    node: Workload | None = None
+    ways_out: dict[str, str] = {}  # by cause
+    signatures: tuple[Signature, ...] = msgspec.field(default=(), name="signature")
+
+    @property
+    def max_bytes(self) -> int | None:
+        return None if self.max_size is None else parse_size(self.max_size)
+
+
+@cache
+def all_drivers() -> tuple[DriverFacts, ...]:
+    sources = sorted((files("volgrow.diagnosis") / "signatures").iterdir(), key=lambda source: source.name)
+    return tuple(
+        msgspec.toml.decode(each.read_bytes(), type=DriverFacts) for each in sources if each.name.endswith(".toml")
+    )
+
+
+@cache
+def driver_facts(name: str | None) -> DriverFacts | None:
+    """Installations add to a name: `rook-ceph.rbd.csi.ceph.com`, `org.democratic-csi.iscsi`."""
+    if not name:
+        return None
+    padded = f".{name.replace('/', '.')}."
+    return next(
+        (facts for facts in all_drivers() for known in facts.names if f".{known.replace('/', '.')}." in padded), None
+    )
+
+
+def driver_named_in(text: str) -> str | None:
+    """The known driver that a text names first."""
+    places = [
+        (place, -len(name), name) for facts in all_drivers() for name in facts.names if (place := text.find(name)) >= 0
+    ]
+    return min(places)[2] if places else None

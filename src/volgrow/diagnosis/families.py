@@ -1,0 +1,87 @@
+"""Causes recognised by meaning: a few ideas from the vocabulary, near each other in any order."""
+
+from dataclasses import dataclass
+from heapq import merge
+
+from volgrow.core.failures import Code
+from volgrow.core.view import Layer
+
+_CONTROLLER, _NODE = Layer.CONTROLLER, Layer.NODE
+
+
+@dataclass(frozen=True, slots=True)
+class Family:
+    cause: str
+    needs: str  # ideas that must all occur; a slash separates ideas of which one will do
+    unless: str = ""  # ideas that rule it out, wherever they occur
+    within: int = 10  # words
+    layer: Layer | None = None
+    code: Code | None = None
+
+    def holds(self, places: dict[str, list[int]], layer: Layer | None, code: Code | None) -> bool:
+        if (self.layer and layer and layer is not self.layer) or (self.code and code is not self.code):
+            return False
+        if any(idea in places for idea in self.unless.split()):
+            return False
+        groups = [group.split("/") for group in self.needs.split()]
+        if not all(any(idea in places for idea in group) for group in groups):
+            return False
+        occurrences = (
+            [(place, number) for place in places.get(idea, ())] for number, group in enumerate(groups) for idea in group
+        )
+        latest: dict[int, int] = {}
+        for place, number in merge(*occurrences):
+            latest[number] = place
+            if len(latest) == len(groups) and place - min(latest.values()) <= self.within:
+                return True
+        return False
+
+
+# Advice that costs downtime needs the driver to say so, and nothing else that would explain its refusal.
+_NOT_ABOUT_DETACHING = "snapshot replica replication must_attach checking slow missing damaged read_only"
+
+# The first that holds wins, so the narrower meanings come first.
+FAMILIES = (
+    Family("resizer-forbidden", "rbac service_account", layer=_CONTROLLER),
+    Family("bad-capacity-reply", "nothing size", layer=_CONTROLLER),
+    Family("node-unavailable", "unregistered", layer=_NODE),
+    Family("node-tool-missing", "not_installed", layer=_NODE),
+    Family("filesystem-errors", "damaged filesystem/tool/device", layer=_NODE, within=30),
+    Family("node-secret-missing", "passphrase missing/required/wrong", layer=_NODE),
+    Family("node-secret-missing", "secret missing/required", layer=_NODE, within=5),
+    Family("read-only-mount", "read_only filesystem/volume/attached/device", layer=_NODE, within=4),
+    Family("provider-cooldown", "cooldown", unless="throttled"),
+    Family("provider-quota", "quota excess/too_large/no_room", unless="throttled not_larger", within=8),
+    Family("provider-quota", "account maximum/too_large excess/too_large", unless="throttled", within=6),
+    Family("backend-full", "no_room"),
+    Family("backend-full", "pool scarce", within=5),
+    Family("expand-secret-missing", "secret missing/required", layer=_CONTROLLER, unless="forbidden", within=5),
+    Family("provider-forbidden", "forbidden", unless="throttled snapshot attached must_detach too_large not_larger"),
+    Family("snapshots-block", "snapshot cannot/unsupported/exists/required/only", unless="missing slow", within=8),
+    Family("replicas-unhealthy", "replica unhealthy", layer=_CONTROLLER),
+    Family("replication-blocks", "replication cannot/unsupported/wrong/exists/required", layer=_CONTROLLER),
+    Family("disk-setting-conflict", "setting wrong/cannot/unsupported/excess/only/required/too_large/not_larger"),
+    Family("needs-attachment", "must_attach", layer=_CONTROLLER),
+    Family("offline-only", "must_detach", unless="must_attach unhealthy damaged slow snapshot"),
+    Family("offline-only", "online unsupported/cannot", unless="snapshot slow", within=5),
+    Family("offline-only", "attached cannot/unsupported grow", unless=_NOT_ABOUT_DETACHING, layer=_CONTROLLER),
+    Family("offline-only", "attached volume", unless=_NOT_ABOUT_DETACHING, layer=_CONTROLLER, within=2),
+    Family("offline-only", "attached", unless=_NOT_ABOUT_DETACHING, code=Code.FAILED_PRECONDITION),
+    Family("needs-attachment", "unattached volume/cannot/grow", unless="checking", layer=_CONTROLLER, within=5),
+    Family("backend-already-larger", "not_larger", layer=_CONTROLLER),
+    Family("size-over-limit", "too_large size/volume/grow", layer=_CONTROLLER),
+    Family("size-over-limit", "excess maximum size/volume", unless="throttled"),
+    Family("size-over-limit", "wrong maximum size", unless="throttled", layer=_CONTROLLER, within=8),
+    Family("replicas-unhealthy", "volume unhealthy", unless="slow", layer=_CONTROLLER, within=3),
+    Family("grown-elsewhere", "elsewhere grow", unless="slow missing", layer=_CONTROLLER, within=4),
+    Family("node-expansion-unsupported", "unsupported node_step", within=4),
+    Family("volume-not-expandable", "unsupported grow", unless="filesystem", within=4),
+    Family("volume-not-expandable", "only maximum grow", layer=_CONTROLLER, within=3),
+    Family("device-missing", "device missing/unattached", unless="slow", layer=_NODE, within=6),
+    Family("device-missing", "device required", unless="slow", layer=_NODE, within=1),
+    Family("device-missing", "volume unattached", layer=_NODE, within=3),
+    Family("volume-not-found", "volume missing", unless="device slow", within=3),
+    Family("provider-forbidden", "denied/forbidden", unless="throttled", layer=_CONTROLLER),
+    Family("provider-throttled", "throttled"),
+    Family("backend-timeout", "slow"),
+)

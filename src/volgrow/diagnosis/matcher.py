@@ -1,0 +1,145 @@
+"""From an error's text to its cause: by a signature, else by its meaning, else by its gRPC code."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cache, lru_cache
+
+from volgrow.core.failures import Code
+from volgrow.core.view import Fault, Layer
+from volgrow.diagnosis.drivers import Confidence, DriverFacts, Signature, all_drivers, driver_facts
+from volgrow.diagnosis.families import FAMILIES
+from volgrow.diagnosis.unwrapping import squeezed, telling_code, unescaped, words_of
+from volgrow.diagnosis.vocabulary import ideas_in
+
+# These accompany other errors, as retries do, or say only which step failed. Any other cause is preferred.
+_VAGUE = ("provider-throttled", "backend-timeout", "backend-busy", "controller-error")
+# Where one error has the words of two signatures, the deeper reason comes first.
+_DEEPEST = (
+    "node-offline-only",
+    "resizer-forbidden",
+    "filesystem-errors",
+    "snapshots-block",
+    "provider-quota",
+    "backend-full",
+)
+_BY_CODE = {
+    Code.OUT_OF_RANGE: "size-over-limit",
+    Code.NOT_FOUND: "volume-not-found",
+    Code.UNIMPLEMENTED: "volume-not-expandable",
+    Code.UNAUTHENTICATED: "provider-forbidden",
+    Code.PERMISSION_DENIED: "provider-forbidden",
+    Code.RESOURCE_EXHAUSTED: "backend-busy",
+    **dict.fromkeys((Code.DEADLINE_EXCEEDED, Code.ABORTED, Code.UNAVAILABLE, Code.CANCELLED), "backend-timeout"),
+}
+# The same words mean another cause when the other step says them.
+_IN_LAYER = {
+    Layer.NODE: {
+        "offline-only": "node-offline-only",
+        "volume-not-expandable": "node-expansion-unsupported",
+        "expand-secret-missing": "node-secret-missing",
+        "controller-error": "node-driver-error",
+    },
+    Layer.CONTROLLER: {
+        "node-offline-only": "offline-only",
+        "node-driver-error": "controller-error",
+        "device-missing": "controller-error",
+    },
+}
+
+
+class Basis(IntEnum):
+    """What a match rests on, the firmest first."""
+
+    SIGNATURE = 0
+    MEANING = 1
+    LOOSE_SIGNATURE = 2
+    CODE = 3
+    HEARSAY = 4
+
+
+@dataclass(frozen=True, slots=True)
+class Match:
+    cause: str
+    basis: Basis
+    source: DriverFacts | None = None  # whose signature it was
+
+    @property
+    def confidence(self) -> Confidence:
+        return "certain" if self.basis is Basis.SIGNATURE else "likely"
+
+    @property
+    def is_in_drivers_words(self) -> bool:
+        """Nothing less is grounds for advice that costs downtime."""
+        return self.basis < Basis.CODE
+
+    @property
+    def is_telling(self) -> bool:
+        return self.is_in_drivers_words and self.cause not in _VAGUE
+
+
+@lru_cache(maxsize=256)  # every rule asks about the same few errors
+def recognise(message: str, layer: Layer | None = None, driver: str | None = None) -> Match | None:
+    """Takes time in proportion to the message. Without a layer, the causes of both steps are considered."""
+    text = unescaped(message)
+    matches = list(_by_signature(squeezed(text), driver_facts(driver)))
+    if not any(
+        match.basis is Basis.HEARSAY or (match.is_telling and match.basis is Basis.SIGNATURE) for match in matches
+    ):
+        matches += _by_meaning(text, layer)
+    best = min(matches, key=_rank, default=None)
+    if best is None or layer is None:
+        return best
+    return Match(_IN_LAYER[Layer(layer)].get(best.cause, best.cause), best.basis, best.source)
+
+
+def recognise_among(faults: Sequence[Fault], driver: str | None) -> Match | None:
+    """The first error that gives a reason. Failing that the first error decides, since it is the present one."""
+    matches = [recognise(fault.message, fault.layer, driver) for fault in faults]
+    if telling := [match for match in matches if match and match.is_telling]:
+        # A log line may name the reason behind an error that only names the step.
+        return next((match for match in telling if match.cause != "node-driver-error"), telling[0])
+    first_hand = [match for match in matches if match is None or match.basis is not Basis.HEARSAY]
+    return next(iter(first_hand or matches), None)
+
+
+def _rank(match: Match) -> tuple[bool, bool, Basis, int]:
+    depth = _DEEPEST.index(match.cause) if match.cause in _DEEPEST else len(_DEEPEST)
+    is_generic = match.cause == "node-driver-error"
+    return not match.is_in_drivers_words, match.cause in _VAGUE, match.basis, depth + is_generic
+
+
+@cache
+def _signatures() -> list[tuple[list[str], Signature, DriverFacts]]:
+    return [
+        ([squeezed(part) for part in signature.words.split(" ... ")], signature, facts)
+        for facts in all_drivers()
+        for signature in facts.signatures
+    ]
+
+
+def _by_signature(text: str, driver: DriverFacts | None) -> Iterator[Match]:
+    for parts, signature, facts in _signatures():
+        if (facts is driver or not signature.own) and _has_in_order(text, parts):
+            basis = Basis.SIGNATURE if signature.confidence == "certain" else Basis.LOOSE_SIGNATURE
+            yield Match(signature.cause, Basis.HEARSAY if signature.hearsay else basis, facts)
+
+
+def _has_in_order(text: str, parts: list[str]) -> bool:
+    position = 0
+    for part in parts:
+        position = text.find(part, position)
+        if position < 0:
+            return False
+        position += len(part)
+    return True
+
+
+def _by_meaning(text: str, layer: Layer | None) -> Iterator[Match]:
+    code, places = telling_code(text), ideas_in(words_of(text))
+    layer = layer and Layer(layer)
+    if family := next((each for each in FAMILIES if each.holds(places, layer, code)), None):
+        yield Match(family.cause, Basis.MEANING)
+    # From a node, these codes say only that it refuses.
+    if code in _BY_CODE and not (layer is Layer.NODE and code in (Code.OUT_OF_RANGE, Code.NOT_FOUND)):
+        yield Match(_BY_CODE[code], Basis.CODE)

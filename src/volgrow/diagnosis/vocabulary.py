@@ -1,0 +1,150 @@
+"""The ideas that storage errors express, and the phrases that express each.
+
+Commas separate phrases, and a slash separates the words that may stand in one place. Phrases are written as
+`words_of` leaves them: without "a", "the", "is", "be" or "has". The longest phrase takes its words, so "not attached"
+is never also "attached", nor "deadline exceeded" an excess.
+"""
+
+from collections import defaultdict
+from functools import cache
+from itertools import product
+
+from volgrow.diagnosis.unwrapping import singular
+
+_GROW = "resize/resized/resizing/expand/expanded/expanding/expansion/extend/extended/extending/extension/grow/growing"
+_HELD = "attached/published/mounted/mapped/exported"
+_MORE = "greater/larger/bigger/more/higher"
+_LESS = "less/smaller/lower"
+_ROOM = "space/capacity/storage/room/extent"
+_EXCEED = "exceed/exceeded/exceeding/reached/hit"
+
+_PHRASES = {
+    # Things
+    "volume": "volume/disk/lun/share/image/pvc/pv/dataset/zvol/vol/vdi/subvolume/fileset, file/block share/storage",
+    "filesystem": "filesystem/fs/superblock/inode/journal, file system, super block",
+    "device": "device/devicepath/mountpath/multipath/mpath/mountpoint/wwn, mount/staging/volume/target path/point/info",
+    "tool": "tool/executable/binary/command/exec/sh/bash/chroot",
+    "size": "size/capacity/gb/gib/tb/tib/byte/mb/mib/large/big/volsize",
+    "pool": "pool/aggregate/datastore/vg/zpool/thinpool/array/osd/cpg, volume group",
+    "account": "account/project/subscription/tenant/tenancy/region/regional/organization/compartment/customer/total",
+    "quota": "quota/quotum, service/resource/account/usage limit",
+    "snapshot": "snapshot/checkpoint, linked clone",
+    "replica": "replica/drbd/nexus, up to date",
+    "replication": "replication/replicated/mirror/mirrored/mirroring/snapmirror/srdf/rdf/metro/hypermetro/standby, "
+    "remote copy, peer persistence, non primary",
+    "secret": "secret/credential/password, api/admin/user/access key",
+    "passphrase": "passphrase/keyslot/keyring, key file, encryption/volume/luks key",
+    "encryption": "luks/encrypted/encryption/crypt/crypto",
+    "setting": "iops/iop/throughput/caching/bursting/mbps, cache/caching type/mode, performance tier/level",
+    "service_account": "serviceaccount",
+    "node_step": f"node {_GROW}",
+    "elsewhere": "manually/console/unisphere/portal/gui, on/from/through/via array/backend/appliance/nas, "
+    "parent/source/backing/backend/underlying volume/pvc/claim, host/infra/supervisor cluster",
+    # What was tried
+    "grow": f"{_GROW}/enlarge/increase/increased/modify/modified/change/changed/resizable/expandable",
+    "checking": "check/determine/verify/see if/whether, wait/waiting for/on/until, target state",
+    # What stood in the way
+    "cannot": "can/could/may not, unable/refusing/refused/impossible/disallowed, not allowed/permitted/possible",
+    "unsupported": "unsupported/unimplemented, "
+    "not support/supported/implemented/implement/capable/expandable/resizable, "
+    "no support, invalid/unknown command/method",
+    "only": "only",
+    "missing": "missing/absent/nonexistent/empty/nil/404/vanished/disappeared, not found/exist/present/provided/set, "
+    "no such, no longer exist, unable/failed to find/locate/discover, can/could not find/locate, not find, "
+    "no file or directory",
+    "required": "require/required/need/needed/without/no",
+    "wrong": "invalid/incorrect/wrong/bad/must/should/conflict/ratio, too high/low, at least/most",
+    "exists": "exist/existing/active/present/with/contain/dependent/delete/remove/while/because",
+    "excess": f"{_EXCEED}/over/above/beyond/>/insufficient/exhausted, {_MORE} than, not enough, used up",
+    "maximum": "maximum/max/limit/allowed/largest/ceiling/supported/permitted",
+    "too_large": f"too large/big, out of range/bound, must/should between/within, must/should {_LESS} than, "
+    f"must/should at most, must/should/can/may not exceed, must/should/can/may not {_MORE} than, must/should <, "
+    "outside allowed/supported/valid range, not in/within range, not in/within valid/allowed/supported range",
+    "not_larger": f"shrink/shrinking/shrunk/downgrade/downsize/downsizing/decrease/decreased/reduce/reduced/reducing, "
+    f"must/should {_MORE} than current/existing/old/original/previous/actual, must/should {_MORE}, "
+    f"need to {_MORE}, {_LESS}/< than current/existing/old/original/previous/actual/before, not {_MORE} than, "
+    f"{_LESS} than or equal to current/existing, {_LESS} or equal current/existing, same size, "
+    "same as current/existing, "
+    f"already {_MORE}/resized/expanded/extended, already at/of size/requested, equal to current/existing, "
+    "only grow/increase/increased, only resized/sized up, size too/to small, can not smaller, smaller size",
+    "no_room": f"enospc/507, no/not enough/sufficient {_ROOM}, "
+    "no/not enough/sufficient free/available/disk/usable/physical, "
+    f"insufficient/inadequate {_ROOM}/free/available/disk/physical/pool, out of {_ROOM}/stock, "
+    f"no {_ROOM} left/available, "
+    f"no free/available {_ROOM}, lack of {_ROOM}, {_ROOM} insufficient/exhausted, {_ROOM} not enough/sufficient, "
+    f"{_EXCEED} available/free/remaining, {_MORE} than available/free/remaining, overprovisioning/overcommit, "
+    "over provisioning/subscription, pool/datastore/aggregate/cluster full",
+    "scarce": "insufficient/full/exhausted, not enough",
+    "throttled": f"throttled/throttling/throttle/ratelimit/429, rate limit/limited/limiting/limiter, too many request, "
+    f"rate/request limit {_EXCEED}, rate {_EXCEED}, slow down, request per second/minute, query per second/minute",
+    "cooldown": "cooldown/optimizing, cool down, modification rate/state, wait at least, between modification, "
+    "once every/per, too soon/recently/frequently, recently modified/resized, within/in last hour, per/in/every hour",
+    "forbidden": "unauthorized/unauthorised/unauthenticated/forbidden/401/403, "
+    "not authorized/authorised/authenticated, "
+    "access denied, authorization/authentication/auth/login failed/failure/error/required, no permission, "
+    "failed/unable to authenticate/authorize/login, insufficient/missing/lack permission/privilege/scope/right, "
+    "not permission/authorization/privilege, invalid/expired/bad/wrong token/credential/password/grant/client, "
+    "token/credential/session expired/invalid, invalid api/access key/token, policy not allow, "
+    "no valid provider/credential, "
+    "failed to refresh/retrieve token/credential/cached, permission check failed",
+    "denied": "permission denied, operation not permitted",
+    "rbac": "can not list/watch/patch/get/update/create resource",
+    "attached": f"{_HELD}/inuse, in use, in used, used by pod/node/vm/instance/server, running vm/instance/server",
+    "must_detach": f"must/should detached/unattached/unmounted/offline/unpublished/deallocated/stopped/available, "
+    f"need/required to detached/unattached/unmounted/offline/detach/unmount, must/should/can not {_HELD}, "
+    f"offline {_GROW}, "
+    f"detach/unmount/unpublish first/before, detach/unmount/unpublish volume/disk first/before, {_GROW} offline, "
+    "only/when/while detached/unattached/unmounted/offline, "
+    "only on/for/when/while detached/unattached/unmounted/offline, "
+    "not detached, stop/deallocate vm/instance/server, once volume unmounted, must in available/detached state/status",
+    "online": f"online/live/hot {_GROW}/volume/disk, on line {_GROW}, {_GROW} online",
+    "unattached": f"not/never {_HELD}, unattached/unpublished/detached, no attachment, not in use",
+    "must_attach": f"must/should {_HELD}, need to {_HELD}, only/unless/until {_HELD}, only when/while/for/on {_HELD}, "
+    "attach first, attach volume first, must in use",
+    "unhealthy": "degraded/rebuilding/rebuild/faulted/unhealthy/unscheduled/resync/resyncing/syncing/outdated/"
+    "inconsistent/offline/down, not healthy/scheduled/ready/online, scheduling",
+    "damaged": "corrupt/corrupted/corruption/inconsistency/unclean, need cleaning/repair, contain/with error, "
+    "run tool first/manually, bad message, checksum not match",
+    "read_only": "readonly/erofs, read only",
+    "not_installed": "command/executable/binary/tool not found, executable file not found, not installed, "
+    "status/code 127, not found in path, tool no such file, no such command",
+    "unregistered": "not found in list of registered",
+    "slow": "timeout/timedout/408/502/503/504/unreachable, timed/time out, deadline exceeded, "
+    "context canceled/cancelled, "
+    "connection refused/reset/closed, no route to host, no such host, transport closing, service unavailable, "
+    "try again later, in progress, another/pending/ongoing operation, operation pending/ongoing, "
+    "status/state extending/resizing/updating, being resized/expanded/extended/modified/updated",
+    "nothing": "must greater than zero",
+    # Phrases that only keep their words from meaning something else.
+    "": "address/port/name/id already in use, address/port in use, mounted on/at mountpath, on line resizing required, "
+    "set/update/modify/modifying/setting/fetching/get quota, tree/qtree quota, snapshot reserve, "
+    "retry/retries limit/exceeded, "
+    "max/maximum retry/retries/attempt, unattached/unmounted volume, limit byte, no error",
+}
+
+
+@cache
+def _ideas_by_phrase() -> dict[tuple[str, ...], set[str]]:
+    ideas = defaultdict(set)
+    for idea, phrases in _PHRASES.items():
+        for phrase in phrases.split(","):
+            for words in product(*(map(singular, place.split("/")) for place in phrase.split())):
+                ideas[words].add(idea)
+    return dict(ideas)
+
+
+IDEAS = frozenset(_PHRASES)
+_LONGEST = 6
+
+
+def ideas_in(words: list[str]) -> dict[str, list[int]]:
+    """Each idea that the words express, and where."""
+    known, places = _ideas_by_phrase(), defaultdict(list)
+    position = 0
+    while position < len(words):
+        phrases = (tuple(words[position : position + length]) for length in range(_LONGEST, 0, -1))
+        phrase = next((each for each in phrases if each in known), ())
+        for idea in known.get(phrase, ()):
+            places[idea].append(position)
+        position += len(phrase) or 1
+    return dict(places)

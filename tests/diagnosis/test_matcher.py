@@ -1,0 +1,180 @@
+import json
+
+import pytest
+
+from volgrow.core.view import Fault, Layer
+from volgrow.diagnosis.drivers import all_drivers, driver_facts
+from volgrow.diagnosis.families import FAMILIES
+from volgrow.diagnosis.masking import mask_secrets
+from volgrow.diagnosis.matcher import recognise, recognise_among
+from volgrow.diagnosis.vocabulary import IDEAS
+
+CONTROLLER, NODE = Layer.CONTROLLER, Layer.NODE
+SIGNATURES = [(facts, signature) for facts in all_drivers() for signature in facts.signatures]
+
+# Wordings of drivers that do not exist, so that no signature can help.
+CONTROLLER_WORDINGS = {
+    "size-over-limit": [
+        "size of 20000GiB is too large; the maximum is 16384GiB",
+        "Invalid value for field sizeGb: 70000. Must be less than or equal to 65536",
+        "the maximum volume size was exceeded",
+        "the size must be between 10 and 10240",
+    ],
+    "provider-quota": [
+        "Quota 'SSD_TOTAL_GB' exceeded. Limit: 500.0 in region x",
+        "QUOTA_EXCEEDED",
+        "this would exceed your project's storage quota",
+        "total capacity limit exceeded for the account",
+        "403 Forbidden: insufficient quota",
+    ],
+    "backend-full": ["the pool has insufficient space", "OutOfCapacity", "requested size exceeds the available space"],
+    "provider-forbidden": [
+        "UnauthorizedOperation: You are not authorized to perform this operation",
+        'status 403 {"error": {"code": "AuthorizationFailed"}}',
+        "the token has expired",
+    ],
+    "provider-cooldown": ["VolumeModificationRateExceeded", "a disk may be changed once every 4 hours"],
+    "provider-throttled": ["429 slow down", "API rate limit exceeded", "RATE_LIMIT_EXCEEDED"],
+    "offline-only": [
+        "can't resize a disk that is attached to a server",
+        "the volume must be detached",
+        "VolumeInUse",
+        "online expansion isn't supported",
+        "status must be available to extend, currently in-use",
+    ],
+    "needs-attachment": ["volume is not attached", "the disk must be attached to a running server to be resized"],
+    "snapshots-block": ["a volume that has snapshots cannot be resized", "remove the snapshots first"],
+    "replicas-unhealthy": ["replica r-2 is rebuilding", "cannot expand: the volume is degraded"],
+    "replication-blocks": ["mirrored volumes can not be expanded"],
+    "disk-setting-conflict": [
+        "Only Disk CachingType 'None' is supported",
+        "provisioned IOPS cannot be smaller than 3000",
+    ],
+    "backend-already-larger": [
+        "volume size is to small",
+        "size downgrade is not allowed",
+        "new size is less than current",
+    ],
+    "bad-capacity-reply": ['spec.capacity[storage]: Invalid value: "0": must be greater than zero'],
+    "expand-secret-missing": ["missing credentials in the request", "the secret is required"],
+    "volume-not-expandable": ["this share type does not support expansion"],
+    "volume-not-found": ["no such disk", "volume abc-1 does not exist"],
+    "grown-elsewhere": ["resize it on the array"],
+    "backend-timeout": ["dial tcp 192.0.2.1:443: i/o timeout", "another operation is in progress"],
+    None: [
+        "A problem occurred",
+        "unable to check if volume is attached",
+        "listen: address already in use",
+        'volume "snapshot-quota" failed',
+        "could not write /sys/x/size: No such file or directory",
+        "cannot set size 403: refused by hook",
+    ],
+}
+NODE_WORDINGS = {
+    "node-tool-missing": ['exec: "xfs_growfs": executable file not found in $PATH', "exit status 127"],
+    "device-missing": ["open /dev/mapper/mpatha: no such file or directory", "could not find the multipath device"],
+    "filesystem-errors": ["the superblock is corrupt"],
+    "node-secret-missing": ["LUKS: a passphrase is required"],
+    "read-only-mount": ["requested read-only file system"],
+    "node-expansion-unsupported": ["NodeExpand is not supported by the CSI driver"],
+    "node-offline-only": ["the filesystem must be unmounted to grow"],
+    "backend-full": ["volume group has insufficient free space"],
+    None: ["Could not resize Luks volume: exit status 4", "/dev/sdb is mounted on /data; on-line resizing required"],
+}
+
+
+def error(words, code="Internal"):
+    return f"rpc error: code = {code} desc = {words}"
+
+
+def cause_of(message, layer=CONTROLLER, driver=None):
+    match = recognise(message, layer, driver)
+    return match and match.cause
+
+
+@pytest.mark.parametrize(
+    ("layer", "cause", "words"),
+    [
+        (layer, cause, words)
+        for layer, wordings in ((CONTROLLER, CONTROLLER_WORDINGS), (NODE, NODE_WORDINGS))
+        for cause, examples in wordings.items()
+        for words in examples
+    ],
+)
+def test_an_unknown_drivers_error_is_recognised_by_its_meaning(layer, cause, words):
+    match = recognise(error(words), layer)
+    assert (match and (match.cause, match.confidence)) == (cause and (cause, "likely"))
+
+
+def test_every_signature_gives_its_own_cause():
+    def given(facts, signature):
+        return cause_of(signature.words.replace(" ... ", " 7 "), None, facts.names[0] if facts.names else None)
+
+    assert [signature.words for facts, signature in SIGNATURES if given(facts, signature) != signature.cause] == []
+
+
+def test_every_signature_says_where_it_was_read():
+    for facts, signature in SIGNATURES:
+        has_source = (signature.repository or facts.repository) and (signature.commit or facts.commit)
+        assert signature.report or (signature.path and (has_source or facts.title == "volgrow")), signature.words
+
+
+def test_families_use_only_ideas_of_the_vocabulary():
+    assert {idea for each in FAMILIES for idea in f"{each.needs} {each.unless}".replace("/", " ").split()} <= IDEAS
+
+
+@pytest.mark.parametrize("layer", list(Layer))
+@pytest.mark.parametrize("words", ["", "the disk is being migrated", "bad state"])
+def test_a_code_alone_never_means_that_the_workload_must_stop(layer, words):
+    assert cause_of(error(words, "FailedPrecondition"), layer) is None
+
+
+def test_the_drivers_own_words_overrule_the_resizers_guess():
+    guess = Fault(CONTROLLER, "CSI driver x only supports offline expansion and volume is currently in-use")
+    own = Fault(CONTROLLER, error("bad state", "FailedPrecondition"))
+    assert recognise_among([guess, own], None) is None
+    assert recognise_among([guess], None).confidence == "likely"
+
+
+def test_a_signature_is_found_through_escapes_and_broken_lines():
+    body = json.dumps(json.dumps({"message": "requested size: 9 > the size\nlimit: 5"})).replace(">", "\\u003e")
+    assert recognise(error(body)).confidence == "certain"
+    assert cause_of("provided sec\nret is empty") == "expand-secret-missing"
+
+
+def test_the_innermost_code_counts():
+    assert cause_of(error(error("no", "OutOfRange"))) == "size-over-limit"
+
+
+def test_a_reason_is_preferred_to_the_timeouts_around_it():
+    faults = [Fault(CONTROLLER, error("", "DeadlineExceeded")), Fault(CONTROLLER, error("quota exceeded"))]
+    assert recognise_among(faults, None).cause == "provider-quota"
+
+
+def test_drivers_are_known_under_an_installations_name():
+    assert driver_facts("rook-ceph.rbd.csi.ceph.com").title == "Ceph RBD"
+    assert driver_facts("org.democratic-csi.iscsi").title == "democratic-csi"
+    assert driver_facts("ebs.csi.aws.com").max_bytes == 64 * 2**40
+    assert driver_facts("myebs.csi.aws.com") is None
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "mount -o user=a,password=hunter22,ro",
+        '{"adminKey":"hunter22"}',
+        r"{\"token\": \"hunter22\"}",
+        "Authorization: Bearer hunter22",
+        "https://admin:hunter22@array.example/api",
+        "GET /share?sv=1&sig=hunter22",
+        "secrets:map[userID:hunter22]",
+    ],
+)
+def test_secrets_are_masked(text):
+    assert "hunter22" not in mask_secrets(text)
+    assert mask_secrets(mask_secrets(text)) == mask_secrets(text)
+
+
+def test_prose_about_secrets_is_left_alone():
+    text = "failed to get token: timeout; error getting secret ceph in namespace x: no passphrase provided"
+    assert mask_secrets(text) == text
