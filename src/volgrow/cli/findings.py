@@ -26,12 +26,16 @@ _STEP = {
 
 def print_explanation(report: Report, write: Callable[[str], None] = say) -> None:
     width = min(shutil.get_terminal_size((_WIDEST, 0)).columns, _WIDEST)
-    lines = [_headline(report), "", *_layers(report)]
+    lines = [_headline(report), "", *(drawing_lines(report.view) or _layers(report))]
     for finding in report.findings:
         lines += ["", *_finding_lines(finding, width)]
     if report.view.unseen:
         lines += ["", *_labelled("Not seen:", report.view.unseen, width)]
     write("\n".join(lines))
+
+
+def drawing_lines(view: VolumeView) -> list[str]:
+    return [f"  {line}" for line in view.drawing]
 
 
 def _headline(report: Report) -> str:
