@@ -108,7 +108,8 @@ def test_master_replaces_the_files_server(saved):
 @pytest.mark.parametrize(
     ("content", "context", "problem"),
     [
-        (KUBECONFIG, "old", "user 'old': auth-provider is not supported"),
+        (KUBECONFIG, "old", "user 'old': auth-provider is not supported; use an exec plugin"),
+        (KUBECONFIG.replace("tokenFile", "as-user-extra"), None, "as-user-extra is not supported; remove it"),
         (KUBECONFIG, "typo", "no context 'typo'; there are: 2024, old"),
         (KUBECONFIG.replace("tokenFile", "password"), None, "password is not supported"),
         (KUBECONFIG.replace("v1beta1", "v1alpha1"), None, "exec apiVersion .* is not supported"),
@@ -150,6 +151,8 @@ def test_secrets_stay_out_of_the_configurations_repr(saved):
         ("https://kube.test", "other.test,e.test", True),
         ("https://api.kube.test:6443", "localhost, .kube.test", False),
         ("https://api.kube.test:6443", "api.kube.test:6443", False),
+        ("https://api.kube.test", "api.kube.test:443", False),
+        ("https://api.kube.test", "api.kube.test:80", True),
         ("https://192.0.2.1", "192.0.2.0/24", False),
         ("https://192.0.2.1", "198.51.100.0/24", True),
         ("https://127.0.0.1", "", False),

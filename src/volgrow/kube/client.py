@@ -5,6 +5,7 @@ import logging
 import random
 from collections.abc import AsyncGenerator, Callable, Mapping
 from dataclasses import dataclass, replace
+from datetime import datetime
 from enum import StrEnum
 from typing import Generic, Self, TypeVar
 
@@ -74,6 +75,10 @@ class ApiClient:
     @property
     def idle_seconds(self) -> float:
         return self._transport.throttle.idle_seconds
+
+    def now(self) -> datetime:
+        """The server's time, as its last reply told it. Before any reply, this machine's."""
+        return self._transport.clock.now()
 
     async def check_login(self) -> None:
         """Fail now if the login's files are unusable, which retrying would not mend. A plugin is not run."""

@@ -19,7 +19,14 @@ T = TypeVar("T")
 
 _MAX_FILE_BYTES = 16 * MIB
 _PLUGIN_VERSIONS = ("client.authentication.k8s.io/v1", "client.authentication.k8s.io/v1beta1")
-_UNSUPPORTED = ("auth-provider", "username", "password", "as-user-extra")
+_NO_BASIC_LOGIN = "API servers stopped taking passwords in 1.19, so use a token, a certificate or an exec plugin"
+# What kubectl takes and we do not, and the way round each.
+_UNSUPPORTED = {
+    "auth-provider": "use an exec plugin, such as kubelogin for OIDC, or put its id-token in `token`",
+    "username": _NO_BASIC_LOGIN,
+    "password": _NO_BASIC_LOGIN,
+    "as-user-extra": "remove it, and impersonate with `as`, `as-uid` and `as-groups` alone",
+}
 
 
 class _Named(Struct):
@@ -175,9 +182,9 @@ def _plugin(entry: _Entry, plugin: _Exec, cluster: _Cluster) -> ExecPlugin:
 
 def _login(entry: _Entry, cluster: _Cluster) -> Login:
     user = entry.read(_User)
-    for setting in _UNSUPPORTED:
+    for setting, way_round in _UNSUPPORTED.items():
         if entry.settings and entry.settings.get(setting):
-            raise BadInput(f"{entry.label}: {setting} is not supported; use a token, a certificate or an exec plugin")
+            raise BadInput(f"{entry.label}: {setting} is not supported; {way_round}")
     certificate = entry.pem("client-certificate", user.client_certificate_data, user.client_certificate)
     key = entry.pem("client-key", user.client_key_data, user.client_key)
     if certificate and not key:

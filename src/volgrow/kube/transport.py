@@ -15,6 +15,7 @@ from volgrow import __version__
 from volgrow.core.retry import Backoff
 from volgrow.core.sizes import MIB
 from volgrow.core.text import redact
+from volgrow.kube.clock import ServerClock
 from volgrow.kube.config import ClusterConfig
 from volgrow.kube.credentials import Credential, Credentials
 from volgrow.kube.errors import ApiAccess, ApiError, GarbledReply, error_from_reply
@@ -69,6 +70,7 @@ def _retry_after(reply: aiohttp.ClientResponse) -> float | None:
 class ApiTransport:
     def __init__(self, config: ClusterConfig, limits: Limits) -> None:
         self.throttle = Throttle(limits)
+        self.clock = ServerClock()
         # Called at the last moment before each write of the work lane. It raises to stop the write.
         self.before_write: Callable[[], None] = lambda: None
         self._config = config
@@ -179,6 +181,7 @@ class ApiTransport:
             server_hostname=self._config.tls_server_name if is_tls else None,
             proxy=self._proxy,
         )
+        self.clock.observe(reply.headers.get("Date", ""))
         if reply.status < HTTPStatus.MULTIPLE_CHOICES:
             return reply
         async with reply:

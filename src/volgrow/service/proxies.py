@@ -6,6 +6,8 @@ from urllib.parse import urlsplit
 
 from volgrow.core.errors import BadInput
 
+_DEFAULT_PORTS = {"http": 80, "https": 443}
+
 
 def _address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
     try:
@@ -36,7 +38,8 @@ def proxy_for(server: str, configured: str | None = None) -> str | None:
     proxy = configured
     if not proxy and not is_loopback(server):
         exempt = (os.environ.get("NO_PROXY") or os.environ.get("no_proxy", "")).lower().replace(",", " ").split()
-        if not any(_exempts(entry, parts.hostname or "", parts.port) for entry in exempt):
+        port = parts.port or _DEFAULT_PORTS.get(parts.scheme)
+        if not any(_exempts(entry, parts.hostname or "", port) for entry in exempt):
             proxy = os.environ.get(f"{parts.scheme.upper()}_PROXY") or os.environ.get(f"{parts.scheme}_proxy")
     if not proxy:
         return None

@@ -1,0 +1,29 @@
+from datetime import UTC, datetime, timedelta
+from email.utils import format_datetime
+
+import pytest
+
+from volgrow.kube import clock as clock_module
+from volgrow.kube.clock import ServerClock
+from volgrow.kube.resources import NAMESPACES
+
+
+@pytest.mark.parametrize("header", ["", "soon", "Sat, 26 Dec 2026 11:00:00", "Sat, 99 Dec 2026 11:00:00 GMT"])
+def test_an_unusable_header_changes_nothing(header):
+    clock, tomorrow = ServerClock(), datetime.now(UTC) + timedelta(days=1)
+    clock.observe(format_datetime(tomorrow, usegmt=True))
+    clock.observe(header)
+    assert abs(clock.now() - tomorrow) < timedelta(minutes=1)
+
+
+@pytest.mark.root
+async def test_the_client_tells_the_servers_time_when_its_own_is_hours_wrong(client, monkeypatch):
+    class Slow(datetime):
+        @classmethod
+        def now(cls, zone):
+            return datetime.now(zone) - timedelta(hours=5)
+
+    monkeypatch.setattr(clock_module, "datetime", Slow)
+    assert datetime.now(UTC) - client.now() > timedelta(hours=4)
+    await client.get(NAMESPACES, "default")
+    assert abs(datetime.now(UTC) - client.now()) < timedelta(minutes=1)
