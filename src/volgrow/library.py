@@ -106,6 +106,8 @@ def resize(
     claims_only: bool = False,
     spec_file: str | None = None,
     no_secrets: bool = False,
+    literal_secrets: bool = False,
+    per_alloc: bool = False,
     key_file: str | None = None,
     **where: Unpack[Where],
 ) -> list[VolumeStatus]:
@@ -124,7 +126,13 @@ def resize(
         timeout_seconds=timeout_seconds,
         template=template,
         claims_only=claims_only,
-        platform=PlatformOptions(spec_file=spec_file, no_secrets=no_secrets, key_file=key_file),
+        platform=PlatformOptions(
+            spec_paths=(spec_file,) if spec_file else (),
+            no_secrets=no_secrets,
+            literal_secrets=literal_secrets,
+            per_alloc=per_alloc,
+            key_file=key_file,
+        ),
     )
     request = parse_size_request(size if isinstance(size, str) else f"{size}B")
     dialogue = Dialogue(confirm, _log.info)

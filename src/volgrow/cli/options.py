@@ -40,6 +40,18 @@ Timeout = Annotated[str, typer.Option("--timeout", metavar="DURATION", help="Sto
 KeyFile = Annotated[
     str | None, typer.Option("--key-file", metavar="FILE", help="/PATH: the key of its LUKS devices; - is stdin.")
 ]
+Spec = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--spec",
+        metavar="PATH",
+        envvar="VOLGROW_NOMAD_SPEC",
+        help="Nomad: a volume file, or a folder of them, for secrets and mount flags. May be repeated.",
+    ),
+]
+LiteralSecrets = Annotated[
+    bool, typer.Option("--literal-secrets", help="Nomad: a secret that looks like ${VAR} is meant as it stands.")
+]
 NoSecrets = Annotated[
     bool, typer.Option("--no-secrets", help="Nomad: the volume has no secrets, so a write can erase none.")
 ]

@@ -40,10 +40,12 @@ def resize(
     claims_only: Annotated[
         bool, typer.Option("--claims-only", help="StatefulSet: grow the claims and leave the template.")
     ] = False,
-    spec: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Nomad: the volume file that holds its secrets and mount flags.")
-    ] = None,
+    per_alloc: Annotated[
+        bool, typer.Option("--per-alloc", help="Nomad: grow ID[0], ID[1] and the rest, one before the others.")
+    ] = False,
+    spec: options.Spec = None,
     no_secrets: options.NoSecrets = False,
+    literal_secrets: options.LiteralSecrets = False,
     key_file: options.KeyFile = None,
     state_dir: options.StateDir = None,
 ) -> None:
@@ -72,7 +74,14 @@ def resize(
         every=every,
         template=template,
         claims_only=claims_only,
-        platform=PlatformOptions(wake_kubelet=not no_wake, spec_file=spec, no_secrets=no_secrets, key_file=key_file),
+        platform=PlatformOptions(
+            wake_kubelet=not no_wake,
+            spec_paths=tuple(spec or ()),
+            no_secrets=no_secrets,
+            literal_secrets=literal_secrets,
+            per_alloc=per_alloc,
+            key_file=key_file,
+        ),
     )
     terminal = Terminal(yes=yes, allow_large=allow_large)
     try:

@@ -31,6 +31,7 @@ class Usage:
     inodes: int | None = None
     inodes_free: int | None = None
     inodes_used: int | None = None
+    inodes_used_percent: float | None = None  # from a source that gives no counts
 
     @property
     def is_possible(self) -> bool:

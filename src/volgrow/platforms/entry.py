@@ -24,6 +24,7 @@ class Entry(ABC):
     has_namespaces = False
     uses_kubeconfig = False  # and label selectors
     has_repairs = False
+    has_allocations = False  # and so takes --per-alloc
     has_layers = False  # it sees the devices themselves, and so takes `max`, --key-file and --limit
     sweep_caveat = ""  # what `explain -A` leaves out
     pace = Pace(timedelta(seconds=10), 300)  # long enough to finish a resize that nobody else would
@@ -48,12 +49,26 @@ class Entry(ABC):
     ) -> list[Change]:
         if options.template or options.claims_only:
             raise BadInput(f"--template and --claims-only are for a StatefulSet, and {target} is not one")
+        if options.platform.per_alloc and not (self.has_allocations and target.name):
+            raise BadInput(f"--per-alloc is for nomad/ID, where ID[0] exists, and {target} is not that")
         if target.name is None and not (options.every or scope.selector):
             raise BadInput(f"{target} means every volume there; name one as {target}/NAME, or give -l or --all")
         async with self.open(scope, options.platform) as platform:
             if not (views := await platform.views(target.name)):
                 raise NotFound(f"no volume matches; `volgrow status {target}` lists them")
-            return await resize_views(platform, views, size, options, dialogue)
+            return await self.grow(platform, target, views, size, options, dialogue)
+
+    async def grow(
+        self,
+        platform: Platform,
+        target: Target,
+        views: Sequence[VolumeView],
+        size: SizeRequest,
+        options: ResizeOptions,
+        dialogue: Dialogue,
+    ) -> list[Change]:
+        """`views` are the volumes that the target was found to name."""
+        return await resize_views(platform, views, size, options, dialogue)
 
     def check_files(self, files: Sequence[VolumeFile]) -> None:  # noqa: B027
         """Raise if these volume files cannot be applied together."""

@@ -69,11 +69,11 @@ async def resize_views(
         await platform.check_together(plans, dialogue.note)
     if not options.dry_run:
         confirm_large(plans, dialogue)
-        _confirm_several(plans, dialogue)
+        confirm_several(plans, dialogue)
     return await carry_out_all([(plan, partial(resize_volume, platform, plan, options, dialogue)) for plan in plans])
 
 
-def _confirm_several(plans: list[Plan], dialogue: Dialogue) -> None:
+def confirm_several(plans: list[Plan], dialogue: Dialogue) -> None:
     lines = [f"  {plan.view.full_name}: to {format_size(plan.size_bytes)}" for plan in plans if plan.size_bytes]
     if len(lines) > 1:
         dialogue.confirm("\n".join([f"{len(lines)} volumes will grow, which cannot be undone:", *lines]), "--yes")

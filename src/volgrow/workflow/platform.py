@@ -32,8 +32,11 @@ class PlatformOptions:
     """The choices that only one platform has."""
 
     wake_kubelet: bool = True
-    spec_file: str | None = None  # Nomad never reveals secrets or mount flags, so they come from the volume's file
+    spec_paths: tuple[str, ...] = ()  # Nomad never reveals secrets or mount flags, so they come from volume files
     no_secrets: bool = False
+    literal_secrets: bool = False  # a ${...} in a secret is meant
+    per_alloc: bool = False  # a name stands for NAME[0], NAME[1] and so on
+    registers: bool | None = None  # a new Nomad volume adopts a disk, or gets a new one. None lets its file decide
     key_file: str | None = None  # opens the LUKS devices under a mount
     read_usage: bool = True  # the kubelets' statistics cost a request for each node
     ask_drivers: bool = False  # host views also ask each volume's driver for its health, which `status` must not do

@@ -36,7 +36,11 @@ def no_space(situation: Situation) -> Evidence:
 def _no_inodes(situation: Situation) -> Evidence:
     usage = believable_usage(situation)
     # XFS takes its inodes from the free space, so there they run out with it.
-    if usage is None or usage.inode_counts is None or usage.inode_counts[1] or is_full(usage):
+    if usage is None or is_full(usage):
+        return ()
+    if usage.inodes_used_percent == 100:
+        return (f"all inodes are in use, though {_free(usage)}",)
+    if usage.inode_counts is None or usage.inode_counts[1]:
         return ()
     return (f"all {usage.inodes:,} inodes are in use, though {_free(usage)}",)
 

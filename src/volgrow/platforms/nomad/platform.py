@@ -33,7 +33,7 @@ _Decide = Callable[[Reading], Awaitable[Update]]
 async def open_platform(scope: Scope, options: PlatformOptions) -> AsyncIterator["NomadPlatform"]:
     config = load_config(os.environ)
     namespace = scope.namespace_or(config.namespace) or ALL_NAMESPACES
-    spec_file = read_volume_file(options.spec_file) if options.spec_file else None
+    spec_file = read_volume_file(options.spec_paths[0]) if options.spec_paths else None
     async with aclosing(NomadTransport(config)) as transport:
         yield NomadPlatform(NomadClient(transport), namespace, spec_file, no_secrets=options.no_secrets)
 
