@@ -1,0 +1,1 @@
+"""Procedures on one PVC. Each is a module whose `from_record` gives `abort` its steps."""
