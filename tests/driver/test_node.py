@@ -138,8 +138,10 @@ def test_a_second_staging_shares_the_device_and_outlives_the_first(driver):
     second.staging, second.target = first.staging.with_name("staging2"), first.target.with_name("target2")
     data = second.mount().write_sample()
     assert len(driver.loop_devices()) == 1 and first.read_sample() == data
+    raw = Volume(driver, first.id, "block")
+    raw.staging = first.staging.with_name("staging3")
     with fails(Code.FAILED_PRECONDITION, "in use as a filesystem"):
-        Volume(driver, first.id, "block").stage()
+        raw.stage()
     first.unmount()
     assert second.read_sample() == data
     second.unmount()

@@ -5,19 +5,22 @@ from contextlib import suppress
 from volgrow.core.failures import Code
 from volgrow.core.sizes import GIB, MAX_BYTES, MIB, format_exact
 from volgrow.csi import csi_pb2 as pb
-from volgrow.driver import ext4, filesystems, loop, requests
-from volgrow.driver.condition import condition
-from volgrow.driver.images import Image, ImageFolder, LockedImage, Recipe, id_for_name, is_id
+from volgrow.driver import ext4, filesystems, loop, mount_notes, requests
+from volgrow.driver.condition import condition, described
+from volgrow.driver.images import ImageFolder, LockedImage, Recipe, id_for_name, is_id
 from volgrow.driver.settings import DriverSettings, Expansion
 from volgrow.driver.space import SECTOR_BYTES
 from volgrow.linux.errors import CallFailed
+from volgrow.linux.holders import loop_holders
+from volgrow.linux.loop_devices import devices_on
 
 _DEFAULT_BYTES = GIB
 _TOKEN_PREFIX = "after:"
 
 
-def _volume(image: Image) -> pb.Volume:
-    return pb.Volume(volume_id=image.id, capacity_bytes=image.size_bytes())
+def _is_raw(image: LockedImage, capability: pb.VolumeCapability) -> bool:
+    """What is inside a raw device belongs to its user, even if it looks like a filesystem."""
+    return capability.HasField("block") or not (image.recipe().filesystem or capability.HasField("mount"))
 
 
 class ControllerService:
@@ -55,7 +58,7 @@ class ControllerService:
                 message = f"volume {image.id} already exists with other settings: {format_exact(size)}, {kind}"
                 raise CallFailed(Code.ALREADY_EXISTS, message)
             self._space.reserve_again(image)
-            return pb.CreateVolumeResponse(volume=_volume(image))
+            return pb.CreateVolumeResponse(volume=described(image))
 
     def _first_size(self, required: int, limit: int, filesystem: str | None) -> int:
         minimum = filesystems.FILESYSTEMS[filesystem].minimum_bytes if filesystem else MIB
@@ -80,8 +83,10 @@ class ControllerService:
         if is_id(request.volume_id):
             with self._images.lock(request.volume_id) as image:
                 if image.exists() and loop.is_attached(image):
-                    raise CallFailed(Code.FAILED_PRECONDITION, f"volume {image.id} is in use; unmount it first")
+                    held = loop_holders(devices_on(image.path))
+                    raise CallFailed(Code.FAILED_PRECONDITION, f"volume {image.id} is in use: {held}; free it first")
                 image.remove()
+                mount_notes.forget_all(image)
         return pb.DeleteVolumeResponse()
 
     def validate_volume_capabilities(
@@ -117,15 +122,19 @@ class ControllerService:
         reply = pb.ListVolumesResponse(next_token=_TOKEN_PREFIX + page[-1].id if page != remaining else "")
         for image in page:
             with suppress(FileNotFoundError):  # deleted meanwhile
-                reply.entries.add(volume=_volume(image), status={"volume_condition": condition(image)})
+                reply.entries.add(volume=described(image), status={"volume_condition": condition(image)})
         return reply
 
     def controller_get_volume(self, request: pb.ControllerGetVolumeRequest) -> pb.ControllerGetVolumeResponse:
         requests.require(request, "volume_id")
         image = self._images.find(request.volume_id)
-        return pb.ControllerGetVolumeResponse(volume=_volume(image), status={"volume_condition": condition(image)})
+        return pb.ControllerGetVolumeResponse(volume=described(image), status={"volume_condition": condition(image)})
 
     def get_capacity(self, request: pb.GetCapacityRequest) -> pb.GetCapacityResponse:
+        try:
+            requests.named_filesystem([requests.read_use(each) for each in request.volume_capabilities])
+        except CallFailed:  # no space here suits such a volume
+            return pb.GetCapacityResponse(available_capacity=0, maximum_volume_size=pb.Int64Value(value=0))
         available = self._space.available_bytes(self._images.path) // MIB * MIB
         largest = min(self._space.max_volume_bytes, MAX_BYTES if requests.is_thin(request.parameters) else available)
         return pb.GetCapacityResponse(available_capacity=available, maximum_volume_size=pb.Int64Value(value=largest))
@@ -137,34 +146,41 @@ class ControllerService:
         required, limit = requests.capacity_range(request.capacity_range)
         self._images.discard_abandoned()
         with self._images.lock_existing(request.volume_id) as image:
+            requests.check_expansion(image, request.volume_capability, limit)
             # A retry after a lost reply finds the size reached, while the filesystem may still be small.
             present = image.size_bytes()
             size = self._space.choose_size(required, limit) if required > present else present
             if loop.is_attached(image):
-                self._expand_attached(image, size)
+                self._expand_attached(image, size, request.volume_capability)
                 node_step = True
             else:
                 node_step = self._expand_detached(image, size, request.volume_capability)
             self._space.reserve_again(image)
             return pb.ControllerExpandVolumeResponse(capacity_bytes=size, node_expansion_required=node_step)
 
-    def _expand_attached(self, image: LockedImage, size_bytes: int) -> None:
+    def _expand_attached(self, image: LockedImage, size_bytes: int, capability: pb.VolumeCapability) -> None:
         if self._settings.expansion is Expansion.OFFLINE and size_bytes > image.size_bytes():
             message = f"volume {image.id} is in use, and this driver only supports offline expansion; unmount it"
             raise CallFailed(Code.FAILED_PRECONDITION, message)
+        held, added_bytes = filesystems.identify(image.path), size_bytes - image.size_bytes()
+        if held and added_bytes and not _is_raw(image, capability):
+            filesystems.require_room_to_grow(image, held, added_bytes)
         self._space.extend(image.path, size_bytes, image.recipe())
 
     def _expand_detached(self, image: LockedImage, size_bytes: int, capability: pb.VolumeCapability) -> bool:
         """Returns whether a node step is still needed."""
         filesystems.repair_unfinished(image)
         recipe, held = image.recipe(), filesystems.identify(image.path)
-        # What is inside a raw device belongs to its user, even if it looks like a filesystem.
-        is_raw = capability.HasField("block") or not (recipe.filesystem or capability.HasField("mount"))
+        is_raw = _is_raw(image, capability)
+        if recipe.filesystem and not (is_raw or held or filesystems.is_blank(image.path)):
+            message = f"{image.path} is damaged: the {recipe.filesystem} that it was made with cannot be found in it"
+            raise CallFailed(Code.INTERNAL, message)
         grows_here = not is_raw and held == "ext4" and not ext4.Superblock.read(image.path).fills(size_bytes)
         if grows_here:
-            # Both refusals come before the image grows, the quick one first.
+            # Every refusal comes before the image grows, the quick ones first.
             if size_bytes > image.size_bytes():
                 self._space.require_room(image.path, size_bytes, recipe)
+            filesystems.require_room_to_grow(image, "ext4", size_bytes - ext4.Superblock.read(image.path).size_bytes)
             ext4.check_before_growth(image)
         self._space.extend(image.path, size_bytes, recipe)
         if grows_here:

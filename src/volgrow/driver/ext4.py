@@ -16,6 +16,7 @@ from volgrow.linux.tools import ToolResult, find_tool, run_tool
 _GROUP_BYTES = 128 * MIB
 _SUPERBLOCK_OFFSET = _SUPERBLOCK_BYTES = KIB
 _HAS_ERRORS, _IS_64BIT = 0x2, 0x80
+_UUID = slice(0x68, 0x78)
 _LARGEST_PAGE_BYTES = 64 * KIB  # resize2fs rounds down to whole pages
 _E2FSCK_REPAIRED = (0, 1, 2, 3)
 _E2FSCK_LEFT_ERRORS, _E2FSCK_COULD_NOT_RUN = 4, 8
@@ -87,13 +88,18 @@ def check_before_growth(image: LockedImage) -> None:
     _require_sound(image, _e2fsck(image, "-p"))
 
 
+def _is_copy_for(image: LockedImage, copy: Path) -> bool:
+    data = copy.read_bytes() if copy.is_file() and copy.stat().st_size == _SUPERBLOCK_BYTES else b""
+    return data[_UUID] == _superblock_bytes(image.path)[_UUID]
+
+
 def repair_interrupted_growth(image: LockedImage) -> None:
     """The filesystem was checked just before, so whatever is wrong now is the half-done growth."""
     result, copy = _e2fsck(image, "-y"), image.file("superblock")
     if (
         result.status == _E2FSCK_COULD_NOT_RUN
         and "Superblock checksum does not match" in result.output
-        and copy.exists()
+        and _is_copy_for(image, copy)
     ):
         # resize2fs writes the superblock a few bytes at a time, and a small filesystem has no backup of it.
         with opened(image.path, os.O_RDWR) as fd:

@@ -12,6 +12,7 @@ from volgrow.core.sizes import MIB, format_size
 from volgrow.driver import ext4
 from volgrow.driver.images import LockedImage, Recipe, Work, opened
 from volgrow.driver.loop import LoopDevice
+from volgrow.driver.space import require_room_for_metadata
 from volgrow.linux.errors import CallFailed
 from volgrow.linux.mounts import Mount
 from volgrow.linux.syscalls import KEEP_SIZE, PUNCH_HOLE, fallocate
@@ -19,6 +20,7 @@ from volgrow.linux.tools import run_tool
 
 _XFS_GEOMETRY, _BTRFS_DEVICE_INFO = 0x80705864, 0xD000941E
 _UNUSABLE_TAIL_BYTES = MIB  # XFS drops a last group of under 64 blocks, and btrfs part of a sector
+_LEAST_METADATA_BYTES = 4 * MIB
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,11 +30,13 @@ class Filesystem:
     magic: bytes
     keeps_reservation: str  # the mount option that stops it punching holes of its own accord
     always: str = ""
+    bytes_per_metadata_byte: int = 4096  # of the space that growth adds; several times what it really writes
 
 
 FILESYSTEMS = {
     "ext4": Filesystem(16 * MIB, 0x438, b"\x53\xef", "noinit_itable"),
-    "xfs": Filesystem(300 * MIB, 0, b"XFSB", "nodiscard", always="nouuid"),  # a copied image has its source's UUID
+    # A copied image has its source's UUID.
+    "xfs": Filesystem(300 * MIB, 0, b"XFSB", "nodiscard", always="nouuid", bytes_per_metadata_byte=1024),
     # mkfs would make a smaller one, but the kernel refuses to resize to anything below this.
     "btrfs": Filesystem(256 * MIB, 0x10040, b"_BHRfS_M", "nodiscard"),
 }
@@ -70,12 +74,21 @@ def make(name: str, path: Path, recipe: Recipe, lock_fd: int) -> None:
 def repair_unfinished(image: LockedImage) -> None:
     """Deal with a tool that was cut short. This comes before any other use of a detached image."""
     match image.unfinished_work():
+        # Either repair destroys data if the note is wrong, so it must fit the image.
+        case Work.GROWTH if identify(image.path) != "ext4":
+            raise image.damaged_note()
+        case Work.FORMAT if image.recipe().filesystem:
+            raise image.damaged_note()
         case Work.GROWTH:
             ext4.repair_interrupted_growth(image)
         case Work.FORMAT:  # it was blank before, and has not been used since
             with opened(image.path, os.O_RDWR) as fd:
                 fallocate(fd, KEEP_SIZE | PUNCH_HOLE, 0, image.size_bytes())
             image.finish()
+
+
+def require_room_to_grow(image: LockedImage, name: str, added_bytes: int) -> None:
+    require_room_for_metadata(image, _LEAST_METADATA_BYTES + added_bytes // FILESYSTEMS[name].bytes_per_metadata_byte)
 
 
 def _did_not_grow(filesystem_bytes: int, device_bytes: int) -> str:
@@ -90,21 +103,27 @@ def grow_detached(image: LockedImage) -> None:
         raise CallFailed(Code.INTERNAL, _did_not_grow(after.size_bytes, image.size_bytes()))
 
 
-def shortfall(device: LoopDevice, mount: Mount) -> str | None:
-    """Say so if a mounted filesystem does not fill its device. statvfs cannot tell, as it leaves out metadata."""
-    device_bytes = device.size_bytes()
+def _mounted_bytes(device: LoopDevice, mount: Mount) -> int:
+    """statvfs cannot tell, as it leaves out metadata."""
     if mount.fs_type == "ext4":
-        superblock = ext4.Superblock.read(device.path)
-        return None if superblock.fills(device_bytes) else _did_not_grow(superblock.size_bytes, device_bytes)
+        return ext4.Superblock.read(device.path).size_bytes
     with opened(mount.point) as fd:
         if mount.fs_type == "xfs":
             block_bytes, blocks = struct.unpack_from("=I28xQ", fcntl.ioctl(fd, _XFS_GEOMETRY, bytes(112)))
-            size = blocks * block_bytes
-        else:
-            first_device = bytearray(struct.pack("=Q4088x", 1))
-            fcntl.ioctl(fd, _BTRFS_DEVICE_INFO, first_device)
-            (size,) = struct.unpack_from("=32xQ", first_device)
-    return None if device_bytes - size < _UNUSABLE_TAIL_BYTES else _did_not_grow(size, device_bytes)
+            return int(blocks * block_bytes)
+        first_device = bytearray(struct.pack("=Q4088x", 1))
+        fcntl.ioctl(fd, _BTRFS_DEVICE_INFO, first_device)
+        return int(struct.unpack_from("=32xQ", first_device)[0])
+
+
+def shortfall(device: LoopDevice, mount: Mount) -> str | None:
+    """Say so if a mounted filesystem does not fill its device."""
+    size, device_bytes = _mounted_bytes(device, mount), device.size_bytes()
+    if mount.fs_type == "ext4":
+        fills = ext4.Superblock.read(device.path).fills(device_bytes)
+    else:
+        fills = device_bytes - size < _UNUSABLE_TAIL_BYTES
+    return None if fills else _did_not_grow(size, device_bytes)
 
 
 def grow_mounted(image: LockedImage, device: LoopDevice, mount: Mount) -> None:
@@ -113,6 +132,7 @@ def grow_mounted(image: LockedImage, device: LoopDevice, mount: Mount) -> None:
     if mount.options.read_only:
         message = "cannot grow on a requested read-only file system; mount the volume read-write once"
         raise CallFailed(Code.FAILED_PRECONDITION, message)
+    require_room_to_grow(image, mount.fs_type, device.size_bytes() - _mounted_bytes(device, mount))
     if mount.fs_type == "ext4":
         result = run_tool("resize2fs", device.path, lock_fd=image.lock_fd)
         ext4.explain_refusal(image, device.path, result)

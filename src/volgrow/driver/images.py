@@ -20,6 +20,7 @@ from enum import StrEnum
 from pathlib import Path
 
 from volgrow.core.failures import Code
+from volgrow.core.sizes import MIB
 from volgrow.core.text import shorten
 from volgrow.linux.errors import CallFailed
 from volgrow.linux.locks import byte_for, lock_byte
@@ -27,6 +28,9 @@ from volgrow.linux.locks import byte_for, lock_byte
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
 _ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._+-]{0,127}")
 _FREE_SPACE_BYTE = 0
+_NOTE = re.compile(r"(format|growth) ([0-9]{1,19})")
+_LONGEST_RECIPE_BYTES = 4096
+_LONGEST_TAIL_BYTES = 128 * MIB  # what resize2fs cuts off is less than a block group
 
 
 def id_for_name(name: str) -> str:
@@ -105,24 +109,34 @@ class Image:
         return max(self._note()[1], self.path.stat().st_size)
 
     def recipe(self) -> Recipe:
-        try:
-            fields = json.loads(self.file("json").read_bytes())
-            return Recipe(fields["filesystem"], fields["thin"])
-        except FileNotFoundError:
+        path = self.file("json")
+        if not os.path.lexists(path):
             return Recipe()  # an image that was copied in by hand
-        except (ValueError, KeyError, TypeError) as error:
-            message = f"{self.file('json')} is damaged; remove it to go on with a fully reserved volume"
-            raise CallFailed(Code.INTERNAL, message) from error
+        with suppress(OSError, ValueError, RecursionError):
+            with opened(Path(os.path.realpath(path)), os.O_RDONLY | os.O_NONBLOCK) as fd:
+                fields = json.loads(os.read(fd, _LONGEST_RECIPE_BYTES))
+            match fields:
+                case {"filesystem": None | "ext4" | "xfs" | "btrfs" as filesystem, "thin": bool(thin)}:
+                    return Recipe(filesystem, thin)
+        raise CallFailed(Code.INTERNAL, f"{path} is damaged; remove it to go on with a fully reserved volume")
 
     def unfinished_work(self) -> Work | None:
         return self._note()[0]
 
     def _note(self) -> tuple[Work | None, int]:
         try:
-            work, size = str(self.file("unfinished").readlink()).split()
+            found = _NOTE.fullmatch(str(self.file("unfinished").readlink()))
         except FileNotFoundError:
             return None, 0
-        return Work(work), int(size)
+        except OSError:
+            found = None
+        if not found or int(found[2]) > self.path.stat().st_size + _LONGEST_TAIL_BYTES:
+            raise self.damaged_note()
+        return Work(found[1]), int(found[2])
+
+    def damaged_note(self) -> CallFailed:
+        advice = "a growth may have been cut short, so check the image's filesystem and then remove that file"
+        return CallFailed(Code.INTERNAL, f"{self.file('unfinished')} is damaged; {advice}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -201,7 +215,7 @@ class ImageFolder:
     def discard_abandoned(self) -> None:
         """Free the space of creations that were cut short. Their callers have no id to delete."""
         for partial in self.path.glob("*.partial"):
-            with suppress(CallFailed), self.lock(partial.stem) as image:
+            with suppress(CallFailed, OSError), self.lock(partial.stem) as image:
                 if not image.exists():
                     image.remove()
 

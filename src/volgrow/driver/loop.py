@@ -3,7 +3,6 @@
 import errno
 import fcntl
 import os
-import stat
 import struct
 import time
 from collections.abc import Iterator
@@ -15,35 +14,16 @@ from volgrow.core.failures import Code
 from volgrow.driver.images import Image, LockedImage, opened
 from volgrow.linux.errors import CallFailed
 from volgrow.linux.locks import lock_byte
+from volgrow.linux.loop_devices import DELETED, STATUS, SYSFS, backing_file, device_file, devices_on, is_on, possibly_on
 
-_CLEAR, _SET_STATUS, _GET_STATUS, _SET_CAPACITY, _CONFIGURE = 0x4C01, 0x4C04, 0x4C05, 0x4C07, 0x4C0A
+_CLEAR, _SET_STATUS, _SET_CAPACITY, _CONFIGURE = 0x4C01, 0x4C04, 0x4C07, 0x4C0A
 _CONTROL_ADD, _CONTROL_REMOVE = 0x4C80, 0x4C81
 _SET_READ_ONLY = 0x125D
 _AUTOCLEAR = 4
-_STATUS = struct.Struct("=QQ36xI176x")  # loop_info64: the file's device and inode, and the flags
-_CONFIG = struct.Struct(f"=II{_STATUS.size}s64x")  # loop_config: the file, the sector size and the status
-_SYSFS = Path("/sys/block")
+_CONFIG = struct.Struct(f"=II{STATUS.size}s64x")  # loop_config: the file, the sector size and the status
 _CONTROL = Path("/dev/loop-control")
-_DELETED = " (deleted)"
 _ATTACH_TRIES = 20
 _DETACH_SECONDS = 1.0
-
-
-def _backing_file(name: str) -> Path | None:
-    try:
-        return Path(os.fsdecode((_SYSFS / name / "loop/backing_file").read_bytes().removesuffix(b"\n")))
-    except OSError:
-        return None
-
-
-def _node(name: str) -> Path:
-    """The device's file. A container's private /dev does not get new ones by itself."""
-    path = Path("/dev", name)
-    if not path.exists():
-        major, minor = map(int, (_SYSFS / name / "dev").read_text().split(":"))
-        with suppress(FileExistsError):
-            os.mknod(path, stat.S_IFBLK | 0o600, os.makedev(major, minor))
-    return path
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,7 +50,7 @@ class LoopDevice:
 
     def keep_attached(self) -> None:
         """For raw use, where no mounted filesystem holds the device open."""
-        fcntl.ioctl(self.fd, _SET_STATUS, _STATUS.pack(0, 0, 0))
+        fcntl.ioctl(self.fd, _SET_STATUS, STATUS.pack(0, 0, 0))
 
     def set_read_only(self, *, read_only: bool) -> None:
         fcntl.ioctl(self.fd, _SET_READ_ONLY, struct.pack("i", read_only))
@@ -79,22 +59,15 @@ class LoopDevice:
         fcntl.ioctl(self.fd, _CLEAR, 0)
 
 
-def _names_like(image: Image) -> list[str]:
-    """Devices on a file of this name. The folder cannot be compared, as it differs between mount namespaces."""
-    files = ((device.name, _backing_file(device.name)) for device in _SYSFS.glob("loop*"))
-    return [name for name, file in files if file and file.name.removesuffix(_DELETED) == image.path.name]
-
-
 def _is_on(image: Image, name: str, fd: int) -> bool:
     if not image.exists():  # deleted by hand while in use
-        return _backing_file(name) == Path(f"{image.path}{_DELETED}")
-    file = image.path.stat()
-    return _STATUS.unpack(fcntl.ioctl(fd, _GET_STATUS, bytes(_STATUS.size)))[:2] == (file.st_dev, file.st_ino)
+        return backing_file(name) == Path(f"{image.path}{DELETED}")
+    return is_on(image.path, fd)
 
 
 def _open_device_of(image: Image) -> LoopDevice | None:
-    for name in _names_like(image):
-        with suppress(OSError), opened(_node(name)) as fd:  # it may be going away
+    for name in possibly_on(image.path):
+        with suppress(OSError), opened(device_file(name)) as fd:  # it may be going away
             if _is_on(image, name, fd):
                 return LoopDevice(name, os.dup(fd))
     return None
@@ -105,17 +78,17 @@ def is_attached(image: Image) -> bool:
     with opened(image.path) as fd:
         if lock_byte(fd, fcntl.F_OFD_GETLK, fcntl.F_WRLCK, 0) != fcntl.F_UNLCK:
             return True
-    return any(_backing_file(name) == image.path for name in _names_like(image))
+    return bool(devices_on(image.path))
 
 
 def is_free(name: str) -> bool:
-    return _backing_file(name) is None
+    return backing_file(name) is None
 
 
 def _left_without_discard() -> list[str]:
     """Devices that we made and could not remove, because someone else's unmount detached them."""
     names = []
-    for queue in _SYSFS.glob("loop*/queue"):
+    for queue in SYSFS.glob("loop*/queue"):
         with suppress(OSError):
             allowed, possible = (int((queue / f"discard_max_{kind}").read_text()) for kind in ("bytes", "hw_bytes"))
             if possible and not allowed and is_free(queue.parent.name):
@@ -128,11 +101,11 @@ def _attach(image: LockedImage) -> LoopDevice:
     spare = [] if image.recipe().thin else _left_without_discard()
     with opened(_CONTROL, os.O_RDWR) as control, opened(image.path, os.O_RDWR) as file:
         lock_byte(file, fcntl.F_OFD_SETLK, fcntl.F_WRLCK, 0)
-        config = _CONFIG.pack(file, 512, _STATUS.pack(0, 0, _AUTOCLEAR))
+        config = _CONFIG.pack(file, 512, STATUS.pack(0, 0, _AUTOCLEAR))
         for _ in range(len(spare) + _ATTACH_TRIES):
             name = spare.pop() if spare else f"loop{fcntl.ioctl(control, _CONTROL_ADD, -1)}"
             try:
-                with opened(_node(name), os.O_RDWR) as fd:
+                with opened(device_file(name), os.O_RDWR) as fd:
                     fcntl.ioctl(fd, _CONFIGURE, config)
                     return LoopDevice(name, os.dup(fd))
             except OSError as error:
@@ -167,7 +140,7 @@ def attached(image: LockedImage) -> Iterator[LoopDevice]:
         if not image.recipe().thin:
             # A discard punches a hole in the image. Where /sys is read-only, the holes are reported instead.
             with suppress(OSError):
-                (_SYSFS / device.name / "queue/discard_max_bytes").write_text("0")
+                (SYSFS / device.name / "queue/discard_max_bytes").write_text("0")
         yield device
     finally:
         _close(device)

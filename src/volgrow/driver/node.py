@@ -11,18 +11,13 @@ from volgrow.driver import filesystems, loop, requests
 from volgrow.driver.condition import condition
 from volgrow.driver.images import ImageFolder, LockedImage
 from volgrow.driver.loop import LoopDevice
+from volgrow.driver.mount_notes import MountNote
+from volgrow.driver.publishing import publish
 from volgrow.driver.settings import DriverSettings, Expansion
-from volgrow.driver.staging import RAW_NODE, mount_of, stage
+from volgrow.driver.staging import RAW_NODE, mounts_at, stage
 from volgrow.linux import mounts
 from volgrow.linux.errors import CallFailed
-from volgrow.linux.mounts import Mount, Options
-
-
-def _mounts_at(device: LoopDevice | None, *paths: str) -> list[Mount]:
-    """The device's mounts at these staging or publish paths, in their order."""
-    own = {mount.point: mount for mount in mounts.mounts_of(device.name)} if device else {}
-    points = [requests.real_path(path) for path in paths if path.startswith("/")]
-    return [own[place] for point in points for place in (point, point / RAW_NODE) if place in own]
+from volgrow.linux.mounts import Mount
 
 
 def _unmount_own(device: LoopDevice | None, point: Path) -> None:
@@ -73,7 +68,8 @@ class NodeService:
 
     def node_stage_volume(self, request: pb.NodeStageVolumeRequest) -> pb.NodeStageVolumeResponse:
         requests.require(request, "volume_id", "staging_target_path", "volume_capability")
-        point, use = requests.real_path(request.staging_target_path), requests.read_use(request.volume_capability)
+        point = requests.real_path(request.staging_target_path)
+        use = requests.read_use(request.volume_capability, Code.FAILED_PRECONDITION)
         _require_root()
         with self._images.lock_existing(request.volume_id) as image:
             stage(image, point, use, self._settings.default_fs)
@@ -89,6 +85,7 @@ class NodeService:
                 _unmount_own(device, point / RAW_NODE)
                 if not mounts.mount_at(point):
                     _remove_mount_point(point / RAW_NODE)
+                    MountNote(image, point).remove()
                 if device is None or mounts.mounts_of(device.name):
                     return pb.NodeUnstageVolumeResponse()
                 device.detach_on_close()
@@ -96,37 +93,14 @@ class NodeService:
         return pb.NodeUnstageVolumeResponse()
 
     def node_publish_volume(self, request: pb.NodePublishVolumeRequest) -> pb.NodePublishVolumeResponse:
-        requests.require(request, "volume_id", "target_path", "volume_capability", "staging_target_path")
-        point, use = requests.real_path(request.target_path), requests.read_use(request.volume_capability)
-        read_only = request.readonly or use.reader_only or use.mount_flags.read_only
+        requests.require(request, "volume_id", "target_path", "volume_capability")
+        point = requests.real_path(request.target_path)
+        use = requests.read_use(request.volume_capability, Code.FAILED_PRECONDITION)
+        if not request.staging_target_path:
+            raise CallFailed(Code.FAILED_PRECONDITION, "staging_target_path is required; stage the volume first")
         with self._images.lock_existing(request.volume_id) as image, loop.device_of(image) as device:
-            staged = [each for each in _mounts_at(device, request.staging_target_path) if each.is_raw == use.is_raw]
-            if device is None or not staged:
-                message = f"volume {image.id} is not staged that way at {request.staging_target_path}; stage it first"
-                raise CallFailed(Code.FAILED_PRECONDITION, message)
-            published = mount_of(device, point)
-            if published and published.options.read_only and not (read_only or staged[0].options.read_only):
-                raise CallFailed(Code.ALREADY_EXISTS, f"volume {image.id} is already published read-only at {point}")
-            if use.is_raw:
-                self._protect_raw(device, point, read_only=read_only)
-            if not published:
-                (point.parent if use.is_raw else point).mkdir(parents=True, exist_ok=True)
-                if use.is_raw:
-                    point.touch(0o600)
-                mounts.bind(staged[0].point, point)
-            # Also on a repeat, since a kill may have come between the two steps.
-            if bound := mounts.mount_at(point):
-                mounts.restrict(bound, Options(use.mount_flags.flags | Options.parse(["ro"] * read_only).flags))
+            publish(image, device, request.staging_target_path, point, use, read_only=request.readonly)
         return pb.NodePublishVolumeResponse()
-
-    @staticmethod
-    def _protect_raw(device: LoopDevice, point: Path, *, read_only: bool) -> None:
-        """A read-only mount does not stop writes to a device file, so the whole device is switched."""
-        for other in mounts.mounts_of(device.name):
-            if other.point != point and other.point.name != RAW_NODE and other.options.read_only != read_only:
-                message = f"a raw volume cannot be read-only and writable at once, and it is in use at {other.point}"
-                raise CallFailed(Code.FAILED_PRECONDITION, message)
-        device.set_read_only(read_only=read_only)
 
     def node_unpublish_volume(self, request: pb.NodeUnpublishVolumeRequest) -> pb.NodeUnpublishVolumeResponse:
         requests.require(request, "volume_id", "target_path")
@@ -134,13 +108,15 @@ class NodeService:
         with self._images.lock(request.volume_id) as image, loop.device_of(image) as device:
             _unmount_own(device, point)
             _remove_mount_point(point)
+            if not mounts.mount_at(point):
+                MountNote(image, point).remove()
         return pb.NodeUnpublishVolumeResponse()
 
     def node_get_volume_stats(self, request: pb.NodeGetVolumeStatsRequest) -> pb.NodeGetVolumeStatsResponse:
         requests.require(request, "volume_id", "volume_path")
         image = self._images.find(request.volume_id)
         with loop.device_of(image) as device:
-            found = _mounts_at(device, request.volume_path)
+            found = mounts_at(device, request.volume_path)
             if device is None or not found:
                 raise CallFailed(Code.NOT_FOUND, f"volume {image.id} is not mounted at {request.volume_path}")
             problem = None if found[0].is_raw else filesystems.shortfall(device, found[0])
@@ -151,7 +127,8 @@ class NodeService:
         requests.require(request, "volume_id", "volume_path")
         required, limit = requests.capacity_range(request.capacity_range)
         with self._images.lock_existing(request.volume_id) as image, loop.device_of(image) as device:
-            found = _mounts_at(device, request.staging_target_path, request.volume_path)
+            requests.check_expansion(image, request.volume_capability, limit)
+            found = mounts_at(device, request.staging_target_path, request.volume_path)
             if device is None or not found:
                 _require_root()
                 # Not NOT_FOUND, which callers take for a volume that is gone.
@@ -163,7 +140,7 @@ class NodeService:
             try:
                 if not found[0].is_raw:
                     # A read-only publish path lies over a staging mount that is usually writable.
-                    choices = found + mounts.mounts_of(device.name)
+                    choices = found + mounts.uncovered_mounts_of(device.name)
                     filesystems.grow_mounted(image, device, min(choices, key=lambda mount: mount.options.read_only))
             finally:
                 self._space.reserve_again(image)

@@ -26,6 +26,18 @@ def lost_bytes(image: Image) -> int:
     return 0 if image.recipe().thin else max(0, image.size_bytes() - _allocated_bytes(image.path))
 
 
+def require_room_for_metadata(image: Image, needed_bytes: int) -> None:
+    """A filesystem that grows into holes takes its new metadata from the host, and is damaged if that fails midway."""
+    host = os.statvfs(image.folder)
+    free_bytes = host.f_bavail * host.f_frsize
+    if free_bytes < needed_bytes and (image.recipe().thin or lost_bytes(image)):
+        raise CallFailed(
+            Code.OUT_OF_RANGE,
+            f"not enough space in {image.folder} to grow the filesystem of {image.id}: its new metadata needs "
+            f"up to {format_size(needed_bytes)}, and {format_size(free_bytes)} is free",
+        )
+
+
 @dataclass(frozen=True, slots=True)
 class SpacePolicy:
     max_volume_bytes: int

@@ -8,11 +8,11 @@ from volgrow.core.sizes import format_exact
 from volgrow.driver import ext4, filesystems, loop
 from volgrow.driver.images import LockedImage, Work
 from volgrow.driver.loop import LoopDevice
-from volgrow.driver.requests import Use
+from volgrow.driver.mount_notes import MountNote
+from volgrow.driver.requests import Use, real_path
 from volgrow.linux import mounts
 from volgrow.linux.errors import CallFailed
 from volgrow.linux.mounts import Mount, Options
-from volgrow.linux.tools import find_tool
 
 RAW_NODE = "volgrow-device"  # a raw volume is staged as this file in the staging folder
 
@@ -21,6 +21,9 @@ log = logging.getLogger(__name__)
 
 def stage(image: LockedImage, point: Path, use: Use, default_fs: str) -> None:
     point.mkdir(parents=True, exist_ok=True)
+    with loop.device_of(image) as device:
+        for staged in mounts_at(device, str(point)):
+            require_kind(image, staged, use, Code.ALREADY_EXISTS)
     detached = not loop.is_attached(image)
     if detached:
         filesystems.repair_unfinished(image)
@@ -29,9 +32,25 @@ def stage(image: LockedImage, point: Path, use: Use, default_fs: str) -> None:
     if use.is_raw:
         _stage_raw(image, point / RAW_NODE)
         return
+    may_grow = True
     if detached and not use.mount_flags.read_only:
-        _prepare(image, use.fs_type or image.recipe().filesystem or default_fs)
-    _stage_filesystem(image, point, use)
+        _format_if_blank(image, use.fs_type or image.recipe().filesystem or default_fs)
+        may_grow = _grow_ext4(image)
+    _stage_filesystem(image, point, use, may_grow=may_grow)
+
+
+def mounts_at(device: LoopDevice | None, *paths: str) -> list[Mount]:
+    """The device's mounts at these staging or publish paths, in their order."""
+    own = {mount.point: mount for mount in mounts.uncovered_mounts_of(device.name)} if device else {}
+    points = [real_path(path) for path in paths if path.startswith("/")]
+    return [own[place] for point in points for place in (point, point / RAW_NODE) if place in own]
+
+
+def require_kind(image: LockedImage, mount: Mount, use: Use, code: Code) -> None:
+    if mount.is_raw != use.is_raw or use.fs_type not in (None, mount.fs_type):
+        present = "a raw device" if mount.is_raw else mount.fs_type
+        wanted = "a raw device" if use.is_raw else use.fs_type or "a filesystem"
+        raise CallFailed(code, f"volume {image.id} is mounted at {mount.point} as {present}, not as {wanted}")
 
 
 def mount_of(device: LoopDevice, point: Path) -> Mount | None:
@@ -61,26 +80,39 @@ def _stage_raw(image: LockedImage, node: Path) -> None:
             mounts.bind(device.path, node)
 
 
-def _prepare(image: LockedImage, fs_type: str) -> None:
-    """Format a blank image, or grow an ext4 now, which takes no special capability and works on any kernel."""
-    held = filesystems.identify(image.path)
-    if held is None and filesystems.is_blank(image.path):
+def _format_if_blank(image: LockedImage, fs_type: str) -> None:
+    if filesystems.identify(image.path) is None and filesystems.is_blank(image.path):
         minimum = filesystems.FILESYSTEMS[fs_type].minimum_bytes
         if image.size_bytes() < minimum:
             raise CallFailed(Code.FAILED_PRECONDITION, f"{fs_type} needs a volume of at least {format_exact(minimum)}")
         image.begin(Work.FORMAT)
         filesystems.make(fs_type, image.path, image.recipe(), image.lock_fd)
         image.finish()
-    elif held == "ext4" and not ext4.Superblock.read(image.path).fills(image.size_bytes()):
-        try:
-            find_tool("resize2fs")
-        except CallFailed:
-            return  # the attempt after mounting reports it
+
+
+def _grow_ext4(image: LockedImage) -> bool:
+    """Before the mount, which takes no special capability and works on any kernel. Returns False if that failed."""
+    if filesystems.identify(image.path) != "ext4" or ext4.Superblock.read(image.path).fills(image.size_bytes()):
+        return True
+    try:
+        # First, since it also replays the journal of a growth that a power cut ended, which a mount does badly.
         ext4.check_before_growth(image)
+        added_bytes = image.size_bytes() - ext4.Superblock.read(image.path).size_bytes
+        filesystems.require_room_to_grow(image, "ext4", added_bytes)
         filesystems.grow_detached(image)
+    except (CallFailed, OSError) as error:
+        filesystems.repair_unfinished(image)
+        _warn_of_old_size(image, error)
+        return False
+    return True
 
 
-def _stage_filesystem(image: LockedImage, point: Path, use: Use) -> None:
+def _warn_of_old_size(image: LockedImage, error: Exception) -> None:
+    """The data is worth more than the new space. NodeExpandVolume and the condition still report it."""
+    log.warning("volume %s is mounted at its old size: %s", image.id, error)
+
+
+def _stage_filesystem(image: LockedImage, point: Path, use: Use, *, may_grow: bool) -> None:
     held = filesystems.identify(image.path)
     if held is None:
         message = f"volume {image.id} holds no ext4, XFS or btrfs, and only a blank, writable volume is ever formatted"
@@ -91,18 +123,17 @@ def _stage_filesystem(image: LockedImage, point: Path, use: Use) -> None:
         _require_same_use(device, is_raw=False)
         device.refresh(image)
         staged = mount_of(device, point)
-        if staged and staged.options.read_only != use.mount_flags.read_only:
-            state = "read-only" if staged.options.read_only else "writable"
-            raise CallFailed(Code.ALREADY_EXISTS, f"volume {image.id} is already staged {state} at {point}")
-        if not staged:
+        if staged:
+            MountNote(image, point).require_repeat(staged, use.mount_flags)
+        else:
+            MountNote(image, point).write(use.mount_flags)
             filesystem = filesystems.FILESYSTEMS[held]
             ours = Options.parse([filesystem.always, "" if image.recipe().thin else filesystem.keeps_reservation])
             options = Options(use.mount_flags.flags, ours.for_filesystem + use.mount_flags.for_filesystem)
             mounts.mount_filesystem(device.path, point, held, options)
             staged = mounts.mount_at(point)
-        if staged and not staged.options.read_only:
+        if may_grow and staged and not staged.options.read_only:
             try:
                 filesystems.grow_mounted(image, device, staged)
             except CallFailed as error:
-                # The data is worth more than the new space. NodeExpandVolume and the condition still report it.
-                log.warning("volume %s is mounted at its old size: %s", image.id, error)
+                _warn_of_old_size(image, error)

@@ -5,9 +5,9 @@ import re
 from pathlib import Path
 
 
-def mountinfo() -> list[list[str]]:
+def mountinfo(process: str = "self") -> list[list[str]]:
     """The fields of each mount, in the order of proc_pid_mountinfo(5), with their escapes undone."""
-    lines = os.fsdecode(Path("/proc/self/mountinfo").read_bytes()).split("\n")
+    lines = os.fsdecode(Path("/proc", process, "mountinfo").read_bytes()).split("\n")
     return [[_unescape(field) for field in line.split(" ")] for line in lines if line]
 
 

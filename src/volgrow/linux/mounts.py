@@ -66,7 +66,7 @@ class Mount:
     is_raw: bool  # the device's own file is bound here
 
 
-def _parse(fields: list[str]) -> Mount:
+def parse_mount(fields: list[str]) -> Mount:
     root, point, own_options = fields[3:6]
     fs_type, source, shared_options = fields[fields.index("-", 6) + 1 :][:3]
     # The source, not the device number, which btrfs makes up.
@@ -78,7 +78,7 @@ def _parse(fields: list[str]) -> Mount:
 
 
 def mount_table() -> list[Mount]:
-    return [_parse(fields) for fields in mountinfo()]
+    return [parse_mount(fields) for fields in mountinfo()]
 
 
 def mount_at(point: Path) -> Mount | None:
@@ -88,6 +88,12 @@ def mount_at(point: Path) -> Mount | None:
 
 def mounts_of(loop_name: str) -> list[Mount]:
     return [mount for mount in mount_table() if mount.loop_name == loop_name]
+
+
+def uncovered_mounts_of(loop_name: str) -> list[Mount]:
+    """Those whose path leads to them, and not to another filesystem that was mounted on top."""
+    topmost = {mount.point: mount for mount in mount_table()}
+    return [mount for mount in topmost.values() if mount.loop_name == loop_name]
 
 
 def mount_filesystem(device: Path, point: Path, fs_type: str, options: Options) -> None:
