@@ -10,3 +10,7 @@ class CallFailed(Refused):
     def __init__(self, code: Code, message: str) -> None:
         super().__init__(message)
         self.code = code
+
+
+class ToolMissing(CallFailed):
+    """A program that the work needs is not installed."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from volgrow.core.failures import Code
 from volgrow.core.text import shorten
-from volgrow.linux.errors import CallFailed
+from volgrow.linux.errors import CallFailed, ToolMissing
 
 _PACKAGES = {
     "mkfs.ext4": "e2fsprogs",
@@ -18,6 +18,15 @@ _PACKAGES = {
     "xfs_growfs": "xfsprogs",
     "mkfs.btrfs": "btrfs-progs",
     "btrfs": "btrfs-progs",
+    "tee": "coreutils",
+    "sfdisk": "fdisk, or util-linux",
+    **dict.fromkeys(("blockdev", "losetup", "partx"), "util-linux"),
+    **dict.fromkeys(("lvm", "pvs", "pvresize", "lvextend", "lvchange"), "lvm2"),
+    "cryptsetup": "cryptsetup",
+    "dmsetup": "dmsetup, or device-mapper",
+    "mdadm": "mdadm",
+    "multipathd": "multipath-tools, or device-mapper-multipath",
+    "kpartx": "kpartx",
 }
 # An ordinary user's PATH often leaves these out.
 _SYSTEM_FOLDERS = ("/usr/local/sbin", "/usr/sbin", "/sbin")
@@ -42,25 +51,33 @@ class ToolResult:
 def find_tool(tool: str) -> str:
     found = shutil.which(tool, path=os.pathsep.join([*os.get_exec_path(), *_SYSTEM_FOLDERS]))
     if found is None:
-        raise CallFailed(Code.INTERNAL, f"{tool}: command not found; install the package {_PACKAGES[tool]}")
+        raise ToolMissing(Code.INTERNAL, f"{tool}: command not found; install the package {_PACKAGES[tool]}")
     return found
 
 
 def run_tool(
-    tool: str, *arguments: str | os.PathLike[str], lock_fd: int, environment: Mapping[str, str] | None = None
+    tool: str,
+    *arguments: str | os.PathLike[str],
+    lock_fd: int | None = None,
+    environment: Mapping[str, str] | None = None,
+    stdin: bytes = b"",
 ) -> ToolResult:
     """Run a tool to its end, however long it takes, since stopping one halfway damages the filesystem.
 
     It outlives a killed driver: it has its own session, writes to no pipe, and shares the volume's lock.
     """
-    with os.fdopen(os.memfd_create("output"), "w+", errors="replace") as output:
+    with (
+        os.fdopen(os.memfd_create("output"), "w+", errors="replace") as output,
+        os.fdopen(os.memfd_create("input")) as given,
+    ):
+        os.pwrite(given.fileno(), stdin, 0)
         status = subprocess.call(
             [find_tool(tool), *arguments],
-            stdin=subprocess.DEVNULL,
+            stdin=given,
             stdout=output,
             stderr=output,
             env={**os.environ, "LC_ALL": "C", **(environment or {})},
-            pass_fds=[lock_fd],
+            pass_fds=[] if lock_fd is None else [lock_fd],
             start_new_session=True,
         )
         output.seek(0)

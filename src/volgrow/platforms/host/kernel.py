@@ -1,11 +1,10 @@
 """What the kernel says about a mount, with no driver asked."""
 
-import os
-from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
 
 from volgrow.core.view import Usage
+from volgrow.linux.filesystems import usage_of
 from volgrow.linux.mountinfo import mount_points
 from volgrow.platforms.host.record import RecordedMount
 
@@ -25,15 +24,4 @@ def measure(mount: RecordedMount) -> Usage | None:
     """The figures that `df` shows for a live mount."""
     if mount.invisible or mount.access.is_block:
         return None
-    try:
-        found = os.statvfs(mount.place.publish_path)
-    except OSError:
-        return None
-    return Usage(
-        filesystem_bytes=found.f_blocks * found.f_frsize,
-        used_bytes=(found.f_blocks - found.f_bfree) * found.f_frsize,
-        available_bytes=found.f_bavail * found.f_frsize,
-        sampled_at=datetime.now(UTC),
-        inodes=found.f_files or None,
-        inodes_free=found.f_ffree if found.f_files else None,
-    )
+    return usage_of(Path(mount.place.publish_path))
