@@ -58,6 +58,7 @@ class VolumeStatus:
     used_bytes: int | None
     findings: tuple[Finding, ...] = ()  # from `explain` and `resize`
     action: str | None = None  # from `resize`
+    downtime_seconds: dict[str, float | None] | None = None  # from an offline resize, by pod
     unseen: tuple[str, ...] = ()  # what could not be read
     layers: tuple[dict[str, Any], ...] = ()  # under a mount, from the disks up
     commands: tuple[str, ...] = ()  # from a dry run on a mount
@@ -104,6 +105,10 @@ def resize(
     allow_large: bool = False,
     template: str | None = None,
     claims_only: bool = False,
+    offline: bool = False,
+    hold: str | None = None,
+    finish: bool = False,
+    image: str | None = None,
     spec_file: str | None = None,
     no_secrets: bool = False,
     literal_secrets: bool = False,
@@ -126,6 +131,10 @@ def resize(
         timeout_seconds=timeout_seconds,
         template=template,
         claims_only=claims_only,
+        offline=offline,
+        hold=hold,
+        finish=finish,
+        image=image,
         platform=PlatformOptions(
             spec_paths=(spec_file,) if spec_file else (),
             no_secrets=no_secrets,

@@ -31,6 +31,8 @@ def print_changes(changes: Sequence[Change], output: Format) -> ExitCode:
     for change in changes:
         if output is Format.TABLE:
             say("\n".join([*(change.plan.commands if change.plan else ()), _change_line(change)]))
+            for pod, seconds in (change.downtime_seconds or {}).items():
+                say(f"  pod {pod} was down for {'a time that was not measured' if seconds is None else f'{seconds} s'}")
         if change.error:
             note(f"error: {change.error}")
         elif (change.report.cause or change.timed_out) and not change.is_dry_run:

@@ -40,6 +40,21 @@ def resize(
     claims_only: Annotated[
         bool, typer.Option("--claims-only", help="StatefulSet: grow the claims and leave the template.")
     ] = False,
+    offline: Annotated[
+        bool, typer.Option("--offline", help="Kubernetes: stop the pods while the disk grows, a replica at a time.")
+    ] = False,
+    hold: Annotated[
+        str | None,
+        typer.Option(
+            metavar="policy|finalizer", help="With --offline: what keeps them away. Default: the best allowed."
+        ),
+    ] = None,
+    finish: Annotated[
+        bool, typer.Option("--finish", help="Kubernetes: grow an unmounted claim's filesystem in a short-lived pod.")
+    ] = False,
+    image: Annotated[
+        str | None, typer.Option("--image", metavar="IMAGE", help="With --finish: any image, such as busybox.")
+    ] = None,
     per_alloc: Annotated[
         bool, typer.Option("--per-alloc", help="Nomad: grow ID[0], ID[1] and the rest, one before the others.")
     ] = False,
@@ -74,6 +89,10 @@ def resize(
         every=every,
         template=template,
         claims_only=claims_only,
+        offline=offline,
+        hold=hold,
+        finish=finish,
+        image=image,
         platform=PlatformOptions(
             wake_kubelet=not no_wake,
             spec_paths=tuple(spec or ()),

@@ -55,6 +55,7 @@ class Change:
     plan: Plan | None = None
     error: str | None = None  # why it failed, where nothing was recorded for the report to show
     timed_out: bool = False
+    downtime_seconds: dict[str, float | None] | None = None  # by each pod that was stopped; None if not measured
 
     @property
     def is_dry_run(self) -> bool:

@@ -27,6 +27,8 @@ def change_fields(change: Change) -> dict[str, Any]:
     fields = report_fields(change.report) | {"action": change.action}
     if change.plan and change.plan.commands:
         fields["commands"] = change.plan.commands
+    if change.downtime_seconds is not None:
+        fields["downtime_seconds"] = change.downtime_seconds
     if change.is_dry_run and change.plan and change.plan.size_bytes:
         fields["requested_bytes"] = change.plan.size_bytes
     return fields | {"state": State.FAILED} if change.error and change.action is Action.FAILED else fields
