@@ -110,7 +110,6 @@ def test_a_driver_that_grows_nothing_is_not_asked_again(driver, mounted):
 @pytest.mark.parametrize(
     ("arguments", "code", "words"),
     [
-        (["nomad/data"], 1, "Nomad does not publish how full"),
         (["sts/db"], 2, "annotate the StatefulSet"),
         (["--threshold", "10"], 2, "--threshold: '10' means 10 bytes"),
         (["--budget", "daily"], 2, "--budget: 'daily' is not a budget"),

@@ -303,7 +303,13 @@ def test_statistics_can_come_from_a_real_prometheus(namespace, kubelet, start, o
     unreachable = run_here("autoscale", "pvc", *flags, expect=4).stderr
     assert address in unreachable and "hunter2" not in unreachable
 
-    prometheus = start(require_tool("prometheus"), f"--web.listen-address={address}", cwd=tmp_path)
+    prometheus = start(
+        require_tool("prometheus"),
+        f"--web.listen-address={address}",
+        "--config.file=prometheus.yml",
+        "--storage.tsdb.path=data",
+        cwd=tmp_path,
+    )
     prometheus.wait_for_log("Server is ready")
 
     def planned():

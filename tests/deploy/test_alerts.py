@@ -20,7 +20,7 @@ class Prometheus:
         periods = {"scrape_interval": "1s", "evaluation_interval": "250ms"}
         config = folder / "prometheus.yaml"
         config.write_text(json.dumps({"global": periods, "rule_files": [str(RULES)], "scrape_configs": [job]}))
-        flags = [f"--config.file={config}", f"--web.listen-address=127.0.0.1:{port}"]
+        flags = [f"--config.file={config}", "--storage.tsdb.path=data", f"--web.listen-address=127.0.0.1:{port}"]
         self._program = start(require_tool("prometheus"), *flags, cwd=folder)
         self._port = port
         self.seen = {}  # Each alert's summary, by name.

@@ -5,6 +5,7 @@ from contextlib import suppress
 from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector
 
 from volgrow.autoscale.decision import Reason
+from volgrow.autoscale.problems import Problem, ProblemKind
 
 
 class Metrics:
@@ -23,6 +24,13 @@ class Metrics:
             ("namespace", "name", "problem", "cause"),
             registry=registry,
         )
+        # Apart from `blocked`, on which people page: a volume that cannot be measured may need nothing.
+        self.blind = Gauge(
+            "volgrow_autoscale_blind",
+            "1 while a volume is in use and its statistics are missing or cannot be believed.",
+            ("namespace", "name", "verdict", "cause"),
+            registry=registry,
+        )
         self.volumes = Gauge(
             "volgrow_autoscale_volumes", "Volumes by the last pass's verdict.", ("verdict",), registry=registry
         )
@@ -37,9 +45,15 @@ class Metrics:
             registry=registry,
         )
 
-    def unblock(self, namespace: str, name: str, problem: str, cause: str) -> None:
+    def raise_problem(self, namespace: str, name: str, problem: Problem) -> None:
+        self._gauge(problem).labels(namespace, name, *problem.labels).set(1)
+
+    def clear_problem(self, namespace: str, name: str, problem: Problem) -> None:
         with suppress(KeyError):  # a claim and its successor of the same name share a series
-            self.blocked.remove(namespace, name, problem, cause)
+            self._gauge(problem).remove(namespace, name, *problem.labels)
+
+    def _gauge(self, problem: Problem) -> Gauge:
+        return self.blind if problem.kind is ProblemKind.BLIND else self.blocked
 
     def forget_growths(self, namespace: str, name: str) -> None:
         for reason in Reason:

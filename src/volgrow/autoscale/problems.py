@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
+from volgrow.autoscale.samples import Doubt
 from volgrow.core.errors import VolgrowError
 from volgrow.core.sizes import format_size
 from volgrow.core.view import VolumeView
@@ -19,6 +20,7 @@ class ProblemKind(StrEnum):
     REFUSED = "refused"
     STUCK = "stuck"
     NO_EFFECT = "no-effect"
+    BLIND = "blind"
 
     @property
     def event_reason(self) -> str:
@@ -30,10 +32,16 @@ class Problem:
     kind: ProblemKind
     message: str
     change: Change  # how `--once` shows it
+    doubt: Doubt | None = None  # why it is blind
 
     @property
     def cause(self) -> str:
         return self.change.report.cause or ""
+
+    @property
+    def labels(self) -> tuple[str, str]:
+        """A problem with other labels is another problem."""
+        return self.doubt or self.kind, self.cause
 
 
 def _in_words(finding: Finding) -> str:
@@ -55,10 +63,26 @@ def refused(view: VolumeView, error: VolgrowError) -> Problem:
     return Problem(ProblemKind.REFUSED, str(error), Change(report, Action.FAILED, error=str(error)))
 
 
+def unforeseen(view: VolumeView, error: Exception) -> Problem:
+    message = f"{view.target}: {error!r}"
+    return Problem(
+        ProblemKind.REFUSED, message, Change(Report(view, State.FAILED, None, ()), Action.FAILED, error=message)
+    )
+
+
 def stuck(report: Report) -> Problem:
     why = _in_words(report.findings[0]) if report.cause else "No error has been recorded."
     message = f"The resize to {format_size(report.view.requested_bytes or 0)} has not finished. {why}"
     return Problem(ProblemKind.STUCK, message, Change(report, Action.UNCHANGED))
+
+
+def blind(view: VolumeView, doubt: Doubt, evidence: str) -> Problem:
+    report = diagnose(view)
+    why = "; ".join(filter(None, (evidence, *view.unseen))) or "it is in use, and no sample can be believed"
+    message = f"Its use cannot be measured, so it will not grow ({doubt}: {why})."
+    if report.cause:
+        message += f" {_in_words(report.findings[0])}"
+    return Problem(ProblemKind.BLIND, message, Change(report, Action.UNCHANGED), doubt)
 
 
 def no_effect(view: VolumeView) -> Problem:

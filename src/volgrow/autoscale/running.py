@@ -53,12 +53,16 @@ async def autoscale_once(
         if target.name:
             raise Refused(f"{target} is not set to grow, and never grows without a limit; {entry.how_to_limit}")
         dialogue.note(f"no volume is set to grow; {entry.how_to_limit}")
-    elif survey.is_blind and not any(tracked.change or tracked.problem for tracked in volumes):
+    elif (
+        survey.is_blind
+        and any(each.lacks_statistics for each in survey.subjects)
+        and not any(tracked.was_judged for tracked in volumes)
+    ):
         raise CannotLook(f"no statistics could be read: {survey.failures[0]}")
     for failure in survey.failures[:_FAILURES_SHOWN]:
         dialogue.note(f"no statistics: {failure}")
     for tracked in volumes:
-        if tracked.verdict in (NO_POLICY, *Doubt) and not tracked.problem:
+        if tracked.verdict in (NO_POLICY, *Doubt) and not tracked.was_judged:
             dialogue.note(f"{tracked.subject.view.target}: left alone: {tracked.verdict}")
     return [tracked.outcome for tracked in volumes]
 

@@ -1,18 +1,20 @@
 """Which statistics to believe, and what is remembered of them from one pass to the next."""
 
 from dataclasses import dataclass, replace
-from datetime import datetime, timedelta
+from datetime import datetime
 from enum import StrEnum
+from typing import NamedTuple
 
 from volgrow.autoscale.trend import Trend
 from volgrow.core.growth.budget import GrowthRecord
 from volgrow.core.sizes import MIB
 from volgrow.core.view import Usage, VolumeView
 from volgrow.diagnosis.situation import filesystem_falls_short
+from volgrow.workflow.fleet import MAX_AGE
 
-# A kubelet refreshes its figures every one to two minutes by default, and its clock is not ours.
-MAX_AGE = timedelta(minutes=5)
 _FULL_SHARE = 0.01
+_WAS_FULL_SHARE = 0.7  # of the capacity, of which a small filesystem keeps up to a quarter for itself
+_MOST_DRIFT_BYTES = 16 * MIB
 _TELLING_GROWTH_BYTES = 256 * MIB  # ext4 adds inodes only with each block group, of 128 MiB
 
 
@@ -23,11 +25,21 @@ class Doubt(StrEnum):
     PRE_EXPANSION = "pre-expansion-statistics"
 
 
+class _Sizes(NamedTuple):
+    """A volume before an expansion."""
+
+    capacity_bytes: int | None = None
+    filesystem_bytes: int | None = None
+
+
+_UNKNOWN = _Sizes()
+
+
 @dataclass(frozen=True, slots=True)
 class SampleHistory:
     capacity_bytes: int | None = None
     filesystem_bytes: int | None = None  # the first that was believed at that capacity
-    outgrown_bytes: int = 0  # the same for the capacity before: no larger filesystem means no news of the expansion
+    outgrown: _Sizes = _UNKNOWN  # the same two, for the capacity before
     space: Trend | None = None
     inodes: Trend | None = None
 
@@ -35,13 +47,21 @@ class SampleHistory:
 def _doubt_on_its_face(view: VolumeView, usage: Usage) -> Doubt | None:
     if abs(view.now - usage.sampled_at) > MAX_AGE:
         return Doubt.STALE
-    parts = (usage.used_bytes, usage.available_bytes)
-    if min(parts) < 0 or max(parts) > usage.filesystem_bytes:
-        return Doubt.IMPOSSIBLE
-    # A driver that leaves a figure out sends zero, which would read as a full disk.
-    if not usage.available_bytes and usage.used_bytes * 2 <= usage.filesystem_bytes:
-        return Doubt.IMPOSSIBLE
-    return None
+    return None if usage.is_possible else Doubt.IMPOSSIBLE
+
+
+def _has_not_grown(before: _Sizes, view: VolumeView, usage: Usage, history: SampleHistory) -> bool:
+    """Whether the filesystem lacks a fair share of the step. Some totals drift, so a mere change proves nothing."""
+    if before.filesystem_bytes is None:
+        return False
+    gained_bytes = usage.filesystem_bytes - before.filesystem_bytes
+    is_drift = abs(gained_bytes) <= min(before.filesystem_bytes // 200, _MOST_DRIFT_BYTES)
+    if not before.capacity_bytes:  # pvc-autoresizer and release 0.1.0 do not record it
+        return is_drift
+    step_bytes = (view.capacity_bytes or 0) - before.capacity_bytes
+    due_bytes = step_bytes * min(before.filesystem_bytes / before.capacity_bytes, 1)
+    # Once it has been seen to grow, it is snapshots that take a total down again.
+    return step_bytes > 0 and gained_bytes < due_bytes / 2 and (history.filesystem_bytes is None or is_drift)
 
 
 def _growth_added_no_inodes(filesystem_bytes: int, inodes: int, record: GrowthRecord) -> bool:
@@ -54,16 +74,11 @@ def _growth_added_no_inodes(filesystem_bytes: int, inodes: int, record: GrowthRe
 
 
 def inode_counts(usage: Usage, record: GrowthRecord) -> tuple[int, int] | None:
-    """How many inodes there are and how many are free, where both can be believed."""
-    total, free = usage.inodes, usage.inodes_free
-    # btrfs and CephFS make inodes on demand. One reports a total of 0, and the other -1 free.
-    if not total or free is None or not 0 <= free <= total:
+    """As the sample has them, unless the driver gives the number of files as the total."""
+    counts = usage.inode_counts
+    if counts and not counts[1] and _growth_added_no_inodes(usage.filesystem_bytes, counts[0], record):
         return None
-    if free:
-        return total, free
-    # As with bytes, a figure that the driver left out arrives as zero. Some give the number of files as the total.
-    is_left_out = usage.inodes_used is not None and usage.inodes_used * 2 <= total
-    return None if is_left_out or _growth_added_no_inodes(usage.filesystem_bytes, total, record) else (total, free)
+    return counts
 
 
 def doubt(view: VolumeView, history: SampleHistory, record: GrowthRecord) -> Doubt | None:
@@ -74,7 +89,8 @@ def doubt(view: VolumeView, history: SampleHistory, record: GrowthRecord) -> Dou
     if found := _doubt_on_its_face(view, usage):
         return found
     # Sizes are compared as well as times, because Prometheus stamps a kubelet's old figures with the time of scraping.
-    if usage.filesystem_bytes == record.filesystem_bytes or usage.filesystem_bytes <= history.outgrown_bytes:
+    recorded = _Sizes(record.capacity_bytes, record.filesystem_bytes)
+    if any(_has_not_grown(before, view, usage, history) for before in (recorded, history.outgrown)):
         return Doubt.PRE_EXPANSION
     if view.expanded_at is not None and usage.sampled_at < view.expanded_at:
         return Doubt.PRE_EXPANSION
@@ -84,6 +100,21 @@ def doubt(view: VolumeView, history: SampleHistory, record: GrowthRecord) -> Dou
     if may_be_recent or not record.keeps_sample:
         return Doubt.PRE_EXPANSION if filesystem_falls_short(usage.filesystem_bytes, view.capacity_bytes or 0) else None
     return None
+
+
+def may_take_its_word(
+    view: VolumeView, history: SampleHistory, record: GrowthRecord, failed_at: datetime | None
+) -> bool:
+    """Whether a workload's complaint of a full disk justifies a step. Any program can print one, again and again."""
+    last_growth = max(filter(None, (view.expanded_at, *record.changes[-1:])), default=None)
+    if last_growth and (failed_at is None or failed_at <= last_growth):
+        return False
+    if not record.unmeasured:
+        return True
+    # The last step was taken on trust too, so a sample since must show that the volume had indeed been full.
+    seen = history.space
+    is_since = seen is not None and bool(record.changes) and seen.at_seconds > record.changes[-1].timestamp()
+    return seen is not None and is_since and seen.level >= (record.capacity_bytes or 0) * _WAS_FULL_SHARE
 
 
 def had_no_effect(view: VolumeView, doubted_since: datetime) -> bool:
@@ -101,8 +132,9 @@ def observe(history: SampleHistory, view: VolumeView, record: GrowthRecord) -> S
     """Take in one pass's view of the volume."""
     if view.capacity_bytes != history.capacity_bytes:
         grew = (view.capacity_bytes or 0) > (history.capacity_bytes or 0)
-        outgrown_bytes = (history.filesystem_bytes or history.outgrown_bytes) if grew else 0
-        history = SampleHistory(view.capacity_bytes, None, outgrown_bytes, history.space, history.inodes)
+        believed = _Sizes(history.capacity_bytes, history.filesystem_bytes)
+        outgrown = (believed if history.filesystem_bytes else history.outgrown) if grew else _UNKNOWN
+        history = SampleHistory(view.capacity_bytes, None, outgrown, history.space, history.inodes)
     usage = view.usage
     # A sample from before an expansion still tells the truth about what is used.
     if usage is None or _doubt_on_its_face(view, usage):
@@ -110,10 +142,10 @@ def observe(history: SampleHistory, view: VolumeView, record: GrowthRecord) -> S
     if history.filesystem_bytes is None and view.is_settled and not doubt(view, history, record):
         history = replace(history, filesystem_bytes=usage.filesystem_bytes)
     space, inodes = history.space, history.inodes
-    if space is None and record.changes and record.used_bytes is not None:
+    if space is None and record.changes and record.changes[-1] < usage.sampled_at and record.used_bytes is not None:
         space = Trend(record.changes[-1].timestamp(), record.used_bytes)  # a first estimate after a restart
     space = _extend(space, usage, usage.used_bytes, usage.available_bytes / usage.filesystem_bytes)
     if counts := inode_counts(usage, record):
         total, free = counts
         inodes = _extend(inodes, usage, total - free, free / total)
-    return SampleHistory(history.capacity_bytes, history.filesystem_bytes, history.outgrown_bytes, space, inodes)
+    return SampleHistory(history.capacity_bytes, history.filesystem_bytes, history.outgrown, space, inodes)

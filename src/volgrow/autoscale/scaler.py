@@ -5,17 +5,17 @@ import logging
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from functools import partial
 
 from volgrow.autoscale import problems
-from volgrow.autoscale.decision import Grow, Hold, Rest, decide
+from volgrow.autoscale.decision import Grow, Hold, Reason, Rest, decide
 from volgrow.autoscale.metrics import Metrics
 from volgrow.autoscale.problems import Problem, ProblemKind
 from volgrow.autoscale.samples import Doubt, SampleHistory, had_no_effect, observe
 from volgrow.core.errors import VolgrowError
 from volgrow.core.retry import Backoff
-from volgrow.core.sizes import format_size
+from volgrow.core.size_changes import format_change
 from volgrow.core.view import VolumeView
 from volgrow.diagnosis.diagnose import diagnose
 from volgrow.diagnosis.report import Report, State
@@ -33,6 +33,7 @@ _STUCK_AFTER = timedelta(minutes=10)
 _REMIND_AFTER = timedelta(minutes=30)  # an event expires after an hour
 _LONGEST_RETRY_SECONDS = 300
 _AT_ONCE = 16
+_PASSES_TO_FIRST_SAMPLE = 3  # a kubelet takes a minute or two to measure a new mount
 
 
 @dataclass(slots=True)
@@ -53,6 +54,12 @@ class Tracked:
     @property
     def labels(self) -> tuple[str, str]:
         return self.subject.view.namespace or "", self.subject.view.name
+
+    @property
+    def was_judged(self) -> bool:
+        """Something was done or found, beyond that it cannot be measured."""
+        is_blocked = self.problem is not None and self.problem.kind is not ProblemKind.BLIND
+        return bool(self.change) or is_blocked
 
     @property
     def outcome(self) -> Change:
@@ -86,14 +93,21 @@ class Scaler:
             self._metrics.forget_growths(*gone.labels)
         async for subject in taking_turns(survey.subjects):
             tracked = self.tracked.get(subject.identity) or self.tracked.setdefault(subject.identity, Tracked(subject))
-            if subject.identity not in busy and (work := self._judge(tracked, subject)):
+            if subject.identity not in busy and (work := self._judge_alone(tracked, subject)):
                 tracked.is_busy = True
                 tasks.create_task(self._work_on(tracked, work), name=f"autoscale {subject.view.target}")
         counts = Counter(tracked.verdict for tracked in self.tracked.values())
         for verdict in _VERDICTS:
             self._metrics.volumes.labels(verdict).set(counts[verdict])
-        self._metrics.last_pass.set_to_current_time()
+        self._metrics.last_pass.set((survey.now or datetime.now(UTC)).timestamp())
         return survey
+
+    def _judge_alone(self, tracked: Tracked, subject: Subject) -> Callable[[], Awaitable[None]] | None:
+        try:
+            return self._judge(tracked, subject)
+        except Exception as error:  # one volume must not stop the others from growing
+            self._note_fault(tracked, error)
+            return None
 
     def _judge(self, tracked: Tracked, subject: Subject) -> Callable[[], Awaitable[None]] | None:
         """Decide, and return the work that the decision calls for."""
@@ -106,7 +120,9 @@ class Scaler:
         if subject.policy is None:
             self._note_verdict(tracked, NO_POLICY)
             return None
-        decision = decide(subject.policy, view, tracked.history, subject.record, self._options.interval)
+        decision = decide(
+            subject.policy, view, tracked.history, subject.record, self._options.interval, subject.out_of_space
+        )
         since = self._note_verdict(tracked, _GROW if isinstance(decision, Grow) else decision.why)
         is_due = tracked.next_try_at is None or view.now >= tracked.next_try_at
         match decision:
@@ -118,7 +134,16 @@ class Scaler:
                 self._set_problem(tracked, problems.held_back(view, why.value, evidence))
             case Hold(Doubt.PRE_EXPANSION) if had_no_effect(view, since):
                 self._set_problem(tracked, problems.no_effect(view))
+            case Hold(Doubt() as doubt, evidence) if doubt is not Doubt.PRE_EXPANSION:
+                is_blind = self._is_blind(view, since)
+                self._set_problem(tracked, problems.blind(view, doubt, evidence) if is_blind else None)
         return None
+
+    def _is_blind(self, view: VolumeView, since: datetime) -> bool:
+        """Nothing fills a volume that nobody uses. A cause, such as a crashing pod, need not be waited out."""
+        if view.users is not None and not any(user.running for user in view.users):
+            return False
+        return view.now - since >= self._options.interval * _PASSES_TO_FIRST_SAMPLE or diagnose(view).cause is not None
 
     def _note_verdict(self, tracked: Tracked, verdict: str) -> datetime:
         """Returns since when the volume has had it. A new verdict ends the last one's problem and backoff."""
@@ -137,28 +162,37 @@ class Scaler:
         except VolgrowError as error:
             self._set_problem(tracked, problems.refused(view, error))
         except Exception as error:  # one volume must not stop the others from growing
-            log.exception("Cannot work on a volume", extra=_log_fields(view))
-            self._set_problem(tracked, problems.refused(view, VolgrowError(f"{view.target}: {error!r}")))
+            self._note_fault(tracked, error)
         finally:
             tracked.is_busy = False
 
+    def _note_fault(self, tracked: Tracked, error: Exception) -> None:
+        """A fault of ours, which the volume's own diagnosis may be the very cause of."""
+        view = tracked.subject.view
+        if tracked.problem is None:
+            log.error("Cannot work on a volume", extra=_log_fields(view), exc_info=error)
+        self._set_problem(tracked, problems.unforeseen(view, error))
+
     async def _grow(self, tracked: Tracked, growth: Grow) -> None:
-        subject = tracked.subject
+        record = replace(tracked.subject.record, unmeasured=growth.reason is Reason.OUT_OF_SPACE)
+        subject = replace(tracked.subject, record=record)
         async with self._requesting:
             change = await self._fleet.request(subject, growth.size_bytes)
         if change is None or change.plan is None:
             return
         tracked.change = change
-        sizes = f"from {format_size(subject.view.capacity_bytes or 0)} to {format_size(growth.size_bytes)}"
+        size_bytes = change.plan.size_bytes or growth.size_bytes
+        sizes = f"from {format_change(subject.view.capacity_bytes or 0, size_bytes, 'to')}"
         why = {"sizes": sizes, "reason": growth.reason, "evidence": growth.evidence}
         log.info("Would grow" if change.is_dry_run else "Growing", extra=_log_fields(subject.view) | why)
         self._dialogue.note(f"{subject.view.target}: {growth.evidence} ({growth.reason})")
         if change.is_dry_run:
             return
         self._note_verdict(tracked, Rest.UNFINISHED)
-        self._metrics.growths.labels(*tracked.labels, growth.reason).inc()
-        message = f"Asked to grow {sizes} ({growth.reason}: {growth.evidence})"
-        self._fleet.announce(subject, Tone.NORMAL, "AutoscaleGrowing", message)
+        if change.action is not Action.FAILED:
+            self._metrics.growths.labels(*tracked.labels, growth.reason).inc()
+            message = f"Asked to grow {sizes} ({growth.reason}: {growth.evidence})"
+            self._fleet.announce(subject, Tone.NORMAL, "AutoscaleGrowing", message)
         if not change.report.settled:
             tracked.change = await self._follow(subject, change.plan, change)
         self._note_progress(tracked, tracked.change.report, subject.view.now)
@@ -193,14 +227,14 @@ class Scaler:
 
     def _set_problem(self, tracked: Tracked, problem: Problem | None) -> None:
         old, tracked.problem = tracked.problem, problem
-        if old and not (problem and (problem.kind, problem.cause) == (old.kind, old.cause)):
-            self._metrics.unblock(*tracked.labels, old.kind, old.cause)
+        if old and not (problem and problem.labels == old.labels):
+            self._metrics.clear_problem(*tracked.labels, old)
             tracked.announced_at = None
         view = tracked.subject.view
         if problem is None or (tracked.announced_at and view.now - tracked.announced_at < _REMIND_AFTER):
             return
         tracked.announced_at = view.now
-        self._metrics.blocked.labels(*tracked.labels, problem.kind, problem.cause).set(1)
+        self._metrics.raise_problem(*tracked.labels, problem)
         fields = {"problem": problem.kind, "cause": problem.cause, "detail": problem.message}
         log.warning("A volume cannot grow", extra=_log_fields(view) | fields)
         if not self._options.dry_run:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 _WINDOW_SECONDS = (300, 3600, 21600)
+_TELLING_SECONDS = 240
 _PEAK_DECAY_SECONDS = 2 * 86400
 # A rise seen over a short time is stretched over a longer one by this power of their ratio. 1 would be a straight line.
 _PERSISTENCE = 0.5
@@ -54,6 +55,13 @@ class Trend:
             lengths = horizon_seconds / length
             rises.append(window.peak_rise * min(lengths, lengths**_PERSISTENCE))
         return max(rises)
+
+    def seconds_to_rise(self, amount: int) -> float | None:
+        """At the faster of the two long averages. None if it is not rising, or has not been seen for long enough."""
+        rate = max(
+            window.rise / window.seconds if window.seconds >= _TELLING_SECONDS else 0 for window in self.windows[1:]
+        )
+        return amount / rate if rate > 1e-3 else None
 
     def steady_rise(self, horizon_seconds: float) -> float:
         """The rise within the horizon if the long average were to hold. One write can sway it while it is young."""

@@ -36,9 +36,17 @@ def _interval(text: str) -> timedelta:
 
 
 def autoscale(
-    target: Annotated[str, typer.Argument(metavar="[TARGET]", help="host, ID, pvc or pvc/NAME.")] = "host",
+    target: Annotated[
+        str, typer.Argument(metavar="[TARGET]", help="host, ID, pvc, pvc/NAME, nomad, nomad/ID or /PATH.")
+    ] = "host",
     once: Annotated[bool, typer.Option("--once", help="Make one pass, print what it did, and exit.")] = False,
     dry_run: options.DryRun = False,
+    limit: Annotated[
+        str | None,
+        typer.Option(
+            metavar="SIZE", help="Never grow past this. A named target with no limit of its own gets this one."
+        ),
+    ] = None,
     threshold: Annotated[
         str | None, typer.Option(metavar="SIZE|N%", help="Grow when less than this is free. Default: 10%.")
     ] = None,
@@ -83,14 +91,19 @@ def autoscale(
     ] = False,
     leader_election_namespace: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="Kubernetes: where the Lease is. Default: this pod's namesentry.pace."),
+        typer.Option(metavar="NAME", help="Kubernetes: where the Lease is. Default: this pod's namespace."),
     ] = None,
+    spec: options.Spec = None,
+    no_secrets: options.NoSecrets = False,
+    literal_secrets: options.LiteralSecrets = False,
+    key_file: options.KeyFile = None,
     state_dir: options.StateDir = None,
 ) -> None:
     """Grow volumes before they fill, never past their limit.
 
-    A host volume's limit is its capacity_max. A claim's is the annotation volgrow.io/limit on it, its StatefulSet,
-    its namespace or its class; annotations there outrank the flags. pvc-autoresizer's annotations work too.
+    A host or Nomad volume's limit is its capacity_max, and a path's is --limit. A claim's is the annotation
+    volgrow.io/limit on it, its StatefulSet, its namespace or its class; annotations there outrank the flags, and
+    volgrow.io/min-size is a size to grow to at once. pvc-autoresizer's annotations work too.
 
     Example: volgrow autoscale pvc -A --once --dry-run
     """
@@ -99,7 +112,7 @@ def autoscale(
 
     from volgrow.autoscale import running
     from volgrow.core.growth.budget import parse_budgets
-    from volgrow.core.growth.policy import PolicySettings, parse_share, parse_step, parse_threshold
+    from volgrow.core.growth.policy import PolicySettings, parse_bytes, parse_share, parse_step, parse_threshold
     from volgrow.service.logs import LogFormat, start_logging
     from volgrow.workflow.fleet import AutoscaleOptions, ServiceOptions
 
@@ -114,12 +127,22 @@ def autoscale(
         state_dir=state_dir,
     )
     step = partial(parse_step, read_size=parse_size)
+    limit_bytes = _flag("--limit", limit, partial(parse_bytes, read_size=parse_size))
     how = AutoscaleOptions(
         dry_run=dry_run,
         timeout_seconds=options.seconds(timeout) if timeout else entry.pace.timeout_seconds,
-        platform=PlatformOptions(wake_kubelet=not no_wake),
+        platform=PlatformOptions(
+            wake_kubelet=not no_wake,
+            spec_paths=tuple(spec or ()),
+            no_secrets=no_secrets,
+            literal_secrets=literal_secrets,
+            key_file=key_file,
+        ),
         interval=_flag("--interval", interval, _interval) or entry.pace.interval,
         settings=PolicySettings(
+            # One flag must not turn growth on for every volume in a cluster.
+            limit_bytes=limit_bytes if chosen.name else None,
+            ceiling_bytes=limit_bytes,
             threshold=_flag("--threshold", threshold, partial(parse_threshold, read_size=parse_size)),
             inodes_threshold=_flag("--inodes-threshold", inodes_threshold, parse_share),
             min_step=_flag("--min-step", min_step, step),

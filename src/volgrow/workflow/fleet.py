@@ -3,19 +3,21 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
 from dataclasses import dataclass, field
-from datetime import timedelta
+from datetime import datetime, timedelta
 from enum import Enum, auto
 from typing import Any, Protocol, TypeVar
 
-from volgrow.core.growth.budget import GrowthRecord
+from volgrow.core.growth.budget import GrowthRecord, latest_changes
 from volgrow.core.growth.policy import Policy, PolicySettings
-from volgrow.core.view import VolumeView
+from volgrow.core.view import Fault, VolumeView
 from volgrow.diagnosis.report import Report
 from volgrow.workflow.changes import Change
 from volgrow.workflow.following import ChangeOptions
 from volgrow.workflow.platform import Platform
 
 T = TypeVar("T")
+# Of a sample. A kubelet refreshes its figures every one to two minutes by default, and its clock is not ours.
+MAX_AGE = timedelta(minutes=5)
 _VOLUMES_PER_TURN = 100
 
 
@@ -44,6 +46,33 @@ class Subject:
     policy: Policy | None  # None if it is not set to grow, or if `invalid` says why it cannot be read
     record: GrowthRecord = field(default_factory=GrowthRecord)
     invalid: str | None = None
+    out_of_space: Fault | None = None  # its workload failed for want of space, and left nothing to measure
+
+    @property
+    def lacks_statistics(self) -> bool:
+        """It grows by its use, and has no recent sample of that."""
+        view = self.view
+        is_watched = self.policy is not None and self.policy.follows_usage and not view.is_block
+        return is_watched and (
+            view.usage is None or abs(view.now - view.usage.sampled_at) > MAX_AGE or not view.usage.is_possible
+        )
+
+    def record_after(self, size_bytes: int) -> GrowthRecord:
+        """What to store with a request for that size."""
+        view, usage = self.view, self.view.usage
+        sample = (
+            (usage.filesystem_bytes, usage.used_bytes, usage.inodes) if usage and usage.is_possible else (None,) * 3
+        )
+        return GrowthRecord(
+            latest_changes(*self.record.changes, view.now.replace(microsecond=0) + timedelta(seconds=1)),
+            filesystem_bytes=sample[0],
+            used_bytes=sample[1],
+            inodes=sample[2] if usage and usage.inode_counts else None,
+            capacity_bytes=view.capacity_bytes,
+            requested_bytes=size_bytes,
+            unmeasured=self.record.unmeasured,
+            keeps_sample=self.record.keeps_sample,
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +80,7 @@ class Survey:
     subjects: list[Subject]
     failures: list[str]  # each source of statistics that did not answer
     is_blind: bool = False  # none did
+    now: datetime | None = None  # by the server's clock, where there is one
 
 
 Work = Callable[[], Coroutine[Any, Any, None]]

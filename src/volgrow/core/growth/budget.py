@@ -55,6 +55,9 @@ class GrowthRecord:
     filesystem_bytes: int | None = None
     used_bytes: int | None = None
     inodes: int | None = None
+    capacity_bytes: int | None = None  # before that growth
+    requested_bytes: int | None = None
+    unmeasured: bool = False  # it was made on a workload's word, with no sample to confirm it
     keeps_sample: bool = True  # False where the platform stores only the times
 
 

@@ -1,12 +1,13 @@
 """What a volume's owner has chosen, whether by annotations or by flags."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from itertools import takewhile
 
 from volgrow.core.errors import BadInput
 from volgrow.core.growth.budget import Budget
-from volgrow.core.sizes import parse_percent
+from volgrow.core.sizes import MAX_BYTES, parse_percent
 from volgrow.core.text import quoted
 
 
@@ -33,6 +34,8 @@ class Rule(Enum):
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Policy:
     limit_bytes: int
+    min_size_bytes: int = 0
+    follows_usage: bool = True  # False if it only grows to its min-size
     rule: Rule = Rule.PREDICTIVE
     threshold: Amount = TEN_PERCENT  # grow when less than this is free; a percentage is of the filesystem
     inodes_threshold: Amount = TEN_PERCENT
@@ -47,6 +50,8 @@ class PolicySettings:
 
     enabled: bool | None = None
     limit_bytes: int | None = None
+    ceiling_bytes: int | None = None  # lowers a limit, but turns nothing on
+    min_size_bytes: int | None = None
     threshold: Amount | None = None
     inodes_threshold: Amount | None = None
     min_step: Amount | None = None
@@ -58,6 +63,13 @@ class PolicySettings:
         return bool(self.threshold or self.inodes_threshold or self.min_step or self.max_step or self.budgets)
 
 
+def _min_size(nearest_first: Sequence[PolicySettings]) -> int:
+    """The largest that is nearer than a switch set to off. Writing one down is itself a wish to grow."""
+    switch = next((settings for settings in nearest_first if settings.enabled is not None), None)
+    nearer = takewhile(lambda settings: settings is not switch or settings.enabled, nearest_first)
+    return max((settings.min_size_bytes or 0 for settings in nearer), default=0)
+
+
 def combine(*nearest_first: PolicySettings, rule: Rule = Rule.PREDICTIVE) -> Policy | None:
     """The nearest choice wins, but the lowest limit and every budget hold. None if the volume is not to grow."""
 
@@ -65,10 +77,15 @@ def combine(*nearest_first: PolicySettings, rule: Rule = Rule.PREDICTIVE) -> Pol
         return next(filter(None, map(choose, nearest_first)), None)
 
     limits = [settings.limit_bytes for settings in nearest_first if settings.limit_bytes is not None]
-    if not limits or not next((settings.enabled for settings in nearest_first if settings.enabled is not None), True):
+    ceilings = [settings.ceiling_bytes for settings in nearest_first if settings.ceiling_bytes is not None]
+    is_enabled = next((settings.enabled for settings in nearest_first if settings.enabled is not None), True)
+    follows_usage, min_size_bytes = bool(limits) and is_enabled, _min_size(nearest_first)
+    if not follows_usage and not min_size_bytes:
         return None
     return Policy(
-        limit_bytes=min(limits),
+        limit_bytes=min([MAX_BYTES, *limits, *ceilings]),
+        min_size_bytes=min_size_bytes,
+        follows_usage=follows_usage,
         rule=rule,
         threshold=nearest(lambda settings: settings.threshold) or TEN_PERCENT,
         inodes_threshold=nearest(lambda settings: settings.inodes_threshold) or TEN_PERCENT,

@@ -13,6 +13,7 @@ from volgrow.platforms.kubernetes.autoscaling.annotations import (
     record_annotations,
 )
 
+NOW = datetime(2031, 1, 1, tzinfo=UTC)
 THEIR_LIMIT = "resize.topolvm.io/storage_limit"
 THEIR_MARK = "resize.topolvm.io/pre_capacity_bytes"
 NO_FLAGS = PolicySettings()
@@ -136,8 +137,8 @@ def test_blank_values_and_stray_spaces_are_harmless():
 def test_a_record_is_read_back_and_keeps_pvc_autoresizers_mark_current():
     record = GrowthRecord((datetime(2030, 1, 1, tzinfo=UTC),), 1000, 950)
     written = record_annotations(record, AnnotatedObject("pvc/data", {THEIR_LIMIT: "10Gi"}))
-    assert written[THEIR_MARK] == "1000" and read_record(AnnotatedObject("pvc/data", written)) == record
-    assert read_record(AnnotatedObject("pvc/data", written | {THEIR_MARK: "2000"})) == GrowthRecord(
+    assert written[THEIR_MARK] == "1000" and read_record(AnnotatedObject("pvc/data", written), NOW) == record
+    assert read_record(AnnotatedObject("pvc/data", written | {THEIR_MARK: "2000"}), NOW) == GrowthRecord(
         record.changes, 2000
     )
     assert THEIR_MARK not in record_annotations(record, AnnotatedObject("pvc/data", {}))
@@ -149,5 +150,5 @@ def test_a_record_is_read_back_and_keeps_pvc_autoresizers_mark_current():
     ids=lambda text: text[:36],
 )
 def test_a_damaged_record_does_not_read_as_an_unspent_budget(text):
-    with pytest.raises(BadInput, match="remove the annotation"):
-        read_record(AnnotatedObject("pvc/data", ours(growth_record=text)))
+    with pytest.raises(BadInput, match="remove it"):
+        read_record(AnnotatedObject("pvc/data", ours(growth_record=text)), NOW)

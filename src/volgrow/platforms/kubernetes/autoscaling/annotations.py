@@ -3,14 +3,12 @@
 import difflib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import lru_cache, partial
-from typing import Annotated, TypeVar
-
-import msgspec
+from typing import TypeVar
 
 from volgrow.core.errors import BadInput
-from volgrow.core.growth.budget import GrowthRecord, latest_changes, parse_budgets
+from volgrow.core.growth.budget import GrowthRecord, parse_budgets
 from volgrow.core.growth.policy import (
     Policy,
     PolicySettings,
@@ -21,15 +19,26 @@ from volgrow.core.growth.policy import (
     parse_step,
     parse_threshold,
 )
-from volgrow.core.sizes import MAX_BYTES, parse_quantity
+from volgrow.core.growth.stored import encode_record, parse_record
+from volgrow.core.sizes import parse_quantity
 from volgrow.core.text import quoted
 from volgrow.platforms.kubernetes.autoscaling import autoresizer
 
 PREFIX = "volgrow.io/"
 RECORD = PREFIX + "growth-record"
-_NAMES = ("autoscale", "limit", "threshold", "inodes-threshold", "min-step", "max-step", "budget", "growth-record")
+MIN_SIZE = PREFIX + "min-size"
+_NAMES = (
+    "autoscale",
+    "limit",
+    "min-size",
+    "threshold",
+    "inodes-threshold",
+    "min-step",
+    "max-step",
+    "budget",
+    "growth-record",
+)
 _T = TypeVar("_T")
-_Bytes = Annotated[int, msgspec.Meta(ge=0, le=MAX_BYTES)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +47,7 @@ class AnnotatedObject:
 
     name: str  # for messages: "namespace/shop"
     annotations: Mapping[str, str]
+    is_shared: bool = False  # by many workloads, as a namespace or a class is
 
     def read(self, key: str, parse: Callable[[str], _T]) -> _T | None:
         """An empty value counts as absent, which is what a template leaves when its variable is unset."""
@@ -68,10 +78,14 @@ def _own_settings(source: AnnotatedObject) -> PolicySettings:
     for key in source.annotations:
         if meant := _meant_key(key):
             raise BadInput(f"annotation {key} of {source.name} is unknown; did you mean {meant}?")
+    if source.is_shared and _sets(source, MIN_SIZE):
+        raise BadInput(f"annotation {MIN_SIZE} of {source.name} belongs on a claim or a StatefulSet; move it there")
+    size = partial(parse_bytes, read_size=parse_quantity)
     step = partial(parse_step, read_size=parse_quantity)
     return PolicySettings(
         enabled=source.read(PREFIX + "autoscale", _parse_switch),
-        limit_bytes=source.read(PREFIX + "limit", partial(parse_bytes, read_size=parse_quantity)),
+        limit_bytes=source.read(PREFIX + "limit", size),
+        min_size_bytes=source.read(MIN_SIZE, size),
         threshold=source.read(PREFIX + "threshold", partial(parse_threshold, read_size=parse_quantity)),
         inodes_threshold=source.read(PREFIX + "inodes-threshold", parse_share),
         min_step=source.read(PREFIX + "min-step", step),
@@ -104,50 +118,33 @@ def pvc_policy(
     `autoresizer_class` says that pvc-autoresizer would serve the claim's class.
     """
     sources = [claim, *above]
-    has_own_limit = any(_sets(source, PREFIX + "limit") for source in sources)
+    on_claim, *further = own = [*map(_own_settings, sources), flags]
     is_autoresizers = autoresizer_class and _sets(claim, autoresizer.LIMIT)
-    on_claim, *further = [*map(_own_settings, sources), flags]
-    if not has_own_limit and not is_autoresizers:
-        if next((settings.enabled for settings in (on_claim, *further) if settings.enabled is not None), False):
+    if not is_autoresizers and all(settings.limit_bytes is None for settings in own):
+        policy = combine(*own)  # a min-size is its own limit
+        if policy is None and next((settings.enabled for settings in own if settings.enabled is not None), False):
             raise BadInput(f"{claim.name} is set to grow but has no limit; add the annotation {PREFIX}limit")
-        return None
+        return policy
     theirs = _autoresizer_settings(claim)
     if is_autoresizers and theirs.limit_bytes:
         theirs = replace(theirs, enabled=True)
-    keeps_sizes = is_autoresizers and not any(settings.tunes_growth for settings in (on_claim, *further))
+    keeps_sizes = is_autoresizers and not any(settings.tunes_growth for settings in own)
     return combine(on_claim, theirs, *further, rule=Rule.PVC_AUTORESIZER if keeps_sizes else Rule.PREDICTIVE)
 
 
-class _StoredRecord(msgspec.Struct, omit_defaults=True):
-    changes: list[Annotated[datetime, msgspec.Meta(tz=True)]] = []
-    filesystem_bytes: _Bytes | None = None
-    used_bytes: _Bytes | None = None
-    inodes: int | None = None
-
-
-def _parse_record(text: str) -> GrowthRecord:
-    try:
-        stored = msgspec.json.decode(text, type=_StoredRecord)
-    except (msgspec.DecodeError, RecursionError) as error:
-        raise BadInput(f"not a record that volgrow wrote ({error}); remove the annotation") from error
-    if not all(2000 <= change.year < 3000 for change in stored.changes):
-        raise BadInput("not a record that volgrow wrote (a time is out of range); remove the annotation")
-    return GrowthRecord(latest_changes(*stored.changes), stored.filesystem_bytes, stored.used_bytes, stored.inodes)
-
-
-def read_record(claim: AnnotatedObject) -> GrowthRecord:
-    record = claim.read(RECORD, _parse_record) or GrowthRecord()
+def read_record(claim: AnnotatedObject, now: datetime) -> GrowthRecord:
+    record = claim.read(RECORD, partial(parse_record, now=now)) or GrowthRecord()
     # We keep theirs up to date wherever it exists, so when the two differ, pvc-autoresizer has acted since.
     theirs = claim.read(autoresizer.FILESYSTEM_BEFORE, autoresizer.parse_filesystem_before)
-    return record if theirs in (None, record.filesystem_bytes) else GrowthRecord(record.changes, theirs)
+    return record if theirs in (None, 0, record.filesystem_bytes) else GrowthRecord(record.changes, theirs)
 
 
 def record_annotations(record: GrowthRecord, claim: AnnotatedObject) -> dict[str, str]:
     """What to write on the claim. pvc-autoresizer's own mark is kept current, so that it can take over again."""
-    changes = [change.astimezone(UTC) for change in record.changes]
-    stored = _StoredRecord(changes, record.filesystem_bytes, record.used_bytes, record.inodes)
-    written = {RECORD: msgspec.json.encode(stored).decode()}
-    uses_theirs = _sets(claim, autoresizer.LIMIT) or _sets(claim, autoresizer.FILESYSTEM_BEFORE)
-    if uses_theirs and record.filesystem_bytes is not None:
+    written = {RECORD: encode_record(record)}
+    if record.filesystem_bytes is None:
+        # An old mark would pass for a later growth by pvc-autoresizer, and it stops at an empty one.
+        return written | ({autoresizer.FILESYSTEM_BEFORE: "0"} if _sets(claim, autoresizer.FILESYSTEM_BEFORE) else {})
+    if _sets(claim, autoresizer.LIMIT) or _sets(claim, autoresizer.FILESYSTEM_BEFORE):
         written[autoresizer.FILESYSTEM_BEFORE] = str(record.filesystem_bytes)
     return written

@@ -3,13 +3,12 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 
-from volgrow.core.errors import BadInput, CannotLook, NotFound, VolgrowError
-from volgrow.core.growth.budget import GrowthRecord, Ledger, latest_changes, unrecorded
+from volgrow.core.errors import BadInput, NotFound, VolgrowError
+from volgrow.core.growth.budget import Ledger, latest_changes, unrecorded
 from volgrow.core.sizes import SizeRequest
 from volgrow.core.targets import Scope
-from volgrow.core.view import Usage
 from volgrow.diagnosis.diagnose import diagnose
 from volgrow.diagnosis.report import Report
 from volgrow.kube.client import ApiClient, PatchType
@@ -18,30 +17,23 @@ from volgrow.kube.errors import ApiError
 from volgrow.kube.events import EventRecorder
 from volgrow.kube.kubeconfig import load_config
 from volgrow.kube.lease import Election, LeaseSettings
-from volgrow.platforms.kubernetes.autoscaling.annotations import (
-    AnnotatedObject,
-    pvc_policy,
-    read_record,
-    record_annotations,
-)
-from volgrow.platforms.kubernetes.autoscaling.informers import ClusterInformers
+from volgrow.platforms.kubernetes.autoscaling.annotations import read_record, record_annotations
+from volgrow.platforms.kubernetes.autoscaling.informers import ClusterInformers, give_up
+from volgrow.platforms.kubernetes.autoscaling.measuring import Measurement, ask_kubelets, ask_prometheus
+from volgrow.platforms.kubernetes.autoscaling.sources import PolicySources, annotated, can_grow
 from volgrow.platforms.kubernetes.pvc.objects import PVCS, DetailedPvc
 from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
 from volgrow.platforms.kubernetes.pvc.prometheus import Prometheus
-from volgrow.platforms.kubernetes.pvc.statistics import KubeletPoll
-from volgrow.platforms.kubernetes.pvc.surroundings import Key, Surroundings
+from volgrow.platforms.kubernetes.pvc.surroundings import Surroundings
 from volgrow.platforms.kubernetes.pvc.views import pvc_view
 from volgrow.workflow.changes import Change
 from volgrow.workflow.fleet import AutoscaleOptions, ServiceOptions, Subject, Survey, Tone, Work, taking_turns
 from volgrow.workflow.growing import plan_resize, resize_volume
 from volgrow.workflow.platform import Dialogue
+from volgrow.workflow.statistics import PrometheusSource
 
 _LEASE_NAME = "volgrow-autoscale"
 _LEDGER_LIFETIME = timedelta(days=7)  # once its claim is out of sight
-
-
-def _source(claim: DetailedPvc) -> AnnotatedObject:
-    return AnnotatedObject(f"pvc/{claim.metadata.name}", claim.metadata.annotations)
 
 
 def _decided_from(claim: DetailedPvc) -> object:
@@ -64,7 +56,9 @@ class PvcFleet:
         self._client, self._cluster, self._events = client, cluster, events
         self._name, self._scope, self._dialogue = name, scope, dialogue
         self._options = replace(options, wait=False)
-        self._prometheus = None if options.prometheus_url is None else Prometheus(options.prometheus_url)
+        self._prometheus = (
+            None if options.prometheus_url is None else Prometheus(PrometheusSource(url=options.prometheus_url))
+        )
         self._surveyed: dict[str, DetailedPvc] = {}
         self._ledgers: dict[str, Ledger] = {}
 
@@ -75,14 +69,15 @@ class PvcFleet:
         if self._name is not None and not len(self._cluster.claims):
             raise NotFound(f"pvc/{self._name} does not exist in namespace {self._cluster.namespace}")
         # Statistics first: they may be slow to come, and the claims must be read after them to be the newer.
-        usage, failures, is_blind = await self._statistics()
-        around, now = Surroundings(usage=usage), datetime.now(UTC)
+        measured = await self._measure()
+        around, now, sources = Surroundings(usage=measured.usage), self._client.now(), self._cluster.policy_sources()
         subjects, surveyed = [], {}
-        async for claim, above in taking_turns(self._cluster.filesystem_claims()):
-            if subject := self._subject(claim, above, around, now):
+        async for claim in taking_turns(list(self._cluster.claims.values())):
+            if subject := self._subject(claim, sources, around, now):
                 subjects.append(subject)
                 surveyed[subject.identity] = claim
                 await self._restore_record(subject, claim)
+        subjects = await self._with_pods(subjects, surveyed, measured)
         self._surveyed = surveyed
         # Neither turning autoscaling off nor leaving the label selector for a moment may refill a budget.
         alive = {claim.metadata.uid for claim in self._cluster.claims.values()}
@@ -91,30 +86,49 @@ class PvcFleet:
             for uid, ledger in self._ledgers.items()
             if uid in alive or (ledger.changes and now - ledger.changes[-1] < _LEDGER_LIFETIME)
         }
-        return Survey(subjects, failures, is_blind)
+        return Survey(subjects, list(measured.failures.values()), measured.is_blind, now)
 
-    async def _statistics(self) -> tuple[dict[Key, Usage], list[str], bool]:
-        """The newest sample of each claim, what failed, and whether everything did."""
+    async def _measure(self) -> Measurement:
         if self._prometheus:
-            try:
-                return await self._prometheus.usage(), [], False
-            except CannotLook as error:
-                return {}, [str(error)], True
-        nodes = [node.metadata.name for node in self._cluster.nodes.values()]
-        poll = KubeletPoll(self._client, nodes)
-        await poll.run()
-        return poll.usage, list(map(str, poll.failures.values())), bool(poll.failures) and not poll.answered
+            return await ask_prometheus(self._prometheus, self._cluster.namespace, self._name, with_history=False)
+        return await ask_kubelets(self._client, (node.metadata.name for node in self._cluster.nodes.values()))
+
+    async def _with_pods(
+        self, subjects: list[Subject], claims: dict[str, DetailedPvc], measured: Measurement
+    ) -> list[Subject]:
+        """Only its pods can tell whether a claim without statistics is idle, or full under one that crashes."""
+        unmeasured = [subject for subject in subjects if subject.lacks_statistics]
+        if not unmeasured:
+            return subjects
+        around = Surroundings(usage=measured.usage)
+        try:
+            for pod in await self._cluster.pods():
+                around.add(pod)
+            around.complete.add("Pod")
+        except ApiError as error:
+            self._client.report(error)
+            around.unseen["Pod"] = f"pods: {error}"
+        around.silent_nodes = {node: why for node, why in measured.failures.items() if node}
+        if None in measured.failures:
+            around.unseen["statistics"] = measured.failures[None]
+        closer = {}
+        async for subject in taking_turns(unmeasured):
+            closer[subject.identity] = replace(
+                subject, view=pvc_view(claims[subject.identity], subject.view.now, around)
+            )
+        return [closer.get(subject.identity, subject) for subject in subjects]
 
     def _subject(
-        self, claim: DetailedPvc, above: list[AnnotatedObject], around: Surroundings, now: datetime
+        self, claim: DetailedPvc, sources: PolicySources, around: Surroundings, now: datetime
     ) -> Subject | None:
-        uid, source = claim.metadata.uid, _source(claim)
-        is_enabled = self._options.every_class or self._cluster.enables_autoresizer(claim)
+        uid = claim.metadata.uid
+        if not can_grow(claim) or claim.metadata.namespace not in sources.namespaces:
+            return None
         try:
-            policy = pvc_policy(source, above, self._options.settings, autoresizer_class=is_enabled)
+            policy = sources.policy_of(claim, self._options.settings, every_class=self._options.every_class)
             if policy is None:
                 return Subject(uid, pvc_view(claim, now, around), None) if self._name else None
-            record = read_record(source)
+            record = read_record(annotated("pvc", claim), now)
         except BadInput as error:
             return Subject(uid, pvc_view(claim, now, around), None, invalid=str(error))
         view = pvc_view(claim, now, around)
@@ -125,9 +139,10 @@ class PvcFleet:
         """Write down the changes that the claim has lost or never had, so that a restart counts them too."""
         if self._options.dry_run or not (subject.policy and subject.policy.budgets and subject.record.changes):
             return
-        if unrecorded(subject.policy.budgets, subject.record, read_record(_source(claim)), subject.view.now):
+        source, now = annotated("pvc", claim), subject.view.now
+        if unrecorded(subject.policy.budgets, subject.record, read_record(source, now), now):
             metadata = claim.metadata
-            annotations = record_annotations(subject.record, _source(claim))
+            annotations = record_annotations(subject.record, source)
             patch = {"metadata": {"resourceVersion": metadata.resource_version, "annotations": annotations}}
             try:
                 await self._client.patch(PVCS, metadata.name, metadata.namespace, patch, PatchType.MERGE)
@@ -141,12 +156,10 @@ class PvcFleet:
 
     async def request(self, subject: Subject, size_bytes: int) -> Change | None:
         surveyed, usage = self._surveyed.get(subject.identity), subject.view.usage
-        if surveyed is None or usage is None or (claim := await self._if_unchanged(surveyed)) is None:
+        if surveyed is None or (claim := await self._if_unchanged(surveyed)) is None:
             return None
-        asked_at = datetime.now(UTC).replace(microsecond=0) + timedelta(seconds=1)
-        changes = latest_changes(*subject.record.changes, asked_at)
-        record = GrowthRecord(changes, usage.filesystem_bytes, usage.used_bytes, usage.inodes)
-        platform = self.platform(subject).annotating(record_annotations(record, _source(claim)))
+        record = replace(subject, view=replace(subject.view, now=self._client.now())).record_after(size_bytes)
+        platform = self.platform(subject).annotating(record_annotations(record, annotated("pvc", claim)))
         [view] = await platform.views_of([claim])
         try:
             plan = await plan_resize(platform, replace(view, usage=usage), SizeRequest(size_bytes))
@@ -173,17 +186,13 @@ class PvcFleet:
             (self._events.normal if tone is Tone.NORMAL else self._events.warning)(PVCS, claim, reason, message)
 
 
-def _give_up(error: VolgrowError) -> None:
-    raise error
-
-
 @asynccontextmanager
 async def open_fleet(
     name: str | None, scope: Scope, options: AutoscaleOptions, dialogue: Dialogue, service: ServiceOptions | None
 ) -> AsyncIterator[PvcFleet]:
     async with ApiClient(load_config(scope.kubeconfig, scope.context)) as client:
         await client.check_login()
-        informers = ClusterInformers(client, name, scope, None if service else _give_up)
+        informers = ClusterInformers(client, name, scope, None if service else give_up)
         async with EventRecorder(client, _LEASE_NAME) as events:
             election = None
             # A dry run that took the Lease would stop the real autoscaler.

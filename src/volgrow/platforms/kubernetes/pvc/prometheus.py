@@ -1,106 +1,113 @@
-"""The kubelets' volume statistics, as a Prometheus server has scraped them."""
+"""The kubelets' volume statistics and their history, as a Prometheus server has scraped them."""
 
+import json
 import math
+import re
 from collections import defaultdict
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from urllib.parse import urlsplit
 
-import aiohttp
-import msgspec
-
-from volgrow.core.errors import BadInput, CannotLook
-from volgrow.core.sizes import MIB, format_size
-from volgrow.core.text import one_line
+from volgrow.core.errors import BadInput
+from volgrow.core.growth.stored import MAX_INODES
+from volgrow.core.sizes import MAX_BYTES
+from volgrow.core.text import quoted
 from volgrow.core.view import Usage
-from volgrow.service.http_failures import NO_ANSWER, describe_failure
-from volgrow.service.proxies import proxy_for
+from volgrow.platforms.kubernetes.pvc.queries import PrometheusClient, QuerySeries
+from volgrow.platforms.kubernetes.pvc.surroundings import Key
+from volgrow.workflow.statistics import PrometheusSource
 
-_SECONDS = 30
-_MAX_REPLY_BYTES = 256 * MIB
-_SHOWN_BYTES = 500
 _PREFIX = "kubelet_volume_stats_"
-_SCRAPED_AT = ""  # the one series in the answer that has no name
-# One query, so that a new size is never paired with old free bytes. Where several nodes report a claim, the
-# largest figures are the ones that argue against growth.
-_QUERY = (
-    "max by (__name__, namespace, persistentvolumeclaim) "
-    f'({{__name__=~"{_PREFIX}(capacity_bytes|available_bytes|used_bytes|inodes|inodes_free|inodes_used)"}}) '
-    f"or on (__name__) max by (namespace, persistentvolumeclaim) (timestamp({_PREFIX}available_bytes))"
-)
+_BYTES = ("capacity_bytes", "available_bytes", "used_bytes")
+_INODES = ("inodes", "inodes_free", "inodes_used")
+_WINDOWS = ("1h", "6h")  # the faster counts: the short one sees a new writer, and the long one a periodic one
+_FEWEST_SAMPLES = 5  # a line through fewer takes one write for a rate
+_LABEL = re.compile(r"([A-Za-z_][A-Za-z0-9_]*)=(.+)")
 
 
-class _Labels(msgspec.Struct, gc=False):
-    name: str = msgspec.field(default=_SCRAPED_AT, name="__name__")
-    namespace: str = ""
-    persistentvolumeclaim: str = ""
+@dataclass(slots=True)
+class Statistics:
+    """By namespace and claim. One that lacks a figure is left out, and never read as zero."""
+
+    usage: dict[Key, Usage] = field(default_factory=dict)
+    seconds_until_full: dict[Key, float] = field(default_factory=dict)  # only of those that are filling
 
 
-class _QuerySeries(msgspec.Struct, gc=False):
-    metric: _Labels
-    value: tuple[float, float]
+def _label(text: str) -> tuple[str, str]:
+    if not (found := _LABEL.fullmatch(text)):
+        raise BadInput(f"--prometheus-label: {quoted(text)} is not a name and a value, such as cluster=prod")
+    return found[1], found[2]
 
 
-class _Vector(msgspec.Struct):
-    result: list[_QuerySeries]
+def _query(matchers: str, *, with_history: bool) -> str:
+    """One query, so that a new size is never paired with old free bytes.
+
+    Each term is told apart by an ordinary label, since VictoriaMetrics drops a series with no name and Google's
+    service refuses a pattern of names. Where several nodes report a claim, the largest figures argue against growth.
+    """
+    terms = {name: f"{_PREFIX}{name}{matchers}" for name in (*_BYTES, *_INODES)}
+    terms["scraped_at"] = f"timestamp({terms['available_bytes']})"
+    used = terms["used_bytes"]
+    for window in _WINDOWS if with_history else ():
+        # A pod that moves leaves its old node's series behind, which `and` drops.
+        enough = f"count_over_time({used}[{window}]) >= {_FEWEST_SAMPLES}"
+        terms[f"rate_{window}"] = f"deriv({used}[{window}]) and {used} and {enough}"
+    return " or ".join(
+        f'label_replace(max by (namespace, persistentvolumeclaim) ({term}), "figure", "{figure}", "", "")'
+        for figure, term in terms.items()
+    )
 
 
-class _QueryReply(msgspec.Struct):
-    data: _Vector
+def _number(series: QuerySeries) -> float:
+    try:
+        return float(series.value[1])
+    except (TypeError, ValueError, LookupError, OverflowError):
+        return math.inf
 
 
 def _usage(figures: dict[str, float]) -> Usage | None:
-    whole = {name: int(value) for name, value in figures.items()}
+    if any(
+        abs(figures.get(name, 0)) > most
+        for names, most in ((_BYTES, MAX_BYTES), (_INODES, MAX_INODES))
+        for name in names
+    ):
+        return None
+    whole = {name: int(figures[name]) for name in (*_BYTES, *_INODES) if name in figures}
     try:
         total_bytes, available_bytes = whole["capacity_bytes"], whole["available_bytes"]
-        sampled_at = datetime.fromtimestamp(figures[_SCRAPED_AT], UTC)
+        sampled_at = datetime.fromtimestamp(figures["scraped_at"], UTC)
     except (KeyError, ValueError, OverflowError, OSError):
         return None
     # pvc-autoresizer does not need the bytes used, so a server that was set up for it may drop them.
     used_bytes = whole.get("used_bytes", total_bytes - available_bytes)
-    inodes = whole.get("inodes"), whole.get("inodes_free"), whole.get("inodes_used")
-    return Usage(total_bytes, used_bytes, available_bytes, sampled_at, *inodes)
+    return Usage(total_bytes, used_bytes, available_bytes, sampled_at, *map(whole.get, _INODES))
+
+
+def _seconds_until_full(usage: Usage, figures: dict[str, float]) -> float | None:
+    bytes_per_second = max(figures.get(f"rate_{window}", 0) for window in _WINDOWS)
+    # A flat line's slope comes out as a rounding error, and not as zero.
+    return (
+        usage.available_bytes / bytes_per_second if 1e-3 < bytes_per_second < math.inf and usage.is_possible else None
+    )
 
 
 class Prometheus:
-    def __init__(self, url: str) -> None:
-        try:
-            parts = urlsplit(url)
-            is_usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-        except ValueError:
-            is_usable = False
-        if not is_usable:  # not quoted, since it may hold a password
-            raise BadInput("--prometheus-url is not an address such as http://prometheus.monitoring:9090")
-        self._url = parts._replace(path=parts.path.rstrip("/") + "/api/v1/query").geturl()
-        self._proxy = proxy_for(url)
-        self._name = f"Prometheus at {parts.netloc.rpartition('@')[2]}"
+    def __init__(self, source: PrometheusSource) -> None:
+        self._client = PrometheusClient(source)
+        self._labels = [_label(text) for text in source.labels]
+        self.name = self._client.name
 
-    async def usage(self) -> dict[tuple[str, str], Usage]:
-        """By namespace and claim. One that lacks a figure is left out, and never read as zero."""
-        try:
-            reply = msgspec.json.decode(await self._query(), type=_QueryReply, strict=False)
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-            raise CannotLook(f"{self._name} sent something other than the answer to a query: {error}") from error
-        claims: defaultdict[tuple[str, str], dict[str, float]] = defaultdict(dict)
-        for series in reply.data.result:
-            labels, value = series.metric, series.value[1]
-            if math.isfinite(value):
-                claims[labels.namespace, labels.persistentvolumeclaim][labels.name.removeprefix(_PREFIX)] = value
-        return {claim: usage for claim, figures in claims.items() if (usage := _usage(figures))}
-
-    async def _query(self) -> bytearray:
-        body = bytearray()
-        try:
-            async with (
-                aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(_SECONDS)) as session,
-                session.post(self._url, data={"query": _QUERY}, allow_redirects=False, proxy=self._proxy) as response,
-            ):
-                async for chunk in response.content.iter_any():
-                    body += chunk
-                    if len(body) > _MAX_REPLY_BYTES:
-                        raise CannotLook(f"{self._name} sent more than {format_size(_MAX_REPLY_BYTES)}")
-        except (*NO_ANSWER, ValueError) as error:
-            raise CannotLook(f"cannot reach {self._name}: {describe_failure(error)}") from error
-        if response.status != 200:
-            text = one_line(body[:_SHOWN_BYTES].decode(errors="replace"))
-            raise CannotLook(f"{self._name} answered {response.status}: {text}")
-        return body
+    async def read(self, namespace: str | None = None, claim: str | None = None, *, with_history: bool) -> Statistics:
+        """Of one claim, of one namespace, or of them all."""
+        wanted = [*self._labels, ("namespace", namespace), ("persistentvolumeclaim", claim)]
+        matchers = ",".join(f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in wanted if value)
+        claims: defaultdict[Key, dict[str, float]] = defaultdict(dict)
+        for series in await self._client.query(_query(matchers and f"{{{matchers}}}", with_history=with_history)):
+            if not math.isnan(value := _number(series)):
+                claims[series.metric.namespace, series.metric.persistentvolumeclaim][series.metric.figure] = value
+        found = Statistics()
+        for key, figures in claims.items():
+            if usage := _usage(figures):
+                found.usage[key] = usage
+                if (seconds := _seconds_until_full(usage, figures)) is not None:
+                    found.seconds_until_full[key] = seconds
+        return found
