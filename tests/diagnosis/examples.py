@@ -9,6 +9,7 @@ from volgrow.core.sizes import GIB, MIB
 from volgrow.core.view import Fault, Layer, Usage, User, VolumeView
 from volgrow.platforms.host import causes as host
 from volgrow.platforms.host.views import HostView
+from volgrow.platforms.kubernetes.crashes import Crash
 from volgrow.platforms.kubernetes.facts import ClusterFacts, PvcView
 from volgrow.platforms.kubernetes.rulebook import RULEBOOK
 from volgrow.platforms.nomad import causes as nomad
@@ -108,6 +109,9 @@ REFUSED = {
 }
 DIAGNOSED = {
     "filesystem-full": with_free(4 * MIB),
+    "pod-crash-looping": with_facts(
+        READY, crashes=(Crash("db-0", "db", NOW, 4, has_restarted=True, no_space=None, is_sole_volume=True),)
+    ),
     "inodes-full": with_free(5 * GIB, inodes=655360, inodes_free=0),
     "filesystem-nearly-full": with_free(700 * MIB),
     "claim-not-bound": with_facts(replace(READY, volume_bytes=None, capacity_bytes=None), phase="Pending"),

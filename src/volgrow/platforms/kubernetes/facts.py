@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from volgrow.core.view import VolumeView
+from volgrow.platforms.kubernetes.crashes import Crash
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -36,6 +37,8 @@ class ClusterFacts:
     resizer_pod: tuple[str, str] | None = None  # namespace and name
     unavailable_nodes: tuple[tuple[str, str], ...] = ()  # each node's name, and what is wrong with it
     wake_problem: str | None = None  # why the command that is following could not wake the kubelet
+
+    crashes: tuple[Crash, ...] = ()  # since it last grew
 
     statefulset: str | None = None
     template_name: str | None = None  # only where the set has several

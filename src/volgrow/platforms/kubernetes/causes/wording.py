@@ -44,6 +44,12 @@ class PvcWording(Wording):
         return shlex.quote(nodes[0] if nodes else "NODE")
 
     @property
+    def last_log(self) -> str:
+        crash = self._cluster.crashes[0]
+        previous = " --previous" if crash.has_restarted else ""
+        return f"{self.kubectl} logs {shlex.join([crash.pod, '-c', crash.container])} -n {self.namespace}{previous}"
+
+    @property
     def request_quantity(self) -> str:
         return format_request(self._view.requested_bytes or 0)
 

@@ -9,6 +9,7 @@ from volgrow.core.failures import FailureClass, classify, code_in
 from volgrow.core.view import Fault, Layer
 from volgrow.kube.objects import Condition
 from volgrow.platforms.kubernetes.objects import ConditionType
+from volgrow.platforms.kubernetes.pvc import request_time
 from volgrow.platforms.kubernetes.pvc.objects import DetailedPvc, Event, parse_time
 from volgrow.platforms.kubernetes.pvc_status import ERROR_PREFIX
 
@@ -25,6 +26,7 @@ class ResizeHistory:
     expanded_at: datetime | None
     faults: tuple[Fault, ...]
     error_is_final: bool
+    grew_at: datetime | None  # unlike `expanded_at`, never the time at which it was bound
 
 
 def history_of(claim: DetailedPvc, record: Claim, claim_events: list[Event], pod_events: list[Event]) -> ResizeHistory:
@@ -32,7 +34,7 @@ def history_of(claim: DetailedPvc, record: Claim, claim_events: list[Event], pod
     own = [event for event in claim_events if not uid or event.subject.uid in ("", uid)]
     succeeded_at = _latest(event.last_at for event in own if event.reason in _SUCCESSES)
     expanded_at = _latest([claim.written_at(lambda writer: writer.set_status_size), succeeded_at])
-    requested_at = claim.written_at(lambda writer: writer.set_spec_size) or _announced_at(own, succeeded_at)
+    requested_at = request_time.requested_at(claim) or _announced_at(own, succeeded_at)
 
     is_under_way = record.resizing or claim.status.allocated_resource_statuses.storage
     # Times are whole seconds. A tie with the last success goes to the resize that is under way, if there is one.
@@ -48,7 +50,8 @@ def history_of(claim: DetailedPvc, record: Claim, claim_events: list[Event], pod
     node = _faults(Layer.NODE, claim.status.condition(ConditionType.NODE_RESIZE_ERROR), node_events)
     # Another resizer leaves no mark of a final error, so its code has to tell.
     is_final = record.error_is_final or bool(controller and _is_final(controller[0].message))
-    return ResizeHistory(requested_at, expanded_at, (*controller, *node), is_final)
+    grew_at = expanded_at if succeeded_at or record.allocated_bytes == record.capacity_bytes else None
+    return ResizeHistory(requested_at, expanded_at, (*controller, *node), is_final, grew_at)
 
 
 def _latest(moments: Iterable[datetime | None]) -> datetime | None:

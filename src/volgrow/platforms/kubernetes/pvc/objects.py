@@ -10,7 +10,8 @@ from volgrow.kube import resources
 from volgrow.kube.objects import Condition, FullMetadata, Metadata, Object, Part
 from volgrow.kube.resources import Resource
 from volgrow.platforms.kubernetes import objects
-from volgrow.platforms.kubernetes.objects import Pod, PodStatus, PvcSpec, PvcStatus, PvSpec
+from volgrow.platforms.kubernetes.containers import ContainerHealth, ContainerMounts
+from volgrow.platforms.kubernetes.objects import Pod, PodSpec, PodStatus, PvcSpec, PvcStatus, PvSpec
 from volgrow.platforms.kubernetes.statefulsets import StatefulSet
 
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
@@ -51,11 +52,12 @@ class Writer(Part, frozen=True):
     """An entry of managedFields: who last wrote which size, and when that writer last changed anything."""
 
     manager: str = ""
+    operation: str = ""
     time: str | None = None
     fields_v1: _Owned = _Owned()
 
     def __post_init__(self) -> None:
-        self.share("manager", "fields_v1")
+        self.share("manager", "operation", "fields_v1")
 
     @property
     def set_spec_size(self) -> bool:
@@ -96,20 +98,8 @@ class DetailedPv(Object, frozen=True):
     spec: PvSpec = PvSpec()
 
 
-class _Reason(Part, frozen=True):
-    reason: str = ""
-
-
-class _ContainerState(Part, frozen=True):
-    waiting: _Reason | None = None
-    terminated: _Reason | None = None
-
-
-class ContainerStatus(Part, frozen=True):
-    name: str = ""
+class ContainerStatus(ContainerHealth, frozen=True):
     image: str = ""
-    state: _ContainerState = _ContainerState()
-    last_state: _ContainerState = _ContainerState()
 
     @property
     def trouble(self) -> str | None:
@@ -123,8 +113,10 @@ class ContainerStatus(Part, frozen=True):
 
 class _DetailedPodStatus(PodStatus, frozen=True):
     resizers: tuple[ContainerStatus, ...] = field(default=(), name="containerStatuses")
+    crashing: tuple[ContainerStatus, ...] = field(default=(), name="initContainerStatuses")  # and any other that is
 
     def __post_init__(self) -> None:
+        force_setattr(self, "crashing", tuple(each for each in (*self.crashing, *self.resizers) if each.crash))
         force_setattr(self, "resizers", tuple(each for each in self.resizers if _is_resizer(each)))
 
 
@@ -132,8 +124,19 @@ def _is_resizer(container: ContainerStatus) -> bool:
     return container.name == "resizer" or any("csi-resizer" in word for word in (container.name, container.image))
 
 
+class _DetailedPodSpec(PodSpec, frozen=True):
+    containers: tuple[ContainerMounts, ...] = ()
+    init_containers: tuple[ContainerMounts, ...] = ()
+
+
 class DetailedPod(Pod, frozen=True):
+    spec: _DetailedPodSpec = _DetailedPodSpec()
     status: _DetailedPodStatus = _DetailedPodStatus()
+
+    def __post_init__(self) -> None:
+        if not (self.status.crashing or self.status.resizers):  # a sweep holds thousands of healthy pods
+            force_setattr(self.spec, "containers", ())
+            force_setattr(self.spec, "init_containers", ())
 
 
 class _InvolvedObject(Part, frozen=True):

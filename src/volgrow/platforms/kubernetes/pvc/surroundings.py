@@ -46,6 +46,7 @@ class Surroundings:
     templates: dict[Key, list[tuple[StatefulSet, Storage]]] = field(default_factory=lambda: defaultdict(list))
     secret_exists: dict[Key, bool] = field(default_factory=dict)
     usage: dict[Key, Usage] = field(default_factory=dict)
+    last_logs: dict[tuple[str, str, str], str] = field(default_factory=dict)  # of crashing containers
     silent_nodes: dict[str, str] = field(default_factory=dict)  # why each one's statistics could not be read
 
     def add(self, found: Object) -> None:

@@ -13,6 +13,7 @@ from volgrow.core.view import User
 from volgrow.kube.objects import Part
 from volgrow.platforms.kubernetes.facts import ClusterFacts, PvcView
 from volgrow.platforms.kubernetes.objects import STORAGE_RESIZER, ConditionType, PvcSpec, Storage
+from volgrow.platforms.kubernetes.pvc.crashes import crashes_of
 from volgrow.platforms.kubernetes.pvc.history import ResizeHistory, history_of
 from volgrow.platforms.kubernetes.pvc.objects import (
     LAST_APPLIED,
@@ -166,6 +167,7 @@ def _facts(
         resizer_trouble=trouble,
         resizer_pod=resizer_pod,
         unavailable_nodes=_unavailable_nodes(around, driver, users),
+        crashes=crashes_of(around.pods_using(pvc_key(claim)), claim.metadata.name, around.last_logs, history.grew_at),
         statefulset=statefulset,
         template_name=template_name,
         template_bytes=template_bytes,
