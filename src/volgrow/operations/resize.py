@@ -18,5 +18,6 @@ async def resize(
     entry.check_scope(target, scope)
     if not entry.has_layers and (size.is_max or options.platform.key_file):
         raise BadInput(f"max and --key-file are for a mount's path, such as /data; give {target} a size")
-    options = replace(options, platform=replace(options.platform, read_usage=False))  # a dead node must delay nothing
+    # No statistics are read, since a dead node must delay nothing.
+    options = replace(options, platform=replace(options.platform, read_usage=False, keeps_looking=True))
     return await entry.resize(target, size, scope, options, dialogue)

@@ -6,7 +6,7 @@ from contextlib import aclosing, suppress
 from dataclasses import dataclass, field, replace
 
 from volgrow.core.errors import Unfinished, VolgrowError
-from volgrow.core.sizes import format_size
+from volgrow.core.sizes import format_exact, format_size
 from volgrow.core.view import VolumeView
 from volgrow.diagnosis.causes.controller import BACKEND_TIMEOUT
 from volgrow.diagnosis.diagnose import diagnose
@@ -85,14 +85,25 @@ async def carry_out(
         raise
     view = reports[0].view if reports else await _look_again(platform, plan.view)
     report = diagnose(replace(view, being_worked_on=False) if view.being_worked_on else view)
+    if error := _shortfall(plan, report):
+        return Change(report, Action.FAILED, plan, error)
     return Change(report, _action(plan, report), plan, timed_out=timed_out)
+
+
+def _shortfall(plan: Plan, report: Report) -> str | None:
+    """A volume is also ready when its request has been lowered or erased meanwhile."""
+    capacity, asked = report.view.capacity_bytes, plan.size_bytes
+    if plan.action is not Action.GROWN or report.state is not State.READY or not capacity or capacity >= (asked or 0):
+        return None
+    sizes = f"{format_exact(asked or 0)} was asked for, and it has {format_exact(capacity)}"
+    return f"{report.view.target}: {sizes}; something changed the request meanwhile"
 
 
 async def _look_again(platform: Platform, before: VolumeView) -> VolumeView:
     """After a timeout within the request itself, which may or may not have been recorded."""
     found = []
     with suppress(VolgrowError):  # it may not exist yet
-        found = [view for view in await platform.views(before.name) if view.namespace == before.namespace]
+        found = [view for view in await platform.views(before.name) if view.full_name == before.full_name]
     if not found or _shows_no_request(found[0], before):
         raise Unfinished(f"{before.target}: no answer to the request yet, so it may still take effect")
     return found[0]

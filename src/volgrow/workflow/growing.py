@@ -1,6 +1,6 @@
 """Growing volumes on any platform: check, request, follow."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -65,12 +65,19 @@ async def resize_volume(platform: Platform, plan: Plan, options: ChangeOptions, 
 
 
 async def resize_views(
-    platform: Platform, views: Sequence[VolumeView], size: SizeRequest, options: ResizeOptions, dialogue: Dialogue
+    platform: Platform,
+    views: Sequence[VolumeView],
+    size: SizeRequest,
+    options: ResizeOptions,
+    dialogue: Dialogue,
+    review: Callable[[Sequence[Plan]], Awaitable[None]] | None = None,
 ) -> list[Change]:
-    """Every volume is checked before any is changed."""
+    """Every volume is checked before any is changed. `review` may warn of the plans, or ask about them."""
     plans = await plan_all(views, lambda view: plan_resize(platform, view, size))
     if sum(plan.size_bytes is not None for plan in plans) > 1:
         await platform.check_together(plans, dialogue.note)
+    if review:
+        await review(plans)
     if not options.dry_run:
         confirm_large(plans, dialogue)
         confirm_several(plans, dialogue)

@@ -15,6 +15,7 @@ from volgrow.core.retry import Backoff
 from volgrow.core.sizes import GIB
 from volgrow.core.targets import Scope
 from volgrow.diagnosis.diagnose import diagnose
+from volgrow.kube import clock
 from volgrow.platforms.kubernetes.pvc import platform as claim_platform
 from volgrow.workflow.platform import PlatformOptions
 
@@ -167,7 +168,7 @@ async def test_a_wrong_clock_does_not_make_a_new_request_look_neglected(namespac
         def now(cls, zone):
             return datetime.now(zone) + timedelta(hours=1)
 
-    monkeypatch.setattr(claim_platform, "datetime", AnHourAhead)
+    monkeypatch.setattr(clock, "datetime", AnHourAhead)
     namespace.bound_claim()
     async with opened(namespace.kubeconfig) as platform:
         view = await platform.request((await platform.views("data"))[0], 2 * GIB)

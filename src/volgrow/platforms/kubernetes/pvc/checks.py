@@ -1,9 +1,12 @@
 """Why a request would fail: what we can see beforehand, and what the API server says to a dry run."""
 
-from volgrow.core.errors import VolgrowError
-from volgrow.core.sizes import format_exact
+from dataclasses import replace
+
+from volgrow.core.errors import Refused, VolgrowError
+from volgrow.core.sizes import GIB, format_exact
 from volgrow.core.text import one_line
 from volgrow.core.view import VolumeView
+from volgrow.diagnosis.drivers import driver_facts
 from volgrow.diagnosis.refusals import refusal
 from volgrow.kube.errors import ApiError
 from volgrow.platforms.kubernetes.facts import ClusterFacts, as_pvc
@@ -30,12 +33,25 @@ def check_facts(view: VolumeView, facts: ClusterFacts, size_bytes: int) -> None:
         raise refusal("shrink-refused", view, detail)
     if size_bytes < (view.requested_bytes or 0):
         return  # nothing should stand in the way of correcting a mistake
+    _check_driver(view, size_bytes)
     if facts.binding_problem:
         raise refusal("binding-mismatch", view, facts.binding_problem)
     if facts.expand_secret and facts.expand_secret_exists is False:
         raise refusal("expand-secret-missing", view, f"the Secret {'/'.join(facts.expand_secret)} does not exist")
     if facts.class_expand_secret and not facts.expand_secret:
         raise refusal("expand-secret-missing", view, "its class names a secret for expansion, and its volume does not")
+
+
+def _check_driver(view: VolumeView, size_bytes: int) -> None:
+    known = driver_facts(view.driver)
+    if known and known.expansion == "never":
+        raise refusal("volume-not-expandable", view, f"its driver, {view.driver}, cannot grow a volume")
+    if known and known.max_bytes and size_bytes > known.max_bytes:
+        detail = (
+            f"no disk of {known.title} is known to be larger than {format_exact(known.max_bytes)}; "
+            "if that has changed, make the request with kubectl"
+        )
+        raise refusal("size-over-limit", replace(view, requested_bytes=size_bytes, limit_bytes=known.max_bytes), detail)
 
 
 def explain_refusal(error: ApiError, view: VolumeView, size_bytes: int) -> VolgrowError:
@@ -52,3 +68,13 @@ def explain_refusal(error: ApiError, view: VolumeView, size_bytes: int) -> Volgr
             reason = one_line(error.detail.split(" is forbidden: ")[-1])
             return refusal(cause, view, f"Kubernetes refuses {format_exact(size_bytes)}: {reason}")
     return error
+
+
+def check_kept(view: VolumeView, size_bytes: int, stored_bytes: int) -> None:
+    """Admission may rewrite a request and still answer 200. Only rounding up is taken as the same request."""
+    is_ignored = stored_bytes == view.requested_bytes != size_bytes
+    if is_ignored or not size_bytes <= stored_bytes <= max(2 * size_bytes, GIB):
+        raise Refused(
+            f"{view.target}: {format_exact(size_bytes)} was asked for, but Kubernetes stores "
+            f"{format_exact(stored_bytes)}; look for a mutating webhook or policy that sets the request"
+        )

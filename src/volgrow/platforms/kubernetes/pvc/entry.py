@@ -3,11 +3,15 @@
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 from datetime import timedelta
+from functools import partial
 
+from volgrow.core.sizes import SizeRequest
 from volgrow.core.targets import Scope, Target
 from volgrow.core.view import VolumeView
 from volgrow.platforms.kubernetes.entry import KubernetesEntry
+from volgrow.workflow.changes import Change
 from volgrow.workflow.fleet import AutoscaleOptions, Fleet, Pace, ServiceOptions
+from volgrow.workflow.growing import ResizeOptions, resize_views
 from volgrow.workflow.platform import Dialogue, Platform, PlatformOptions
 
 
@@ -20,6 +24,22 @@ class PvcEntry(KubernetesEntry):
         from volgrow.platforms.kubernetes.pvc.platform import open_platform
 
         return open_platform(scope, options)
+
+    async def grow(
+        self,
+        platform: Platform,
+        target: Target,
+        views: Sequence[VolumeView],
+        size: SizeRequest,
+        options: ResizeOptions,
+        dialogue: Dialogue,
+    ) -> list[Change]:
+        from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
+        from volgrow.platforms.kubernetes.pvc.review import review
+
+        assert isinstance(platform, PvcPlatform)
+        reviewing = partial(review, platform.client, dialogue=dialogue, dry_run=options.dry_run)
+        return await resize_views(platform, views, size, options, dialogue, reviewing)
 
     def read_dumps(self, paths: Sequence[str], target: Target, scope: Scope) -> list[VolumeView]:
         from volgrow.platforms.kubernetes.dumps.reader import views_in_scope

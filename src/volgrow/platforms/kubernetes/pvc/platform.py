@@ -4,23 +4,28 @@ import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime, timedelta
 
-from volgrow.core.errors import CannotLook, NotFound, Refused
+import msgspec
+
+from volgrow.core.errors import NotFound, Refused
 from volgrow.core.retry import Backoff
-from volgrow.core.sizes import format_exact, format_request, parse_quantity
+from volgrow.core.sizes import format_exact, format_request
 from volgrow.core.targets import Scope
 from volgrow.core.view import VolumeView
 from volgrow.diagnosis.situation import Stage
 from volgrow.kube.client import ApiClient, PatchType
+from volgrow.kube.decoding import Undecodable
 from volgrow.kube.errors import ApiError
 from volgrow.kube.kubeconfig import load_config
 from volgrow.platforms.kubernetes.facts import PvcView, as_pvc
-from volgrow.platforms.kubernetes.pvc.checks import check_facts, explain_refusal
+from volgrow.platforms.kubernetes.pvc.ceilings import with_ceilings
+from volgrow.platforms.kubernetes.pvc.checks import check_facts, check_kept, explain_refusal
+from volgrow.platforms.kubernetes.pvc.field_owners import give_up_size
 from volgrow.platforms.kubernetes.pvc.objects import PVCS, DetailedPod, DetailedPvc
 from volgrow.platforms.kubernetes.pvc.quotas import check_quotas, read_quotas
 from volgrow.platforms.kubernetes.pvc.reading import Reader, secret_exists
-from volgrow.platforms.kubernetes.pvc.views import pvc_key, pvc_view
+from volgrow.platforms.kubernetes.pvc.shared_lists import SharedLists
+from volgrow.platforms.kubernetes.pvc.views import accepted_size, pvc_key, pvc_view
 from volgrow.platforms.kubernetes.pvc.wake import pods_to_wake, wake_kubelet
 from volgrow.platforms.kubernetes.situation import PvcSituation
 from volgrow.workflow.changes import Plan
@@ -31,23 +36,8 @@ _MAX_WRITES = 5
 _LOOK_AGAIN = Backoff(1, 15)
 _UNREACHABLE = Backoff(0.25, 4)
 _POLL_SECONDS = 0.5
-_TOLERATED_SKEW = timedelta(seconds=5)
 
 _Woken = dict[tuple[str, int | None], str | None]  # by pod UID and backend size: what went wrong, if anything
-
-
-@dataclass(slots=True)
-class _Clock:
-    """The server's time, so that a wrong clock here cannot make a new request look neglected."""
-
-    skew: timedelta = timedelta()
-
-    def now(self) -> datetime:
-        return datetime.now(UTC) + self.skew
-
-    def set(self, server_time: datetime | None) -> None:
-        if server_time is not None and abs(server_time - self.now()) > _TOLERATED_SKEW:
-            self.skew = server_time - datetime.now(UTC)
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +46,7 @@ class PvcPlatform:
     scope: Scope = field(default_factory=Scope)
     options: PlatformOptions = field(default_factory=PlatformOptions)
     annotations: Mapping[str, str] = field(default_factory=dict)
-    _clock: _Clock = field(default_factory=_Clock)
+    lists: SharedLists | None = None
 
     @property
     def command_flags(self) -> tuple[str, ...]:
@@ -71,14 +61,19 @@ class PvcPlatform:
     async def views(self, name: str | None) -> list[VolumeView]:
         namespace = self.scope.namespace_or(self.client.config.namespace)
         if name is not None and namespace is not None:
-            return await self.views_of([await self._get(name, namespace)])
+            return await self.views_of([await self.get(name, namespace)])
         fields = None if name is None else f"metadata.name={name}"
         listing = await self.client.list(PVCS, namespace, labels=self.scope.selector, fields=fields)
-        if listing.undecodable:
-            raise CannotLook(f"cannot read the claim {listing.undecodable[0].key}: {listing.undecodable[0].problem}")
-        if name is not None and not listing.items:
+        if name is not None and not (listing.items or listing.undecodable):
             raise NotFound(f"pvc/{name} does not exist in any namespace")
-        return await self.views_of(listing.items)
+        return [*await self.views_of(listing.items), *map(self._unreadable, listing.undecodable)]
+
+    def _unreadable(self, item: Undecodable) -> VolumeView:
+        """One PVC must hide no other, and must not pass for healthy or absent."""
+        namespace, _, name = item.key.rpartition("/")
+        fields = {"metadata": {"name": name, "namespace": namespace}, "status": {"phase": "unreadable"}}
+        view = pvc_view(msgspec.convert(fields, DetailedPvc), self.client.now())
+        return replace(view, unseen=(f"the PVC itself: {item.problem}",), command_flags=self.command_flags)
 
     async def views_of(self, claims: Sequence[DetailedPvc]) -> list[VolumeView]:
         if not claims:
@@ -86,8 +81,9 @@ class PvcPlatform:
         reader = await self._read(claims)
         if self.options.read_usage:
             await reader.read_usage()
-        now = self._clock.now()
-        return [pvc_view(claim, now, reader.around) for claim in claims]
+            await reader.read_crashes()
+        now = self.client.now()
+        return await with_ceilings(self.client, [pvc_view(claim, now, reader.around) for claim in claims])
 
     async def check(self, view: VolumeView, size_bytes: int) -> None:
         facts = as_pvc(view).cluster
@@ -95,9 +91,10 @@ class PvcPlatform:
             facts = replace(facts, expand_secret_exists=await secret_exists(self.client, facts.expand_secret))
         check_facts(view, facts, size_bytes)
         try:
-            await self._patch(view, size_bytes, {"uid": facts.uid}, dry_run=True)
+            rehearsed = await self._patch(view, size_bytes, {"uid": facts.uid}, dry_run=True)
         except ApiError as error:
             raise explain_refusal(error, view, size_bytes) from error
+        check_kept(view, size_bytes, _requested(rehearsed))
 
     async def check_together(self, plans: Sequence[Plan], warn: Callable[[str], None]) -> None:
         namespace = self.scope.namespace_or(self.client.config.namespace)
@@ -105,7 +102,9 @@ class PvcPlatform:
 
     async def request(self, view: VolumeView, size_bytes: int) -> VolumeView:
         claim = await self._write_request(view, size_bytes)
-        return pvc_view(claim, self._clock.now(), (await self._read([claim])).around)
+        check_kept(view, size_bytes, _requested(claim))
+        claim = await give_up_size(self.client, claim)
+        return pvc_view(claim, self.client.now(), (await self._read([claim])).around)
 
     async def follow(self, view: VolumeView) -> AsyncGenerator[VolumeView]:
         woken: _Woken = {}
@@ -113,7 +112,7 @@ class PvcPlatform:
         claim = await self._read_again(view)
         while True:
             around = (await self._read([claim])).around
-            view = pvc_view(claim, self._clock.now(), around)
+            view = pvc_view(claim, self.client.now(), around)
             if self.options.wake_kubelet and PvcSituation(view).stage is Stage.NODE:
                 view = await self._wake(around.pods_using(pvc_key(claim)), view, woken)
             yield view
@@ -122,11 +121,11 @@ class PvcPlatform:
             quiet_looks = quiet_looks + 1 if claim.metadata.resource_version == last.metadata.resource_version else 0
 
     async def _read(self, claims: Sequence[DetailedPvc]) -> Reader:
-        reader = Reader(self.client, claims, self.command_flags)
-        await reader.read_objects(self._clock.now())
+        reader = Reader(self.client, claims, self.command_flags, self.lists)
+        await reader.read_objects(self.client.now())
         return reader
 
-    async def _get(self, name: str, namespace: str) -> DetailedPvc:
+    async def get(self, name: str, namespace: str) -> DetailedPvc:
         claim = await self.client.find(PVCS, name, namespace)
         if claim is None:
             raise NotFound(f"pvc/{name} does not exist in namespace {namespace}")
@@ -145,7 +144,7 @@ class PvcPlatform:
             await asyncio.sleep(_UNREACHABLE.delay(failures))
 
     async def _same_claim(self, view: VolumeView) -> DetailedPvc:
-        claim = await self._get(view.name, view.namespace or "")
+        claim = await self.get(view.name, view.namespace or "")
         if claim.metadata.uid != as_pvc(view).cluster.uid:
             raise Refused(f"{view.target} was deleted and created again meanwhile; look at it, and ask again")
         return claim
@@ -168,8 +167,6 @@ class PvcPlatform:
                     return claim
                 version = claim.metadata.resource_version
                 continue
-            if size_bytes != view.requested_bytes:
-                self._clock.set(claim.written_at(lambda writer: writer.set_spec_size))
             return claim
         raise Refused(f"{view.target} keeps changing, so the request was not made; ask again")
 
@@ -225,10 +222,13 @@ class PvcPlatform:
 
 
 def _requested(claim: DetailedPvc) -> int:
-    return parse_quantity(claim.spec.resources.requests.storage or "0")
+    return accepted_size(claim.spec.resources.requests.storage or "0")
 
 
 @asynccontextmanager
 async def open_platform(scope: Scope, options: PlatformOptions) -> AsyncIterator[PvcPlatform]:
-    async with ApiClient(load_config(scope.kubeconfig, scope.context)) as client:
-        yield PvcPlatform(client, scope, options)
+    async with (
+        ApiClient(load_config(scope.kubeconfig, scope.context)) as client,
+        aclosing(SharedLists(client)) as lists,
+    ):
+        yield PvcPlatform(client, scope, options, lists=lists if options.keeps_looking else None)

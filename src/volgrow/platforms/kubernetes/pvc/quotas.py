@@ -4,14 +4,15 @@ from collections.abc import Callable, Sequence
 
 from msgspec import field
 
-from volgrow.core.sizes import format_exact, parse_quantity
-from volgrow.core.view import VolumeView
+from volgrow.core.sizes import format_exact
+from volgrow.core.view import Ceiling, VolumeView
 from volgrow.diagnosis.refusals import refusal
 from volgrow.kube.client import ApiClient
 from volgrow.kube.errors import ApiError
 from volgrow.kube.objects import Object, Part
 from volgrow.kube.resources import QUOTAS
 from volgrow.platforms.kubernetes.facts import ClusterFacts, as_pvc
+from volgrow.platforms.kubernetes.pvc.views import accepted_size
 from volgrow.workflow.changes import Plan
 
 
@@ -66,15 +67,37 @@ async def read_quotas(client: ApiClient, namespace: str | None, warn: Callable[[
         return []
 
 
+def _keys(quota: Quota, view: VolumeView) -> list[str]:
+    """The quota's limits that this PVC is charged to."""
+    pvc = as_pvc(view).cluster
+    keys = ("requests.storage", f"{pvc.class_name}.storageclass.storage.k8s.io/requests.storage")
+    applies = view.namespace == quota.metadata.namespace and quota.spec.covers(pvc)
+    return [key for key in keys if applies and key in quota.status.hard]
+
+
+def _left(quota: Quota, key: str) -> int:
+    return max(accepted_size(quota.status.hard[key]) - accepted_size(quota.status.used.get(key, "0")), 0)
+
+
+def _charged(view: VolumeView) -> int:
+    return max(view.requested_bytes or 0, view.allocated_bytes or 0)
+
+
+def quota_ceilings(quotas: Sequence[Quota], view: VolumeView) -> list[Ceiling]:
+    return [
+        Ceiling(_charged(view) + _left(quota, key), f"the quota {quota.metadata.name}")
+        for quota in quotas
+        for key in _keys(quota, view)
+    ]
+
+
 def _increases(quota: Quota, plans: Sequence[Plan]) -> dict[str, int]:
     """What the plans add to each of the quota's limits."""
     increases: dict[str, int] = {}
     for plan in plans:
-        view, claim = plan.view, as_pvc(plan.view).cluster
-        increase = (plan.size_bytes or 0) - max(view.requested_bytes or 0, view.allocated_bytes or 0)
-        for key in ("requests.storage", f"{claim.class_name}.storageclass.storage.k8s.io/requests.storage"):
-            if increase > 0 and key in quota.status.hard and quota.spec.covers(claim):
-                increases[key] = increases.get(key, 0) + increase
+        increase = (plan.size_bytes or 0) - _charged(plan.view)
+        for key in _keys(quota, plan.view) if increase > 0 else ():
+            increases[key] = increases.get(key, 0) + increase
     return increases
 
 
@@ -83,7 +106,7 @@ def check_quotas(quotas: Sequence[Quota], plans: Sequence[Plan], whole_set: Volu
     for quota in quotas:
         nearby = [plan for plan in plans if plan.view.namespace == quota.metadata.namespace]
         for key, increase in _increases(quota, nearby).items():
-            left = max(parse_quantity(quota.status.hard[key]) - parse_quantity(quota.status.used.get(key, "0")), 0)
+            left = _left(quota, key)
             if increase > left:
                 detail = (
                     f"the claims need {format_exact(increase)} more together, and the quota {quota.metadata.name} "

@@ -1,30 +1,41 @@
 """Reading what surrounds some claims. What cannot be read is noted, and never stops a diagnosis.
 
-One claim costs a few small reads. Several cost at most one list of each kind, however many they are.
+One PVC costs a few small reads. Several cost at most one list of each kind, however many they are.
 """
 
 import asyncio
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime
 
 from volgrow.diagnosis.situation import Stage
 from volgrow.kube.client import ApiClient
+from volgrow.kube.decoding import Undecodable
 from volgrow.kube.errors import ApiError
 from volgrow.kube.objects import Object
 from volgrow.kube.resources import SECRETS, Resource
 from volgrow.platforms.kubernetes.pvc import objects
+from volgrow.platforms.kubernetes.pvc.crashes import read_last_logs
 from volgrow.platforms.kubernetes.pvc.objects import DetailedPvc
+from volgrow.platforms.kubernetes.pvc.shared_lists import SharedLists
 from volgrow.platforms.kubernetes.pvc.statistics import KubeletPoll
 from volgrow.platforms.kubernetes.pvc.surroundings import Key, Surroundings
 from volgrow.platforms.kubernetes.pvc.views import class_name_of, pvc_key, pvc_view
+from volgrow.platforms.kubernetes.resizer_lease import resizer_lease_name
 from volgrow.platforms.kubernetes.situation import PvcSituation
 
 _STATISTICS_SECONDS = 5  # for all nodes together, so that a dead one cannot hold up the answer
 
 
 class Reader:
-    def __init__(self, client: ApiClient, claims: Sequence[DetailedPvc], command_flags: tuple[str, ...]) -> None:
+    def __init__(
+        self,
+        client: ApiClient,
+        claims: Sequence[DetailedPvc],
+        command_flags: tuple[str, ...],
+        lists: SharedLists | None,
+    ) -> None:
+        self._lists = lists
         self.around = Surroundings(command_flags=command_flags)
         self._client = client
         self._claims = claims
@@ -45,7 +56,7 @@ class Reader:
         before_node = [each for each in unfinished if each.stage is not Stage.NODE]
         if not unfinished:
             return
-        name = f",involvedObject.name={claims[0].metadata.name}" if len(claims) == 1 else ""
+        name = f",involvedObject.name={claims[0].metadata.name}" if len(claims) == 1 and not self._lists else ""
         reads = [self._list(objects.EVENTS, self._namespace, f"involvedObject.kind=PersistentVolumeClaim{name}")]
         if any(each.faults or not each.request_is_moments_old for each in before_node):
             reads.append(self._list(objects.LEASES, None, "metadata.namespace!=kube-node-lease"))
@@ -75,13 +86,23 @@ class Reader:
         for node in nodes - poll.answered:
             late = f"the statistics of node {node}, which did not answer in time"
             error = poll.failures.get(node)
-            self.around.silent_nodes[node] = f"the kubelet's statistics: {error}" if error else late
+            hint = ", or give --prometheus-url" if error and error.missing_permission else ""
+            self.around.silent_nodes[node] = f"the kubelet's statistics: {error}{hint}" if error else late
+
+    async def read_crashes(self) -> None:
+        """For the PVCs that have no statistics. Events tell whether one has grown since the crash."""
+        blind = [key for key in map(pvc_key, self._claims) if key not in self.around.usage]
+        pods = {pod.key: pod for key in blind for pod in self.around.pods_using(key) if pod.status.crashing}
+        if pods and "Event" not in self.around.complete:
+            await self._list(objects.EVENTS, self._namespace, "involvedObject.kind=PersistentVolumeClaim")
+        self.around.last_logs = await read_last_logs(self._client, pods.values())
 
     async def _about_one_resizer(self, situation: PvcSituation) -> None:
         reads = []
         if situation.cluster.expand_secret:
             reads.append(self._note_secret(situation.cluster.expand_secret))
-        if situation.stage is Stage.REQUESTED and not situation.request_is_moments_old:
+        has_lease = resizer_lease_name(situation.view.driver or "") in self.around.leases
+        if situation.stage is Stage.REQUESTED and not situation.request_is_moments_old and not has_lease:
             reads.append(self._resizer_pods(None))
         elif namespaces := {lease.metadata.namespace for each in self.around.leases.values() for lease in each}:
             reads += [self._resizer_pods(namespace) for namespace in namespaces]
@@ -89,7 +110,7 @@ class Reader:
 
     async def _resizer_pods(self, namespace: str | None) -> None:
         try:
-            await self._client.list(objects.PODS, namespace, keep=self.around.add)
+            await self._each(objects.PODS, namespace, None, self.around.add)
         except ApiError as error:
             self.around.unseen["resizer"] = f"the resizer's pod: {error}"
 
@@ -117,14 +138,24 @@ class Reader:
                 self.around.add(found)
 
         try:
-            listing = await self._client.list(resource, namespace, fields=fields, keep=index)
+            undecodable = await self._each(resource, namespace, fields, index)
         except ApiError as error:
             self.around.unseen[resource.kind] = f"{resource.plural}: {error}"
             return
-        if listing.undecodable:
-            self.around.unseen[resource.kind] = f"{resource.plural}: {listing.undecodable[0].key} is unreadable"
+        if undecodable:
+            self.around.unseen[resource.kind] = f"{resource.plural}: {undecodable[0].key} is unreadable"
         else:
             self.around.complete.add(resource.kind)
+
+    async def _each(
+        self, resource: Resource[Object], namespace: str | None, fields: str | None, take: Callable[[Object], None]
+    ) -> list[Undecodable]:
+        """A command that looks only once keeps nothing that it does not need, so a sweep stays small."""
+        if self._lists is None:
+            return (await self._client.list(resource, namespace, fields=fields, keep=take)).undecodable
+        for found in await self._lists.read(resource, namespace, fields):
+            take(found)
+        return []
 
 
 async def secret_exists(client: ApiClient, secret: Key) -> bool | None:

@@ -1,0 +1,58 @@
+"""One list and one watch of each kind for a whole command, however many PVCs it follows."""
+
+import asyncio
+from collections.abc import Collection
+from typing import Any, TypeVar
+
+from volgrow.kube.client import ApiClient
+from volgrow.kube.errors import ApiError
+from volgrow.kube.informer import Informer
+from volgrow.kube.objects import Object
+from volgrow.kube.resources import Resource
+
+T = TypeVar("T", bound=Object)
+_RELIST_SECONDS = 2  # how long a list, or a failure to list, serves once no watch keeps it current
+
+
+def _give_up(error: ApiError) -> None:
+    raise error
+
+
+class _Watched:
+    def __init__(self, informer: Informer[Any]) -> None:
+        self.informer = informer
+        self.listed = asyncio.create_task(informer.synced.wait(), name="list")
+        self.running = asyncio.create_task(informer.run(), name="watch")
+        self.started_at = asyncio.get_running_loop().time()
+
+    @property
+    def is_outdated(self) -> bool:
+        return self.running.done() and asyncio.get_running_loop().time() - self.started_at > _RELIST_SECONDS
+
+    async def close(self) -> None:
+        self.listed.cancel()
+        self.running.cancel()
+        await asyncio.gather(self.listed, self.running, return_exceptions=True)
+
+
+class SharedLists:
+    def __init__(self, client: ApiClient) -> None:
+        self._client = client
+        self._watched: dict[tuple[Resource[Any], str | None, str | None], _Watched] = {}
+
+    async def read(self, resource: Resource[T], namespace: str | None, fields: str | None = None) -> Collection[T]:
+        """The objects as they are now, give or take a watch's delay. Raises `ApiError` if they cannot be listed."""
+        old = watched = self._watched.get(key := (resource, namespace, fields))
+        if watched is None or watched.is_outdated:
+            informer = Informer(self._client, resource, namespace, fields=fields, on_error=_give_up)
+            watched = self._watched[key] = _Watched(informer)
+            if old:
+                await old.close()
+        await asyncio.wait([watched.listed, watched.running], return_when=asyncio.FIRST_COMPLETED)
+        if not watched.informer.synced.is_set():
+            watched.running.result()
+        return watched.informer.values()
+
+    async def aclose(self) -> None:
+        for watched in self._watched.values():
+            await watched.close()
