@@ -15,6 +15,11 @@ from volgrow.operations.targets import host_id, parse_target
         ("data", Target("host", "data")),
         ("host/pvc", Target("host", "pvc")),
         ("/data", Target("disk", "/data")),
+        ("pod", Target("host", "pod")),
+        ("persistentvolumeclaims", Target("host", "persistentvolumeclaims")),
+        ("Pods/db-0", Target("pod", "db-0")),
+        ("deployment.apps/web", Target("deploy", "web")),
+        ("persistentvolumes/a", Target("pv", "a")),
         ("disk", Target("host", "disk")),
         ("pvc", Target("pvc")),
         ("persistentvolumeclaim/data", Target("pvc", "data")),
@@ -26,7 +31,7 @@ def test_a_target_names_its_platform(text, target):
     assert parse_target(text) == target
 
 
-@pytest.mark.parametrize("text", ["", "pvc/", "./data", "disk/data", "pod/data"])
+@pytest.mark.parametrize("text", ["", "pvc/", "./data", "disk/data", "job/data", "pod/"])
 def test_an_empty_name_is_never_taken_for_all_volumes_nor_an_unknown_kind_for_an_id(text):
     with pytest.raises(BadInput, match="is not a target"):
         parse_target(text)

@@ -14,7 +14,10 @@ class Format(StrEnum):
     JSON = "json"
 
 
-TARGET_HELP = "ID or host/ID, pvc/NAME, sts/NAME, nomad/ID or /PATH. A bare host, pvc or nomad means all of them."
+TARGET_HELP = (
+    "pvc/NAME, sts/NAME, pod/NAME, deploy/NAME, pv/NAME, nomad/ID, /PATH, or a host volume's ID. "
+    "A bare pvc, nomad or host means all of them."
+)
 
 Output = Annotated[Format, typer.Option("--output", "-o", help="A table for people, or JSON for programs.")]
 StateDir = Annotated[

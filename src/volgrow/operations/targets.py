@@ -11,14 +11,22 @@ if TYPE_CHECKING:
 
 
 class _Route(NamedTuple):
-    package: str  # under `platforms`; its module `entry` has ENTRY
+    package: str  # under `platforms`
     spellings: tuple[str, ...] = ()  # kubectl's own, so that the output of `kubectl get -o name` is a target
+    entry: str = "ENTRY"  # its name in that package's module `entry`
+
+
+def _in_apps(*names: str) -> tuple[str, ...]:
+    return tuple(name + group for name in names for group in ("", ".apps", ".v1.apps"))
 
 
 _ROUTES = {
     "host": _Route("host"),
-    "pvc": _Route("kubernetes.pvc", ("persistentvolumeclaim",)),
-    "sts": _Route("kubernetes.statefulset", ("statefulset", "statefulset.apps")),
+    "pvc": _Route("kubernetes.pvc", ("pvcs", "persistentvolumeclaim", "persistentvolumeclaims")),
+    "sts": _Route("kubernetes.statefulset", _in_apps("sts", "statefulset", "statefulsets")),
+    "pod": _Route("kubernetes.workloads", ("po", "pods"), "PODS"),
+    "deploy": _Route("kubernetes.workloads", _in_apps("deploy", "deployment", "deployments"), "DEPLOYMENTS"),
+    "pv": _Route("kubernetes.workloads", ("persistentvolume", "persistentvolumes"), "PVS"),
     "nomad": _Route("nomad"),
     MOUNTS.kind: _Route("disks"),
 }
@@ -27,7 +35,8 @@ del _KINDS[MOUNTS.kind]
 
 
 def entry_for(target: Target) -> "Entry":
-    entry: Entry = import_module(f"volgrow.platforms.{_ROUTES[target.kind].package}.entry").ENTRY
+    route = _ROUTES[target.kind]
+    entry: Entry = getattr(import_module(f"volgrow.platforms.{route.package}.entry"), route.entry)
     return entry
 
 
@@ -35,8 +44,10 @@ def parse_target(text: str) -> Target:
     if text.startswith("/"):
         return Target(MOUNTS.kind, text)
     prefix, slash, name = text.partition("/")
+    prefix = prefix.lower()  # events and alerts say Pod/NAME
     if not text or (slash and (not name or prefix not in _KINDS)):
-        raise BadInput(f"{text!r} is not a target; write ID, host/ID, pvc/NAME, sts/NAME, nomad/ID or /PATH")
+        forms = "ID, host/ID, pvc/NAME, sts/NAME, pod/NAME, deploy/NAME, pv/NAME, nomad/ID or /PATH"
+        raise BadInput(f"{text!r} is not a target; write {forms}")
     return Target(_KINDS[prefix], name or None) if slash or text in BARE_KINDS else Target("host", text)
 
 
