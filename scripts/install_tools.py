@@ -1,4 +1,7 @@
-"""Put the servers and tools that the tests run in .tools/bin. Nothing is installed on the system."""
+"""Put the servers and tools that the tests run in .tools/bin. Nothing is installed on the system.
+
+Each argument, such as 1.29, adds that older Kubernetes.
+"""
 
 import asyncio
 import hashlib
@@ -20,14 +23,23 @@ BIN = TOOLS / "bin"
 WHEELS = TOOLS / "wheels"
 SYSTEM_PATH = os.pathsep.join([os.environ.get("PATH", os.defpath), "/usr/sbin", "/sbin"])
 
+KUBERNETES_VERSIONS = ("1.29", "1.30", "1.31", "1.32", "1.33", "1.34")
+
+
+def kubernetes_packages(version: str) -> dict[str, list[str]]:
+    return {
+        f"kubernetes-client {version}.*": ["kubectl"],
+        f"kubernetes-server {version}.*": ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet"],
+    }
+
+
 # Each package, and the programs that are taken from it.
 CONDA_FORGE = {
+    **kubernetes_packages(KUBERNETES_VERSIONS[-1]),
     "btrfs-progs 5.16.*": ["btrfs", "mkfs.btrfs"],
     "e2fsprogs 1.46.*": ["debugfs", "dumpe2fs", "e2fsck", "e2undo", "mke2fs", "mkfs.ext4", "resize2fs", "tune2fs"],
     "etcd 3.4.*": ["etcd"],
-    "kubernetes-client 1.34.*": ["kubectl"],
     "kubernetes-helm 4.2.*": ["helm"],
-    "kubernetes-server 1.34.*": ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet"],
     "nomad 1.11.*": ["nomad"],
     "openssl 3.*": ["openssl"],
     "runc 1.4.*": ["runc"],
@@ -44,20 +56,20 @@ DEBIAN = {
 }
 
 
-async def install_from_conda_forge(prefix: Path) -> None:
+async def install_from_conda_forge(packages: dict[str, list[str]], prefix: Path, links: Path) -> None:
     import rattler  # Slow to import, and not needed once the tools are there.
 
     with tempfile.TemporaryDirectory(dir=TOOLS) as cache:
         records = await rattler.solve(
             ["conda-forge"],
-            list(CONDA_FORGE),
+            list(packages),
             gateway=rattler.Gateway(cache_dir=Path(cache, "index")),
             virtual_packages=rattler.VirtualPackage.detect(),
         )
         await rattler.install(records, prefix, cache_dir=Path(cache, "packages"), show_progress=sys.stderr.isatty())
-    for programs in CONDA_FORGE.values():
+    for programs in packages.values():
         for program in programs:
-            (BIN / program).symlink_to(find_program(prefix, program))
+            (links / program).symlink_to(find_program(prefix, program))
 
 
 def unpack_from_debian(prefix: Path) -> None:
@@ -103,15 +115,34 @@ def install_programs() -> None:
     for folder in (BIN, TOOLS / "conda", TOOLS / "debian"):
         shutil.rmtree(folder, ignore_errors=True)
     BIN.mkdir(parents=True)
-    asyncio.run(install_from_conda_forge(TOOLS / "conda"))
+    asyncio.run(install_from_conda_forge(CONDA_FORGE, TOOLS / "conda", BIN))
     if shutil.which("apt-get"):
         unpack_from_debian(TOOLS / "debian")
     else:
         link_from_system()
 
 
+def add_kubernetes(version: str) -> None:
+    """The tests use it when VOLGROW_TEST_KUBERNETES names it."""
+    if version not in KUBERNETES_VERSIONS:
+        sys.exit(f"There is no Kubernetes {version} to test with; choose from {', '.join(KUBERNETES_VERSIONS)}.")
+    prefix, links, packages = (
+        TOOLS / f"kubernetes-{version}",
+        BIN / f"kubernetes-{version}",
+        kubernetes_packages(version),
+    )
+
+    def install() -> None:
+        for folder in (prefix, links):
+            shutil.rmtree(folder, ignore_errors=True)
+        links.mkdir()
+        asyncio.run(install_from_conda_forge(packages, prefix, links))
+
+    once(install, f"Kubernetes {version}", links / "installed-from", (TOOLS, packages))
+
+
 def download_wheels() -> None:
-    """Tests have no network, and one of them follows the Dockerfile's install steps."""
+    """Tests have no network, and one of them builds the image."""
     shutil.rmtree(WHEELS, ignore_errors=True)
     project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())
     wanted = [*project["build-system"]["requires"], *project["project"]["dependencies"]]
@@ -135,6 +166,8 @@ def main() -> None:
     once(install_programs, "test servers and tools", TOOLS / "installed-from", (TOOLS, CONDA_FORGE, DEBIAN))
     requirements = [(CHECKOUT / name).read_text() for name in ("pyproject.toml", "constraints.txt")]
     once(download_wheels, "wheels", WHEELS / "installed-from", (sys.version, requirements))
+    for version in sys.argv[1:]:
+        add_kubernetes(version)
 
 
 if __name__ == "__main__":

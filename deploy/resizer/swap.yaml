@@ -6,7 +6,3 @@ spec:
       containers:
         - name: csi-resizer # Must be the existing container's name, or a second one is added.
           image: registry.example.com/volgrow:0.1.0
-          # external-resizer's image runs as root, and most drivers open their socket to nobody else.
-          # Delete these two lines if the pod or the container already sets runAsUser.
-          securityContext:
-            runAsUser: 0

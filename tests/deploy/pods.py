@@ -6,11 +6,13 @@ import urllib.request
 from pathlib import Path
 
 from tests.support.isolation import CHECKOUT
+from tests.support.manifests import NODE_NAME, on_node
 from tests.support.programs import require_tool, run
 
 DEPLOY = CHECKOUT / "deploy"
 CHART = DEPLOY / "helm/volgrow-autoscale"
 IMAGE = "registry.example.com/volgrow:0.1.0"
+ON_NODE = on_node(NODE_NAME)["nodeSelector"]  # The one that has the image.
 
 _WITH_SERVICE_ACCOUNT = """
 mount -t tmpfs tmpfs /var/run
@@ -62,10 +64,10 @@ def start_container(start, folder, namespace, deployment, name):
     return start_in_pod(start, credentials, namespace.server, *command, env=env), account
 
 
-def http_get(port, path):
+def http_get(port, path, host="127.0.0.1"):
     """The body, or None while nothing answers with success."""
     try:
-        with urllib.request.urlopen(f"http://127.0.0.1:{port}{path}", timeout=30) as response:
+        with urllib.request.urlopen(f"http://{host}:{port}{path}", timeout=30) as response:
             return response.read().decode()
     except OSError:
         return None

@@ -41,14 +41,12 @@ def swapped(namespace, deployment):
     return namespace.admin.get(deployment)
 
 
-def test_the_patch_changes_only_the_sidecars_image_and_user(namespace):
+def test_the_patch_changes_only_the_sidecars_image(namespace):
     deployment = drivers_deployment(namespace, "/csi/csi.sock")
     template = swapped(namespace, deployment)["spec"]["template"]
 
     expected = deployment["spec"]["template"]
-    sidecar = expected["spec"]["containers"][1]
-    sidecar["image"] = IMAGE
-    sidecar["securityContext"]["runAsUser"] = 0
+    expected["spec"]["containers"][1]["image"] = IMAGE
     assert template == expected
 
 

@@ -4,6 +4,7 @@ Outside pytest: call `isolate()`, then `with ApiServer(folder) as server`.
 """
 
 import json
+import re
 import secrets
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,7 @@ from tests.support.isolation import is_isolated
 from tests.support.programs import Program, free_ports, require_tool, run
 
 NODE_ADDRESS = "192.0.2.1"  # Kubernetes refuses loopback for a node. This one exists only in the run's own network.
+SERVICE_ADDRESS = "10.96.0.1"  # Where a pod looks for the API server, on port 443.
 
 _AUDIT_POLICY = {
     "apiVersion": "audit.k8s.io/v1",
@@ -36,13 +38,20 @@ class Request:
     finished: bool  # False for a watch that is still open.
 
 
+def kubernetes_version():
+    """Of the servers in use, as in `kubernetes_version() >= (1, 32)`."""
+    told = run(require_tool("kube-apiserver"), "--version").stdout
+    return tuple(map(int, re.search(r"v(\d+)\.(\d+)", told).groups()))
+
+
 class ApiServer:
-    def __init__(self, folder, flags=()):
+    def __init__(self, folder, flags=(), port=None):
         if not is_isolated():
             raise RuntimeError("Kubernetes starts only in private namespaces: mark the test root, or call isolate()")
         self.folder = Path(folder)
         self.folder.mkdir(parents=True, exist_ok=True)
         self.port, self._etcd_port, self._etcd_peer_port = free_ports(3)
+        self.port = port or self.port
         self.url = f"https://127.0.0.1:{self.port}"
         self.token = secrets.token_hex(16)
         self.ca_file = self.folder / "tls.crt"  # Self-signed. It also signs client certificates, with `ca_key_file`.
@@ -144,7 +153,8 @@ class ApiServer:
         openssl = require_tool("openssl")
         certificate = (
             "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 30 -subj /CN=test"
-            " -addext subjectAltName=IP:127.0.0.1,DNS:localhost -addext keyUsage=digitalSignature,keyCertSign"
+            f" -addext subjectAltName=IP:127.0.0.1,IP:{SERVICE_ADDRESS},DNS:localhost"
+            " -addext keyUsage=digitalSignature,keyCertSign"
         )
         run(openssl, *certificate.split(), "-keyout", self.ca_key_file, "-out", self.ca_file)
         run(openssl, "ecparam", "-name", "prime256v1", "-genkey", "-noout", "-out", self.folder / "sa.key")

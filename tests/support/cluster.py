@@ -6,10 +6,10 @@ Outside pytest: call `isolate()`, then `with Cluster(folder) as cluster, Workloa
 import contextlib
 from pathlib import Path
 
-from tests.support.api_server import ApiServer
+from tests.support.api_server import SERVICE_ADDRESS, ApiServer
 from tests.support.loop_devices import detach_loop_devices
 from tests.support.node import QUICK_SYNC, Node
-from tests.support.programs import Program, require_tool
+from tests.support.programs import Program, require_tool, run
 
 
 class Cluster:
@@ -17,7 +17,8 @@ class Cluster:
 
     def __init__(self, folder, sync_frequency=QUICK_SYNC):
         self.folder = Path(folder)
-        self.server = ApiServer(self.folder / "api", ["--allow-privileged=false"])
+        # There is no kube-proxy, so the API server itself listens where pods look for it.
+        self.server = ApiServer(self.folder / "api", ["--allow-privileged=false", "--bind-address=0.0.0.0"], port=443)
         self.admin = self.server.admin
         self._sync_frequency = sync_frequency
         self._nodes = []
@@ -27,6 +28,7 @@ class Cluster:
         with contextlib.ExitStack() as self._running:
             self._running.callback(detach_loop_devices, self.folder)
             self._running.enter_context(self.server)
+            run(require_tool("ip"), "address", "replace", f"{SERVICE_ADDRESS}/32", "dev", "lo")
             self._start_controllers()
             self.nodes(1)
             self._running = self._running.pop_all()

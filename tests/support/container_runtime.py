@@ -1,4 +1,4 @@
-"""containerd for a test node: no cgroups, and no network for pods that do not share the node's."""
+"""containerd for a test node: no cgroups, and a pod network that reaches only the run's own."""
 
 import json
 
@@ -32,11 +32,24 @@ runtime_type = "io.containerd.runc.v2"
 options.BinaryName = "{folder}/runc-without-cgroups"
 """
 
-# containerd wants an address for each pod. This names one and sets nothing up.
-_NETWORK_PLUGIN = """#!/bin/sh
+# containerd calls it for a pod's lo and for its eth0. The cable goes with the pod, and its number gives the address.
+_NETWORK_PLUGIN = """#!/bin/sh -e
 cat > /dev/null
-[ "$CNI_COMMAND" != ADD ] || echo '{"cniVersion": "0.3.1", "interfaces": [{"name": "eth0"}],
-  "ips": [{"version": "4", "interface": 0, "address": "198.51.100.2/24"}]}'
+[ "$CNI_COMMAND" = ADD ] || exit 0
+inside() { nsenter --net="$CNI_NETNS" ip "$@"; }
+address=127.0.0.1
+if [ "$CNI_IFNAME" != lo ]; then
+    cable=$(printf %.15s "pod$CNI_CONTAINERID")
+    ip link add "$cable" up type veth peer name eth0 netns "$CNI_NETNS"
+    number=$(ip -oneline link show "$cable" | cut -d: -f1)
+    address=10.244.$((number / 256)).$((number % 256))
+    ip route add "$address" dev "$cable"
+    inside address add "$address" dev eth0
+fi
+inside link set "$CNI_IFNAME" up
+[ "$CNI_IFNAME" = lo ] || inside route add default dev eth0
+printf '{"cniVersion": "0.3.1", "interfaces": [{"name": "%s"}],
+  "ips": [{"version": "4", "interface": 0, "address": "%s/32"}]}' "$CNI_IFNAME" "$address"
 """
 
 

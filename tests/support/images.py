@@ -1,4 +1,4 @@
-"""Container images made on the spot from this machine's programs: one of busybox, and one with rsync as well."""
+"""Container images made on the spot from this machine's programs."""
 
 import hashlib
 import io
@@ -12,17 +12,22 @@ from pathlib import Path
 from tests.support.manifests import IMAGE, RSYNC_IMAGE
 from tests.support.programs import require_tool, run
 
+IDLE = ["sh", "-c", "trap exit TERM; sleep 86400 & wait"]
 
-def write_archive(folder):
-    """Write both images in the form that `ctr images import` takes, and return the path."""
-    layers = {"busybox.tar": _layer(add_busybox), "rsync.tar": _layer(_add_rsync)}
-    index = [
-        {"Config": "busybox.json", "RepoTags": [IMAGE], "Layers": ["busybox.tar"]},
-        {"Config": "rsync.json", "RepoTags": [RSYNC_IMAGE], "Layers": list(layers)},
+
+def write_stock_images(folder):
+    """Busybox, and busybox with rsync."""
+    return [
+        write_image(folder / "busybox.tar", IMAGE, [add_busybox]),
+        write_image(folder / "rsync.tar", RSYNC_IMAGE, [add_busybox, add_rsync]),
     ]
-    members = layers | {image["Config"]: _config([layers[name] for name in image["Layers"]]) for image in index}
-    members["manifest.json"] = json.dumps(index).encode()
-    path = folder / "images.tar"
+
+
+def write_image(path, tag, fillers, **settings):
+    """Write an image that containerd and buildah can read. Each filler adds the files of one layer to a TarFile."""
+    layers = {f"{number}.tar": _layer(fill) for number, fill in enumerate(fillers)}
+    index = [{"Config": "config.json", "RepoTags": [tag], "Layers": list(layers)}]
+    members = layers | {"config.json": _config(layers.values(), settings), "manifest.json": json.dumps(index).encode()}
     with tarfile.open(path, "w") as archive:
         for name, content in members.items():
             member = tarfile.TarInfo(name)
@@ -50,7 +55,7 @@ def add_libraries(layer, programs, env=None):
         layer.add(path, f"lib/{Path(name).name}" if name else path.lstrip("/"))
 
 
-def _add_rsync(layer):
+def add_rsync(layer):
     rsync, env = Path(require_tool("rsync")), {}
     if rsync.read_bytes().startswith(b"#!"):  # The installer's wrapper, for libraries that the system lacks.
         setting, _, rsync, _ = shlex.split(rsync.read_text(), comments=True)
@@ -66,11 +71,11 @@ def _layer(fill):
     return content.getvalue()
 
 
-def _config(layers):
+def _config(layers, settings):
     config = {
         "architecture": {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()],
         "os": "linux",
         "rootfs": {"type": "layers", "diff_ids": [f"sha256:{hashlib.sha256(layer).hexdigest()}" for layer in layers]},
-        "config": {"Env": ["PATH=/bin"], "Cmd": ["sh", "-c", "trap exit TERM; sleep 86400 & wait"]},
+        "config": {"Env": ["PATH=/bin"], "Cmd": IDLE} | settings,
     }
     return json.dumps(config).encode()

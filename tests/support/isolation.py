@@ -102,4 +102,15 @@ def _clean_environment(scratch):
     # As root the default is a system folder, which HOME does not move.
     os.environ["VOLGROW_STATE_DIR"] = str(scratch / "state")
     os.environ["TMPDIR"] = tempfile.tempdir = str(scratch)
-    os.environ["PATH"] = os.pathsep.join([str(TOOLS_BIN), str(VENV_BIN), os.environ["PATH"], "/usr/sbin", "/sbin"])
+    folders = [*_chosen_kubernetes(), TOOLS_BIN, VENV_BIN, os.environ["PATH"], "/usr/sbin", "/sbin"]
+    os.environ["PATH"] = os.pathsep.join(map(str, folders))
+
+
+def _chosen_kubernetes():
+    version = os.environ.get("VOLGROW_TEST_KUBERNETES")
+    if not version:
+        return []
+    folder = TOOLS_BIN / f"kubernetes-{version}"
+    if not (folder / "kubelet").exists():
+        sys.exit(f"Kubernetes {version} is not installed: run scripts/install_tools.py {version}")
+    return [folder]

@@ -88,7 +88,8 @@ class Node:
         config = container_runtime.write_config(self.folder)
         containerd = self._start("containerd", self.inside(require_tool("containerd"), "--config", config))
         containerd.wait_for_log("containerd successfully booted")
-        self.import_image(images.write_archive(self.folder))
+        for archive in images.write_stock_images(self.folder):
+            self.import_image(archive)
 
     def _start_kubelet(self):
         config = {

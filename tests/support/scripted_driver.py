@@ -80,6 +80,7 @@ class ScriptedDriver:
         self.controller = {"CREATE_DELETE_VOLUME", "EXPAND_VOLUME"}
         self.node = {"STAGE_UNSTAGE_VOLUME", "EXPAND_VOLUME"}
         self.node_step = False  # what an expansion answers for node_expansion_required
+        self.topology = None  # the segments in NodeGetInfo
         self.unit_bytes = 1  # sizes are rounded up to this
         self.scripts = {}
         self.calls = []
@@ -236,7 +237,10 @@ _HANDLERS = {
     EXPAND: ScriptedDriver._expand,
     MODIFY: ScriptedDriver._modify,
     "NodeGetCapabilities": lambda driver, _: _rpc_capabilities(driver.node),
-    "NodeGetInfo": lambda driver, _: {"node_id": "node1"},
+    "NodeGetInfo": lambda driver, _: {
+        "node_id": "node1",
+        "accessible_topology": driver.topology and {"segments": driver.topology},
+    },
     "NodeStageVolume": ScriptedDriver._stage,
     "NodeUnstageVolume": ScriptedDriver._unstage,
     "NodePublishVolume": ScriptedDriver._publish,
