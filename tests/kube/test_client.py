@@ -248,3 +248,10 @@ async def test_watches_and_the_lease_do_not_wait_behind_workers(connect, namespa
     assert held.fired == 2
     released.set()
     assert len(await asyncio.gather(*workers)) == 5
+
+
+async def test_an_impatient_create_reports_a_429_at_once(client, namespace, proxy):
+    proxy.inject(faults.answer(429, "TooManyRequests", retry_after=1), verb="create")
+    with pytest.raises(ApiError) as refusal:
+        await client.create(CONFIG_MAPS, {"metadata": {"name": "once"}}, namespace.name, patient=False)
+    assert refusal.value.status == 429 and len(proxy.seen) == 1

@@ -3,9 +3,9 @@ from email.utils import format_datetime
 
 import pytest
 
-from volgrow.kube import clock as clock_module
-from volgrow.kube.clock import ServerClock
 from volgrow.kube.resources import NAMESPACES
+from volgrow.service import clock as clock_module
+from volgrow.service.clock import ServerClock
 
 
 @pytest.mark.parametrize("header", ["", "soon", "Sat, 26 Dec 2026 11:00:00", "Sat, 99 Dec 2026 11:00:00 GMT"])

@@ -1,6 +1,7 @@
 import asyncio
 import contextlib
 import re
+import socket
 import time
 
 import pytest
@@ -12,6 +13,7 @@ from volgrow.core.errors import BadInput
 from volgrow.kube import lease as lease_module
 from volgrow.kube.events import EventRecorder
 from volgrow.kube.lease import Election, LeadershipLost, LeaseSettings, sanitize
+from volgrow.kube.name_lock import NameLock
 from volgrow.kube.resources import CONFIG_MAPS
 
 QUICK = {"duration_seconds": 3, "renew_deadline_seconds": 2, "retry_period_seconds": 0.1}
@@ -37,8 +39,8 @@ def lease_of(namespace):
     return namespace.list("Lease", "coordination.k8s.io/v1")[0]
 
 
-def foreign_lease(namespace, renew_time, seconds):
-    spec = {"holderIdentity": "other", "leaseDurationSeconds": seconds, "renewTime": renew_time, "leaseTransitions": 4}
+def foreign_lease(namespace, renew_time, seconds, holder="other"):
+    spec = {"holderIdentity": holder, "leaseDurationSeconds": seconds, "renewTime": renew_time, "leaseTransitions": 4}
     metadata = {"annotations": {"kept": "yes"}}
     return namespace.create(
         manifest("coordination.k8s.io/v1", "Lease", "lock", namespace.name, spec=spec, metadata=metadata)
@@ -60,8 +62,8 @@ def test_names_are_made_as_the_sidecars_make_them():
     assert sanitize("odd.") == "odd-X"
 
 
-def test_no_two_processes_share_an_identity():
-    assert LeaseSettings(name="a", namespace="b").identity != LeaseSettings(name="a", namespace="b").identity
+def test_the_holder_is_the_bare_host_name():
+    assert LeaseSettings(name="a", namespace="b").identity == sanitize(socket.gethostname())
 
 
 @pytest.mark.parametrize("timing", [(10, 10, 5), (15, 6, 5), (15, 10, 0)])
@@ -95,7 +97,7 @@ class TestElection:
     async def test_of_racing_starts_one_leads_and_a_release_hands_over_at_once(
         self, candidate, namespace, proxy, spawn
     ):
-        elections = [await candidate() for _ in range(3)]
+        elections = [await candidate(identity=name) for name in "abc"]
         tasks = {election: spawn(election.run(idle)) for election in elections}
         await async_wait_for(lambda: len(proxy.requests(verb="update")) >= 3)
         (leader,) = [election for election in elections if election.is_leading]
@@ -182,3 +184,29 @@ class TestElection:
         task.cancel()
         await asyncio.wait([task])
         assert holders == ["me"] and lease_of(namespace)["spec"]["holderIdentity"] == ""
+
+    async def test_a_dead_predecessors_lease_is_resumed_without_waiting_it_out(self, candidate, namespace, spawn):
+        foreign_lease(namespace, "2020-01-01T00:00:00.000000Z", seconds=3600, holder="me")
+        await lead(await candidate(identity="me"), spawn)
+        spec = lease_of(namespace)["spec"]
+        assert spec["leaseTransitions"] == 4 and spec["acquireTime"]
+
+    async def test_a_namesake_stands_by_until_the_leader_has_gone(self, candidate, namespace, proxy, spawn):
+        first, second = await candidate(release_on_exit=False), await candidate()
+        leading = await lead(first, spawn)
+        acquired = lease_of(namespace)["spec"]["acquireTime"]
+        spawn(second.run(idle))
+        await async_wait_for(lambda: len(proxy.requests(verb="get", resource="leases")) >= 5)
+        assert not second.is_leading and lease_of(namespace)["spec"]["acquireTime"] == acquired
+
+        leading.cancel()
+        await async_wait_for(lambda: second.is_leading, timeout=30)
+
+    async def test_a_namesake_in_another_network_ends_the_leaders_term(self, candidate, namespace, spawn, monkeypatch):
+        monkeypatch.setattr(NameLock, "acquire", lambda _: True)
+        displaced = await lead(await candidate(identity="me"), spawn)
+        newcomer = await candidate(identity="me")
+        await lead(newcomer, spawn)
+        with pytest.raises(LeadershipLost, match="another process named me holds it"):
+            await displaced
+        assert newcomer.is_leading and lease_of(namespace)["spec"]["holderIdentity"] == "me"

@@ -1,4 +1,5 @@
 import asyncio
+from collections import Counter
 
 import pytest
 
@@ -48,7 +49,7 @@ async def test_workers_are_a_hard_limit():
     bench = Bench(seconds=10, workers=2)
     for key in "abc":
         bench.queue.add(key)
-    assert await bench.until(100) == [("a", 0), ("b", 0), ("c", 10)]
+    assert await bench.until(100) == [("a", 0), ("c", 0), ("b", 10)]
 
 
 async def test_a_key_has_one_timer_and_the_earlier_time_wins():
@@ -88,7 +89,7 @@ async def test_changes_go_first_without_starving_routine_work():
     for key in ("promoted", *range(50)):
         bench.queue.add(key)
     order = [key for key, _ in await bench.until(100)]
-    assert order[:2] == ["promoted", 0] and order.index("resync") < 10 and len(order) == 52
+    assert order[:2] == ["promoted", 49] and order.index("resync") < 10 and len(order) == 52
 
 
 @pytest.mark.parametrize("failure", [ValueError, asyncio.CancelledError])
@@ -146,3 +147,16 @@ async def test_hooks_report_waiting_and_working_time():
     assert (bench.queue.depth, bench.queue.running_seconds()) == (1, [pytest.approx(4)])
     await bench.until(100)
     assert (len(added), waited, worked) == (2, pytest.approx([0, 10]), pytest.approx([10, 10]))
+
+
+@pytest.mark.parametrize("arrival", [5, 205], ids=["among first tries", "among retries"])
+async def test_a_new_key_waits_one_round_behind_hung_ones_and_those_are_still_retried(arrival):
+    bench = Bench(seconds=10, workers=10)
+    bench.ending = bench.queue.retry
+    for key in range(60):
+        bench.queue.add(key)
+    await asyncio.sleep(arrival)
+    bench.queue.add("new")
+    passes = await bench.until(400)
+    assert next(at for key, at in passes if key == "new") - arrival <= 10
+    assert min(Counter(key for key, _ in passes if key != "new").values()) >= 4

@@ -71,11 +71,11 @@ class Bed:
         self._start = start
         self._sentinels = 0
 
-    def run(self, *flags, proxy=None, account=None, command=(VOLGROW, "resizer"), driver=None):
+    def run(self, *flags, proxy=None, account=None, command=(VOLGROW, "resizer"), driver=None, env=None):
         account = account or self.account
         kubeconfig = proxy.kubeconfig(account.token) if proxy else account.kubeconfig
         address = (driver or self.driver).endpoint
-        return self._start(*command, f"--csi-address={address}", f"--kubeconfig={kubeconfig}", *flags)
+        return self._start(*command, f"--csi-address={address}", f"--kubeconfig={kubeconfig}", *flags, env=env)
 
     def run_until_working(self, *flags, **options):
         resizer = self.run(*flags, **options)
@@ -163,9 +163,9 @@ class Bed:
         """Changes to a volume that make it name this secret."""
         return {"spec": {"csi": {"controllerExpandSecretRef": {"name": name, "namespace": self.namespace.name}}}}
 
-    def attributes_class(self, name, driver=None, **parameters):
+    def attributes_class(self, name, driver=None, api_version="storage.k8s.io/v1", **parameters):
         fields = {"driverName": driver or self.driver.name, "parameters": parameters or {"tier": name}}
-        self.namespace.create(manifest("storage.k8s.io/v1", "VolumeAttributesClass", self.class_name(name), **fields))
+        self.namespace.create(manifest(api_version, "VolumeAttributesClass", self.class_name(name), **fields))
 
     def class_name(self, name):
         return name and f"{self.namespace.name}-{name}"

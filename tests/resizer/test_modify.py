@@ -1,7 +1,11 @@
+import threading
+
 import pytest
 
-from tests.resizer.bed import NO_RETRY, QUICK_RETRY, conditions, handle, rules_without
-from tests.support.scripted_driver import MODIFY, failing
+from tests.resizer.bed import NO_RETRY, QUICK_RETRY, Bed, conditions, handle, rules_without
+from tests.support.api_server import ApiServer, kubernetes_version
+from tests.support.namespace import Namespace
+from tests.support.scripted_driver import EXPAND, MODIFY, ScriptedDriver, failing
 from tests.support.waiting import wait_for
 from volgrow.core.failures import Code
 from volgrow.core.sizes import GIB
@@ -92,3 +96,46 @@ def test_classes_that_cannot_be_listed_hold_up_no_expansion(bed, claim):
     resizer = bed.run(*QUICK_RETRY, account=bed.namespace.account(rules_without("volumeattributesclasses")))
     bed.finished(bed.ask(claim, "2Gi"), 2 * GIB)
     wait_for(lambda: "may not list volumeattributesclasses" in resizer.log())
+
+
+def test_one_edit_of_size_and_class_makes_two_calls_at_once_and_both_answers_are_kept(bed, claim):
+    both_arrived = threading.Barrier(2, timeout=50)
+
+    def merge(_):
+        both_arrived.wait()
+
+    bed.driver.scripts |= {EXPAND: merge, MODIFY: merge}
+    bed.ask(claim, "2Gi")
+    bed.run(*NO_RETRY, "--timeout=1m")
+    bed.has_class(claim, "gold")
+    assert not conditions(bed.finished(claim, 2 * GIB))
+    spec = bed.volume(claim)["spec"]
+    assert (spec["capacity"]["storage"], spec["volumeAttributesClassName"]) == ("2Gi", bed.class_name("gold"))
+    assert (bed.driver.asked, tiers(bed)) == ([2 * GIB], ["gold"])
+
+
+def test_a_driver_that_aborts_overlapping_calls_is_asked_again(bed, claim):
+    bed.driver.scripts |= {method: failing(Code.ABORTED, times=1) for method in (EXPAND, MODIFY)}
+    bed.ask(claim, "2Gi")
+    bed.run(*QUICK_RETRY)
+    bed.has_class(claim, "gold")
+    assert not conditions(bed.finished(claim, 2 * GIB))
+
+
+def test_a_server_with_beta_classes_is_served_and_one_with_none_is_named_in_the_log(tmp_path, start):
+    version = kubernetes_version()
+    flags = ["--emulated-version=1.33"] if version > (1, 33) else []
+    with ApiServer(tmp_path / "api", flags) as server, ScriptedDriver() as driver:
+        driver.controller.add("MODIFY_VOLUME")
+        bed = Bed(Namespace(server), driver, start)
+        with bed.run() as resizer:
+            resizer.wait_for_log("no VolumeAttributesClass in v1 or v1beta1")
+        if version < (1, 31):
+            return
+
+        flags += ["--runtime-config=storage.k8s.io/v1beta1=true", "--feature-gates=VolumeAttributesClass=true"]
+        server.restart()
+        bed.attributes_class("gold", api_version="storage.k8s.io/v1beta1")
+        claim = bed.want_class(bed.claim(), "gold")
+        with bed.run():
+            bed.has_class(claim, "gold")

@@ -66,3 +66,19 @@ def test_a_node_step_owed_on_a_dead_node_is_done_when_the_node_returns(workload)
         assert workload.admin.get(claim)["status"]["capacity"] == {"storage": "320Mi"}
     wait_until_grown(workload, claim)
     assert workload.filesystem_bytes(pod, "/data") == GROWN_BYTES
+
+
+def test_each_nodes_resizer_grows_only_the_volumes_on_its_node(workload):
+    csi = workload.start_driver(nodes=2)
+    late = workload.storage_class(volumeBindingMode="WaitForFirstConsumer")
+    claims = {}
+    for node, plugin in csi.plugins.items():
+        workload.start_resizer("--node-deployment", f"--csi-address={plugin.socket}", env={"NODE_NAME": node})
+        claims[node] = workload.create(manifests.claim(node, workload.name, "320Mi", late))
+        workload.running_pod(f"on-{node}", claims[node], spec=manifests.on_node(node))
+
+    for node, claim in claims.items():
+        handle = workload.request_size(claim, "640Mi")["spec"]["volumeName"]
+        wait_until_grown(workload, claim)
+        assert workload.filesystem_bytes(f"on-{node}", f"/{node}") == GROWN_BYTES
+        assert [request.volume_id for request in csi.plugins[node].requests(EXPAND)] == [handle]

@@ -98,6 +98,13 @@ def test_sigterm_finishes_the_call_under_way_and_then_releases_the_lease(bed, re
 
 
 @pytest.mark.root
+def test_a_restarted_container_resumes_the_lease_that_bears_its_host_name(bed):
+    bed.run_until_working(*bed.election("1h", "30s")).kill()
+    bed.run_until_working(*bed.election("1h", "30s"))
+    assert bed.lease()["spec"]["holderIdentity"] == socket.gethostname().replace(".", "-")
+
+
+@pytest.mark.root
 def test_a_standby_is_healthy_watches_nothing_and_stops_cleanly(bed, proxy):
     bed.run_until_working(*bed.election("1m", "30s"))
     port = free_port()

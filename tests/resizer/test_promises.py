@@ -1,6 +1,7 @@
 """Where external-resizer goes wrong, and we must not."""
 
 import itertools
+import re
 import threading
 
 import pytest
@@ -169,19 +170,47 @@ def test_the_end_of_the_last_pod_wakes_an_offline_expansion_even_for_an_ephemera
     bed.finished(claim, 2 * GIB)
 
 
-def test_an_expansion_and_a_modification_never_overlap_on_one_volume(bed):
-    bed.driver.controller.add("MODIFY_VOLUME")
-    bed.attributes_class("gold")
+def test_a_pod_without_a_node_does_not_hold_up_an_offline_expansion(bed, proxy):
     claim = bed.claim("2Gi")
-    release = bed.driver.hold(EXPAND, when=about(claim))
-    bed.run("--timeout=5m")
-    wait_for(lambda: bed.driver.asked, "the expansion")
-    bed.want_class(claim, "gold")
-    bed.event(claim, "VolumeModify")
-    assert not bed.driver.requests(MODIFY)
-    release.set()
-    bed.has_class(claim, "gold")
+    running = bed.namespace.pod("running", claim)
+    bed.namespace.pod("gated", claim, phase="Pending", node=None, spec={"schedulingGates": [{"name": "example.com/a"}]})
+    bed.namespace.pod("unscheduled", claim, phase="Pending", node=None)
+    bed.driver.scripts[EXPAND] = failing(Code.FAILED_PRECONDITION, times=1)
+    bed.run(*NO_RETRY, proxy=proxy)
+    wait_for(lambda: proxy.requests(verb="watch", resource="pods"), "a watch")
+    bed.admin.delete(running)
     bed.finished(claim, 2 * GIB)
+
+
+def test_a_change_of_the_resizer_annotation_cuts_a_backoff_short(bed):
+    claim = bed.claim("2Gi")
+    bed.driver.scripts[EXPAND] = failing(Code.INTERNAL, times=1)
+    bed.run(*NO_RETRY)
+    bed.error(claim)
+    bed.admin.patch(claim, {"metadata": {"annotations": {"volume.kubernetes.io/storage-resizer": bed.driver.name}}})
+    bed.finished(claim, 2 * GIB)
+
+
+def test_a_new_request_goes_ahead_of_those_whose_calls_hang(bed):
+    for number in range(12):
+        bed.claim("2Gi", f"hung-{number}")
+    rounds = threading.Semaphore(0)
+
+    def hang(request):
+        if "hung" in request.volume_id:
+            rounds.acquire(timeout=100)
+
+    bed.driver.scripts[EXPAND] = hang
+    port = free_port()
+    bed.run("--workers=2", "--timeout=5m", f"--http-endpoint=:{port}")
+    wait_for(lambda: len(bed.driver.asked) == 2, "both workers to be busy")
+    healthy = bed.claim("2Gi", "healthy")
+    wait_for(lambda: re.search(r"^workqueue_depth\S* 11", fetch(port, "/metrics")[1], re.MULTILINE), "it to be queued")
+    rounds.release(2)
+    try:
+        bed.finished(healthy, 2 * GIB)
+    finally:
+        rounds.release(10)
 
 
 def test_a_class_that_appears_later_is_applied_unless_it_is_another_drivers(bed):

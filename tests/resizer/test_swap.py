@@ -16,7 +16,9 @@ pytestmark = pytest.mark.root
 
 @pytest.fixture
 def commands():
-    return {"upstream": (peer("csi-resizer"),), "ours": (VOLGROW, "resizer")}
+    # external-resizer takes any Lease in its own name, so it needs a host name of its own, as a pod has.
+    renamed = ("unshare", "--uts", "sh", "-ec", 'echo upstream > /proc/sys/kernel/hostname; exec "$@"', "sh")
+    return {"upstream": (*renamed, peer("csi-resizer")), "ours": (VOLGROW, "resizer")}
 
 
 @pytest.mark.parametrize(("old", "new"), [("upstream", "ours"), ("ours", "upstream")])

@@ -163,8 +163,12 @@ class CsiClient:
             volume, pb.ControllerModifyVolumeRequest, pb.ControllerModifyVolumeResponse, mutable_parameters=parameters
         )
 
-    async def _node_id(self) -> str:
-        return (await self.channel.call(pb.NodeGetInfoRequest(), pb.NodeGetInfoResponse)).node_id
+    async def _node_info(self) -> pb.NodeGetInfoResponse:
+        return await self.channel.call(pb.NodeGetInfoRequest(), pb.NodeGetInfoResponse)
+
+    async def node_topology(self) -> dict[str, str]:
+        """The labels by which the driver tells its own node from others."""
+        return dict((await self._node_info()).accessible_topology.segments)
 
     async def attach(self, volume: VolumeRef, *, read_only: bool = False) -> dict[str, str]:
         """Attach the volume to the driver's own node, and return the publish context."""
@@ -172,13 +176,13 @@ class CsiClient:
             volume,
             pb.ControllerPublishVolumeRequest,
             pb.ControllerPublishVolumeResponse,
-            node_id=await self._node_id(),
+            node_id=(await self._node_info()).node_id,
             readonly=read_only,
         )
         return dict(reply.publish_context)
 
     async def detach(self, volume: VolumeRef) -> None:
-        node_id = await self._node_id()
+        node_id = (await self._node_info()).node_id
         await self._call_on(
             volume, pb.ControllerUnpublishVolumeRequest, pb.ControllerUnpublishVolumeResponse, node_id=node_id
         )

@@ -1,9 +1,10 @@
 """A thin Kubernetes client: one method for each verb, decoding straight into the resource's type."""
 
+import asyncio
 import contextlib
 import logging
 import random
-from collections.abc import AsyncGenerator, Callable, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
 from enum import StrEnum
@@ -11,10 +12,11 @@ from typing import Generic, Self, TypeVar
 
 import msgspec
 
+from volgrow.core.retry import Backoff
 from volgrow.kube.config import ClusterConfig
 from volgrow.kube.decoding import Undecodable, WatchEvent, decode, decode_event, decode_page
 from volgrow.kube.errors import ApiError
-from volgrow.kube.objects import object_key
+from volgrow.kube.objects import Part, object_key
 from volgrow.kube.resources import Resource
 from volgrow.kube.throttle import Lane, Limits
 from volgrow.kube.transport import ApiRequest, ApiTransport
@@ -23,6 +25,7 @@ T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 _PAGE_SIZE = 500
+_WHILE_AWAY = Backoff(0.8, 30)
 _UNPAGED_SECONDS = 120
 _WATCH_SECONDS = (300, 600)
 _WATCH_GRACE_SECONDS = 15
@@ -45,6 +48,14 @@ class Listing(Generic[T]):
     items: list[T]
     version: str
     undecodable: list[Undecodable]
+
+
+class _ServedKind(Part, frozen=True):
+    kind: str = ""
+
+
+class _Discovery(Part, frozen=True):
+    resources: tuple[_ServedKind, ...] = ()
 
 
 def _action(verb: str, resource: Resource[object], name: str, namespace: str | None) -> str:
@@ -95,6 +106,30 @@ class ApiClient:
         elif error.missing_permission not in self._reported_permissions:
             self._reported_permissions.add(error.missing_permission)
             log.error("A permission is missing", extra={"permission": error.missing_permission, "error": str(error)})
+
+    async def until_answered(self, ask: Callable[[], Awaitable[T]]) -> T:
+        """Ask again for as long as the server is away or busy. Any other `ApiError` is raised."""
+        failures = 0
+        while True:
+            try:
+                return await ask()
+            except ApiError as error:
+                if not error.is_transient:
+                    raise
+                self.report(error)
+            failures += 1
+            await asyncio.sleep(_WHILE_AWAY.delay(failures))
+
+    async def serves(self, resource: Resource[object]) -> bool:
+        """Whether the server has this kind in this version."""
+        request = ApiRequest("GET", resource.root, f"get {resource.root}")
+        try:
+            found = decode(await self._transport.send(request), _Discovery, request.action)
+        except ApiError as error:
+            if error.is_not_found:
+                return False
+            raise
+        return any(served.kind == resource.kind for served in found.resources)
 
     async def get(self, resource: Resource[T], name: str, namespace: str | None = None, *, lane: Lane = Lane.WORK) -> T:
         action = _action("get", resource, name, namespace)
@@ -173,9 +208,12 @@ class ApiClient:
         *,
         dry_run: bool = False,
         lane: Lane = Lane.WORK,
+        patient: bool = True,
     ) -> T:
+        """Unless `patient`, a 429 is raised at once, as suits an eviction that a budget forbids."""
         path, action, query = resource.path(namespace), f"create a {resource.kind}", _write_options(dry_run=dry_run)
-        return await self._call(resource, ApiRequest("POST", path, action, query, msgspec.json.encode(body), lane=lane))
+        request = ApiRequest("POST", path, action, query, msgspec.json.encode(body), lane=lane, patient=patient)
+        return await self._call(resource, request)
 
     async def update(
         self,

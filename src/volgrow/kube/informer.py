@@ -35,6 +35,7 @@ class Informer(Generic[T]):
     `on_change(old, new)` is called each time an entry changes, whether a list, the watch or `store` brought the
     change. None stands for absent, and a name with a new UID arrives as a deletion and then a creation. The first
     list is reported before `synced` is set. `on_error` hears of each failure before it is retried, and may raise.
+    An object that `wanted` refuses counts as absent. If its verdict on an unchanged object changes, call `reconsider`.
     """
 
     def __init__(
@@ -45,20 +46,24 @@ class Informer(Generic[T]):
         *,
         labels: str | None = None,
         fields: str | None = None,
+        wanted: Callable[[T], bool] = lambda _: True,
         on_change: Callable[[T | None, T | None], None] = lambda _old, _new: None,
         on_error: Callable[[ApiError], None] | None = None,
     ) -> None:
         self.synced = asyncio.Event()
         self._client = client
-        self._resource = resource
+        self.resource = resource
         self._namespace = namespace
         self._labels = labels
         self._fields = fields
+        self._wanted = wanted
         self._on_change = on_change
         self._on_error = on_error or client.report
         self._objects: dict[str, T] = {}
         self._version = ""  # how far the list and the watch have come; a write's reply never moves it
         self._stored_while_listing: dict[str, T] | None = None
+        self._reading = asyncio.Lock()  # a list would discard what `reconsider` had read meanwhile
+        self._unheard_of: str | None = None  # the key that `reconsider` is reading, until the watch mentions it
 
     def __len__(self) -> int:
         return len(self._objects)
@@ -80,11 +85,23 @@ class Informer(Generic[T]):
 
     async def refresh(self, name: str, namespace: str | None = None) -> T | None:
         """Read the object from the server, as after a conflict or a lost reply. None if it is gone."""
-        found = await self._client.find(self._resource, name, namespace)
+        found = await self._client.find(self.resource, name, namespace)
         if found is None:
             return None
         self.store(found)
-        return self.get(object_key(namespace if self._resource.namespaced else None, name))
+        return self.get(object_key(namespace if self.resource.namespaced else None, name))
+
+    async def reconsider(self, name: str, namespace: str | None = None) -> None:
+        """Drop the object if it is no longer wanted, or read it if it is absent. Raises `ApiError`."""
+        key = object_key(namespace if self.resource.namespaced else None, name)
+        async with self._reading:
+            if known := self.get(key):
+                self._set(key, known)
+                return
+            self._unheard_of = key
+            found = await self._client.find(self.resource, name, namespace)
+            if found and self._unheard_of == key and key not in self._objects:
+                self._set(key, found)
 
     async def run(self) -> NoReturn:
         loop = asyncio.get_running_loop()
@@ -93,7 +110,8 @@ class Informer(Generic[T]):
             told_seconds, watched_from = 0.0, loop.time()
             try:
                 if needs_list:
-                    await self._list()
+                    async with self._reading:
+                        await self._list()
                     needs_list, watched_from = False, loop.time()
                 resumed_at = self._version
                 await self._watch()
@@ -113,7 +131,7 @@ class Informer(Generic[T]):
         stored = self._stored_while_listing = {}
         try:
             listing = await self._client.list(
-                self._resource,
+                self.resource,
                 self._namespace,
                 labels=self._labels,
                 fields=self._fields,
@@ -123,7 +141,7 @@ class Informer(Generic[T]):
         finally:
             self._stored_while_listing = None
         listed = {item.key: item for item in listing.items}
-        listed |= {key: item for key, item in stored.items() if _version_of(item) > _number(listing.version)}
+        listed |= {key: item for key, item in stored.items() if self._is_news(item, listing.version)}
         before, self._objects, self._version = self._objects, listed, listing.version
         for key in before.keys() - listed.keys():
             self._announce(before[key], None)
@@ -133,14 +151,19 @@ class Informer(Generic[T]):
             self._skip(undecodable)
         self.synced.set()
 
-    def _known_copy(self, item: T) -> T:
+    def _is_news(self, item: T, version: str) -> bool:
+        return _version_of(item) > _number(version) and self._wanted(item)
+
+    def _known_copy(self, item: T) -> T | None:
         """Listing again must not double the memory."""
+        if not self._wanted(item):
+            return None
         known = self._objects.get(item.key)
         return known if known and known.metadata == item.metadata else item
 
     async def _watch(self) -> None:
         events = self._client.watch(
-            self._resource, self._namespace, version=self._version, labels=self._labels, fields=self._fields
+            self.resource, self._namespace, version=self._version, labels=self._labels, fields=self._fields
         )
         async with contextlib.aclosing(events):
             async for event in events:
@@ -151,6 +174,8 @@ class Informer(Generic[T]):
         subject = event.object or event.undecodable
         if subject is None:
             return
+        if subject.key == self._unheard_of:
+            self._unheard_of = None
         known = self._objects.get(subject.key)
         if known and _version_of(known) > _number(event.version):
             return
@@ -164,7 +189,8 @@ class Informer(Generic[T]):
 
     def _set(self, key: str, item: T | None) -> None:
         known = self._objects.get(key)
-        if item is None:
+        if item is None or not self._wanted(item):
+            item = None
             self._objects.pop(key, None)
         else:
             self._objects[key] = item
@@ -181,5 +207,5 @@ class Informer(Generic[T]):
                 log.exception("Cannot handle a change", extra={"object": (new or old or Object()).key})
 
     def _skip(self, item: Undecodable) -> None:
-        fields = {"kind": self._resource.kind, "object": item.key, "error": item.problem}
+        fields = {"kind": self.resource.kind, "object": item.key, "error": item.problem}
         log.warning("Ignoring an object that cannot be read", extra=fields)

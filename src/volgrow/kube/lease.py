@@ -2,6 +2,10 @@
 
 No timestamp in the Lease is compared with our clock: a Lease has expired when we have seen it unchanged for its own
 duration. Our deadline counts from sending the last renewal, so it always ends before anyone else's wait does.
+
+The holder is the bare host name, which other sidecars in the pod compare with their own. Two processes can share that
+name, so the Lease is ours only with the `acquireTime` that we wrote, and a `NameLock` shows whether
+a namesake is still alive.
 """
 
 import asyncio
@@ -9,7 +13,6 @@ import logging
 import math
 import random
 import re
-import secrets
 import socket
 import time
 from collections.abc import Callable, Coroutine, Mapping
@@ -24,6 +27,7 @@ from volgrow.core.retry import Backoff
 from volgrow.kube.client import ApiClient
 from volgrow.kube.errors import ApiAccess, ApiError
 from volgrow.kube.events import EventRecorder
+from volgrow.kube.name_lock import NameLock
 from volgrow.kube.objects import Object
 from volgrow.kube.resources import LEASES, Json, path_segment
 from volgrow.kube.throttle import Lane
@@ -45,16 +49,15 @@ def sanitize(name: str) -> str:
     return re.sub("-$", "-X", re.sub("[^A-Za-z0-9-]", "-", name))
 
 
-def _new_identity() -> str:
-    # Two pods on the host's network share a host name.
-    return f"{sanitize(socket.gethostname())}-{secrets.token_hex(4)}"
+def _host_name() -> str:
+    return sanitize(socket.gethostname())
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class LeaseSettings:
     name: str
     namespace: str
-    identity: str = field(default_factory=_new_identity)
+    identity: str = field(default_factory=_host_name)
     duration_seconds: float = 15
     renew_deadline_seconds: float = 10
     retry_period_seconds: float = 5
@@ -77,6 +80,8 @@ class Election:
         self._settings = settings
         self._events = events
         self._lease: Json = {}  # as last seen
+        self._acquire_time = ""  # as last sent
+        self._name_lock = NameLock(f"{settings.namespace}/{settings.name}/{settings.identity}")
         self._seen_since = self._renewed_at = -math.inf
         # With the usual 10 s and 5 s, waiting a whole retry period would leave no time for a second try.
         self._turn_seconds = settings.renew_deadline_seconds / 3
@@ -101,7 +106,11 @@ class Election:
     async def run(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
         """If the Lease is lost, cancel the work and raise. However else it ends, release the Lease after it."""
         self._client.guard_writes(self.check)
-        await self._acquire()
+        with self._name_lock:
+            await self._acquire()
+            return await self._lead(work)
+
+    async def _lead(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
         self.is_leading = True
         self._announce("became leader")
         working = asyncio.create_task(work(), name="lead")
@@ -129,13 +138,26 @@ class Election:
     def _holder(self) -> str:
         return self._spec.get("holderIdentity") or ""
 
+    @property
+    def _is_ours(self) -> bool:
+        return self._holder == self._settings.identity and self._spec.get("acquireTime") == self._acquire_time
+
     def _seconds_left(self) -> float:
         return self._renewed_at + self._settings.renew_deadline_seconds - time.monotonic()
 
     def _seconds_until_free(self) -> float:
-        if self._holder in ("", self._settings.identity):
+        settings = self._settings
+        if self._is_ours:
             return 0
-        return self._seen_since + float(self._spec.get("leaseDurationSeconds") or 0) - time.monotonic()
+        patience = float(self._spec.get("leaseDurationSeconds") or 0) if self._holder else 0
+        if self.is_leading:
+            pass  # whoever has taken it from us is alive, whatever its name
+        elif not self._name_lock.acquire():
+            # A live namesake goes first. Only one that is frozen leaves the Lease alone for this long.
+            patience = (patience or settings.duration_seconds) + 2 * settings.retry_period_seconds
+        elif self._holder == settings.identity:
+            patience = 0  # a predecessor's, which has died
+        return self._seen_since + patience - time.monotonic() if patience else 0
 
     def _lost(self, reason: str) -> LeadershipLost:
         return LeadershipLost(f"lost the Lease {self._fields['lease']}: {reason}")
@@ -147,6 +169,9 @@ class Election:
 
     async def _acquire(self) -> None:
         log.info("Waiting for the Lease", extra=self._fields)
+        self._seen_since = time.monotonic()
+        if not self._name_lock.acquire():
+            log.info("Standing by for another process with this host name", extra=self._fields)
         while True:
             try:
                 if await self._within(self._settings.renew_deadline_seconds / 2, self._read_and_take()):
@@ -164,12 +189,14 @@ class Election:
         while True:
             pause = backoff.delay(failures) if failures else self._renewed_at + period - time.monotonic()
             await asyncio.sleep(min(pause, self._seconds_left()))
+            self._name_lock.acquire()  # from a frozen namesake that has since ended
             try:
                 self.check()
                 self.slow_renewals += failures > 0
                 renewal = self._read_and_take() if failures else self._take(self._lease)
                 if not await self._within(min(self._turn_seconds, self._seconds_left()), renewal):
-                    raise self._lost(f"{self._holder} holds it")
+                    namesake = "another process named " if self._holder == self._settings.identity else ""
+                    raise self._lost(f"{namesake}{self._holder} holds it")
                 failures = 0
             except ApiError as error:
                 failures += 1
@@ -208,8 +235,10 @@ class Election:
             "leaseDurationSeconds": math.ceil(settings.duration_seconds),
             "renewTime": now,
         }
+        if not self._is_ours:
+            spec["acquireTime"] = self._acquire_time = now
         if self._holder != settings.identity:
-            spec |= {"acquireTime": now, "leaseTransitions": self._spec.get("leaseTransitions", 0) + 1 if lease else 0}
+            spec["leaseTransitions"] = self._spec.get("leaseTransitions", 0) + 1 if lease else 0
         metadata: Json = lease["metadata"] if lease else {"name": settings.name}
         body = {"metadata": metadata | {"labels": {**metadata.get("labels", {}), **settings.labels}}, "spec": spec}
         if lease:
@@ -225,7 +254,7 @@ class Election:
 
     async def _release(self) -> None:
         async def clear_holder() -> None:
-            if await self._read() and self._holder == self._settings.identity:
+            if await self._read() and self._is_ours:
                 await self._update(
                     self._lease | {"spec": self._spec | {"holderIdentity": "", "leaseDurationSeconds": 1}}
                 )

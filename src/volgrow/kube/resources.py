@@ -34,9 +34,13 @@ class Resource(Generic[T_co]):
         """The same resource, decoded into another struct, or into `Json` to keep every field."""
         return Resource(self.api_version, self.kind, self.plural, decoded_as, self.namespaced)
 
+    @property
+    def root(self) -> str:
+        return f"/apis/{self.api_version}" if "/" in self.api_version else f"/api/{self.api_version}"
+
     def path(self, namespace: str | None = None, name: str | None = None, subresource: str | None = None) -> str:
         """Without a namespace, the collection across all of them."""
-        path = f"/apis/{self.api_version}" if "/" in self.api_version else f"/api/{self.api_version}"
+        path = self.root
         if self.namespaced and (namespace is not None or name is not None):
             path += f"/namespaces/{path_segment(namespace or '')}"
         path += f"/{self.plural}"

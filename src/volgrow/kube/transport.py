@@ -15,11 +15,11 @@ from volgrow import __version__
 from volgrow.core.retry import Backoff
 from volgrow.core.sizes import MIB
 from volgrow.core.text import redact
-from volgrow.kube.clock import ServerClock
 from volgrow.kube.config import ClusterConfig
 from volgrow.kube.credentials import Credential, Credentials
 from volgrow.kube.errors import ApiAccess, ApiError, GarbledReply, error_from_reply
 from volgrow.kube.throttle import Lane, Limits, Throttle
+from volgrow.service.clock import ServerClock
 from volgrow.service.http_failures import NEVER_SENT, NO_ANSWER, describe_failure
 from volgrow.service.proxies import is_loopback, proxy_for
 
@@ -44,6 +44,7 @@ class ApiRequest:
     accept: str = "application/json"
     lane: Lane = Lane.WORK
     seconds: float | None = None
+    patient: bool = True  # waits and asks again when the server says to
 
     @property
     def access(self) -> ApiAccess:
@@ -106,7 +107,7 @@ class ApiTransport:
             try:
                 return await self._send_once(request)
             except ApiError as error:
-                if error.retry_after_seconds is not None and waits < _MAX_WAITS:
+                if request.patient and error.retry_after_seconds is not None and waits < _MAX_WAITS:
                     waits += 1
                     await asyncio.sleep(error.retry_after_seconds)
                 elif request.access is ApiAccess.READ and _was_reset(error) and resets < _MAX_RESETS:

@@ -18,7 +18,7 @@ _ROUTINE_EVERY = 8  # one turn in this many, so that a stream of changes cannot 
 
 class Urgency(Enum):
     CHANGE = auto()  # goes first, and cuts a delay short
-    ROUTINE = auto()  # start-up, resync, or the echo of our own write: goes last, and leaves a delay alone
+    ROUTINE = auto()  # a retry, a resync, or the echo of our own write: goes last, and leaves a delay alone
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -51,6 +51,7 @@ class WorkQueue(Generic[K]):
         self._timers: dict[K, tuple[float, asyncio.TimerHandle]] = {}
         self._failures: dict[K, int] = {}
         self._turns = 0
+        self._newest_next = False
         self._wake = asyncio.Event()
         self._drain_seconds: float | None = None
 
@@ -134,15 +135,21 @@ class WorkQueue(Generic[K]):
         async def one_pass() -> None:
             await handler(key)
 
-        self._turns += 1
-        changes, routine = self._ready[Urgency.CHANGE], self._ready[Urgency.ROUTINE]
-        keys = routine if not changes or (routine and self._turns % _ROUTINE_EVERY == 0) else changes
-        key, queued_at = keys.popitem(last=False)
+        key, queued_at = self._take_next()
         now = self._loop.time()
         self._hooks.started(now - queued_at)
         task = asyncio.create_task(one_pass(), name=f"reconcile {key}")
         self._passes[key] = _Pass(task, now)
         task.add_done_callback(lambda _: self._finish(key))
+
+    def _take_next(self) -> tuple[K, float]:
+        self._turns += 1
+        changes, routine = self._ready[Urgency.CHANGE], self._ready[Urgency.ROUTINE]
+        if not changes or (routine and self._turns % _ROUTINE_EVERY == 0):
+            return routine.popitem(last=False)
+        # From both ends in turn: a new change does not wait behind a backlog whose passes hang, and the backlog moves.
+        newest, self._newest_next = self._newest_next, not self._newest_next
+        return changes.popitem(last=newest)
 
     def _finish(self, key: K) -> None:
         task = self._passes[key].task
@@ -159,7 +166,7 @@ class WorkQueue(Generic[K]):
 
     def _fire(self, key: K) -> None:
         del self._timers[key]
-        self.add(key)
+        self.add(key, Urgency.ROUTINE)
 
     def _cancel_timer(self, key: K) -> None:
         if timer := self._timers.pop(key, None):

@@ -1,5 +1,6 @@
 """The cached claims and volumes, paired up, and the one way that the sidecar writes to them."""
 
+import asyncio
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
@@ -9,7 +10,7 @@ from volgrow.kube.client import ApiClient
 from volgrow.kube.errors import ApiError
 from volgrow.kube.informer import Informer
 from volgrow.kube.objects import Object, object_key
-from volgrow.kube.resources import Json, Resource
+from volgrow.kube.resources import Json
 from volgrow.platforms.kubernetes.objects import PVCS, PVS, Pv, Pvc
 from volgrow.resizer.sources import is_served_by
 
@@ -32,13 +33,18 @@ class Bindings:
         self.client = client
         self.driver = driver
         self.claims = Informer(client, PVCS, on_change=self._tell)
-        self.volumes = Informer(client, PVS, on_change=self._on_volume)
+        self.volumes = Informer(client, PVS, wanted=self._serves, on_change=self._on_volume)
         self.listeners: list[ClaimListener] = []
 
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self.claims.run(), name="watch PVCs")
+            tasks.create_task(self.volumes.run(), name="watch PVs")
+
     def volume_of(self, claim: Pvc) -> Pv | None:
-        """The claim's volume, if the two are bound to each other and the volume is our driver's."""
+        """The claim's volume, if the two are bound to each other and the volume is one that we serve."""
         volume = self.volumes.get(claim.spec.volume_name) if claim.status.phase == "Bound" else None
-        return volume if volume and is_served_by(volume, self.driver) and volume.belongs_to(claim) else None
+        return volume if volume and volume.belongs_to(claim) else None
 
     def pairs(self) -> Iterator[tuple[Pvc, Pv]]:
         return ((claim, volume) for claim in self.claims.values() if (volume := self.volume_of(claim)))
@@ -48,6 +54,9 @@ class Bindings:
         if claim is None or (volume := self.volume_of(claim)) is None:
             raise BindingGone
         return claim, volume
+
+    def _serves(self, volume: Pv) -> bool:
+        return is_served_by(volume, self.driver)
 
     def _tell(self, old: Pvc | None, new: Pvc | None) -> None:
         for listener in self.listeners:
@@ -89,7 +98,7 @@ class Binding:
     async def patch_claim(self, patch: Json, arrived: Callable[[Pvc], bool] = lambda _: False) -> Pvc:
         """Returns the claim as it was written. If the reply is lost, `arrived` judges a fresh read instead."""
         try:
-            written = await self._patch(self._bindings.claims, PVCS, self.claim, patch, "status")
+            written = await self._patch(self._bindings.claims, self.claim, patch, "status")
         except ApiError as error:
             await self._read_again_after(error)
             if error.may_have_applied and arrived(self.claim):
@@ -100,19 +109,19 @@ class Binding:
 
     async def patch_volume(self, patch: Json) -> None:
         try:
-            self.volume = await self._patch(self._bindings.volumes, PVS, self.volume, patch, None)
+            self.volume = await self._patch(self._bindings.volumes, self.volume, patch, None)
         except ApiError as error:
             await self._read_again_after(error)
             raise Conflict from error
         self.catch_up()
 
-    async def _patch(
-        self, cache: Informer[T], resource: Resource[T], stored: T, patch: Json, subresource: str | None
-    ) -> T:
+    async def _patch(self, informer: Informer[T], stored: T, patch: Json, subresource: str | None) -> T:
         at = stored.metadata
         body = patch | {"metadata": patch.get("metadata", {}) | {"uid": at.uid, "resourceVersion": at.resource_version}}
-        written = await self._bindings.client.patch(resource, at.name, at.namespace, body, subresource=subresource)
-        cache.store(written)
+        written = await self._bindings.client.patch(
+            informer.resource, at.name, at.namespace, body, subresource=subresource
+        )
+        informer.store(written)
         return written
 
     async def _read_again_after(self, error: ApiError) -> None:

@@ -1,5 +1,6 @@
 """What the sidecar's controllers share: which claims get a pass, and when they get the next."""
 
+import asyncio
 import logging
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -19,6 +20,8 @@ from volgrow.resizer.pods import PodWatches
 from volgrow.resizer.settings import ResizerSettings
 
 log = logging.getLogger(__name__)
+
+_CLAIMS_BETWEEN_PAUSES = 1000
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +46,7 @@ class Ending(Enum):
 
 
 class Controller(ABC):
-    """A claim's timer in the queue is its not-before time. Only `hurry` and a changed request cut it short."""
+    """A claim's timer in the queue is its not-before time. Only `hurry`, a new request or a prompt cut it short."""
 
     failure_reason: str  # of the warning event
 
@@ -65,20 +68,32 @@ class Controller(ABC):
     @abstractmethod
     async def _reconcile(self, binding: Binding) -> Ending: ...
 
+    def _is_untried(self, claim: Pvc) -> bool:
+        """Whether no resizer has begun on the request, as far as the claim shows."""
+        return False
+
+    def _is_prompted(self, old: Pvc, new: Pvc) -> bool:
+        """Whether this edit asks for another try now, with the request unchanged."""
+        return False
+
     def _drop(self, key: str) -> None:  # noqa: B027
         """Forget what is remembered about a claim that has gone, has settled or asks for something else."""
 
     async def run(self) -> None:
         """Work until the queue is shut down. The caches must be complete."""
         self._bindings.listeners.append(self._on_claim)
-        self.resync()
+        await self.resync()
         await self.queue.run(self._pass, self._around.settings.workers)
 
-    def resync(self) -> None:
+    async def resync(self) -> None:
         """An infeasible claim with no timer gets one try at once, since a restart often comes with the cure."""
-        for claim in self._bindings.claims.values():
-            if self._need_of(claim) is not Need.NOTHING and claim.key not in self._in_pass:
-                self.queue.add(claim.key, Urgency.ROUTINE)
+        for number, listed in enumerate(list(self._bindings.claims.values()), 1):
+            if number % _CLAIMS_BETWEEN_PAUSES == 0:
+                await asyncio.sleep(0)  # under a tight CPU limit a large cluster would keep the Lease waiting
+            claim = self._bindings.claims.get(listed.key)
+            if claim and self._need_of(claim) is not Need.NOTHING and claim.key not in self._in_pass:
+                is_new = self._is_untried(claim) and not self.queue.failures(claim.key)
+                self.queue.add(claim.key, Urgency.CHANGE if is_new else Urgency.ROUTINE)
 
     def hurry(self, key: str) -> None:
         self.queue.forget(key)
@@ -100,6 +115,8 @@ class Controller(ABC):
             self._drop(new.key)
             if new.key in self._in_pass or self._need_of(new) is not Need.NOTHING:
                 self.hurry(new.key)
+        elif self._is_prompted(old, new) and self._need_of(new) is Need.A_PASS:
+            self.hurry(new.key)
         elif new.key not in self._in_pass:  # a pass looks again as it ends, so its own writes wake nothing
             self._schedule(new)
 

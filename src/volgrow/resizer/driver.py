@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
+from typing import Literal
 from weakref import WeakValueDictionary
 
 from msgspec import field
@@ -136,12 +137,15 @@ class ServedDriver:
         self.is_connected = True
         self._api = api
         self._check = check
-        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._locks: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
 
     @asynccontextmanager
-    async def turn(self, volume: Pv, volume_id: str) -> AsyncIterator[CsiClient]:
-        """CSI allows one call at a time for a volume, of whatever kind. Raises `Refused` if the driver has gone."""
-        async with self._locks.setdefault(volume_id, asyncio.Lock()):
+    async def turn(self, call: Literal["expand", "modify"], volume: Pv, volume_id: str) -> AsyncIterator[CsiClient]:
+        """One call of each kind at a time for a volume. Raises `Refused` if the driver has gone.
+
+        The two kinds overlap because EBS merges them, and so spends only one of a volume's few modifications.
+        """
+        async with self._locks.setdefault((call, volume_id), asyncio.Lock()):
             self._check()
             if not self.is_connected:  # whatever is on the socket by now has not been identified
                 raise Refused("the connection to the driver was lost")

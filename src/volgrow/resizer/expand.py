@@ -12,7 +12,7 @@ from volgrow.core.failures import Failure, FailureClass
 from volgrow.csi.terms import VolumeRef
 from volgrow.kube.errors import ApiError
 from volgrow.kube.work_queue import QueueHooks
-from volgrow.platforms.kubernetes.objects import Pv, Pvc
+from volgrow.platforms.kubernetes.objects import ConditionType, Pv, Pvc
 from volgrow.platforms.kubernetes.pvc_status import (
     INFEASIBLE_STATES,
     pv_patch,
@@ -67,7 +67,7 @@ class _StoredVolume:
             source = source_of(volume, self._driver.info.name)
             access = access_of(volume, source, self._driver.info.controller)
             reference = VolumeRef(source.volume_id, access, await self._driver.secrets(source.expand_secret))
-            async with self._driver.turn(volume, source.volume_id) as client:
+            async with self._driver.turn("expand", volume, source.volume_id) as client:
                 answer = await client.expand(reference, size_bytes)
             log.log(TRACE, "Asked to expand", extra={"volume": source.volume_id, "bytes": size_bytes, "answer": answer})
         except Refused as error:
@@ -100,6 +100,13 @@ class ExpandController(Controller):
 
     def _request(self, claim: Pvc) -> object:
         return claim.spec.resources
+
+    def _is_untried(self, claim: Pvc) -> bool:
+        return claim.status.condition(ConditionType.RESIZING) is None
+
+    def _is_prompted(self, old: Pvc, new: Pvc) -> bool:
+        # external-resizer tries at once on this change too, and `resize --offline` makes it once the disk is detached.
+        return old.metadata.annotations.storage_resizer != new.metadata.annotations.storage_resizer
 
     def _need(self, claim: Pvc, volume: Pv) -> Need:
         # The controller manager names the driver on an in-tree claim once it has left the expansion to CSI.

@@ -30,7 +30,7 @@ class FeatureGates:
     recovery: bool
     annotate_pre_resize: bool
     release_lease: bool
-    attributes_classes: bool | None  # None: on if the API server has them
+    attributes_classes: bool
 
 
 def parse_gate_list(text: str) -> dict[str, bool]:
@@ -50,5 +50,5 @@ def resolve_gates(given: Mapping[str, bool]) -> FeatureGates:
         recovery=given.get("RecoverVolumeExpansionFailure", True),
         annotate_pre_resize=given.get("AnnotateFsResize", given.get("AllBeta", True)),
         release_lease=given.get("ReleaseLeaderElectionOnExit", given.get("AllAlpha", True)),
-        attributes_classes=given.get("VolumeAttributesClass"),
+        attributes_classes=given.get("VolumeAttributesClass", True),
     )

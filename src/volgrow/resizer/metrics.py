@@ -9,13 +9,11 @@ from typing import Protocol
 from prometheus_client import CollectorRegistry, Metric, ProcessCollector
 from prometheus_client.registry import Collector
 
-from volgrow.core import expansion
 from volgrow.core.errors import BadInput
-from volgrow.core.expansion import ResizeState
 from volgrow.diagnosis.report import State
 from volgrow.kube.lease import Election
 from volgrow.platforms.kubernetes.objects import ConditionType, Pvc
-from volgrow.platforms.kubernetes.pvc_status import INFEASIBLE_STATES, read_pvc
+from volgrow.platforms.kubernetes.pvc.states import state_of
 from volgrow.resizer.counts import Counts, Histogram
 from volgrow.resizer.sources import MIGRATIONS
 from volgrow.resizer.term import Term
@@ -48,15 +46,6 @@ def _histogram(name: str, text: str, series: list[tuple[Labels, Histogram]]) -> 
         metric.add_sample(f"{name}_sum", labels, histogram.total)
         metric.add_sample(f"{name}_count", labels, buckets[-1][1])
     return metric
-
-
-def _state(record: expansion.Claim) -> State:
-    if record.requested_bytes <= record.capacity_bytes and not record.outcome_unknown:
-        return State.READY
-    if record.controller_error is not None or record.node_error is not None or record.state in INFEASIBLE_STATES:
-        return State.FAILED
-    awaits_node = record.state is ResizeState.NODE_PENDING or (record.state is None and record.node_step_owed)
-    return State.WAITING if awaits_node else State.GROWING
 
 
 def _recorded_start(claim: Pvc) -> float:
@@ -112,9 +101,9 @@ class _SidecarCollector(Collector):
 
     def _claims(self, term: Term, driver: Labels) -> Iterator[Metric]:
         states, started = Counter[State](), {}
-        for claim, _ in term.bindings.pairs():
+        for claim, volume in term.bindings.pairs():
             try:
-                state = State.WAITING if term.expander.is_held(claim.key) else _state(read_pvc(claim))
+                state = State.WAITING if term.expander.is_held(claim.key) else state_of(claim, volume)
             except BadInput:
                 state = State.FAILED
             states[state] += 1

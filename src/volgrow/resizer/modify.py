@@ -14,9 +14,9 @@ from volgrow.core.failures import Code, FailureClass
 from volgrow.csi.terms import Access, AccessMode, DriverError, VolumeRef
 from volgrow.kube.informer import Informer
 from volgrow.kube.objects import Object
-from volgrow.kube.resources import Json
+from volgrow.kube.resources import Json, Resource
 from volgrow.kube.work_queue import QueueHooks
-from volgrow.platforms.kubernetes.objects import ATTRIBUTES_CLASSES, ConditionType, ModifyVolumeStatus, Pv, Pvc
+from volgrow.platforms.kubernetes.objects import ConditionType, ModifyVolumeStatus, Pv, Pvc
 from volgrow.platforms.kubernetes.pvc_status import now, removal
 from volgrow.resizer.bindings import Binding
 from volgrow.resizer.controller import Controller, ControllerContext, Ending, Need
@@ -94,10 +94,9 @@ async def _record(binding: Binding, name: str, write: Callable[[], Awaitable[obj
 class ModifyController(Controller):
     failure_reason = "VolumeModifyFailed"
 
-    def __init__(self, around: ControllerContext, hooks: QueueHooks) -> None:
+    def __init__(self, around: ControllerContext, hooks: QueueHooks, classes: Resource[object]) -> None:
         super().__init__(around, hooks)
-        classes = ATTRIBUTES_CLASSES.read_as(AttributesClass)
-        self.classes = Informer(around.bindings.client, classes, on_change=self._on_class)
+        self.classes = Informer(around.bindings.client, classes.read_as(AttributesClass), on_change=self._on_class)
 
     def _on_class(self, old: AttributesClass | None, new: AttributesClass | None) -> None:
         if new and not old and self.classes.synced.is_set():
@@ -107,6 +106,9 @@ class ModifyController(Controller):
 
     def _request(self, claim: Pvc) -> object:
         return claim.spec.volume_attributes_class_name
+
+    def _is_untried(self, claim: Pvc) -> bool:
+        return claim.status.modify_volume_status is None
 
     def _need(self, claim: Pvc, volume: Pv) -> Need:
         if volume.spec.csi is None:
@@ -152,7 +154,7 @@ class ModifyController(Controller):
         if not is_retry:
             self._tell(binding.claim, "VolumeModify", f"external resizer is modifying {subject}")
         try:
-            async with driver.turn(binding.volume, source.volume_id) as client:
+            async with driver.turn("modify", binding.volume, source.volume_id) as client:
                 await client.modify(reference, found.parameters | self._extra_parameters(binding))
         except DriverError as error:
             await self._record_failure(binding, name, error)

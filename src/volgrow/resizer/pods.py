@@ -11,7 +11,9 @@ from volgrow.platforms.kubernetes.objects import PODS, Pod
 
 
 def _claims_used_by(pod: Pod | None) -> set[str]:
-    return {source.claim_name for source in pod.claims()} if pod and not pod.has_ended else set()
+    # A pod that is gated, or that fits no node, has nothing attached and may stay so for ever.
+    has_node = pod is not None and pod.spec.node_name and not pod.has_ended
+    return {source.claim_name for source in pod.claims()} if pod and has_node else set()
 
 
 class NamespacePods:
@@ -25,7 +27,7 @@ class NamespacePods:
         self.task = asyncio.create_task(self._cache.run(), name=f"watch pods in {namespace}")
 
     def users(self, claim_name: str) -> list[Pod]:
-        """The pods that name the claim and have not ended, scheduled or not."""
+        """The pods that name the claim, have a node and have not ended."""
         return list(self._users.get(claim_name, {}).values())
 
     async def until_listed(self) -> None:

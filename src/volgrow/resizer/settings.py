@@ -1,5 +1,6 @@
 """The sidecar's flags, which are external-resizer's, and what they add up to."""
 
+import os
 from dataclasses import dataclass
 from typing import Any
 
@@ -59,6 +60,12 @@ FLAGS = (
         "Annotate the pods that mount a claim, so that the kubelet grows its filesystem at once. Needs patch on pods.",
         "false",
     ),
+    Flag(
+        "node-deployment",
+        parse_bool,
+        "Run one resizer on each node, for the volumes whose node affinity selects the node in NODE_NAME.",
+        "false",
+    ),
     Flag("extra-modify-metadata", parse_bool, "Add the claim's and volume's names to modify parameters.", "false"),
     Flag(
         "feature-gates",
@@ -109,6 +116,7 @@ class ResizerSettings:
     backoff: Backoff
     waits_for_pods: bool
     wakes_kubelet: bool
+    node_name: str | None  # with --node-deployment
     extra_modify_metadata: bool
     gates: FeatureGates
     kubeconfig: str
@@ -151,6 +159,7 @@ def settings_from(values: dict[str, Any]) -> ResizerSettings:
         backoff=Backoff(*intervals),
         waits_for_pods=values["handle-volume-inuse-error"],
         wakes_kubelet=values["wake-kubelet"],
+        node_name=_node_name(values) if values["node-deployment"] else None,
         extra_modify_metadata=values["extra-modify-metadata"],
         gates=resolve_gates(values["feature-gates"]),
         kubeconfig=values["kubeconfig"],
@@ -162,6 +171,14 @@ def settings_from(values: dict[str, Any]) -> ResizerSettings:
         serves_health=bool(values["http-endpoint"]),
         metrics_path=values["metrics-path"],
     )
+
+
+def _node_name(values: dict[str, Any]) -> str:
+    if values["leader-election"]:
+        raise BadInput("--node-deployment cannot go with --leader-election, which would idle every node but one")
+    if not (name := os.environ.get("NODE_NAME", "").strip()):
+        raise BadInput("--node-deployment needs the variable NODE_NAME; set it from the pod's spec.nodeName")
+    return name
 
 
 def _election(values: dict[str, Any]) -> ElectionSettings:

@@ -11,9 +11,10 @@ import logging
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
+from volgrow.core.errors import Refused
 from volgrow.csi.channel import FinishedCall
 from volgrow.csi.client import CsiClient
-from volgrow.csi.terms import DriverInfo
+from volgrow.csi.terms import DriverError, DriverInfo
 from volgrow.kube.client import ApiClient
 from volgrow.kube.config import pod_namespace
 from volgrow.kube.events import EventRecorder
@@ -21,6 +22,7 @@ from volgrow.kube.kubeconfig import load_sidecar_config
 from volgrow.kube.lease import Election, LeaseSettings
 from volgrow.kube.throttle import Limits
 from volgrow.platforms.kubernetes.resizer_lease import resizer_lease_name
+from volgrow.resizer.bindings import Bindings
 from volgrow.resizer.counts import CallLabels, Counts
 from volgrow.resizer.driver import ServedDriver, call_is_migrated, first_contact, regain_contact
 from volgrow.resizer.settings import ResizerSettings
@@ -112,7 +114,8 @@ class Sidecar:
                 leading.cancel()
 
         async def work() -> None:
-            self.term = Term(self._settings, api, driver, events, self.counts.queue_hooks())
+            bindings = await self._bindings(csi, info, api)
+            self.term = Term(self._settings, bindings, driver, events, self.counts.queue_hooks())
             await self.term.run(ending)
 
         leading = asyncio.create_task(self.election.run(work) if self.election else work(), name="lead")
@@ -126,6 +129,18 @@ class Sidecar:
             self.term = None
         if not leading.cancelled():
             leading.result()
+
+    async def _bindings(self, csi: CsiClient, info: DriverInfo, api: ApiClient) -> Bindings:
+        if self._settings.node_name is None:
+            return Bindings(api, info.name)
+        from volgrow.resizer.node_bindings import NodeBindings  # most sidecars never pay for these
+        from volgrow.resizer.node_volumes import OwnNode
+
+        try:
+            topology = await csi.node_topology()
+        except DriverError as error:
+            raise Refused(f"--node-deployment needs the driver's node service on --csi-address: {error}") from error
+        return NodeBindings(api, info.name, OwnNode(self._settings.node_name, topology))
 
     def _observe(self, call: FinishedCall) -> None:
         labels = CallLabels(self.driver_name, call.path, call.code.label, call_is_migrated.get())

@@ -3,14 +3,14 @@
 import asyncio
 import logging
 from collections.abc import Coroutine
-from http import HTTPStatus
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from volgrow.kube.client import ApiClient
-from volgrow.kube.decoding import decode
 from volgrow.kube.errors import ApiError
 from volgrow.kube.events import EventRecorder
-from volgrow.kube.objects import Part
+from volgrow.kube.resources import Resource
 from volgrow.kube.work_queue import QueueHooks
 from volgrow.platforms.kubernetes.objects import ATTRIBUTES_CLASSES
 from volgrow.resizer.bindings import Bindings
@@ -27,22 +27,16 @@ log = logging.getLogger(__name__)
 _DRAIN_SECONDS = 15  # with the Lease's release and the last events, within a pod's usual 30 s of grace
 
 
-class _Served(Part, frozen=True):
-    kind: str = ""
-
-
-class _Discovery(Part, frozen=True):
-    resources: tuple[_Served, ...] = ()
-
-
-async def _serves_attributes_classes(client: ApiClient) -> bool:
-    path = f"/apis/{ATTRIBUTES_CLASSES.api_version}"
-    try:
-        found = decode((await client.get_text(path)).encode(), _Discovery, f"get {path}")
-    except ApiError as error:
-        client.report(error)
-        return error.status != HTTPStatus.NOT_FOUND
-    return any(served.kind == ATTRIBUTES_CLASSES.kind for served in found.resources)
+async def _attributes_classes(client: ApiClient) -> Resource[object] | None:
+    """Kubernetes 1.31 to 1.33 have them only as v1beta1, if at all."""
+    for resource in (ATTRIBUTES_CLASSES, replace(ATTRIBUTES_CLASSES, api_version="storage.k8s.io/v1beta1")):
+        try:
+            if await client.until_answered(partial(client.serves, resource)):
+                return resource
+        except ApiError as error:  # an account may be barred from discovery alone
+            client.report(error)
+            return resource
+    return None
 
 
 class Term:
@@ -51,14 +45,14 @@ class Term:
     def __init__(
         self,
         settings: ResizerSettings,
-        client: ApiClient,
+        bindings: Bindings,
         driver: ServedDriver,
         events: EventRecorder,
         hooks: QueueHooks,
     ) -> None:
-        self.bindings = Bindings(client, driver.info.name)
+        self.bindings = bindings
         self.is_working = False
-        self._around = ControllerContext(settings, self.bindings, PodWatches(client), driver, events)
+        self._around = ControllerContext(settings, self.bindings, PodWatches(bindings.client), driver, events)
         self._hooks = hooks
         self._watches: list[asyncio.Task[Any]] = []
         self.expander = ExpandController(self._around, hooks)
@@ -67,8 +61,7 @@ class Term:
     async def run(self, ending: asyncio.Event) -> None:
         """Work until `ending` is set, then finish the passes under way."""
         async with asyncio.TaskGroup() as self._tasks:
-            self._watch(self.bindings.claims.run())
-            self._watch(self.bindings.volumes.run())
+            self._watch(self.bindings.run())
             self._watch(self._start_controllers())
             await ending.wait()
             log.info("Finishing the work under way")
@@ -95,18 +88,20 @@ class Term:
             self._start(self.expander)
             if settings.wakes_kubelet:
                 self._start(WakeController(self._around))
-        if "MODIFY_VOLUME" in info.controller:
+        if "MODIFY_VOLUME" in info.controller and settings.gates.attributes_classes:
             self._watch(self._start_modifying())
         while settings.resync_seconds > 0:
             await asyncio.sleep(settings.resync_seconds)
-            for controller in self.controllers:
-                controller.resync()
+            for controller in list(self.controllers):
+                await controller.resync()
 
     async def _start_modifying(self) -> None:
         """On its own, so that classes which cannot be listed hold up no expansion."""
-        is_on = self._around.settings.gates.attributes_classes
-        if is_on or (is_on is None and await _serves_attributes_classes(self.bindings.client)):
-            modifier = ModifyController(self._around, self._hooks)
-            self._watch(modifier.classes.run())
-            await modifier.classes.synced.wait()
-            self._start(modifier)
+        classes = await _attributes_classes(self.bindings.client)
+        if classes is None:
+            log.warning("Modifying no volumes, since the API server has no VolumeAttributesClass in v1 or v1beta1")
+            return
+        modifier = ModifyController(self._around, self._hooks, classes)
+        self._watch(modifier.classes.run())
+        await modifier.classes.synced.wait()
+        self._start(modifier)

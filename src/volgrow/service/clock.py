@@ -1,4 +1,4 @@
-"""The API server's time. Objects are stamped by it, and the clock of the machine that reads them may be hours off."""
+"""A server's time, from its Date header. Its records are stamped by it, and this machine's clock may be hours off."""
 
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
