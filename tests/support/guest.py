@@ -19,8 +19,12 @@ from tests.support.programs import Program, unavailable
 INSTALLED = CHECKOUT / ".tools/guest"
 ROOT = INSTALLED / "root"
 _BOOT_MODULES = ("virtio_pci", "virtio_console", "9pnet_virtio", "9p", "overlay")
-# A kernel bug ends the guest and shows its console, where it would otherwise hang.
-_KERNEL_OPTIONS = "console=ttyS0 quiet oops=panic panic=-1 mitigations=off cryptomgr.notests scsi_mod.scan=sync"
+_KERNEL_OPTIONS = (
+    "console=ttyS0 quiet scsi_mod.scan=sync "
+    "oops=panic panic=-1 "  # A kernel bug ends the guest and shows its console, where it would otherwise hang.
+    "norandmaps "  # Or QEMU would translate a program's code again each time that it runs.
+    "mitigations=off cryptomgr.notests init_on_alloc=0 nowatchdog"
+)
 _PATIENCE_SECONDS = 900
 
 
@@ -39,6 +43,10 @@ class Disk:
     def path(self):
         """Its name in the guest, on every boot. Partition 1 is that with `-part1`."""
         return f"/dev/disk/by-id/{'virtio-' if self.bus == 'virtio' else 'scsi-0QEMU_QEMU_HARDDISK_'}{self.name}"
+
+    @property
+    def device_ids(self):
+        return [f"{self.name}-path{number}" for number in range(2 if self.bus == "multipath" else 1)]
 
 
 class Guest:
@@ -84,7 +92,7 @@ class Guest:
         self._read(self._agent)
 
     def run(self, script, **options):
-        """Run bash, with `-euo pipefail`, as root. Takes `expect`, `env` and `stdin`, and answers, as `run` does."""
+        """Run bash, with `-euo pipefail`, as root. The options are those of `run`, and `user`, which is an id."""
         return self._ask({"script": script}, **options)
 
     def volgrow(self, *arguments, **options):
@@ -103,6 +111,15 @@ class Guest:
         self.run(f"until [ -e {disk.path} ]; do sleep 0.05; done; udevadm settle")
         return disk
 
+    def remove_disks(self):
+        """Unplug them all. Nothing may be using them."""
+        for disk in self.disks:
+            for path in disk.device_ids:
+                self._qmp("device_del", id=path)
+            disk.image.unlink()
+        self.disks = []
+        self.run("while compgen -G '/sys/block/[sv]d*' > /dev/null; do sleep 0.05; done")
+
     def enlarge(self, disk, size_bytes):
         """As a hypervisor does."""
         self._qmp("block_resize", **{"node-name": disk.name, "size": size_bytes})
@@ -115,14 +132,14 @@ class Guest:
         sectors = {"logical_block_size": disk.sector_bytes, "physical_block_size": disk.sector_bytes}
         common = {"drive": disk.name, "serial": disk.name, **sectors}
         if disk.bus == "virtio":
-            self._qmp("device_add", driver="virtio-blk-pci", **common)
-            return
-        world_wide_name = 0x5000000000000000 + int(disk.name.removeprefix("disk"))
-        for _ in range(2 if disk.bus == "multipath" else 1):
-            self._qmp("device_add", driver="scsi-hd", wwn=world_wide_name, **common, **{"share-rw": True})
+            common["driver"] = "virtio-blk-pci"
+        else:
+            common |= {"driver": "scsi-hd", "wwn": 0x5 << 60 | int(disk.name.removeprefix("disk")), "share-rw": True}
+        for path in disk.device_ids:
+            self._qmp("device_add", id=path, **common)
 
-    def _ask(self, request, expect=0, env=None, stdin=""):
-        print(json.dumps({**request, "env": env or {}, "stdin": stdin}), file=self._agent, flush=True)
+    def _ask(self, request, expect=0, env=None, stdin="", user=0):
+        print(json.dumps({**request, "env": env or {}, "stdin": stdin, "user": user}), file=self._agent, flush=True)
         result = subprocess.CompletedProcess(request.get("script") or request["volgrow"], *self._read(self._agent))
         assert expect in (None, result.returncode), (
             f"{result.args} exited {result.returncode}:\n{result.stdout}{result.stderr}"

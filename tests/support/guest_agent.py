@@ -14,10 +14,9 @@ def volgrow(arguments):
 
     sys.argv = ["volgrow", *arguments]
     try:
-        main()
+        return int(main())
     except SystemExit as ending:
-        return ending.code or 0
-    return 0
+        return int(ending.code or 0)
 
 
 def become(request, streams):
@@ -29,6 +28,7 @@ def become(request, streams):
             os.dup2(stream.fileno(), number)
         sys.stdin, sys.stdout, sys.stderr = (os.fdopen(number, mode) for number, mode in enumerate("rww"))
         os.environ.update(request["env"])
+        os.setuid(request["user"])
         if "script" in request:
             os.execv("/bin/bash", ["bash", "-euo", "pipefail", "-c", request["script"]])
         status = volgrow(request["volgrow"])

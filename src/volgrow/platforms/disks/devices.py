@@ -1,0 +1,76 @@
+"""Block devices as sysfs shows them, and questions put to the storage tools."""
+
+import os
+import subprocess
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from volgrow.core.errors import Refused
+from volgrow.linux.errors import ToolMissing
+from volgrow.linux.tools import ToolResult, find_tool
+from volgrow.platforms.disks.stack import BlockLayer, Obstacle
+
+SYSFS_SECTOR_BYTES = 512  # whatever the disk's own
+_ANSWER_SECONDS = 120
+
+
+@dataclass(frozen=True, slots=True)
+class BlockDevice:
+    folder: Path
+
+    @classmethod
+    def numbered(cls, major_minor: str) -> "BlockDevice":
+        return cls(Path("/sys/dev/block", major_minor).resolve())
+
+    @property
+    def kernel_name(self) -> str:
+        return self.folder.name
+
+    @property
+    def path(self) -> str:
+        mapped = self.text("dm/name")
+        return f"/dev/mapper/{mapped}" if mapped else f"/dev/{self.kernel_name.replace('!', '/')}"
+
+    def text(self, attribute: str) -> str:
+        """Empty if this kind of device has no such attribute."""
+        try:
+            return os.fsdecode((self.folder / attribute).read_bytes()).removesuffix("\n")
+        except FileNotFoundError:
+            return ""
+
+    def size_bytes(self) -> int:
+        return int((self.folder / "size").read_text()) * SYSFS_SECTOR_BYTES
+
+    def has(self, size_bytes: int) -> Callable[[], bool]:
+        return lambda: self.size_bytes() >= size_bytes
+
+    def slaves(self) -> list["BlockDevice"]:
+        return [BlockDevice(link.resolve()) for link in sorted(self.folder.glob("slaves/*"))]
+
+
+ReadLayer = Callable[[BlockDevice], BlockLayer]
+
+
+def ask(tool: str, *arguments: str) -> subprocess.CompletedProcess[str]:
+    """Run a tool that only reads."""
+    if os.geteuid() != 0:
+        raise Refused("that needs root", cause="root-needed")
+    command, env = [find_tool(tool), *arguments], {**os.environ, "LC_ALL": "C"}
+    try:
+        done = subprocess.run(
+            command, input="", capture_output=True, errors="replace", env=env, timeout=_ANSWER_SECONDS
+        )
+    except subprocess.TimeoutExpired as error:
+        raise Refused(f"{tool} gave no answer in {_ANSWER_SECONDS} s") from error
+    if done.returncode:
+        raise Refused(str(ToolResult(tool, done.returncode, done.stderr or done.stdout)))
+    return done
+
+
+def cause_of(error: Refused) -> str | None:
+    return "tool-missing" if isinstance(error, ToolMissing) else error.cause
+
+
+def unread(what: str, error: Refused) -> Obstacle:
+    return Obstacle(cause_of(error) or "layer-unreadable", f"cannot read {what}: {error}")

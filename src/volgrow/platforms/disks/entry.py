@@ -1,0 +1,56 @@
+"""The way into plain disks, whose targets are absolute paths."""
+
+from contextlib import AbstractAsyncContextManager, nullcontext
+
+from volgrow.core.errors import BadInput
+from volgrow.core.sizes import SizeRequest
+from volgrow.core.targets import Scope, Target
+from volgrow.platforms.entry import Entry
+from volgrow.workflow.changes import Change
+from volgrow.workflow.fleet import AutoscaleOptions, Fleet, ServiceOptions
+from volgrow.workflow.growing import ResizeOptions
+from volgrow.workflow.platform import Dialogue, Platform, PlatformOptions
+
+
+class DiskEntry(Entry):
+    has_layers = True
+    how_to_limit = "give --limit SIZE"
+
+    def open(self, scope: Scope, options: PlatformOptions) -> AbstractAsyncContextManager[Platform]:
+        from volgrow.platforms.disks.platform import DiskPlatform
+
+        return nullcontext(DiskPlatform(scope.state_dir, options))
+
+    async def resize(
+        self, target: Target, size: SizeRequest, scope: Scope, options: ResizeOptions, dialogue: Dialogue
+    ) -> list[Change]:
+        from volgrow.platforms.disks.growing import MountResize
+        from volgrow.platforms.disks.mounts import mount_holding
+
+        if target.name is None or options.template or options.claims_only:
+            raise BadInput(f"--template and --claims-only are for a StatefulSet, and {target} is not one")
+        mount = mount_holding(target.name)
+        if str(mount.point) != target.name.rstrip("/") and target.name != "/":
+            dialogue.note(f"{target} is in the filesystem at {mount.point}")
+        return [await MountResize(mount, scope.state_dir, options, dialogue, unattended=False).run(size)]
+
+    def open_fleet(
+        self,
+        target: Target,
+        scope: Scope,
+        options: AutoscaleOptions,
+        dialogue: Dialogue,
+        service: ServiceOptions | None,
+    ) -> AbstractAsyncContextManager[Fleet]:
+        from volgrow.platforms.disks.fleet import DiskFleet
+
+        if target.name is None or options.settings.limit_bytes is None:
+            raise BadInput(f"{target} never grows without a limit; {self.how_to_limit}")
+        if options.platform.key_file == "-":
+            raise BadInput("autoscale reads the key at each growth, so --key-file must name a file")
+        if service is None and options.settings.budgets:
+            raise BadInput(f"nothing is stored about {target}, so --once cannot keep a --budget")
+        return nullcontext(DiskFleet(target.name, scope.state_dir, options))
+
+
+ENTRY = DiskEntry()

@@ -1,0 +1,195 @@
+"""The top of a stack: a mounted ext4, XFS or btrfs."""
+
+import errno
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from volgrow.core.sizes import KIB, format_exact, format_size, round_up
+from volgrow.linux.ext4 import Superblock, has_stale_groups, mounted_groups
+from volgrow.linux.filesystems import SMALLEST_BTRFS_BYTES, UNUSABLE_TAIL_BYTES, XfsGeometry, btrfs_devices
+from volgrow.platforms.disks.devices import BlockDevice, ReadLayer
+from volgrow.platforms.disks.mounts import DiskMount
+from volgrow.platforms.disks.stack import BlockLayer, LayerPlan, LayerStep, Obstacle, round_down
+
+_PAGE_BYTES = 4 * KIB
+_CAP_SYS_RESOURCE = 24
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class MountedFilesystem(BlockLayer):
+    """On its own this is one of a type that cannot be grown here, or that could not be measured."""
+
+    shares: tuple[int, ...] = ()  # how much it uses of each layer below; empty if that is not known
+    block_bytes: int = _PAGE_BYTES
+    tail_bytes: int = UNUSABLE_TAIL_BYTES  # it cannot make use of less than this
+
+    @property
+    def granule_bytes(self) -> int:
+        return max(self.block_bytes, _PAGE_BYTES)
+
+    def _share_of(self, device_bytes: int, share: int) -> int:
+        size = round_down(device_bytes, self.granule_bytes)
+        return size if size - share >= self.tail_bytes else share
+
+    def size_on(self, below_bytes: Sequence[int]) -> int:
+        return sum(map(self._share_of, below_bytes, self.shares))
+
+    def _plan(self, size_bytes: int) -> LayerPlan:
+        steps: list[LayerStep] = []
+        total = self.size_bytes
+        for index, (device, share) in enumerate(zip(self.below, self.shares, strict=True)):
+            wanted = min(round_up(share + size_bytes - total, self.granule_bytes), device.reach_bytes)
+            size = self._share_of(wanted, share)
+            steps += [*device.plan(size).steps, self._step(index, size)] if size > share else device.plan(0).steps
+            total += size - share
+        return LayerPlan(total, tuple(steps))
+
+    def _step(self, index: int, size: int) -> LayerStep:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Ext4(MountedFilesystem):
+    device: BlockDevice
+    is_64bit: bool = True
+    may_resize: bool = True
+
+    def _step(self, index: int, size: int) -> LayerStep:
+        if not self.is_64bit and size > (largest := self.block_bytes << 32):
+            detail = f"this ext4 lacks the feature 64bit, so it can have at most {format_exact(largest)}"
+            raise Obstacle("filesystem-limit", detail).refusal()
+        if not self.may_resize:
+            raise Obstacle("root-needed", "growing a mounted ext4 needs CAP_SYS_RESOURCE").refusal()
+        return LayerStep(
+            summary=f"{self} to {format_size(size)}",
+            command=("resize2fs", self.device.path, str(size // self.block_bytes)),
+            is_done=lambda: _superblock(self.device).fills(size),
+        )
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Xfs(MountedFilesystem):
+    def _step(self, index: int, size: int) -> LayerStep:
+        return LayerStep(
+            summary=f"{self} to {format_size(size)}",
+            command=("xfs_growfs", "-D", str(size // self.block_bytes), self.name),
+            is_done=lambda: size - XfsGeometry.read(Path(self.name)).size_bytes < self.tail_bytes,
+        )
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Btrfs(MountedFilesystem):
+    devids: tuple[int, ...]
+
+    def _step(self, index: int, size: int) -> LayerStep:
+        devid = self.devids[index]
+        if size < SMALLEST_BTRFS_BYTES:
+            detail = f"btrfs cannot resize a device to less than {format_size(SMALLEST_BTRFS_BYTES)}"
+            raise Obstacle("filesystem-limit", detail).refusal()
+
+        def is_done() -> bool:
+            devices = btrfs_devices(Path(self.name))[1]
+            return any(each.devid == devid and size - each.size_bytes < self.tail_bytes for each in devices)
+
+        return LayerStep(
+            summary=f"{self} on {self.below[index].name} to {format_size(size)}",
+            command=("btrfs", "filesystem", "resize", f"{devid}:{size}", self.name),
+            is_done=is_done,
+        )
+
+
+def read_filesystem(mount: DiskMount, read: ReadLayer, *, thorough: bool) -> MountedFilesystem:
+    """`thorough` also counts an ext4's block groups, which on a large one takes many reads."""
+    unsupported = Obstacle("layer-unsupported", f"its type is {mount.fs_type}, and not ext4, XFS or btrfs")
+    try:
+        if mount.fs_type == "btrfs":
+            return _read_btrfs(mount, read)
+        if not mount.is_on_disk:
+            return _unmeasured(mount, (), unsupported)
+        device = BlockDevice.numbered(mount.device_number)
+        if mount.fs_type == "ext4":
+            return _read_ext4(mount, device, read(device), thorough=thorough)
+        if mount.fs_type == "xfs":
+            return _read_xfs(mount, read(device))
+        return _unmeasured(mount, (read(device),), unsupported)
+    except OSError as error:
+        return _unmeasured(mount, (), _unreadable(mount, error))
+
+
+def _unreadable(mount: DiskMount, error: OSError) -> Obstacle:
+    detail = f"cannot read {error.filename or mount.point}: {error.strerror}"
+    if isinstance(error, PermissionError):
+        return Obstacle("root-needed", detail)
+    return Obstacle("filesystem-damaged" if error.errno in (errno.EIO, errno.EUCLEAN) else "layer-unreadable", detail)
+
+
+def _unmeasured(mount: DiskMount, below: tuple[BlockLayer, ...], fault: Obstacle) -> MountedFilesystem:
+    return MountedFilesystem(kind=mount.fs_type, name=str(mount.point), size_bytes=0, below=below, fault=fault)
+
+
+def _superblock(device: BlockDevice) -> Superblock:
+    return Superblock.read(Path("/dev", device.kernel_name.replace("!", "/")))
+
+
+def _read_ext4(mount: DiskMount, device: BlockDevice, holder: BlockLayer, *, thorough: bool) -> MountedFilesystem:
+    try:
+        superblock = _superblock(device)
+    except OSError as error:
+        seen = _unmeasured(mount, (holder,), _unreadable(mount, error))
+        if not (thorough and (groups := mounted_groups(device.kernel_name))):
+            return seen
+        # Anyone may count the groups, each of which has a block for each bit of one block. The last may be short.
+        size = min(groups * 8 * os.statvfs(mount.point).f_frsize ** 2, holder.size_bytes)
+        return replace(seen, size_bytes=size, shares=(size,), tail_bytes=8 * UNUSABLE_TAIL_BYTES, detail="at most")
+    fault = None
+    if superblock.has_errors:
+        fault = Obstacle("filesystem-damaged", f"the kernel has recorded errors in the ext4 on {device.path}")
+    elif thorough and not holder.is_suspended and has_stale_groups(device.kernel_name, superblock):
+        fault = Obstacle(
+            "remount-needed", f"the kernel uses fewer than the {superblock.groups} block groups of this ext4"
+        )
+    capabilities = re.findall(r"CapEff:\s*(\w+)", Path("/proc/self/status").read_text())[0]
+    return Ext4(
+        kind="ext4",
+        name=str(mount.point),
+        size_bytes=superblock.size_bytes,
+        below=(holder,),
+        fault=fault,
+        shares=(superblock.size_bytes,),
+        block_bytes=superblock.block_bytes,
+        tail_bytes=superblock.unusable_tail_bytes,
+        device=device,
+        is_64bit=superblock.is_64bit,
+        may_resize=bool(int(capabilities, 16) >> _CAP_SYS_RESOURCE & 1),
+    )
+
+
+def _read_xfs(mount: DiskMount, holder: BlockLayer) -> Xfs:
+    geometry = XfsGeometry.read(mount.point)
+    size, block_bytes = geometry.size_bytes, geometry.block_bytes
+    return Xfs(
+        kind="xfs", name=str(mount.point), size_bytes=size, below=(holder,), shares=(size,), block_bytes=block_bytes
+    )
+
+
+def _read_btrfs(mount: DiskMount, read: ReadLayer) -> MountedFilesystem:
+    fsid, members = btrfs_devices(mount.point)
+    devices = [BlockDevice(link.resolve()) for link in Path("/sys/fs/btrfs", fsid, "devices").iterdir()]
+    if len(devices) != len(members):
+        fault = Obstacle("filesystem-damaged", "a device of this btrfs is missing")
+        return _unmeasured(mount, tuple(map(read, devices)), fault)
+    if len(members) > 1:  # a lone one may be named /dev/root, which need not exist
+        numbers = [Path(member.path).stat().st_rdev for member in members]
+        devices = [BlockDevice.numbered(f"{os.major(number)}:{os.minor(number)}") for number in numbers]
+    shares = tuple(member.size_bytes for member in members)
+    return Btrfs(
+        kind="btrfs",
+        name=str(mount.point),
+        size_bytes=sum(shares),
+        below=tuple(map(read, devices)),
+        shares=shares,
+        devids=tuple(member.devid for member in members),
+    )

@@ -1,0 +1,31 @@
+"""Views of mounts, read from the machine."""
+
+from datetime import UTC, datetime
+
+from volgrow.core.view import User
+from volgrow.linux.filesystems import usage_of
+from volgrow.platforms.disks.causes import RULEBOOK, UNREAD
+from volgrow.platforms.disks.mounts import DiskMount
+from volgrow.platforms.disks.owners import owner_of
+from volgrow.platforms.disks.reading import read_stack
+from volgrow.platforms.disks.view import DiskView, disks_under
+
+
+def look(mount: DiskMount, state_dir: str | None, *, thorough: bool, is_rescanned: bool = False) -> DiskView:
+    stack = read_stack(mount, thorough=thorough, is_rescanned=is_rescanned)
+    unread = [layer.fault for layer in stack.walk() if layer.fault and layer.fault.cause in UNREAD]
+    return DiskView(
+        rulebook=RULEBOOK,
+        name=str(mount.point),
+        namespace=None,
+        now=datetime.now(UTC),
+        requested_bytes=None,
+        volume_bytes=sum(disks_under(stack).values()) or None,
+        capacity_bytes=None if stack.fault in unread else stack.size_bytes or None,
+        usage=usage_of(mount.point),
+        users=(User(str(mount.point), read_only=mount.read_only),),
+        unseen=tuple(dict.fromkeys(fault.detail for fault in unread)),
+        mount=mount,
+        stack=stack,
+        owner=owner_of(mount, state_dir),
+    )

@@ -1,0 +1,86 @@
+"""From a path to the mount that holds it, and the list of mounts that are on disks."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from volgrow.core.errors import CannotLook, NotFound
+from volgrow.linux.mountinfo import mountinfo
+
+_IMAGE_TYPES = ("squashfs", "erofs", "iso9660", "udf")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class DiskMount:
+    id: str = ""
+    point: Path
+    fs_type: str
+    device_number: str = ""  # MAJOR:MINOR, where a major of 0 stands for no block device
+    source: str = ""
+    is_whole: bool = True  # and not a bind mount of one folder, or a subvolume
+    read_only: bool = False
+
+    @property
+    def is_on_disk(self) -> bool:
+        return self.fs_type == "btrfs" or not self.device_number.startswith("0:")
+
+
+def all_mounts() -> list[DiskMount]:
+    return [_parse(fields) for fields in mountinfo()]
+
+
+def _parse(fields: list[str]) -> DiskMount:
+    fs_type, source, shared_options = fields[fields.index("-", 6) + 1 :][:3]
+    return DiskMount(
+        id=fields[0],
+        point=Path(fields[4]),
+        fs_type=fs_type,
+        device_number=fields[2],
+        source=source,
+        is_whole=fields[3] == "/",
+        read_only="ro" in (fields[5].split(",")[0], shared_options.split(",")[0]),
+    )
+
+
+def _mount_id(path: str | Path) -> str:
+    """The kernel's own answer, which allows for links and for mounts that hide others."""
+    fd = os.open(path, os.O_PATH)
+    try:
+        return str(re.findall(r"mnt_id:\s*(\d+)", Path(f"/proc/self/fdinfo/{fd}").read_text())[0])
+    finally:
+        os.close(fd)
+
+
+def mount_holding(path: str) -> DiskMount:
+    try:
+        mount_id = _mount_id(path)
+    except (FileNotFoundError, NotADirectoryError) as error:
+        raise NotFound(f"{path} does not exist; `volgrow status --mounts` lists what is mounted") from error
+    except (OSError, ValueError) as error:
+        raise CannotLook(f"cannot look at {path}: {getattr(error, 'strerror', error)}") from error
+    if os.path.realpath(path).startswith("/dev/") and Path(path).is_block_device():
+        raise NotFound(f"{path} is a device; give the path where it is mounted, from `volgrow status --mounts`")
+    found = next((mount for mount in all_mounts() if mount.id == mount_id), None)
+    if found is None:
+        raise CannotLook(f"the mount that holds {path} is outside this root; run volgrow outside the chroot")
+    return found
+
+
+def _is_reachable(mount: DiskMount) -> bool:
+    try:
+        return _mount_id(mount.point) == mount.id
+    except PermissionError:
+        return True
+    except OSError:
+        return False
+
+
+def disk_mounts() -> list[DiskMount]:
+    """One mount of each filesystem that is on a disk: a whole and writable one, with a short path, if there is one."""
+    real = [mount for mount in all_mounts() if mount.is_on_disk and mount.fs_type not in _IMAGE_TYPES]
+    chosen: dict[str, DiskMount] = {}
+    for mount in sorted(real, key=lambda mount: (mount.read_only, not mount.is_whole, len(mount.point.parts))):
+        if mount.device_number not in chosen and _is_reachable(mount):
+            chosen[mount.device_number] = mount
+    return sorted(chosen.values(), key=lambda mount: mount.point)

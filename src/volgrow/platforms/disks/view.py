@@ -1,0 +1,70 @@
+"""A mount as the commands see it, with the drawing of its stack."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from volgrow.core.sizes import format_size
+from volgrow.core.view import VolumeView
+from volgrow.platforms.disks.layers.disk import Disk, Multipath
+from volgrow.platforms.disks.layers.filesystem import MountedFilesystem
+from volgrow.platforms.disks.mounts import DiskMount
+from volgrow.platforms.disks.owners import MountOwner
+from volgrow.platforms.disks.stack import BlockLayer
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class DiskView(VolumeView):
+    kind: ClassVar[str] = "disk"
+
+    mount: DiskMount
+    stack: MountedFilesystem
+    owner: MountOwner | None = None
+
+    @property
+    def target(self) -> str:
+        return self.name
+
+    @property
+    def own_fields(self) -> dict[str, Any]:
+        layers = [
+            {
+                "kind": layer.kind,
+                "name": layer.name,
+                "size_bytes": layer.size_bytes or None,
+                "unclaimed_bytes": None if layer.fault and not layer.unclaimed_bytes else layer.unclaimed_bytes,
+                "below": [lower.name for lower in layer.below],
+            }
+            for layer in self.stack.walk()
+        ]
+        return {"layers": tuple(layers)}
+
+    @property
+    def drawing(self) -> tuple[str, ...]:
+        """From the disks up, each layer indented further than those that it rests on."""
+        layers = list(self.stack.walk())
+        labels = ["  " * _height(layer) + str(layer) for layer in layers]
+        width = max(map(len, labels))
+        lines = []
+        for label, layer in zip(labels, layers, strict=True):
+            size = format_size(layer.size_bytes) if layer.size_bytes else "-"
+            notes = [layer.detail]
+            if layer is self.stack and self.usage:
+                notes.append(
+                    f"{format_size(self.usage.used_bytes)} used, {format_size(self.usage.available_bytes)} free"
+                )
+            mark = f"<- {format_size(layer.unclaimed_bytes)} unclaimed" if layer.unclaimed_bytes else ""
+            lines.append(
+                f"{label:<{width}}  {size:>10}  {', '.join(filter(None, notes))}".rstrip() + f"  {mark}".rstrip()
+            )
+        return tuple(lines)
+
+
+def _height(layer: BlockLayer) -> int:
+    return max((_height(lower) + 1 for lower in layer.below), default=0)
+
+
+def disks_under(layer: BlockLayer) -> dict[str, int]:
+    """The size of each disk that a provider could enlarge, by name."""
+    if isinstance(layer, Disk | Multipath):
+        return {layer.name: layer.reach_bytes}
+    return {name: size for lower in layer.below for name, size in disks_under(lower).items()}

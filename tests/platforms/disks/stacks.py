@@ -1,0 +1,78 @@
+"""Stacks as values, for tests of what is planned. Their devices do not exist."""
+
+from pathlib import Path
+
+from volgrow.core.sizes import GIB, MIB
+from volgrow.platforms.disks.devices import BlockDevice
+from volgrow.platforms.disks.layers.disk import Disk
+from volgrow.platforms.disks.layers.filesystem import Ext4
+from volgrow.platforms.disks.layers.luks import Luks
+from volgrow.platforms.disks.layers.lvm import LogicalVolume, PhysicalVolume, ThinVolume, VolumeGroup
+from volgrow.platforms.disks.layers.partition import Partition
+from volgrow.platforms.disks.layers.raid import Mirror
+from volgrow.platforms.disks.layers.table import PartitionTable, TableEntry
+
+NOWHERE = BlockDevice(Path("/nowhere/top"))
+GROUP = VolumeGroup(name="vg", extent_bytes=4 * MIB)
+
+
+def disk(size_bytes, name="/dev/vda", **facts):
+    return Disk(kind="disk", name=name, size_bytes=size_bytes, **facts)
+
+
+def partition(below, *entries, number=1, label="gpt", sector_bytes=512, is_primary_corrupt=False, **facts):
+    """Each entry is a number, a start, a size and perhaps a type."""
+    table = PartitionTable(
+        disk=below.name,
+        label=label,
+        sector_bytes=sector_bytes,
+        entries=tuple(TableEntry(*entry) for entry in entries or [(1, MIB, GIB)]),
+        is_primary_corrupt=is_primary_corrupt,
+    )
+    entry = table.entry(number)
+    return Partition(
+        kind="partition",
+        name=f"{below.name}{number}",
+        below=(below,),
+        device=NOWHERE,
+        table=table,
+        entry=entry,
+        update_command=("partx",),
+        **{"size_bytes": entry.size_bytes} | facts,
+    )
+
+
+def luks(below, size_bytes=None, **facts):
+    size_bytes = size_bytes or below.size_bytes - 16 * MIB
+    common = {"kind": "LUKS2", "name": "/dev/mapper/safe", "device": NOWHERE, "header_bytes": 16 * MIB}
+    return Luks(size_bytes=size_bytes, below=(below,), sector_bytes=4096, needs_key=True, **common, **facts)
+
+
+def pv(below, size_bytes=GIB - 4 * MIB, free_bytes=0, is_used=True):
+    sizes = {"size_bytes": size_bytes, "free_bytes": free_bytes, "metadata_bytes": MIB}
+    return PhysicalVolume(
+        kind="PV", name=below.name, below=(below,), group=GROUP, is_used=is_used, measure=int, **sizes
+    )
+
+
+def lv(*pvs, **facts):
+    size_bytes = sum(each.size_bytes - each.free_bytes for each in pvs if each.is_used)
+    return LogicalVolume(
+        kind="LV", name="vg/data", size_bytes=size_bytes, below=pvs, device=NOWHERE, group=GROUP, **facts
+    )
+
+
+def thin(data_percent=10):
+    pool = {"pool": "vg/pool", "pool_bytes": GIB, "data_percent": data_percent, "metadata_percent": 5}
+    return ThinVolume(kind="thin LV", name="vg/data", size_bytes=GIB, device=NOWHERE, group=GROUP, **pool)
+
+
+def mirror(*members, **facts):
+    common = {"kind": "raid1", "name": "/dev/md0", "device": NOWHERE, "metadata_bytes": MIB}
+    return Mirror(size_bytes=GIB - MIB, below=members, **common, **facts)
+
+
+def ext4(below, size_bytes=None, **facts):
+    size_bytes = size_bytes or below.size_bytes
+    common = {"kind": "ext4", "name": "/data", "device": NOWHERE, "tail_bytes": 2 * MIB}
+    return Ext4(size_bytes=size_bytes, shares=(size_bytes,), below=(below,), **common, **facts)

@@ -1,0 +1,37 @@
+"""What `status` and `explain` say about a stack."""
+
+from dataclasses import replace
+from datetime import UTC, datetime
+
+import pytest
+
+from tests.platforms.disks.cause_examples import view_of
+from tests.platforms.disks.stacks import disk, ext4, luks, lv, mirror, partition, pv, thin
+from volgrow.core.sizes import GIB, MIB
+from volgrow.core.view import Usage
+from volgrow.diagnosis.diagnose import diagnose
+
+FULL = Usage(GIB, GIB, 0, datetime.now(UTC))
+
+
+@pytest.mark.parametrize(
+    ("stack", "advice"),
+    [
+        (ext4(partition(disk(GIB + 2 * MIB))), "Enlarge /dev/vda (now 1026MiB)"),
+        (ext4(lv(pv(disk(GIB)), pv(disk(GIB, "/dev/vdb")))), "/dev/vda (now 1GiB) or /dev/vdb"),
+        (ext4(mirror(disk(GIB), disk(GIB, "/dev/vdb"))), "/dev/vda (now 1GiB) and /dev/vdb"),
+        (ext4(partition(disk(2 * GIB + 2 * MIB), (1, MIB, GIB), (2, GIB + MIB, GIB))), "would not help"),
+        (ext4(thin()), "volgrow resize /data 2GiB"),
+    ],
+)
+def test_a_full_filesystem_is_told_where_room_can_come_from(stack, advice):
+    report = diagnose(view_of(stack, usage=FULL))
+    assert report.cause == "filesystem-full" and advice in report.findings[0].remedy
+
+
+def test_the_lowest_layer_with_room_is_named_and_the_path_survives_a_shell():
+    stack = ext4(lv(pv(luks(partition(disk(3 * GIB), (1, MIB, 2 * GIB)), GIB), free_bytes=8 * MIB)))
+    first, second = diagnose(replace(view_of(stack, usage=FULL), name="/my $data")).findings
+    assert (first.cause, second.cause) == ("disk-not-claimed", "filesystem-full")
+    assert first.evidence[0] == "partition /dev/vda1 has 2GiB, and could take 1022MiB more"
+    assert "  volgrow resize '/my $data' max\n" in first.remedy
