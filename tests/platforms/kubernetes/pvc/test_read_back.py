@@ -19,7 +19,7 @@ def holding_at(size):
     async def action(exchange):
         exchange.fire()
         exchange._body = exchange._body.replace(b'"2Gi"', f'"{size}"'.encode())
-        await exchange.relay()
+        return await exchange.relay()
 
     return action
 
