@@ -2,10 +2,11 @@
 
 from volgrow.core.sizes import format_size
 from volgrow.csi import csi_pb2 as pb
-from volgrow.driver import ext4, filesystems
+from volgrow.driver import filesystems
 from volgrow.driver.images import Image
 from volgrow.driver.space import lost_bytes
 from volgrow.linux.errors import CallFailed
+from volgrow.linux.ext4 import Superblock
 
 
 def described(image: Image) -> pb.Volume:
@@ -19,7 +20,7 @@ def described(image: Image) -> pb.Volume:
 def _problem(image: Image) -> str | None:
     size = image.size_bytes()
     if image.recipe().filesystem == "ext4" == filesystems.identify(image.path):
-        needed = ext4.Superblock.read(image.path).size_bytes
+        needed = Superblock.read(image.path).size_bytes
         if needed > size:
             return f"{image.path} is cut short: it has {format_size(size)} of its filesystem's {format_size(needed)}"
     if lost := lost_bytes(image):

@@ -11,6 +11,7 @@ from volgrow.driver.images import ImageFolder, LockedImage, Recipe, id_for_name,
 from volgrow.driver.settings import DriverSettings, Expansion
 from volgrow.driver.space import SECTOR_BYTES
 from volgrow.linux.errors import CallFailed
+from volgrow.linux.ext4 import Superblock
 from volgrow.linux.holders import loop_holders
 from volgrow.linux.loop_devices import devices_on
 
@@ -175,12 +176,12 @@ class ControllerService:
         if recipe.filesystem and not (is_raw or held or filesystems.is_blank(image.path)):
             message = f"{image.path} is damaged: the {recipe.filesystem} that it was made with cannot be found in it"
             raise CallFailed(Code.INTERNAL, message)
-        grows_here = not is_raw and held == "ext4" and not ext4.Superblock.read(image.path).fills(size_bytes)
+        grows_here = not is_raw and held == "ext4" and not Superblock.read(image.path).fills(size_bytes)
         if grows_here:
             # Every refusal comes before the image grows, the quick ones first.
             if size_bytes > image.size_bytes():
                 self._space.require_room(image.path, size_bytes, recipe)
-            filesystems.require_room_to_grow(image, "ext4", size_bytes - ext4.Superblock.read(image.path).size_bytes)
+            filesystems.require_room_to_grow(image, "ext4", size_bytes - Superblock.read(image.path).size_bytes)
             ext4.check_before_growth(image)
         self._space.extend(image.path, size_bytes, recipe)
         if grows_here:

@@ -2,56 +2,21 @@
 
 import os
 import shlex
-import struct
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from volgrow.core.failures import Code
-from volgrow.core.sizes import KIB, MIB
-from volgrow.driver.images import LockedImage, Recipe, Work, opened, sync
+from volgrow.core.sizes import MIB
+from volgrow.driver.images import LockedImage, Recipe, Work, sync
 from volgrow.linux.errors import CallFailed
+from volgrow.linux.ext4 import SUPERBLOCK_OFFSET, Superblock, has_stale_groups, superblock_bytes
+from volgrow.linux.files import opened
 from volgrow.linux.tools import ToolResult, find_tool, run_tool
 
 _GROUP_BYTES = 128 * MIB
-_SUPERBLOCK_OFFSET = _SUPERBLOCK_BYTES = KIB
-_HAS_ERRORS, _IS_64BIT = 0x2, 0x80
 _UUID = slice(0x68, 0x78)
-_LARGEST_PAGE_BYTES = 64 * KIB  # resize2fs rounds down to whole pages
 _E2FSCK_REPAIRED = (0, 1, 2, 3)
 _E2FSCK_LEFT_ERRORS, _E2FSCK_COULD_NOT_RUN = 4, 8
-
-
-def _superblock_bytes(path: Path) -> bytes:
-    with opened(path) as fd:
-        return os.pread(fd, _SUPERBLOCK_BYTES, _SUPERBLOCK_OFFSET)
-
-
-@dataclass(frozen=True, slots=True)
-class Superblock:
-    size_bytes: int
-    unusable_tail_bytes: int
-    has_errors: bool
-
-    @classmethod
-    def read(cls, path: Path) -> "Superblock":
-        """Read an image, or the device of a mounted filesystem, whose cache the kernel shares with us."""
-        data = _superblock_bytes(path)
-
-        def field(offset: int, kind: str = "I") -> int:
-            return int(struct.unpack_from("<" + kind, data, offset)[0])
-
-        blocks = field(0x4) + (field(0x150) << 32 if field(0x60) & _IS_64BIT else 0)
-        block_bytes, group_blocks = KIB << min(field(0x18), 6), field(0x20) or 1
-        groups, in_last_group = divmod(blocks - field(0x14), group_blocks)
-        tail = _LARGEST_PAGE_BYTES
-        if in_last_group == 0:
-            # A new group is only begun if it has room for its inodes, the group descriptors and 50 blocks more.
-            tail += field(0x28) * field(0x58, "H") + groups * 64 + (field(0xCE, "H") + 56) * block_bytes
-        return cls(blocks * block_bytes, tail, bool(field(0x3A, "H") & _HAS_ERRORS))
-
-    def fills(self, device_bytes: int) -> bool:
-        return device_bytes - self.size_bytes < self.unusable_tail_bytes
 
 
 def mkfs_options(size_bytes: int, recipe: Recipe) -> list[str]:
@@ -89,8 +54,8 @@ def check_before_growth(image: LockedImage) -> None:
 
 
 def _is_copy_for(image: LockedImage, copy: Path) -> bool:
-    data = copy.read_bytes() if copy.is_file() and copy.stat().st_size == _SUPERBLOCK_BYTES else b""
-    return data[_UUID] == _superblock_bytes(image.path)[_UUID]
+    present = superblock_bytes(image.path)
+    return copy.is_file() and copy.stat().st_size == len(present) and copy.read_bytes()[_UUID] == present[_UUID]
 
 
 def repair_interrupted_growth(image: LockedImage) -> None:
@@ -103,7 +68,7 @@ def repair_interrupted_growth(image: LockedImage) -> None:
     ):
         # resize2fs writes the superblock a few bytes at a time, and a small filesystem has no backup of it.
         with opened(image.path, os.O_RDWR) as fd:
-            os.pwrite(fd, copy.read_bytes(), _SUPERBLOCK_OFFSET)
+            os.pwrite(fd, copy.read_bytes(), SUPERBLOCK_OFFSET)
         result = _e2fsck(image, "-y")
     _require_sound(image, result)
     image.finish()
@@ -111,12 +76,21 @@ def repair_interrupted_growth(image: LockedImage) -> None:
 
 def grow_detached(image: LockedImage) -> None:
     with suppress(OSError):  # a full host must not keep the volume from growing into space that it already has
-        image.file("superblock").write_bytes(_superblock_bytes(image.path))
+        image.file("superblock").write_bytes(superblock_bytes(image.path))
         sync(image.file("superblock"))
     image.begin(Work.GROWTH)
     eager = {} if image.recipe().thin else {"RESIZE2FS_FORCE_ITABLE_INIT": "1"}
     run_tool("resize2fs", image.path, lock_fd=image.lock_fd, environment=eager).require_success()
     image.finish()
+
+
+def require_fresh_groups(device: Path) -> None:
+    if has_stale_groups(device.name, Superblock.read(device)):
+        raise CallFailed(
+            Code.FAILED_PRECONDITION,
+            "a power cut interrupted its growth, and the kernel cannot use or extend the new space under this mount; "
+            "it will grow once the volume is unmounted, or when it is next mounted",
+        )
 
 
 def explain_refusal(image: LockedImage, device: Path, result: ToolResult) -> None:

@@ -1,25 +1,24 @@
 """The filesystems that the driver makes, recognises, measures and grows."""
 
 import errno
-import fcntl
 import os
-import struct
 from dataclasses import dataclass
 from pathlib import Path
 
 from volgrow.core.failures import Code
 from volgrow.core.sizes import MIB, format_size
 from volgrow.driver import ext4
-from volgrow.driver.images import LockedImage, Recipe, Work, opened
+from volgrow.driver.images import LockedImage, Recipe, Work
 from volgrow.driver.loop import LoopDevice
 from volgrow.driver.space import require_room_for_metadata
 from volgrow.linux.errors import CallFailed
+from volgrow.linux.ext4 import Superblock
+from volgrow.linux.files import opened
+from volgrow.linux.filesystems import SMALLEST_BTRFS_BYTES, UNUSABLE_TAIL_BYTES, XfsGeometry, btrfs_devices
 from volgrow.linux.mounts import Mount
 from volgrow.linux.syscalls import KEEP_SIZE, PUNCH_HOLE, fallocate
 from volgrow.linux.tools import run_tool
 
-_XFS_GEOMETRY, _BTRFS_DEVICE_INFO = 0x80705864, 0xD000941E
-_UNUSABLE_TAIL_BYTES = MIB  # XFS drops a last group of under 64 blocks, and btrfs part of a sector
 _LEAST_METADATA_BYTES = 4 * MIB
 
 
@@ -37,8 +36,7 @@ FILESYSTEMS = {
     "ext4": Filesystem(16 * MIB, 0x438, b"\x53\xef", "noinit_itable"),
     # A copied image has its source's UUID.
     "xfs": Filesystem(300 * MIB, 0, b"XFSB", "nodiscard", always="nouuid", bytes_per_metadata_byte=1024),
-    # mkfs would make a smaller one, but the kernel refuses to resize to anything below this.
-    "btrfs": Filesystem(256 * MIB, 0x10040, b"_BHRfS_M", "nodiscard"),
+    "btrfs": Filesystem(SMALLEST_BTRFS_BYTES, 0x10040, b"_BHRfS_M", "nodiscard"),
 }
 
 
@@ -98,7 +96,7 @@ def _did_not_grow(filesystem_bytes: int, device_bytes: int) -> str:
 def grow_detached(image: LockedImage) -> None:
     """Grow an ext4 that has just passed `ext4.check_before_growth`."""
     ext4.grow_detached(image)
-    after = ext4.Superblock.read(image.path)
+    after = Superblock.read(image.path)
     if not after.fills(image.size_bytes()):
         raise CallFailed(Code.INTERNAL, _did_not_grow(after.size_bytes, image.size_bytes()))
 
@@ -106,27 +104,25 @@ def grow_detached(image: LockedImage) -> None:
 def _mounted_bytes(device: LoopDevice, mount: Mount) -> int:
     """statvfs cannot tell, as it leaves out metadata."""
     if mount.fs_type == "ext4":
-        return ext4.Superblock.read(device.path).size_bytes
-    with opened(mount.point) as fd:
-        if mount.fs_type == "xfs":
-            block_bytes, blocks = struct.unpack_from("=I28xQ", fcntl.ioctl(fd, _XFS_GEOMETRY, bytes(112)))
-            return int(blocks * block_bytes)
-        first_device = bytearray(struct.pack("=Q4088x", 1))
-        fcntl.ioctl(fd, _BTRFS_DEVICE_INFO, first_device)
-        return int(struct.unpack_from("=32xQ", first_device)[0])
+        return Superblock.read(device.path).size_bytes
+    if mount.fs_type == "xfs":
+        return XfsGeometry.read(mount.point).size_bytes
+    return btrfs_devices(mount.point)[1][0].size_bytes
 
 
 def shortfall(device: LoopDevice, mount: Mount) -> str | None:
     """Say so if a mounted filesystem does not fill its device."""
     size, device_bytes = _mounted_bytes(device, mount), device.size_bytes()
     if mount.fs_type == "ext4":
-        fills = ext4.Superblock.read(device.path).fills(device_bytes)
+        fills = Superblock.read(device.path).fills(device_bytes)
     else:
-        fills = device_bytes - size < _UNUSABLE_TAIL_BYTES
+        fills = device_bytes - size < UNUSABLE_TAIL_BYTES
     return None if fills else _did_not_grow(size, device_bytes)
 
 
 def grow_mounted(image: LockedImage, device: LoopDevice, mount: Mount) -> None:
+    if mount.fs_type == "ext4":
+        ext4.require_fresh_groups(device.path)
     if not shortfall(device, mount):
         return
     if mount.options.read_only:

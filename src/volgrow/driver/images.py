@@ -23,6 +23,7 @@ from volgrow.core.failures import Code
 from volgrow.core.sizes import MIB
 from volgrow.core.text import shorten
 from volgrow.linux.errors import CallFailed
+from volgrow.linux.files import opened
 from volgrow.linux.locks import byte_for, lock_byte
 
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
@@ -43,15 +44,6 @@ def id_for_name(name: str) -> str:
 
 def is_id(text: str) -> bool:
     return _ID.fullmatch(text) is not None
-
-
-@contextmanager
-def opened(path: Path, flags: int = os.O_RDONLY) -> Iterator[int]:
-    fd = os.open(path, flags | os.O_NOFOLLOW, 0o600)
-    try:
-        yield fd
-    finally:
-        os.close(fd)
 
 
 def sync(path: Path) -> None:

@@ -11,8 +11,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from volgrow.core.failures import Code
-from volgrow.driver.images import Image, LockedImage, opened
+from volgrow.driver.images import Image, LockedImage
 from volgrow.linux.errors import CallFailed
+from volgrow.linux.files import opened
 from volgrow.linux.locks import lock_byte
 from volgrow.linux.loop_devices import DELETED, STATUS, SYSFS, backing_file, device_file, devices_on, is_on, possibly_on
 

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from volgrow.core.failures import Code
 from volgrow.core.sizes import MAX_BYTES, MIB, format_exact, format_size, round_up
-from volgrow.driver.images import Image, LockedImage, Recipe, free_space_lock, opened
+from volgrow.driver.images import Image, LockedImage, Recipe, free_space_lock
 from volgrow.linux.errors import CallFailed
+from volgrow.linux.files import opened
 from volgrow.linux.syscalls import KEEP_SIZE, fallocate
 
 SECTOR_BYTES = 512

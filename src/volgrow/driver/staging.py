@@ -12,6 +12,7 @@ from volgrow.driver.mount_notes import MountNote
 from volgrow.driver.requests import Use, real_path
 from volgrow.linux import mounts
 from volgrow.linux.errors import CallFailed
+from volgrow.linux.ext4 import Superblock
 from volgrow.linux.mounts import Mount, Options
 
 RAW_NODE = "volgrow-device"  # a raw volume is staged as this file in the staging folder
@@ -92,12 +93,12 @@ def _format_if_blank(image: LockedImage, fs_type: str) -> None:
 
 def _grow_ext4(image: LockedImage) -> bool:
     """Before the mount, which takes no special capability and works on any kernel. Returns False if that failed."""
-    if filesystems.identify(image.path) != "ext4" or ext4.Superblock.read(image.path).fills(image.size_bytes()):
+    if filesystems.identify(image.path) != "ext4" or Superblock.read(image.path).fills(image.size_bytes()):
         return True
     try:
         # First, since it also replays the journal of a growth that a power cut ended, which a mount does badly.
         ext4.check_before_growth(image)
-        added_bytes = image.size_bytes() - ext4.Superblock.read(image.path).size_bytes
+        added_bytes = image.size_bytes() - Superblock.read(image.path).size_bytes
         filesystems.require_room_to_grow(image, "ext4", added_bytes)
         filesystems.grow_detached(image)
     except (CallFailed, OSError) as error:

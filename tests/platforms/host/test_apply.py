@@ -121,7 +121,7 @@ def test_a_size_that_the_driver_cannot_tell_is_unknown_not_zero(cli, driver, fil
     result = applied(cli, file(size=None, external_id="disk-7"))
     assert (result["state"], result["capacity_bytes"], result["volume_bytes"]) == ("ready", None, None)
     assert "not known" in cli("resize", "data", "+25%", expect=1).stderr
-    assert applied(cli, file(external_id="disk-7"))["capacity_bytes"] == 3 * GIB
+    assert applied(cli, file(external_id="disk-7"), "--allow-large")["capacity_bytes"] == 3 * GIB
 
 
 def test_registration_is_validated_before_anything_grows(cli, driver, file):
@@ -208,7 +208,7 @@ def test_a_volume_is_looked_up_and_validated_once(cli, driver, file):
 @pytest.mark.slow
 def test_growth_by_another_command_after_the_checks_is_not_overwritten(cli, driver, data, file, start):
     driver.controller.add("GET_VOLUME")
-    release = driver.hold("ControllerGetVolume")
+    release = driver.hold("ControllerGetVolume", when=lambda _: not driver.asked)
     applying = start(VOLGROW, "apply", file(size="2GiB"))
     applying.wait_for(lambda: driver.requests("ControllerGetVolume"))
     cli("resize", "data", "3GiB")

@@ -62,7 +62,7 @@ def test_a_volume_has_one_path_and_a_path_one_volume(cli, file, mount_path):
 
 
 def test_a_read_only_mount_warns_only_when_there_is_something_to_grow(cli, driver, mount_path):
-    assert cli("mount", "data", mount_path, "--read-only").stderr == ""
+    assert "read-only-mount" not in cli("mount", "data", mount_path, "--read-only").stderr
     assert driver.requests(PUBLISH)[0].readonly
     driver.node_step = True
     assert cli("resize", "data", "2GiB", "-o", "json", expect=3).only["cause"] == "read-only-mount"

@@ -354,15 +354,15 @@ def test_a_withdrawal_that_comes_too_late_is_not_called_withdrawn(cli, driver, m
     assert resized(cli, "2GiB")["action"] == "grown"
 
 
-def test_volumes_that_another_command_holds_are_unfinished_not_failed(cli, file, state_dir):
+def test_volumes_that_another_command_holds_are_not_called_requested(cli, file, state_dir):
     cli("apply", file("other"))
 
     async def while_held():
         async with Locks(state_dir).exclusive("data"), Locks(state_dir).exclusive("other"):
             arguments = ("resize", "host", "2GiB", "--all", "--yes", "--timeout", "50ms", "-o", "json")
-            return await asyncio.to_thread(cli, *arguments, expect=3)
+            return await asyncio.to_thread(cli, *arguments, expect=1)
 
-    assert [each["state"] for each in json.loads(asyncio.run(while_held()).stdout)] == ["waiting", "waiting"]
+    assert [each["action"] for each in json.loads(asyncio.run(while_held()).stdout)] == ["failed", "failed"]
 
 
 def test_explain_does_not_call_a_disk_that_is_gone_ready(cli, driver):

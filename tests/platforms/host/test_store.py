@@ -70,7 +70,7 @@ def test_the_size_is_on_disk_before_the_driver_is_called(cli, driver, data, stat
 
     def read_record(_):
         with closing(Store(state_dir)) as store:
-            recorded.append(store.volume("data").claim.allocated_bytes)
+            recorded.append(store.record("data").claim.allocated_bytes)
 
     driver.scripts[EXPAND] = read_record
     cli("resize", "data", "2GiB")

@@ -7,6 +7,7 @@ from volgrow.diagnosis.report import State
 from volgrow.diagnosis.rulebook import Rulebook
 from volgrow.diagnosis.situation import Situation, Stage
 from volgrow.diagnosis.wording import Wording
+from volgrow.platforms.host.facts import HostView
 from volgrow.platforms.host.ids import host_target
 
 
@@ -53,6 +54,10 @@ class HostWording(Wording):
         return self._volgrow("apply", target="FILE")
 
     @property
+    def forget(self) -> str:
+        return self._volgrow("delete", "--keep-data")
+
+    @property
     def driver_log(self) -> str:
         return self._volgrow("plugin", target="list")
 
@@ -75,7 +80,33 @@ def _lost_mounts(situation: Situation) -> Evidence:
     return tuple(f"{user.name} is recorded, but not mounted" for user in situation.view.users or () if not user.running)
 
 
+def _record_damage(situation: Situation) -> Evidence:
+    view = situation.view
+    return (view.record_damage,) if isinstance(view, HostView) and view.record_damage else ()
+
+
+def _image_damage(situation: Situation) -> Evidence:
+    view = situation.view
+    return (view.image_damage,) if isinstance(view, HostView) and view.image_damage else ()
+
+
 _CAUSES = (
+    Cause(
+        id="record-damaged",
+        summary="The volume's record on this host cannot be read. Its disk and its data are not affected.",
+        rule=_record_damage,
+        stages=(Stage.DONE,),
+        remedy="Rebuild the record from the volume's file, which keeps the disk and any live mount:\n  {apply}\n"
+        "Or forget the volume, which keeps its data and prints the id that registers it again:\n  {forget}",
+    ),
+    Cause(
+        id="image-cut-short",
+        summary="The volume's image is smaller than it was, as after a copy or a restore that did not finish.",
+        rule=_image_damage,
+        stages=tuple(Stage),
+        remedy="Keep a copy of the image as it is, and restore it from a backup. If it is a whole image from before a "
+        "resize, forget the volume and apply its file with the external_id that this prints:\n  {forget}",
+    ),
     Cause(
         id="not-created",
         summary="The driver refused to create the volume, so nothing is recorded of it.",

@@ -1,5 +1,6 @@
 """What a volume file means for this host: the record that it asks for, or why it cannot have it."""
 
+import uuid
 from dataclasses import replace
 
 from volgrow.core.errors import BadInput, Refused
@@ -11,10 +12,12 @@ from volgrow.csi.terms import DriverError, VolumeInfo
 from volgrow.diagnosis.refusals import refusal
 from volgrow.platforms.host.drivers import HostDriver
 from volgrow.platforms.host.machine import Machine
+from volgrow.platforms.host.rebuilding import rebuilt
 from volgrow.platforms.host.reconciler import rules_for, with_request
-from volgrow.platforms.host.record import HostVolume, Setback, accesses
+from volgrow.platforms.host.record import HostVolume, Setback, accesses, only_reads, usual_access
+from volgrow.platforms.host.store import DamagedRecord
 from volgrow.platforms.host.views import view_of
-from volgrow.spec.volume import VolumeSpec
+from volgrow.spec.volume import MountOptions, VolumeSpec
 from volgrow.workflow.changes import Action, Plan
 
 _FIXED_FIELDS = ("plugin_id", "name", "external_id", "snapshot_id", "clone_id", "parameters", "topology_request")
@@ -25,19 +28,26 @@ def require_expansion(driver: HostDriver, view: VolumeView) -> None:
         raise refusal("no-resizer", view, f"the driver {driver.info.name} cannot expand volumes")
 
 
-async def plan_declared(machine: Machine, stored: HostVolume | None, spec: VolumeSpec) -> tuple[Plan, HostVolume]:
+async def plan_declared(
+    machine: Machine, stored: HostVolume | DamagedRecord | None, spec: VolumeSpec
+) -> tuple[Plan, HostVolume]:
     """The plan, and the record to save in order to carry it out. Changes nothing."""
-    if stored and not stored.external_id and not stored.claim.outcome_unknown:
+    if isinstance(stored, HostVolume) and not stored.external_id and not stored.claim.outcome_unknown:
         stored = None  # its driver was never reached, so the file may still change freely
     machine.drivers.require_known(spec.plugin_id)
-    if stored:
+    if isinstance(stored, HostVolume):
         return await _plan_update(machine, stored, spec)
-    volume = HostVolume(spec=spec, external_id=spec.external_id, claim=Claim(0, 0), backing=Backing(0))
+    volume = HostVolume(
+        spec=spec, uid=uuid.uuid4().hex, external_id=spec.external_id, claim=Claim(0, 0), backing=Backing(0)
+    )
+    if stored:
+        volume = rebuilt(machine, stored, volume)
     if other := machine.store.other_id_for(volume):
         field = "external_id" if spec.external_id else "name"
         raise Refused(f"{spec.id} has the same {field} as {other}, so both would be one disk; change it")
-    if spec.external_id:
-        return await _plan_registration(machine, replace(volume, context=spec.context))
+    if volume.external_id:
+        notes = [f"{spec.id}: its damaged record is rebuilt from this file, on the same disk"] if stored else []
+        return await _plan_registration(machine, replace(volume, context=spec.context), notes)
     volume = replace(volume, claim=Claim(spec.capacity_min_bytes, 0))
     return Plan(view_of(machine, volume), Action.CREATED, spec.capacity_min_bytes or None), volume
 
@@ -49,19 +59,21 @@ async def _require_usable(driver: HostDriver, volume: HostVolume) -> None:
             raise Refused(f"{volume.id} cannot be used as its capability blocks and fs_type say: {objection}")
 
 
-async def _plan_registration(machine: Machine, volume: HostVolume) -> tuple[Plan, HostVolume]:
+async def _plan_registration(machine: Machine, volume: HostVolume, notes: list[str]) -> tuple[Plan, HostVolume]:
     spec, driver = volume.spec, await machine.drivers.get(volume.spec.plugin_id)
     await _require_usable(driver, volume)
-    found = await driver.look_up(volume.ref) or VolumeInfo(spec.external_id, None)
+    found = await driver.look_up(volume.ref) or VolumeInfo(volume.external_id, None)
+    if not spec.external_id:  # it was created here, so its context is the driver's
+        volume = replace(volume, context=found.context)
     size = found.size_bytes or 0
     volume = replace(volume, claim=Claim(size, size), backing=Backing(size), driver_warning=found.abnormal)
-    plan, wanted = _plan_size(machine, volume, driver, [])
+    plan, wanted = _plan_size(machine, volume, driver, notes)
     return replace(plan, action=Action.REGISTERED), wanted
 
 
 async def _plan_update(machine: Machine, stored: HostVolume, spec: VolumeSpec) -> tuple[Plan, HostVolume]:
     volume = replace(stored, spec=_merged(stored, spec), context=spec.context if _has_context(spec) else stored.context)
-    notes = []
+    notes = [f"{spec.id}: {change}" for change in _changes(stored, volume)]
     if stored.mount and volume.spec.mount_options != stored.spec.mount_options:
         notes.append(f"{spec.id}: the new mount_options take effect at the next mount")
     if not stored.external_id:
@@ -87,6 +99,28 @@ async def _plan_update(machine: Machine, stored: HostVolume, spec: VolumeSpec) -
     if plan.action is Action.UNCHANGED and (volume.spec, volume.context) != (stored.spec, stored.context):
         plan = replace(plan, action=Action.UPDATED)
     return plan, wanted
+
+
+def _changes(stored: HostVolume, volume: HostVolume) -> list[str]:
+    """Everything but the size, which the plan gives. Secrets, flags and context are named and never shown."""
+
+    def shown(each: HostVolume) -> dict[str, str]:
+        capabilities = (f"{one.access_mode} {one.attachment_mode}" for one in each.spec.capabilities)
+        return {
+            "capacity_max": format_exact(each.spec.capacity_max_bytes) if each.spec.capacity_max_bytes else "none",
+            "capability": " and ".join(capabilities),
+            "fs_type": (each.spec.mount_options or MountOptions()).fs_type or "none",
+        }
+
+    def hidden(each: HostVolume) -> dict[str, object]:
+        return {"mount_flags": each.spec.mount_flags, "secrets": each.spec.secrets, "context": each.context}
+
+    old, new = shown(stored), shown(volume)
+    changes = [f"{key} changes from {old[key]} to {new[key]}" for key in old if old[key] != new[key]]
+    changes += [f"the file replaces its {key}" for key, value in hidden(volume).items() if value != hidden(stored)[key]]
+    if only_reads(usual_access(volume.spec)) and not only_reads(usual_access(stored.spec)):
+        changes.append("every mount from now on is read-only")
+    return changes
 
 
 def _resize_stands(stored: HostVolume, spec: VolumeSpec) -> bool:

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from volgrow.core.errors import Refused
-from volgrow.csi.terms import DriverInfo, VolumeInfo, VolumeRef
+from volgrow.core.errors import BadInput, Refused
+from volgrow.csi.terms import DriverInfo, VolumeInfo, VolumeRef, socket_path
 from volgrow.platforms.host.builtin import BUILTIN_PLUGIN, BuiltinDriver
 from volgrow.platforms.host.store import Store
 
@@ -79,7 +79,12 @@ class Drivers:
     async def _endpoint(self, plugin_id: str) -> str:
         if plugin_id != BUILTIN_PLUGIN:
             self.require_known(plugin_id)
-            return self._store.plugins()[plugin_id]
+            endpoint = self._store.plugins()[plugin_id]
+            try:
+                socket_path(endpoint)
+            except BadInput as error:
+                raise Refused(f"the plugin {plugin_id} is damaged, so add it again: {error}") from error
+            return endpoint
         if self._builtin is None or not self._builtin.is_running:
             starting = BuiltinDriver(self._directory)
             self._resources.push_async_callback(starting.stop)

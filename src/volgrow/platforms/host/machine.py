@@ -1,18 +1,20 @@
 """This host's record, locks and drivers, opened together."""
 
+import hashlib
 import shlex
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from volgrow.core.errors import NotFound
+from volgrow.core.errors import NotFound, Refused
 from volgrow.linux.paths import state_directory
+from volgrow.platforms.host.builtin import BUILTIN_PLUGIN
 from volgrow.platforms.host.drivers import Drivers, HostDriver
 from volgrow.platforms.host.ids import host_target
 from volgrow.platforms.host.locks import Locks
 from volgrow.platforms.host.record import HostVolume
-from volgrow.platforms.host.store import Store
+from volgrow.platforms.host.store import DamagedRecord, Store
 
 
 @dataclass(frozen=True)
@@ -26,11 +28,37 @@ class Machine:
     def command(self, verb: str, volume_id: str) -> str:
         return shlex.join(["volgrow", verb, host_target(volume_id), *self.command_flags])
 
-    def volume(self, volume_id: str) -> HostVolume:
-        found = self.store.volume(volume_id)
+    @property
+    def staging_folder(self) -> Path:
+        return self.directory / "staging"
+
+    def staging_path(self, volume_id: str) -> Path:
+        """An id may hold any character, so it is no file name."""
+        return self.staging_folder / hashlib.sha256(volume_id.encode()).hexdigest()[:32]
+
+    def image_of(self, volume: HostVolume) -> Path | None:
+        """Where the built-in driver keeps it, which can be looked at without starting that driver."""
+        has_image = volume.spec.plugin_id == BUILTIN_PLUGIN and volume.external_id
+        return self.directory / "images" / f"{volume.external_id}.img" if has_image else None
+
+    def record(self, volume_id: str) -> HostVolume | DamagedRecord:
+        found = self.store.record(volume_id)
         if found is None:
             raise NotFound(f"there is no volume {volume_id!r} in {self.directory}; `volgrow status` lists them")
         return found
+
+    def volume(self, volume_id: str) -> HostVolume:
+        found = self.record(volume_id)
+        if isinstance(found, DamagedRecord):
+            raise self.refusal_of(found)
+        return found
+
+    def refusal_of(self, damaged: DamagedRecord) -> Refused:
+        return Refused(
+            f"{damaged.id}: its record in {self.directory} is damaged: {damaged.problem} (record-damaged)\n"
+            f"Apply its file to rebuild the record, or run `{self.command('delete', damaged.id)} --keep-data`.",
+            cause="record-damaged",
+        )
 
     @asynccontextmanager
     async def hold(self, volume_id: str) -> AsyncIterator["Held"]:
@@ -50,6 +78,10 @@ class Held:
         if volume != self.volume:
             self.machine.store.save(volume)
             self.volume = volume
+
+    def require_same(self, uid: str) -> None:
+        if self.volume.uid != uid:
+            raise Refused(f"{self.volume.id} was deleted and made again meanwhile; the new volume was left alone")
 
     async def driver(self) -> HostDriver:
         return await self.machine.drivers.get(self.volume.spec.plugin_id)

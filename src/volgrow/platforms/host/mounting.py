@@ -1,9 +1,9 @@
 """Using a volume on this host: attach, stage and publish, and their reverses. Each may be repeated."""
 
-import hashlib
+import asyncio
 import os
 import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -12,39 +12,93 @@ from volgrow.core.errors import Refused
 from volgrow.core.failures import Code
 from volgrow.csi.terms import DriverError, Placement
 from volgrow.linux import mountinfo
-from volgrow.platforms.host import kernel
+from volgrow.linux.holders import loop_holders
+from volgrow.linux.loop_devices import devices_on
+from volgrow.platforms.host import kernel, ownership
 from volgrow.platforms.host.builtin import BUILTIN_PLUGIN
 from volgrow.platforms.host.creation import ensure_created
 from volgrow.platforms.host.drivers import HostDriver
 from volgrow.platforms.host.machine import Held
 from volgrow.platforms.host.reconciler import advance, refresh_health
-from volgrow.platforms.host.record import RecordedMount, only_reads, usual_access
+from volgrow.platforms.host.record import Ownership, RecordedMount, only_reads, usual_access
+
+_DETACH_POLLS, _POLL_SECONDS = 20, 0.05  # udev may hold a device for a moment
 
 
-async def mount(held: Held, path: Path, *, read_only: bool) -> None:
+async def mount(held: Held, path: Path, warn: Callable[[str], None], *, read_only: bool) -> None:
     earlier = held.volume.mount
     if earlier and kernel.is_live(earlier):
         _require_same(held, earlier, path, read_only=read_only)
     else:
         _require_privilege(held)
         _require_free(held, path)
+        # The folder of a lost mount may be the driver's own.
+        is_restored = earlier and earlier.place.publish_path == str(path)
+        wanted = earlier.folder_ownership if earlier and is_restored else ownership.chosen_for(path)
         await release(held)
         await ensure_created(held)
         await advance(held)  # what needs a detached volume comes first
         try:
-            await _publish(held, await held.driver(), path, read_only=read_only)
+            await _publish(held, await held.driver(), path, wanted, read_only=read_only)
         except DriverError as error:
             if not error.is_passing:
                 await _undo(held, earlier)
             raise
+    await _require_as_asked(held, earlier)
+    _inspect_root(held, warn)
     await advance(held)
     await refresh_health(held)
 
 
-async def unmount(held: Held) -> None:
+async def _require_as_asked(held: Held, earlier: RecordedMount | None) -> None:
+    mounted = held.volume.mount
+    entry = mounted and kernel.entry_of(mounted)
+    if mounted and entry and mounted.place.read_only and not entry.read_only and not mounted.access.is_block:
+        if mounted != earlier:
+            await _undo(held, earlier)
+        raise Refused(f"{held.volume.id} was to be read-only, but its driver mounted it writable at {entry.point}")
+
+
+def _inspect_root(held: Held, warn: Callable[[str], None]) -> None:
+    volume, mounted = held.volume, held.volume.mount
+    assert mounted
+    path, entry = Path(mounted.place.publish_path), kernel.entry_of(mounted)
+    if entry is None:
+        warn(
+            f"warning: the driver of {volume.id} answered OK, but the kernel shows no mount at {path}, so writes there "
+            "may land on the host's disk; a driver in a container needs shared mount propagation"
+        )
+    elif entry.read_only and not mounted.place.read_only:
+        warn(f"warning: {volume.id} is mounted read-only, though it was to be writable; dmesg may say why")
+    if mounted.folder_ownership:
+        if entry and (unmet := ownership.pass_on(mounted.folder_ownership, path, is_ours=not volume.spec.external_id)):
+            warn(unmet)
+        held.save(replace(volume, mount=replace(mounted, folder_ownership=None)))
+
+
+async def unmount(held: Held, warn: Callable[[str], None]) -> None:
+    mounted = held.volume.mount
+    former = kernel.entry_of(mounted) if mounted and kernel.is_live(mounted) else None
     await release(held)
     held.save(replace(held.volume, mount=None))
+    if image := held.machine.image_of(held.volume):
+        await _require_detached(held, image)
+    elif former and (elsewhere := kernel.still_mounted(former)):
+        # Only a warning: it may be a mount that the driver keeps for itself.
+        warn(f"warning: {held.volume.id} has left {former.point}, but its filesystem is still {elsewhere}")
     await advance(held)
+
+
+async def _require_detached(held: Held, image: Path) -> None:
+    for _ in range(_DETACH_POLLS):
+        if not (devices := devices_on(image)):
+            return
+        await asyncio.sleep(_POLL_SECONDS)
+    command = held.machine.command("unmount", held.volume.id)
+    raise Refused(
+        f"volgrow's own mount of {held.volume.id} is gone, but the volume is still in use: {loop_holders(devices)}. "
+        f"Free it there, then run `{command}` to check"
+    )
 
 
 async def release(held: Held) -> None:
@@ -58,9 +112,12 @@ async def release(held: Held) -> None:
         raise Refused(f"cannot unmount {volume.id} while something is mounted inside it; unmount {inner[0]} first")
     if not kernel.is_live(mounted):
         _require_nothing_at(Path(mounted.place.publish_path), is_block=mounted.access.is_block)
+    _require_uncovered(mounted)
     driver = await held.driver()
     with _unless_gone(mounted):
         await driver.client.unpublish(volume.ref, mounted.place)
+    if kernel.entry_of(mounted):
+        raise Refused(f"the driver of {volume.id} answered OK, but it is still mounted at {mounted.place.publish_path}")
     if mounted.place.staging_path:
         with _unless_gone(mounted):
             await driver.client.unstage(volume.ref, mounted.place)
@@ -83,18 +140,11 @@ def _unless_gone(mounted: RecordedMount) -> Iterator[None]:
             raise
 
 
-def _staging_folder(held: Held) -> Path:
-    return held.machine.directory / "staging"
-
-
-async def _publish(held: Held, driver: HostDriver, path: Path, *, read_only: bool) -> None:
+async def _publish(held: Held, driver: HostDriver, path: Path, wanted: Ownership | None, *, read_only: bool) -> None:
     access = usual_access(held.volume.spec)
     if read_only and not only_reads(access):
         access = replace(access, mount_flags=(*access.mount_flags, "ro"))  # or staging would still write
-    staging = None
-    if "STAGE_UNSTAGE_VOLUME" in driver.info.node:
-        # An id may hold any character, so it is no file name.
-        staging = _staging_folder(held) / hashlib.sha256(held.volume.id.encode()).hexdigest()[:32]
+    staging = held.machine.staging_path(held.volume.id) if "STAGE_UNSTAGE_VOLUME" in driver.info.node else None
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         if staging:
@@ -102,7 +152,7 @@ async def _publish(held: Held, driver: HostDriver, path: Path, *, read_only: boo
     except OSError as error:
         raise Refused(f"cannot mount {held.volume.id} at {path}: {error.strerror}: {error.filename}") from error
     place = Placement(str(path), str(staging or ""), only_reads(access))
-    mounted = RecordedMount(place=place, access=access, boot_id=kernel.boot_id())
+    mounted = RecordedMount(place=place, access=access, boot_id=kernel.boot_id(), folder_ownership=wanted)
     held.save(replace(held.volume, mount=mounted))
     volume = held.volume.ref
     if "PUBLISH_UNPUBLISH_VOLUME" in driver.info.controller:
@@ -111,8 +161,9 @@ async def _publish(held: Held, driver: HostDriver, path: Path, *, read_only: boo
     if staging:
         await driver.client.stage(volume, place)
     await driver.client.publish(volume, place)
-    invisible = place.publish_path not in mountinfo.mount_points()
-    held.save(replace(held.volume, mount=replace(mounted, place=place, invisible=invisible)))
+    entry = kernel.entry_of(mounted)
+    mounted = replace(mounted, place=place, invisible=entry is None, device=entry.device if entry else "")
+    held.save(replace(held.volume, mount=mounted))
 
 
 async def _undo(held: Held, earlier: RecordedMount | None) -> None:
@@ -129,8 +180,14 @@ def _require_privilege(held: Held) -> None:
         raise Refused(f"mounting {held.volume.id} needs root; run this command as root, with {flag}")
 
 
+def _require_uncovered(mounted: RecordedMount) -> None:
+    if kernel.is_covered(mounted):
+        raise Refused(f"something else is mounted on top of {mounted.place.publish_path}; unmount that first")
+
+
 def _require_same(held: Held, mounted: RecordedMount, path: Path, *, read_only: bool) -> None:
     place = mounted.place
+    _require_uncovered(mounted)
     if place.publish_path != str(path) or place.read_only != (read_only or only_reads(usual_access(held.volume.spec))):
         how = "read-only" if place.read_only else "read-write"
         command = held.machine.command("unmount", held.volume.id)
@@ -138,8 +195,8 @@ def _require_same(held: Held, mounted: RecordedMount, path: Path, *, read_only: 
 
 
 def _require_free(held: Held, path: Path) -> None:
-    if path.is_relative_to(_staging_folder(held)):
-        raise Refused(f"{_staging_folder(held)} is where drivers stage volumes; choose a path outside it")
+    if path.is_relative_to(held.machine.staging_folder):
+        raise Refused(f"{held.machine.staging_folder} is where drivers stage volumes; choose a path outside it")
     for other in held.machine.store.volumes():
         if other.id == held.volume.id or other.mount is None:
             continue

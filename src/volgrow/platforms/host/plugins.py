@@ -3,7 +3,7 @@
 import asyncio
 from dataclasses import dataclass
 
-from volgrow.core.errors import BadInput, CannotLook, NotFound, Refused
+from volgrow.core.errors import BadInput, CannotLook, NotFound, Refused, VolgrowError
 from volgrow.csi.terms import DriverError, DriverInfo, socket_path
 from volgrow.platforms.host.builtin import BUILTIN_PLUGIN
 from volgrow.platforms.host.drivers import ANSWER_SECONDS
@@ -35,6 +35,8 @@ async def _ask(machine: Machine, plugin_id: str, endpoint: str | None) -> HostPl
             return HostPlugin(plugin_id, endpoint, await (await machine.drivers.connect(endpoint)).describe())
     except DriverError as error:
         return HostPlugin(plugin_id, endpoint, None, error.failure.message)
+    except VolgrowError as error:  # a stored endpoint that is none, or a built-in driver that does not start
+        return HostPlugin(plugin_id, endpoint, None, str(error))
     except TimeoutError:
         return HostPlugin(plugin_id, endpoint, None, f"no answer within {ANSWER_SECONDS} s")
 
@@ -61,6 +63,6 @@ def remove_plugin(machine: Machine, plugin_id: str) -> None:
         raise Refused(f"{BUILTIN_PLUGIN} is built in and cannot be removed")
     if plugin_id not in machine.store.plugins():
         raise NotFound(f"there is no plugin {plugin_id!r}; `volgrow plugin list` shows them")
-    if users := [volume.id for volume in machine.store.volumes() if volume.spec.plugin_id == plugin_id]:
+    if users := machine.store.ids_on(plugin_id):
         raise Refused(f"the plugin {plugin_id} still has volumes: {', '.join(users)}; delete or forget them first")
     machine.store.forget_plugin(plugin_id)

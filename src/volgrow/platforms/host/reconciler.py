@@ -1,5 +1,7 @@
 """Brings one held volume towards its request: creation, the controller step, then the node step."""
 
+import asyncio
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -14,13 +16,14 @@ from volgrow.diagnosis.situation import filesystem_falls_short
 from volgrow.platforms.host import kernel
 from volgrow.platforms.host.builtin import BUILTIN_PLUGIN
 from volgrow.platforms.host.creation import ensure_created
-from volgrow.platforms.host.drivers import HostDriver
+from volgrow.platforms.host.drivers import ANSWER_SECONDS, HostDriver
 from volgrow.platforms.host.machine import Held
 from volgrow.platforms.host.record import HostVolume, RecordedMount, Setback
 
 HOST_RULES = Rules(record_pre_resize=False, node_finishes_first=False, sees_node_calls=True)
 # It may be node-only, and a node call's size must then stay fixed.
 ABSENT_DRIVER_RULES = replace(HOST_RULES, node_finishes_first=True)
+_SECTOR_BYTES = 4096
 _SETBACKS = {
     FailureClass.UNCERTAIN: Setback.PASSING,
     FailureClass.UNSENT: Setback.PASSING,
@@ -136,7 +139,15 @@ class _Expansion:
             return Failure(FailureClass.DEFINITE, f"the driver {driver.info.name} cannot expand volumes")
         if driver.info.offline_only and volume.mount and not volume.mount.released:
             return _HELD_BACK
-        return await driver.client.expand(volume.ref, size_bytes, volume.limit_for(size_bytes))
+        answer = await driver.client.expand(volume.ref, size_bytes, volume.limit_for(size_bytes))
+        if isinstance(answer, Grown) and not answer.node_step and "GET_VOLUME" in driver.info.controller:
+            # With no node step, nothing else will measure it.
+            with suppress(DriverError, TimeoutError):
+                async with asyncio.timeout(ANSWER_SECONDS):
+                    real_bytes = (await driver.client.get_volume(volume.ref)).size_bytes
+                if real_bytes and real_bytes < size_bytes:
+                    return replace(answer, size_bytes=real_bytes)
+        return answer
 
     async def grow_on_node(self) -> Failure | None:
         size, mount = node_target(self.claim), self._held.volume.mount
@@ -157,6 +168,9 @@ class _Expansion:
             await driver.client.expand_on_node(self._held.volume.ref, mount.place, size_bytes)
         except DriverError as error:
             return error.failure
+        if (device_bytes := kernel.raw_device_bytes(mount)) and device_bytes + _SECTOR_BYTES <= size_bytes:
+            sizes = f"it has {format_size(device_bytes)} of {format_size(size_bytes)}"
+            return Failure(FailureClass.DEFINITE, f"the driver answered OK, but the device did not grow: {sizes}")
         usage = kernel.measure(mount)
         if usage and filesystem_falls_short(usage.filesystem_bytes, size_bytes):
             sizes = f"it has {format_size(usage.filesystem_bytes)} of {format_size(size_bytes)}"

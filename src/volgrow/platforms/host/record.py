@@ -6,8 +6,9 @@ from datetime import datetime
 from enum import StrEnum
 
 from volgrow.core.expansion import Backing, Claim
+from volgrow.core.sizes import MAX_BYTES
 from volgrow.csi.terms import Access, AccessMode, Placement, VolumeRef
-from volgrow.spec.volume import BLOCK_DEVICE, MountOptions, VolumeSpec
+from volgrow.spec.volume import ACCESS_MODES, ATTACHMENT_MODES, BLOCK_DEVICE, MountOptions, VolumeSpec
 
 _READER_MODES = (AccessMode.SINGLE_NODE_READER_ONLY, AccessMode.MULTI_NODE_READER_ONLY)
 
@@ -18,6 +19,13 @@ class Setback(StrEnum):
     PASSING = "passing"  # the same command, after a pause
     IN_USE = "in-use"  # the next command that changes the volume
     REFUSED = "refused"  # only `resize` or `apply`
+
+
+@dataclass(frozen=True, slots=True)
+class Ownership:
+    uid: int
+    gid: int
+    mode: int
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -31,6 +39,8 @@ class RecordedMount:
     invisible: bool = False
     # The driver holds nothing for it; it is remembered only for `mount --all`.
     released: bool = False
+    device: str = ""  # its source in the kernel's table, which tells it from another mount at the same path
+    folder_ownership: Ownership | None = None  # of the folder underneath, until the volume's root has been seen to
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -38,6 +48,7 @@ class HostVolume:
     """A size of 0 in the claim or the backing means that it is not known."""
 
     spec: VolumeSpec
+    uid: str = ""  # tells it from an earlier volume with the same id; 0.1.0 gave none
     external_id: str = ""  # empty until the driver has created it
     context: Mapping[str, str] = field(default_factory=dict)
     claim: Claim
@@ -61,6 +72,36 @@ class HostVolume:
     def limit_for(self, size_bytes: int) -> int:
         """`capacity_max` as CSI's limit, unless it was lowered under a size that must still be repeated."""
         return self.spec.capacity_max_bytes if self.spec.capacity_max_bytes >= size_bytes else 0
+
+
+def _is_usable_path(path: str) -> bool:
+    return path.startswith("/") and path != "/" and "\0" not in path
+
+
+def _is_sound_mount(mount: RecordedMount) -> bool:
+    place, owner = mount.place, mount.folder_ownership or Ownership(0, 0, 0)
+    has_paths = _is_usable_path(place.publish_path) and _is_usable_path(place.staging_path or place.publish_path)
+    return has_paths and 0 <= owner.uid < 2**32 and 0 <= owner.gid < 2**32 and 0 <= owner.mode <= 0o7777
+
+
+def impossible_part(volume: HostVolume) -> str | None:
+    """Names what has the right type, but a value that volgrow never stores."""
+    spec, claim, backing = volume.spec, volume.claim, volume.backing
+    sizes = (
+        *(spec.capacity_min_bytes, spec.capacity_max_bytes, backing.size_bytes, backing.pre_resize_bytes),
+        *(claim.requested_bytes, claim.capacity_bytes, claim.allocated_bytes),
+    )
+    times = (*volume.request_times, volume.failed_at, volume.expanded_at)
+    modes = [
+        each.access_mode in ACCESS_MODES and each.attachment_mode in ATTACHMENT_MODES for each in spec.capabilities
+    ]
+    soundness = {
+        "a size": all(0 <= size <= MAX_BYTES for size in sizes if size),
+        "a time": all(time.tzinfo and 1969 < time.year < 9000 for time in times if time),
+        "a capability": bool(modes) and all(modes),
+        "its mount": volume.mount is None or _is_sound_mount(volume.mount),
+    }
+    return next((part for part, is_sound in soundness.items() if not is_sound), None)
 
 
 def accesses(spec: VolumeSpec) -> tuple[Access, ...]:

@@ -3,14 +3,16 @@
 import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from volgrow.core.errors import CannotLook, Refused, VolgrowError
-from volgrow.platforms.host.record import HostVolume
+from volgrow.core.text import one_line
+from volgrow.platforms.host.record import HostVolume, impossible_part
 
 SCHEMA_VERSION = 1
 _SCHEMA = (
@@ -28,12 +30,45 @@ _SETTINGS = (
     "PRAGMA secure_delete = ON",
 )
 _BUSY_SECONDS = 30
+_JOURNAL_HEADER_BYTES = 28
+# As bytes, since text that is not UTF-8 would fail the query for every row.
+_SELECT = "SELECT id, plugin_id, created_as, external_id, CAST(record AS BLOB) FROM volumes"
 _DECODER = msgspec.json.Decoder(HostVolume)
 
 
 def creation_name(volume: HostVolume) -> str | None:
     """The name given to CreateVolume, or None for a volume that was registered."""
     return None if volume.spec.external_id else volume.spec.name or volume.id
+
+
+@dataclass(frozen=True, slots=True)
+class DamagedRecord:
+    """A row whose record cannot be trusted. Its other columns still say which disk it was."""
+
+    id: str
+    plugin_id: str
+    created_as: str | None
+    external_id: str | None
+    problem: str
+
+
+def _keys(volume: HostVolume) -> tuple[str | None, ...]:
+    return volume.id, volume.spec.plugin_id, creation_name(volume), volume.external_id or None
+
+
+def _decode(row: tuple[Any, ...]) -> HostVolume | DamagedRecord:
+    *keys, record = row
+    try:
+        volume = _DECODER.decode(record or b"")
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        problem = one_line(str(error))
+    else:
+        part = impossible_part(volume)
+        if not part and _keys(volume) == tuple(keys):
+            return volume
+        problem = f"{part} is impossible" if part else "it names another volume or disk than its row does"
+    volume_id, plugin_id, created_as, external_id = (None if key is None else str(key) for key in keys)
+    return DamagedRecord(volume_id or "", plugin_id or "", created_as, external_id, problem)
 
 
 class Store:
@@ -47,19 +82,25 @@ class Store:
         if self._connection:
             self._connection.close()
 
-    def volumes(self) -> list[HostVolume]:
-        return [self._decode(*row) for row in self._read("SELECT id, record FROM volumes ORDER BY id")]
+    def records(self) -> list[HostVolume | DamagedRecord]:
+        return list(map(_decode, self._read(f"{_SELECT} ORDER BY id")))
 
-    def volume(self, volume_id: str) -> HostVolume | None:
-        rows = self._read("SELECT id, record FROM volumes WHERE id = ?", volume_id)
-        return self._decode(*rows[0]) if rows else None
+    def volumes(self) -> list[HostVolume]:
+        """The sound ones."""
+        return [each for each in self.records() if isinstance(each, HostVolume)]
+
+    def record(self, volume_id: str) -> HostVolume | DamagedRecord | None:
+        return next(map(_decode, self._read(f"{_SELECT} WHERE id = ?", volume_id)), None)
+
+    def ids_on(self, plugin_id: str) -> list[str]:
+        return [str(row[0]) for row in self._read("SELECT id FROM volumes WHERE plugin_id = ? ORDER BY id", plugin_id)]
 
     def other_id_for(self, volume: HostVolume) -> str | None:
         """The id under which the same disk is already known."""
         rows = self._read(
             "SELECT id FROM volumes WHERE plugin_id = ?2 AND created_as = ?3 AND id != ?1 "
             "UNION SELECT id FROM volumes WHERE plugin_id = ?2 AND external_id = ?4 AND id != ?1",
-            *self._keys(volume),
+            *_keys(volume),
         )
         return rows[0][0] if rows else None
 
@@ -67,7 +108,7 @@ class Store:
         self._write(
             "INSERT INTO volumes VALUES (?1, ?2, ?3, ?4, ?5) "
             "ON CONFLICT (id) DO UPDATE SET plugin_id = ?2, created_as = ?3, external_id = ?4, record = ?5",
-            *self._keys(volume),
+            *_keys(volume),
             msgspec.json.encode(volume).decode(),
         )
 
@@ -75,23 +116,13 @@ class Store:
         self._write("DELETE FROM volumes WHERE id = ?", volume_id)
 
     def plugins(self) -> dict[str, str]:
-        return dict(self._read("SELECT id, endpoint FROM plugins ORDER BY id"))
+        return {str(key): str(at) for key, at in self._read("SELECT id, endpoint FROM plugins ORDER BY id")}
 
     def save_plugin(self, plugin_id: str, endpoint: str) -> None:
         self._write("INSERT OR REPLACE INTO plugins VALUES (?, ?)", plugin_id, endpoint)
 
     def forget_plugin(self, plugin_id: str) -> None:
         self._write("DELETE FROM plugins WHERE id = ?", plugin_id)
-
-    @staticmethod
-    def _keys(volume: HostVolume) -> tuple[str | None, ...]:
-        return volume.id, volume.spec.plugin_id, creation_name(volume), volume.external_id or None
-
-    def _decode(self, volume_id: str, record: str) -> HostVolume:
-        try:
-            return _DECODER.decode(record)
-        except msgspec.DecodeError as error:
-            raise CannotLook(f"{self._path}: the record of {volume_id} is damaged: {error}") from error
 
     def _read(self, query: str, *values: str | None) -> list[Any]:
         with self._reported_as(CannotLook, "read"):
@@ -125,7 +156,10 @@ class Store:
             # use would drop the locks of other threads' connections, so one that is there is left alone.
             if not os.access(self._path, os.R_OK):
                 os.close(os.open(self._path, os.O_RDONLY | os.O_CREAT, 0o600))
+            elif not self._path.stat().st_size:
+                self._require_never_used()
             connection = sqlite3.connect(self._path, timeout=_BUSY_SECONDS, isolation_level=None)
+            connection.text_factory = lambda data: data.decode(errors="replace")
             try:
                 self._prepare(connection)
             except BaseException:
@@ -133,6 +167,17 @@ class Store:
                 raise
             self._connection = connection
         return self._connection
+
+    def _require_never_used(self) -> None:
+        """SQLite takes a file that was cut to nothing for a new one, though its journal says otherwise."""
+        journal = self._path.with_name(f"{self._path.name}-journal")
+        # A journal that was kept has its header zeroed. One with a header belongs to a creation still under way.
+        with suppress(FileNotFoundError), journal.open("rb") as file:
+            if file.read(_JOURNAL_HEADER_BYTES) == bytes(_JOURNAL_HEADER_BYTES) and not self._path.stat().st_size:
+                raise CannotLook(
+                    f"{self._path} has been emptied. Restore it; or remove it, and apply the "
+                    "volumes' files again, which finds their disks by name"
+                )
 
     def _prepare(self, connection: sqlite3.Connection) -> None:
         def version() -> int:

@@ -1,39 +1,45 @@
 """A host volume's record as the view that every platform supplies."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 from datetime import UTC, datetime
 
-from volgrow.core.view import Fault, Layer, User, VolumeView
+from volgrow.core.expansion import ResizeState
+from volgrow.core.failures import Code, Failure
+from volgrow.core.sizes import format_exact
+from volgrow.core.view import Fault, Layer, User
 from volgrow.platforms.host import kernel
 from volgrow.platforms.host.causes import RULEBOOK
+from volgrow.platforms.host.facts import HostView
 from volgrow.platforms.host.machine import Machine
-from volgrow.platforms.host.record import HostVolume
+from volgrow.platforms.host.record import HostVolume, RecordedMount
+from volgrow.platforms.host.store import DamagedRecord
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class HostView(VolumeView):
-    """An id is enough to find it, whatever namespace its file gives."""
-
-    kind = "host"
-
-    @property
-    def target(self) -> str:
-        return self.name
-
-    @property
-    def target_namespace(self) -> None:
-        return None
+def view_of_damaged(machine: Machine, damaged: DamagedRecord) -> HostView:
+    return HostView(
+        rulebook=RULEBOOK,
+        name=damaged.id,
+        namespace=None,
+        now=datetime.now(UTC),
+        command_flags=machine.command_flags,
+        driver=damaged.plugin_id,
+        requested_bytes=None,
+        volume_bytes=None,
+        capacity_bytes=None,
+        record_damage=damaged.problem,
+    )
 
 
 def view_of(
-    machine: Machine, volume: HostVolume, *, worked_on: bool = False, mount_points: frozenset[str] | None = None
-) -> VolumeView:
+    machine: Machine, volume: HostVolume, *, worked_on: bool = False, table: kernel.MountTable | None = None
+) -> HostView:
     claim, mount = volume.claim, volume.mount
-    live = kernel.is_live(mount, mount_points)
+    live = kernel.is_live(mount, table)
     errors = {Layer.CONTROLLER: claim.controller_error, Layer.NODE: claim.node_error}
-    return HostView(
+    view = HostView(
         rulebook=RULEBOOK,
         name=volume.id,
+        uid=volume.uid,
         namespace=volume.spec.namespace or "default",
         now=datetime.now(UTC),
         command_flags=machine.command_flags,
@@ -43,7 +49,7 @@ def view_of(
         volume_bytes=volume.backing.size_bytes or None,
         capacity_bytes=claim.capacity_bytes or None,
         limit_bytes=volume.spec.capacity_max_bytes or None,
-        usage=kernel.measure(mount) if mount and live else None,
+        usage=kernel.measure(mount, table) if mount and live else None,
         is_block=volume.ref.access.is_block,
         state=claim.state,
         node_step_owed=claim.node_step_owed,
@@ -52,6 +58,40 @@ def view_of(
         expanded_at=volume.expanded_at,
         faults=tuple(Fault(layer, message, volume.failed_at) for layer, message in errors.items() if message),
         users=(User(mount.place.publish_path, read_only=mount.place.read_only, running=live),) if mount else (),
+        unseen=_unmeasured(mount, table) if mount and live else (),
         being_worked_on=worked_on,
         driver_warning=volume.driver_warning,
     )
+    return _with_image(view, machine, volume)
+
+
+def _unmeasured(mount: RecordedMount, table: kernel.MountTable | None) -> tuple[str, ...]:
+    if mount.invisible:
+        return (f"its filesystem (the kernel shows no mount at {mount.place.publish_path})",)
+    if kernel.is_covered(mount, table):
+        return (f"its filesystem (something else is mounted on top of {mount.place.publish_path})",)
+    return ()
+
+
+def _with_image(view: HostView, machine: Machine, volume: HostVolume) -> HostView:
+    image = machine.image_of(volume)
+    if image is None:
+        return view
+    try:
+        size_bytes = image.stat().st_size
+    except FileNotFoundError:
+        return as_missing(view, Failure.from_status(Code.NOT_FOUND, f"there is no image {image}"))
+    except (OSError, ValueError):
+        return replace(view, unseen=(*view.unseen, f"its image ({image})"))
+    # resize2fs cuts a tail off for a moment, and its note then keeps the size.
+    if size_bytes >= volume.claim.capacity_bytes or image.with_suffix(".unfinished").is_symlink():
+        return view
+    sizes = f"{format_exact(size_bytes)}, and had {format_exact(volume.claim.capacity_bytes)}"
+    return replace(view, image_damage=f"{image} has {sizes}")
+
+
+def as_missing(view: HostView, failure: Failure) -> HostView:
+    """As any resize would leave it, since a disk that its driver cannot find is not ready."""
+    fault = Fault(Layer.CONTROLLER, failure.message, view.now)
+    state = ResizeState.CONTROLLER_INFEASIBLE
+    return replace(view, state=state, allocated_bytes=None, outcome_unknown=False, faults=(fault,))
