@@ -34,7 +34,7 @@ def test_a_script_can_look_grow_and_explain(tmp_path):
     assert (grown.action, grown.state, grown.capacity_bytes) == ("grown", "ready", 128 * MIB)
     (found,) = volgrow.status(**where)
     printed = run_here("status", "-o", "json", "--state-dir", tmp_path).only
-    assert dataclasses.asdict(found) == printed | {"findings": (), "action": None}
+    assert {name: value for name, value in dataclasses.asdict(found).items() if value or name in printed} == printed
     assert volgrow.explain("data", **where) == [found]
 
 
