@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from volgrow.core.errors import VolgrowError
 from volgrow.core.sizes import format_size
-from volgrow.workflow.changes import Plan
+from volgrow.workflow.changes import Action, Plan
 from volgrow.workflow.platform import Dialogue
 
 Item = TypeVar("Item")
@@ -44,5 +44,11 @@ def confirm_large(plans: Sequence[Plan], dialogue: Dialogue) -> None:
             dialogue.confirm(
                 f"{view.target} would grow from {format_size(present)} to {format_size(size)}, "
                 f"{size / present:,.0f} times its size, and growth cannot be undone.",
+                "--allow-large",
+            )
+        elif not present and plan.action is Action.GROWN and size != view.requested_bytes:
+            dialogue.confirm(
+                f"{view.target} would grow to {format_size(size)} from a size that is not known, "
+                "and growth cannot be undone.",
                 "--allow-large",
             )

@@ -77,6 +77,11 @@ async def carry_out(
     except TimeoutError:
         timed_out = True
         dialogue.note(f"{target}: not finished after {options.timeout_seconds:g} s; run the command again to go on")
+    except VolgrowError:
+        # A platform that is stopped before it has asked anything says so with an error. After Ctrl-C that is exit 130.
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise asyncio.CancelledError from None
+        raise
     except asyncio.CancelledError:
         if plan.size_bytes and plan.action is not Action.UNCHANGED:
             sent = "was already asked for" if reports else "may already have been asked for"

@@ -121,6 +121,7 @@ def test_a_size_that_the_driver_cannot_tell_is_unknown_not_zero(cli, driver, fil
     result = applied(cli, file(size=None, external_id="disk-7"))
     assert (result["state"], result["capacity_bytes"], result["volume_bytes"]) == ("ready", None, None)
     assert "not known" in cli("resize", "data", "+25%", expect=1).stderr
+    assert "not known" in cli("resize", "data", "500TiB", expect=2).stderr and not driver.asked
     assert applied(cli, file(external_id="disk-7"), "--allow-large")["capacity_bytes"] == 3 * GIB
 
 
