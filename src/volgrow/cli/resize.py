@@ -102,7 +102,11 @@ def resize(
             key_file=key_file,
         ),
     )
-    terminal = Terminal(yes=yes, allow_large=allow_large)
+    terminal = Terminal(
+        yes=yes,
+        allow_large=allow_large,
+        runs_procedures=how.runs_procedure or target.startswith(("sts/", "statefulset")),
+    )
     try:
         changes = terminal.run(
             operation.resize(parse_target(target), parse_size_request(size), scope, how, terminal.dialogue)

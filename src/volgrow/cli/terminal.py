@@ -30,8 +30,17 @@ def _ask_secret(prompt: str) -> str | None:
         return None
 
 
+def _treat_as_ctrl_c(*numbers: signal.Signals) -> None:
+    """So that a procedure releases its pods when a job is cancelled or a terminal closes. `nohup` is respected."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell starts background jobs with it ignored
+    for number in numbers:
+        if signal.getsignal(number) is signal.SIG_DFL:
+            signal.signal(number, lambda *_: signal.raise_signal(signal.SIGINT))
+
+
 class Terminal:
-    def __init__(self, *, yes: bool = False, allow_large: bool = False) -> None:
+    def __init__(self, *, yes: bool = False, allow_large: bool = False, runs_procedures: bool = False) -> None:
+        self._runs_procedures = runs_procedures
         self._waived = {"--yes": yes, "--allow-large": allow_large}
         self._already_asked: list[str] = []
         self.dialogue = Dialogue(self._confirm, note, self._already_asked.append, _ask_secret)
@@ -49,6 +58,8 @@ class Terminal:
     def run(self, operation: Coroutine[Any, Any, Result]) -> Result:
         import asyncio  # `--help` does not need it
 
+        if self._runs_procedures:
+            _treat_as_ctrl_c(signal.SIGTERM, signal.SIGHUP)
         try:
             return asyncio.run(operation)
         except KeyboardInterrupt:

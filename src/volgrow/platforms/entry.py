@@ -16,8 +16,10 @@ from volgrow.diagnosis.report import Report
 from volgrow.spec.volume import VolumeFile
 from volgrow.workflow.changes import Change
 from volgrow.workflow.fleet import AutoscaleOptions, Fleet, Pace, ServiceOptions
+from volgrow.workflow.following import ChangeOptions
 from volgrow.workflow.growing import ResizeOptions, resize_views
 from volgrow.workflow.platform import Dialogue, Platform, PlatformOptions
+from volgrow.workflow.procedure import Aborted
 
 
 class Entry(ABC):
@@ -69,6 +71,10 @@ class Entry(ABC):
     ) -> list[Change]:
         """`views` are the volumes that the target was found to name."""
         return await resize_views(platform, views, size, options, dialogue)
+
+    async def abort(self, target: Target, scope: Scope, options: ChangeOptions, dialogue: Dialogue) -> list[Aborted]:
+        """Undo the procedures that were interrupted there."""
+        raise BadInput(f"procedures are recorded for pvc/NAME and sts/NAME, so {target} has nothing to abort")
 
     def check_files(self, files: Sequence[VolumeFile]) -> None:  # noqa: B027
         """Raise if these volume files cannot be applied together."""

@@ -26,6 +26,10 @@ class ResizeOptions(ChangeOptions):
     finish: bool = False  # mount an unused volume in a pod of `image`, for its node step
     image: str | None = None
 
+    @property
+    def runs_procedure(self) -> bool:
+        return self.offline or self.finish or self.hold is not None or self.image is not None
+
 
 def _resolve(view: VolumeView, size: SizeRequest, state: State) -> int:
     if not size.is_relative:

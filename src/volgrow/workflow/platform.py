@@ -39,6 +39,7 @@ class PlatformOptions:
     registers: bool | None = None  # a new Nomad volume adopts a disk, or gets a new one. None lets its file decide
     key_file: str | None = None  # opens the LUKS devices under a mount
     read_usage: bool = True  # the kubelets' statistics cost a request for each node
+    read_records: bool = True  # views show interrupted procedures
     keeps_looking: bool = False  # the command looks again and again, so watches cost less than lists
     ask_drivers: bool = False  # host views also ask each volume's driver for its health, which `status` must not do
 

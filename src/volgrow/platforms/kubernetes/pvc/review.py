@@ -21,9 +21,11 @@ from volgrow.workflow.platform import Dialogue
 _LEASE_LAPSE = timedelta(seconds=90)
 
 
-async def review(client: ApiClient, plans: Sequence[Plan], dialogue: Dialogue, *, dry_run: bool) -> None:
+async def review(
+    client: ApiClient, plans: Sequence[Plan], dialogue: Dialogue, *, dry_run: bool, is_offline: bool = False
+) -> None:
     growing = [plan for plan in plans if plan.size_bytes]
-    await warn_of_drivers(client, growing, dialogue)
+    await warn_of_drivers(client, growing, dialogue, is_offline=is_offline)
     fights, sets = [], {}
     for plan in growing:
         view, size = plan.view, format_request(plan.size_bytes or 0)
@@ -73,7 +75,9 @@ async def _metadata(
     return FullMetadata()
 
 
-async def warn_of_drivers(client: ApiClient, plans: Sequence[Plan], dialogue: Dialogue) -> None:
+async def warn_of_drivers(
+    client: ApiClient, plans: Sequence[Plan], dialogue: Dialogue, *, is_offline: bool = False
+) -> None:
     """Once for each driver."""
     for driver in sorted({plan.view.driver for plan in plans if plan.size_bytes and plan.view.driver}):
         if silence := await _resizer_silence(client, driver):
@@ -83,7 +87,8 @@ async def warn_of_drivers(client: ApiClient, plans: Sequence[Plan], dialogue: Di
             )
         if (known := driver_facts(driver)) is None:
             continue
-        if known.expansion == "offline" and any(plan.view.users for plan in plans if plan.view.driver == driver):
+        is_used = any(plan.view.users for plan in plans if plan.view.driver == driver)
+        if known.expansion == "offline" and is_used and not is_offline:
             dialogue.note(f"warning: {driver} grows a disk only while it is detached, which --offline sees to")
         if known.expansion == "unenforced":
             dialogue.note(f"warning: {driver} does not enforce sizes, so a larger one gives no more room")

@@ -29,9 +29,11 @@ class WorkloadEntry(KubernetesEntry):
         """Exactly as its claim would be, so every option of pvc/NAME applies."""
         async with self.open(scope, options.platform) as platform:
             views = await platform.views(target.name)
-            if len(views) > 1 and not options.every:
-                choices = ", ".join(view.target for view in views)
-                raise BadInput(f"{target} has several claims; name one of {choices}, or give --all")
+            if len(views) > 1 and (options.runs_procedure or not options.every):
+                choices = ", ".join(view.target for view in views) + (
+                    "" if options.runs_procedure else ", or give --all"
+                )
+                raise BadInput(f"{target} has several claims; name one of {choices}")
             if len(views) > 1:
                 return await PVCS.grow(platform, target, views, size, options, dialogue)
         pvc, scope = Target(views[0].kind, views[0].name), replace(scope, namespace=views[0].namespace)
