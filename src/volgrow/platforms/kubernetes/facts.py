@@ -7,6 +7,12 @@ from volgrow.core.view import VolumeView
 from volgrow.platforms.kubernetes.crashes import Crash
 
 
+@dataclass(frozen=True, slots=True)
+class InterruptedProcedure:
+    evidence: tuple[str, ...]
+    command: tuple[str, ...]  # the verb, target and arguments that resume it; empty if its record is damaged
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ClusterFacts:
     """A fact that could not be read is None, or empty."""
@@ -39,6 +45,8 @@ class ClusterFacts:
     wake_problem: str | None = None  # why the command that is following could not wake the kubelet
 
     crashes: tuple[Crash, ...] = ()  # since it last grew
+
+    procedure: InterruptedProcedure | None = None
 
     statefulset: str | None = None
     template_name: str | None = None  # only where the set has several

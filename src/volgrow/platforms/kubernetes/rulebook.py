@@ -1,7 +1,16 @@
 """Kubernetes' table of causes."""
 
 from volgrow.diagnosis.rulebook import Rulebook
-from volgrow.platforms.kubernetes.causes import controller, crashes, finished, idle, node, refused, statefulsets
+from volgrow.platforms.kubernetes.causes import (
+    controller,
+    crashes,
+    finished,
+    idle,
+    node,
+    procedures,
+    refused,
+    statefulsets,
+)
 from volgrow.platforms.kubernetes.causes.remedies import REMEDIES
 from volgrow.platforms.kubernetes.causes.wording import PvcWording
 from volgrow.platforms.kubernetes.situation import PvcSituation
@@ -9,7 +18,15 @@ from volgrow.platforms.kubernetes.situation import PvcSituation
 RULEBOOK = Rulebook(
     PvcSituation,
     PvcWording,
-    causes=(*refused.CAUSES, *idle.CAUSES, *node.CAUSES, *finished.CAUSES, *crashes.CAUSES, *statefulsets.CAUSES),
+    causes=(
+        *procedures.CAUSES,
+        *refused.CAUSES,
+        *idle.CAUSES,
+        *node.CAUSES,
+        *finished.CAUSES,
+        *crashes.CAUSES,
+        *statefulsets.CAUSES,
+    ),
     remedies=REMEDIES,
     rules=idle.RULES | controller.RULES | node.RULES | finished.RULES | crashes.RULES,
 )

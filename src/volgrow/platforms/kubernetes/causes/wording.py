@@ -93,6 +93,17 @@ class PvcWording(Wording):
         )
 
     @property
+    def resume_procedure(self) -> str:
+        if not (self._cluster.procedure and self._cluster.procedure.command):
+            return ""
+        verb, target, *arguments = self._cluster.procedure.command
+        return f"Carry on with it:\n  {self._volgrow(verb, *arguments, target=target)}\n"
+
+    @property
+    def abort_procedure(self) -> str:
+        return self._volgrow("abort")
+
+    @property
     def saved_copy(self) -> str:
         return f"configmap {shlex.quote(self._cluster.saved_copy or 'NAME')} -n {self.namespace}"
 
