@@ -62,6 +62,7 @@ class VolumeStatus:
     unseen: tuple[str, ...] = ()  # what could not be read
     layers: tuple[dict[str, Any], ...] = ()  # under a mount, from the disks up
     commands: tuple[str, ...] = ()  # from a dry run on a mount
+    seconds_until_full: int | None = None  # where a history of its use is known
 
 
 def _run(operation: Coroutine[Any, Any, _Result]) -> _Result:

@@ -19,9 +19,10 @@ CLUSTER_RULES = [
     rule("persistentvolumes", "get"),
     rule("pods", "list watch patch"),
     rule("pods/log", "get"),
-    rule("events", "list create patch"),
-    rule("csinodes", "get list", "storage.k8s.io"),
-    rule("leases", "list", "coordination.k8s.io"),
+    rule("resourcequotas limitranges", "list"),
+    rule("events", "list watch create patch"),
+    rule("csinodes volumeattachments", "get list watch", "storage.k8s.io"),
+    rule("leases", "list watch", "coordination.k8s.io"),
 ]
 LEASE_RULES = [rule("leases", "get create update", "coordination.k8s.io")]
 

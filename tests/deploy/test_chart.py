@@ -1,11 +1,13 @@
 """The autoscaler's Helm chart, installed on a real API server."""
 
+import json
+
 import pytest
 import yaml
 
-from tests.deploy.pods import CHART, IMAGE, helm, http_get, start_container
-from tests.support.manifests import rule
+from tests.deploy.pods import CHART, IMAGE, ON_NODE, helm, http_get
 from tests.support.programs import require_tool, run
+from tests.support.waiting import wait_for
 from volgrow import __version__
 
 
@@ -25,34 +27,33 @@ def grants(*settings):
 
 
 @pytest.fixture
-def installed(workload):
-    """The Deployment, with no replicas: the node cannot pull the image, so the test runs its command instead."""
-    restricted = {"pod-security.kubernetes.io/warn": "restricted"}
+def installed(workload, image):
+    """The chart's Deployment, in a namespace that admits only `restricted` pods from now on."""
+    workload.start_driver()
+    annotations = {"volgrow.io/limit": "1Gi", "volgrow.io/threshold": "90%"}
+    workload.running_pod("app", workload.claim("data", metadata={"annotations": annotations}))
+    restricted = {"pod-security.kubernetes.io/enforce": "restricted"}
     workload.admin.patch(f"/api/v1/namespaces/{workload.name}", {"metadata": {"labels": restricted}})
-    settings = f"--set=image={IMAGE},replicas=0,extraArgs={{--interval=500ms}}"
-    result = helm(workload, "install", "grow", CHART, settings)
-    assert "PodSecurity" not in result.stderr
+    settings = [f"--set=image={IMAGE},extraArgs={{--interval=500ms}}", "--set-json=nodeSelector=" + json.dumps(ON_NODE)]
+    helm(workload, "install", "grow", CHART, *settings, "--wait", "--timeout=100s")
     yield workload.admin.get(f"/apis/apps/v1/namespaces/{workload.name}/deployments/grow")
     helm(workload, "uninstall", "grow")
 
 
 @pytest.mark.root
-def test_the_installed_autoscaler_gives_a_full_pod_room_under_its_own_role(workload, installed, start, tmp_path):
-    workload.start_driver()
-    claim = workload.claim("data", metadata={"annotations": {"volgrow.io/limit": "1Gi", "volgrow.io/threshold": "90%"}})
-    pod = workload.running_pod("app", claim)
-    before = workload.filesystem_bytes(pod, "/data")
-    workload.wait_until_allowed(workload.sign_in("grow"), rule("persistentvolumeclaims", "patch"))
-
-    autoscaler, account = start_container(start, tmp_path, workload, installed, "autoscale")
-    workload.exec(pod, "fallocate", "-l", "100M", "/data/filling")
-    autoscaler.wait_for(lambda: workload.admin.get(claim)["spec"]["resources"] != claim["spec"]["resources"])
+def test_the_installed_autoscaler_gives_a_full_pod_room_under_its_own_role(workload, installed):
+    before = workload.filesystem_bytes("app", "/data")
     workload.start_resizer()
-    autoscaler.wait_for(lambda: workload.filesystem_bytes(pod, "/data") > before)
+    workload.exec("app", "fallocate", "-l", "100M", "/data/filling")
+    wait_for(lambda: workload.filesystem_bytes("app", "/data") > before, "the filesystem to grow")
 
-    (container,) = installed["spec"]["template"]["spec"]["containers"]
-    assert http_get(container["ports"][0]["containerPort"], container["livenessProbe"]["httpGet"]["path"])
-    assert autoscaler.stop() == 0
+    (pod,) = (each for each in workload.list("Pod") if each["metadata"]["name"].startswith("grow-"))
+    (container,) = pod["spec"]["containers"]
+    port, probe = container["ports"][0]["containerPort"], container["livenessProbe"]["httpGet"]["path"]
+    assert http_get(port, probe, host=pod["status"]["podIP"])
+    assert workload.exec(pod, "id").startswith("uid=65532 gid=65532")
+    assert pod["status"]["containerStatuses"][0]["restartCount"] == 0
+    account = workload.sign_in("grow")
     assert {"leases", "nodes/proxy", "events"} <= {request.resource for request in account.requests()}
     assert account.refusals() == set()
 

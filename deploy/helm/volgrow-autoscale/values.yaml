@@ -2,11 +2,33 @@
 image: ""
 imagePullSecrets: []
 
-# One replica works, and the others stand by.
+autoscale:
+  enabled: true
+
+# The read-only exporter, `volgrow monitor`. It has a pod and a role of its own.
+monitor:
+  enabled: false
+  # Without prometheusUrl, ask the kubelets how full volumes are. That takes nodes/proxy, which is more than reading.
+  kubeletStatistics: false
+  extraArgs: []
+
+# Of the autoscaler. One replica works, and the others stand by.
 replicas: 1
 
 # Read statistics from this Prometheus instead of the kubelets. The role then has no nodes/proxy.
 prometheusUrl: ""
+# A Secret in the release's namespace, and its keys that hold a bearer token and a CA certificate, if any.
+prometheusSecret:
+  name: ""
+  tokenKey: token
+  caKey: ""
+# Such as X-Scope-OrgID: team-a
+prometheusHeaders: {}
+# Where the server holds several clusters' series, those of this one, such as cluster: prod
+prometheusLabels: {}
+
+# Read a crashing container's last log, to see whether its disk is full. Without it the roles have no pods/log.
+readLogs: true
 
 # Annotate a claim's pods so that the kubelet grows the filesystem at once. Without it the role cannot patch pods.
 wakeKubelet: true

@@ -12,6 +12,7 @@ from volgrow.core.growth.policy import Amount, Policy, Rule
 from volgrow.core.sizes import GIB, MIB, format_exact, format_size, round_up
 from volgrow.core.view import Fault, Usage, VolumeView
 
+GROW, NO_POLICY = "grow", "no-policy"  # the verdicts that are no `Hold`
 _REACTION = timedelta(minutes=10)  # for a sample to arrive and an expansion to finish, with time to spare
 _SHORTEST_LIFETIME = timedelta(minutes=30)
 _SAFETY_FACTOR = 1.5

@@ -3,48 +3,31 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from typing import NoReturn
 
+from volgrow.autoscale.decision import NO_POLICY
 from volgrow.autoscale.metrics import Metrics
 from volgrow.autoscale.samples import Doubt
-from volgrow.autoscale.scaler import NO_POLICY, Scaler
+from volgrow.autoscale.scaler import Scaler
+from volgrow.autoscale.serving import SLOWEST_PASS_SECONDS, serve, unwrapped
 from volgrow.core.errors import CannotLook, Refused, VolgrowError
 from volgrow.core.targets import Scope, Target
 from volgrow.platforms.entry import Entry
-from volgrow.service.http import serve_http
-from volgrow.service.signals import stop_requests
 from volgrow.workflow.changes import Change
 from volgrow.workflow.fleet import AutoscaleOptions, ServiceOptions
 from volgrow.workflow.platform import Dialogue
 
 log = logging.getLogger(__name__)
 
-_SLOWEST_PASS_SECONDS = 600
 _FAILURES_SHOWN = 5
-
-
-@asynccontextmanager
-async def _unwrapped() -> AsyncIterator[None]:
-    """A task group wraps errors, and a predictable one must reach the user as itself."""
-    try:
-        yield
-    except ExceptionGroup as group:
-        first: Exception = group
-        while isinstance(first, ExceptionGroup):
-            first = first.exceptions[0]
-        if isinstance(first, VolgrowError):
-            raise first from first.__cause__
-        raise
 
 
 async def autoscale_once(
     entry: Entry, target: Target, scope: Scope, options: AutoscaleOptions, dialogue: Dialogue
 ) -> list[Change]:
     """One pass, followed to its end."""
-    async with _unwrapped(), entry.open_fleet(target, scope, options, dialogue, None) as fleet:
+    async with unwrapped(), entry.open_fleet(target, scope, options, dialogue, None) as fleet:
         scaler = Scaler(fleet, options, Metrics(), dialogue)
         async with asyncio.TaskGroup() as tasks:
             survey = await scaler.run_pass(tasks)
@@ -83,7 +66,7 @@ class _Service:
 
     def health_problem(self) -> str | None:
         silent_seconds = 0 if self._active_at is None else time.monotonic() - self._active_at
-        is_late = silent_seconds > self._interval_seconds + _SLOWEST_PASS_SECONDS
+        is_late = silent_seconds > self._interval_seconds + SLOWEST_PASS_SECONDS
         return f"no pass has finished for {silent_seconds:.0f} s" if is_late else None
 
     async def run(self) -> None:
@@ -114,12 +97,4 @@ async def autoscale(
 ) -> None:
     """Run until SIGTERM or SIGINT. Every step may be repeated, so stopping does not wait for a resize."""
     autoscaler = _Service(entry, target, scope, options, service)
-    async with _unwrapped(), AsyncExitStack() as stack:
-        stop = stack.enter_context(stop_requests())
-        if service.http_endpoint:
-            checks = {"/healthz": autoscaler.health_problem}
-            await stack.enter_async_context(serve_http(service.http_endpoint, autoscaler.metrics.registry, checks))
-        async with asyncio.TaskGroup() as tasks:
-            running = tasks.create_task(autoscaler.run(), name="autoscale")
-            await stop.wait()
-            running.cancel()
+    await serve(autoscaler.run, service.http_endpoint or None, autoscaler.metrics.registry, autoscaler.health_problem)

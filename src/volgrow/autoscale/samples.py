@@ -123,7 +123,7 @@ def had_no_effect(view: VolumeView, doubted_since: datetime) -> bool:
     return view.usage is not None and view.usage.sampled_at - finished_at > MAX_AGE
 
 
-def _extend(trend: Trend | None, usage: Usage, level: int, free_share: float) -> Trend:
+def extend_trend(trend: Trend | None, usage: Usage, level: int, free_share: float) -> Trend:
     at_seconds = usage.sampled_at.timestamp()
     return trend.after(at_seconds, level, was_full=free_share < _FULL_SHARE) if trend else Trend(at_seconds, level)
 
@@ -144,8 +144,8 @@ def observe(history: SampleHistory, view: VolumeView, record: GrowthRecord) -> S
     space, inodes = history.space, history.inodes
     if space is None and record.changes and record.changes[-1] < usage.sampled_at and record.used_bytes is not None:
         space = Trend(record.changes[-1].timestamp(), record.used_bytes)  # a first estimate after a restart
-    space = _extend(space, usage, usage.used_bytes, usage.available_bytes / usage.filesystem_bytes)
+    space = extend_trend(space, usage, usage.used_bytes, usage.available_bytes / usage.filesystem_bytes)
     if counts := inode_counts(usage, record):
         total, free = counts
-        inodes = _extend(inodes, usage, total - free, free / total)
+        inodes = extend_trend(inodes, usage, total - free, free / total)
     return SampleHistory(history.capacity_bytes, history.filesystem_bytes, history.outgrown, space, inodes)

@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 
 from volgrow.autoscale import problems
-from volgrow.autoscale.decision import Grow, Hold, Reason, Rest, decide
+from volgrow.autoscale.decision import GROW, NO_POLICY, Grow, Hold, Reason, Rest, decide
 from volgrow.autoscale.metrics import Metrics
 from volgrow.autoscale.problems import Problem, ProblemKind
 from volgrow.autoscale.samples import Doubt, SampleHistory, had_no_effect, observe
@@ -26,9 +26,7 @@ from volgrow.workflow.platform import Dialogue
 
 log = logging.getLogger(__name__)
 
-NO_POLICY = "no-policy"
-_GROW = "grow"
-_VERDICTS = (_GROW, NO_POLICY, ProblemKind.INVALID_ANNOTATION, *Rest, *Doubt)
+_VERDICTS = (GROW, NO_POLICY, ProblemKind.INVALID_ANNOTATION, *Rest, *Doubt)
 _STUCK_AFTER = timedelta(minutes=10)
 _REMIND_AFTER = timedelta(minutes=30)  # an event expires after an hour
 _LONGEST_RETRY_SECONDS = 300
@@ -123,7 +121,7 @@ class Scaler:
         decision = decide(
             subject.policy, view, tracked.history, subject.record, self._options.interval, subject.out_of_space
         )
-        since = self._note_verdict(tracked, _GROW if isinstance(decision, Grow) else decision.why)
+        since = self._note_verdict(tracked, GROW if isinstance(decision, Grow) else decision.why)
         is_due = tracked.next_try_at is None or view.now >= tracked.next_try_at
         match decision:
             case Grow() if is_due:

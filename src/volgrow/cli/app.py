@@ -10,6 +10,7 @@ from volgrow.cli.check_driver import check_driver
 from volgrow.cli.driver import driver
 from volgrow.cli.explain import explain
 from volgrow.cli.host_volumes import delete, mount, unmount
+from volgrow.cli.monitor import monitor
 from volgrow.cli.output import note, say
 from volgrow.cli.plugin import plugin
 from volgrow.cli.resize import resize
@@ -61,6 +62,7 @@ for command in (
     unmount,
     delete,
     autoscale,
+    monitor,
     resizer,
     driver,
     check_driver,

@@ -8,7 +8,7 @@ from typing import Annotated, TypeVar
 
 import typer
 
-from volgrow.cli import options
+from volgrow.cli import options, prometheus
 from volgrow.cli.changes import print_changes
 from volgrow.cli.options import Format
 from volgrow.cli.terminal import Terminal
@@ -20,6 +20,9 @@ from volgrow.operations.targets import entry_for, parse_target
 from volgrow.workflow.platform import PlatformOptions
 
 T = TypeVar("T")
+Interval = Annotated[
+    str | None, typer.Option(metavar="DURATION", help="Between passes. Default: 10s, or 1m on Kubernetes.")
+]
 
 
 def _flag(name: str, text: str | None, parse: Callable[[str], T]) -> T | None:
@@ -33,6 +36,10 @@ def _interval(text: str) -> timedelta:
     if not 0.1 <= (seconds := parse_duration(text)) <= 86400:
         raise BadInput(f"{text} is out of range; use 100ms to 24h")
     return timedelta(seconds=seconds)
+
+
+def parse_interval(text: str | None) -> timedelta | None:
+    return _flag("--interval", text, _interval)
 
 
 def autoscale(
@@ -60,9 +67,7 @@ def autoscale(
     budget: Annotated[
         str | None, typer.Option(metavar="N/PERIOD", help="Changes that the provider allows a volume: 1/6h, 4/24h.")
     ] = None,
-    interval: Annotated[
-        str | None, typer.Option(metavar="DURATION", help="Between passes. Default: 10s, or 1m on Kubernetes.")
-    ] = None,
+    interval: Interval = None,
     timeout: Annotated[
         str | None,
         typer.Option(metavar="DURATION", help="For following one resize. Default: 5m, or 30s on Kubernetes."),
@@ -76,9 +81,11 @@ def autoscale(
     selector: options.Selector = None,
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
-    prometheus_url: Annotated[
-        str | None, typer.Option(metavar="URL", help="Kubernetes: read statistics here, and not from the kubelets.")
-    ] = None,
+    prometheus_url: prometheus.Url = None,
+    prometheus_token_file: prometheus.TokenFile = None,
+    prometheus_ca_file: prometheus.CaFile = None,
+    prometheus_header: prometheus.Headers = None,
+    prometheus_label: prometheus.Labels = None,
     no_annotation_check: Annotated[
         bool,
         typer.Option("--no-annotation-check", help="Kubernetes: obey pvc-autoresizer's annotations in every class."),
@@ -137,8 +144,11 @@ def autoscale(
             no_secrets=no_secrets,
             literal_secrets=literal_secrets,
             key_file=key_file,
+            prometheus=prometheus.source(
+                prometheus_url, prometheus_token_file, prometheus_ca_file, prometheus_header, prometheus_label
+            ),
         ),
-        interval=_flag("--interval", interval, _interval) or entry.pace.interval,
+        interval=parse_interval(interval) or entry.pace.interval,
         settings=PolicySettings(
             # One flag must not turn growth on for every volume in a cluster.
             limit_bytes=limit_bytes if chosen.name else None,
@@ -149,7 +159,6 @@ def autoscale(
             max_step=_flag("--max-step", max_step, step),
             budgets=_flag("--budget", budget, parse_budgets) or frozenset(),
         ),
-        prometheus_url=prometheus_url,
         every_class=no_annotation_check,
     )
     service = ServiceOptions(

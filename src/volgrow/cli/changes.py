@@ -6,7 +6,8 @@ from volgrow.cli.findings import print_explanation
 from volgrow.cli.options import Format
 from volgrow.cli.output import exit_code, note, print_json, say
 from volgrow.core.errors import ExitCode
-from volgrow.core.sizes import format_exact, format_size
+from volgrow.core.size_changes import format_change
+from volgrow.core.sizes import format_size
 from volgrow.workflow.changes import Action, Change
 from volgrow.workflow.fields import change_fields
 
@@ -20,8 +21,7 @@ def _change_line(change: Change) -> str:
     if action is Action.FAILED:
         return f"{view.target}: failed" + (f", {'now' if is_larger else 'still'} {size}" if after else "")
     if before and is_larger:
-        spell = format_exact if format_size(before) == size else format_size  # never "10GiB -> 10GiB"
-        size = f"{spell(before)} -> {spell(after or 0)}"
+        size = format_change(before, after or 0)
     return f"{view.target}: {action.replace('-', ' ')}, {size}"
 
 

@@ -3,19 +3,36 @@
 import json
 import os
 import re
+import shutil
 import signal
 import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TextIO
+from typing import NamedTuple, TextIO
 
 from volgrow.core.errors import ExitCode, Refused
 from volgrow.core.sizes import format_size
 from volgrow.core.text import printable
 from volgrow.diagnosis.report import Report, State
 
-_COLOURS = {"ready": "green", "growing": "cyan", "waiting": "yellow", "failed": "bold red"}
+STATE_STYLES = {"ready": "green", "growing": "cyan", "waiting": "yellow", "failed": "bold red"}
+
+
+class Cell(NamedTuple):
+    text: str
+    style: str = ""
+
+    @classmethod
+    def of(cls, foreign_text: str, style: str = "") -> "Cell":
+        return cls(re.sub("[\t\n]", " ", printable(foreign_text)), style)
+
+    @property
+    def width(self) -> int:
+        return len(self.text)
+
+    def padded(self, width: int) -> "Cell":
+        return Cell(self.text.ljust(width), self.style)
 
 
 def _write(text: str, stream: TextIO | None) -> None:
@@ -49,25 +66,37 @@ def print_json(value: object, indent: int | None = 2) -> None:
     say(json.dumps(value, indent=indent))
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """Never wraps or cuts a cell, so that a name can be copied and a line can be searched."""
-    table = [header, *([re.sub("[\t\n]", " ", printable(cell)) for cell in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    lines = [[cell.ljust(width + 2) for cell, width in zip(row, widths, strict=True)] for row in table]
+def room_on_screen() -> int | None:
+    """The terminal's width, or COLUMNS. None in a pipe, where a line may have any length."""
+    return shutil.get_terminal_size((0, 0)).columns or None
+
+
+def can_print(characters: str) -> bool:
+    return sys.stdout is not None and b"?" not in characters.encode(sys.stdout.encoding, "replace")
+
+
+def print_cells(lines: Sequence[Sequence[Cell]]) -> None:
     if not (sys.stdout and sys.stdout.isatty()) or os.environ.get("NO_COLOR"):
-        say("\n".join("".join(line).rstrip() for line in lines))
+        say("\n".join("".join(cell.text for cell in line).rstrip() for line in lines))
         return
     from rich.console import Console
     from rich.text import Text
 
     console = Console(soft_wrap=True)
     for line in lines:
-        cells = zip(header, line, strict=True)
-        text = Text.assemble(
-            *((cell, _COLOURS.get(cell.strip(), "") if name == "STATE" else "") for name, cell in cells)
-        )
+        text = Text.assemble(*line)
         text.rstrip()
-        console.print(text, style="bold" if line is lines[0] else None)
+        console.print(text)
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """Never wraps or cuts a cell, so that a name can be copied and a line can be searched."""
+    table = [[Cell(name, "bold") for name in header]]
+    for row in rows:
+        cells = zip(header, row, strict=True)
+        table.append([Cell.of(text, STATE_STYLES.get(text, "") if name == "STATE" else "") for name, text in cells])
+    widths = [max(cell.width for cell in column) for column in zip(*table, strict=True)]
+    print_cells([[cell.padded(width + 2) for cell, width in zip(row, widths, strict=True)] for row in table])
 
 
 def size_text(size_bytes: int | None) -> str:

@@ -1,43 +1,48 @@
 """`volgrow status`."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from enum import StrEnum
+from functools import partial
 from typing import Annotated, Any
 
 import typer
 
-from volgrow.cli import options
-from volgrow.cli.options import Format
-from volgrow.cli.output import exit_code, note, print_json, print_table, size_text
+from volgrow.cli import options, prometheus
+from volgrow.cli.fleet_table import Order, in_order, print_compact, print_totals, print_wide
+from volgrow.cli.output import exit_code, note, print_json, say
 from volgrow.cli.terminal import Terminal
-from volgrow.core.errors import ExitCode, VolgrowError
-from volgrow.core.targets import Scope, Target
+from volgrow.core.errors import BadInput, VolgrowError
+from volgrow.core.targets import MOUNTS, Scope, Target
+from volgrow.core.text import one_line
 from volgrow.diagnosis.report import Report
 from volgrow.operations.targets import parse_target
 from volgrow.workflow.fields import report_fields
+from volgrow.workflow.platform import PlatformOptions
 
-_HEADER = ("TARGET", "REQUESTED", "DISK", "CAPACITY", "FILESYSTEM", "USED", "STATE", "CAUSE")
-_WATCH_SECONDS = 1
-_WATCH_REST_FACTOR = 4  # a slow look, at a large cluster, is repeated less often
+_UNSEEN_SHOWN = 5
+_ELSEWHERE = "No volumes on this host. Try `volgrow status pvc`, `status nomad` or `status --mounts`."
 _RowKey = tuple[str, int]
 
 
-def _row(report: Report) -> list[str]:
-    view, usage = report.view, report.view.usage
-    used = "-"
-    if usage:  # as df counts it, leaving out what only root may use
-        used = (
-            f"{size_text(usage.used_bytes)} ({usage.used_bytes / max(usage.used_bytes + usage.available_bytes, 1):.0%})"
-        )
-    sizes = (view.requested_bytes, view.volume_bytes, view.capacity_bytes, usage.filesystem_bytes if usage else None)
-    return [view.target, *map(size_text, sizes), used, report.state, report.cause or "-"]
+class StatusFormat(StrEnum):
+    TABLE = "table"
+    WIDE = "wide"
+    JSON = "json"
 
 
-def _print(reports: Sequence[Report], scope: Scope) -> None:
-    if scope.all_namespaces:
-        print_table(("NAMESPACE", *_HEADER), ([report.view.namespace or "-", *_row(report)] for report in reports))
-    else:
-        print_table(_HEADER, map(_row, reports))
+def _note_unseen(reports: Sequence[Report]) -> None:
+    phrases = list(dict.fromkeys(phrase for report in reports for phrase in report.view.unseen))
+    for phrase in phrases[:_UNSEEN_SHOWN]:
+        note(f"not seen: {one_line(phrase)}")
+    if len(phrases) > _UNSEEN_SHOWN:
+        note(f"not seen: {len(phrases) - _UNSEEN_SHOWN} more things, which `volgrow explain` names")
+
+
+def _draw(report: Report) -> None:
+    from volgrow.cli.findings import drawing_lines
+
+    say("\n".join(["", *drawing_lines(report.view)]))
 
 
 def _by_row(reports: Sequence[Report]) -> dict[_RowKey, Report]:
@@ -49,48 +54,59 @@ def _by_row(reports: Sequence[Report]) -> dict[_RowKey, Report]:
     return rows
 
 
-async def _watch(target: Target, scope: Scope, output: Format) -> None:
-    import asyncio
+def _print_json_lines(reports: Sequence[Report]) -> None:
+    for report in reports:
+        print_json(report_fields(report), indent=None)
 
-    from volgrow.operations.status import status as look
 
-    shown: dict[_RowKey, dict[str, Any]] | None = None
-    loop, trouble = asyncio.get_running_loop(), ""
-    while True:
-        started = loop.time()
-        try:
-            reports = _by_row(await look(target, scope))
-        except VolgrowError as error:
-            if shown is None or error.exit_code is not ExitCode.CANNOT_LOOK:
-                raise
-            if str(error) != trouble:
-                note(f"warning: {(trouble := str(error))}")
-        else:
-            changed = [report for key, report in reports.items() if report_fields(report) != (shown or {}).get(key)]
-            shown, trouble = {key: report_fields(report) for key, report in reports.items()}, ""
-            for report in changed if output is Format.JSON else ():
-                print_json(report_fields(report), indent=None)
-            if changed and output is Format.TABLE:
-                _print(changed, scope)
-        await asyncio.sleep(max(_WATCH_SECONDS, (loop.time() - started) * _WATCH_REST_FACTOR))
+def _compared(report: Report) -> dict[str, Any]:
+    """A forecast moves with every look, and that alone is no change."""
+    return report_fields(report) | {"seconds_until_full": None}
+
+
+async def _watch(target: Target, scope: Scope, how: PlatformOptions, show: Callable[[Sequence[Report]], None]) -> None:
+    from volgrow.operations.status import watch_status
+
+    shown: dict[_RowKey, dict[str, Any]] = {}
+    trouble = ""
+    async for found in watch_status(target, scope, how):
+        if isinstance(found, VolgrowError):
+            if str(found) != trouble:
+                note(f"warning: {(trouble := str(found))}")
+            continue
+        reports = _by_row(found)
+        if changed := [report for key, report in reports.items() if _compared(report) != shown.get(key)]:
+            show(changed)
+        for name, _ in sorted(shown.keys() - reports.keys()):
+            note(f"{name}: gone")
+        shown, trouble = {key: _compared(report) for key, report in reports.items()}, ""
 
 
 def status(
-    target: Annotated[str, typer.Argument(metavar="[TARGET]", help=options.TARGET_HELP, show_default=False)] = "host",
+    target: Annotated[str | None, typer.Argument(metavar="[TARGET]", help=options.TARGET_HELP)] = None,
+    mounts: Annotated[bool, typer.Option("--mounts", help="Every filesystem on this machine's disks.")] = False,
+    sort: Annotated[Order | None, typer.Option(help="Fullest, largest, emptiest or soonest full first.")] = None,
     watch: Annotated[bool, typer.Option("--watch", "-w", help="Keep looking, and print each change.")] = False,
-    output: options.Output = Format.TABLE,
+    output: Annotated[
+        StatusFormat, typer.Option("--output", "-o", help="wide has every layer's size; json is for programs.")
+    ] = StatusFormat.TABLE,
     namespace: options.Namespace = None,
     all_namespaces: options.AllNamespaces = False,
     selector: options.Selector = None,
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
+    prometheus_url: prometheus.Url = None,
+    prometheus_token_file: prometheus.TokenFile = None,
+    prometheus_ca_file: prometheus.CaFile = None,
+    prometheus_header: prometheus.Headers = None,
+    prometheus_label: prometheus.Labels = None,
     state_dir: options.StateDir = None,
 ) -> None:
-    """Show each layer's size, use, state and cause.
+    """Show each volume's size, use, state and cause.
 
     With no target, this host's volumes. Exits 1 if any has failed, else 3 if any is unfinished.
 
-    Example: volgrow status pvc -n shop
+    Example: volgrow status pvc -A --sort use
     """
     from volgrow.operations.status import status as look
 
@@ -102,16 +118,34 @@ def status(
         context=context,
         state_dir=state_dir,
     )
+    if mounts and target is not None:
+        raise BadInput(f"--mounts lists every filesystem, so it takes no target; leave out that or {target}")
+    wanted = MOUNTS if mounts else parse_target("host" if target is None else target)
+    source = prometheus.source(
+        prometheus_url, prometheus_token_file, prometheus_ca_file, prometheus_header, prometheus_label
+    )
+    if sort is Order.FULL_IN and source is None:
+        note("warning: --sort full-in needs the history that --prometheus-url gives")
+    how = PlatformOptions(prometheus=source)
+    table = print_wide if output is StatusFormat.WIDE else print_compact
+    print_rows = partial(table, namespaces=all_namespaces, forecasts=source is not None)
     if watch:
+        show = _print_json_lines if output is StatusFormat.JSON else print_rows
         try:
-            Terminal().run(_watch(parse_target(target), scope, output))
+            Terminal().run(_watch(wanted, scope, how, lambda found: show(in_order(found, sort) if sort else found)))
         except KeyboardInterrupt:
             return  # the usual way to stop watching
-    reports = Terminal().run(look(parse_target(target), scope))
-    if output is Format.JSON:
+    reports = Terminal().run(look(wanted, scope, how))
+    reports = in_order(reports, sort) if sort else reports
+    if output is StatusFormat.JSON:
         print_json([report_fields(report) for report in reports])
-    elif reports:
-        _print(reports, scope)
+    elif not reports:
+        note(_ELSEWHERE if target is None and not mounts else "No volumes.")
     else:
-        note("No volumes.")
+        print_rows(reports)
+        if not wanted.name or len(reports) > 1:
+            print_totals(reports)
+        elif reports[0].view.drawing:
+            _draw(reports[0])
+    _note_unseen(reports)
     raise typer.Exit(exit_code(reports))

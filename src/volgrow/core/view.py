@@ -34,6 +34,11 @@ class Usage:
     inodes_used_percent: float | None = None  # from a source that gives no counts
 
     @property
+    def used_share(self) -> float:
+        """As df counts it, leaving out what only root may use."""
+        return self.used_bytes / max(self.used_bytes + self.available_bytes, 1)
+
+    @property
     def is_possible(self) -> bool:
         """A driver that leaves a figure out sends zero, which would read as a full disk."""
         parts = (self.used_bytes, self.available_bytes)

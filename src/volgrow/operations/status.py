@@ -1,5 +1,9 @@
 """Looking at volumes on any platform."""
 
+from collections.abc import AsyncIterator
+from dataclasses import replace
+
+from volgrow.core.errors import ExitCode, VolgrowError
 from volgrow.core.targets import Scope, Target
 from volgrow.diagnosis.diagnose import diagnose
 from volgrow.diagnosis.report import Report
@@ -7,10 +11,35 @@ from volgrow.operations.targets import entry_for
 from volgrow.workflow.platform import PlatformOptions
 
 _DEFAULTS = PlatformOptions()
+_WATCH_SECONDS = 1
+_WATCH_REST_FACTOR = 4  # a slow look, at a large cluster, is repeated less often
 
 
 async def status(target: Target, scope: Scope, options: PlatformOptions = _DEFAULTS) -> list[Report]:
     entry = entry_for(target)
-    entry.check_scope(target, scope)
+    entry.check_looking(target, scope, options)
     async with entry.open(scope, options) as platform:
         return [diagnose(view) for view in await platform.views(target.name)]
+
+
+async def watch_status(
+    target: Target, scope: Scope, options: PlatformOptions
+) -> AsyncIterator[list[Report] | VolgrowError]:
+    """Look for ever, on one login. Once a look has succeeded, a platform that does not answer is only reported."""
+    import asyncio
+
+    entry = entry_for(target)
+    entry.check_looking(target, scope, options)
+    loop, has_looked = asyncio.get_running_loop(), False
+    async with entry.open(scope, replace(options, keeps_looking=True)) as platform:
+        while True:
+            started = loop.time()
+            found: list[Report] | VolgrowError
+            try:
+                found, has_looked = [diagnose(view) for view in await platform.views(target.name)], True
+            except VolgrowError as error:
+                if not has_looked or error.exit_code is not ExitCode.CANNOT_LOOK:
+                    raise
+                found = error
+            yield found
+            await asyncio.sleep(max(_WATCH_SECONDS, (loop.time() - started) * _WATCH_REST_FACTOR))

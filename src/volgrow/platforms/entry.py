@@ -6,20 +6,23 @@ A platform's module `entry` has ENTRY, and imports the rest of the platform only
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
+from dataclasses import replace
 from datetime import timedelta
 
 from volgrow.core.errors import BadInput, NotFound, Refused
+from volgrow.core.growth.policy import PolicySettings, combine
 from volgrow.core.sizes import SizeRequest
 from volgrow.core.targets import Scope, Target
 from volgrow.core.view import VolumeView
 from volgrow.diagnosis.report import Report
 from volgrow.spec.volume import VolumeFile
 from volgrow.workflow.changes import Change
-from volgrow.workflow.fleet import AutoscaleOptions, Fleet, Pace, ServiceOptions
+from volgrow.workflow.fleet import AutoscaleOptions, Fleet, Pace, ServiceOptions, Subject
 from volgrow.workflow.following import ChangeOptions
 from volgrow.workflow.growing import ResizeOptions, resize_views
 from volgrow.workflow.platform import Dialogue, Platform, PlatformOptions
 from volgrow.workflow.procedure import Aborted
+from volgrow.workflow.watching import VolumeWatch, polling
 
 
 class Entry(ABC):
@@ -27,7 +30,7 @@ class Entry(ABC):
     uses_kubeconfig = False  # and label selectors
     has_repairs = False
     has_allocations = False  # and so takes --per-alloc
-    has_layers = False  # it sees the devices themselves, and so takes `max`, --key-file and --limit
+    has_layers = False  # it sees the devices themselves, and so takes `max` and --key-file
     sweep_caveat = ""  # what `explain -A` leaves out
     pace = Pace(timedelta(seconds=10), 300)  # long enough to finish a resize that nobody else would
     how_to_limit = ""  # what makes the autoscaler grow a volume
@@ -45,6 +48,11 @@ class Entry(ABC):
             raise BadInput(f"{target} names one volume, so -l and -A do not apply; name its namespace with -n")
         if scope.selector is not None and not scope.selector.strip():
             raise BadInput("-l is empty, which would select everything")
+
+    def check_looking(self, target: Target, scope: Scope, options: PlatformOptions) -> None:
+        self.check_scope(target, scope)
+        if options.prometheus and not self.uses_kubeconfig:
+            raise BadInput(f"the --prometheus flags are for Kubernetes, but {target} is not; try pvc")
 
     async def resize(
         self, target: Target, size: SizeRequest, scope: Scope, options: ResizeOptions, dialogue: Dialogue
@@ -89,14 +97,24 @@ class Entry(ABC):
     def check_autoscaling(
         self, target: Target, scope: Scope, options: AutoscaleOptions, service: ServiceOptions
     ) -> None:
-        self.check_scope(target, scope)
-        if not self.has_layers and (options.settings.limit_bytes is not None or options.platform.key_file):
-            raise BadInput(f"--limit and --key-file are for a mount's path; for {target}, {self.how_to_limit}")
-        if not self.uses_kubeconfig and (options.prometheus_url or options.every_class or service.leader_election):
+        self.check_looking(target, scope, options.platform)
+        if not self.has_layers and options.platform.key_file:
+            raise BadInput(f"--key-file is for a mount's path, and {target} is not one")
+        if not self.uses_kubeconfig and (options.every_class or service.leader_election):
             raise BadInput(
-                "--prometheus-url, --no-annotation-check and --leader-election are for Kubernetes; "
-                "try `volgrow autoscale pvc`"
+                "--no-annotation-check and --leader-election are for Kubernetes; try `volgrow autoscale pvc`"
             )
+
+    async def subjects(self, platform: Platform, views: Sequence[VolumeView]) -> list[Subject]:
+        """Those of the views that have a say in autoscaling, as the autoscaler would see them with no flags."""
+        limited = (view for view in views if view.limit_bytes and not view.is_block)
+        return [Subject(view.name, view, combine(PolicySettings(limit_bytes=view.limit_bytes))) for view in limited]
+
+    def open_watch(
+        self, target: Target, scope: Scope, options: PlatformOptions, interval: timedelta
+    ) -> AbstractAsyncContextManager[VolumeWatch]:
+        """For the monitor, which looks at least once in each interval."""
+        return polling(self.open(scope, replace(options, keeps_looking=True)), target.name)
 
     def open_fleet(
         self,

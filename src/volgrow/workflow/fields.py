@@ -19,6 +19,7 @@ def report_fields(report: Report) -> dict[str, Any]:
         "capacity_bytes": view.capacity_bytes,
         "filesystem_bytes": view.usage.filesystem_bytes if view.usage else None,
         "used_bytes": view.usage.used_bytes if view.usage else None,
+        "seconds_until_full": None if view.seconds_until_full is None else round(view.seconds_until_full),
         **view.own_fields,
     }
 

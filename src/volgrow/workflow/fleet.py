@@ -33,7 +33,6 @@ async def taking_turns(items: Iterable[T]) -> AsyncIterator[T]:
 class AutoscaleOptions(ChangeOptions):
     interval: timedelta
     settings: PolicySettings = field(default_factory=PolicySettings)
-    prometheus_url: str | None = None
     every_class: bool = False  # pvc-autoresizer's annotations count whether or not the class enables them
 
 
@@ -47,6 +46,7 @@ class Subject:
     record: GrowthRecord = field(default_factory=GrowthRecord)
     invalid: str | None = None
     out_of_space: Fault | None = None  # its workload failed for want of space, and left nothing to measure
+    unseen: tuple[str, ...] = ()  # the kinds of object whose settings could not be read
 
     @property
     def lacks_statistics(self) -> bool:

@@ -6,6 +6,7 @@ from typing import Protocol
 
 from volgrow.core.view import VolumeView
 from volgrow.workflow.changes import Plan
+from volgrow.workflow.statistics import PrometheusSource
 
 
 class Platform(Protocol):
@@ -38,6 +39,7 @@ class PlatformOptions:
     per_alloc: bool = False  # a name stands for NAME[0], NAME[1] and so on
     registers: bool | None = None  # a new Nomad volume adopts a disk, or gets a new one. None lets its file decide
     key_file: str | None = None  # opens the LUKS devices under a mount
+    prometheus: PrometheusSource | None = None  # asked for statistics in place of the kubelets
     read_usage: bool = True  # the kubelets' statistics cost a request for each node
     read_records: bool = True  # views show interrupted procedures
     keeps_looking: bool = False  # the command looks again and again, so watches cost less than lists

@@ -1,12 +1,16 @@
-"""Looking at the same volumes again and again, for `monitor` and `status --watch`."""
+"""Looking at the same volumes again and again, for `monitor`."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Iterable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
 from typing import Protocol
 
 from volgrow.core.view import VolumeView
 from volgrow.workflow.platform import Platform
+
+# What a monitor may be unable to see, on any platform.
+VOLUMES, STATISTICS = "volumes", "statistics"
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,7 +36,15 @@ class PolledWatch:
     name: str | None
 
     async def look(self) -> Sighting:
-        return Sighting(await self.platform.views(self.name))
+        views = await self.platform.views(self.name)
+        lacks_statistics = any(view.unseen and view.usage is None and not view.is_block for view in views)
+        return Sighting(views, (STATISTICS,) if lacks_statistics else ())
 
     async def wait(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
+
+
+@asynccontextmanager
+async def polling(opening: AbstractAsyncContextManager[Platform], name: str | None) -> AsyncIterator[PolledWatch]:
+    async with opening as platform:
+        yield PolledWatch(platform, name)

@@ -2,3 +2,9 @@
 app.kubernetes.io/name: {{ .Chart.Name }}
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end }}
+
+{{- /* Another name, so that the autoscaler's selector does not match the monitor's pods. */}}
+{{- define "volgrow.monitorLabels" -}}
+app.kubernetes.io/name: volgrow-monitor
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}

@@ -1,3 +1,4 @@
+{{- if .Values.autoscale.enabled }}
 {{- $name := quote .Release.Name }}
 {{- $namespace := quote .Release.Namespace }}
 apiVersion: v1
@@ -19,7 +20,7 @@ rules:
     verbs: [get, list, watch, patch]
   - apiGroups: [""]
     resources: [events]
-    verbs: [list, create, patch]
+    verbs: [list, watch, create, patch]
   # To find each claim's limit and settings.
   - apiGroups: [""]
     resources: [namespaces]
@@ -36,16 +37,25 @@ rules:
     verbs: [get]
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list{{ if .Values.wakeKubelet }}, patch{{ end }}]
+    verbs: [list, watch{{ if .Values.wakeKubelet }}, patch{{ end }}]
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch]
   - apiGroups: [storage.k8s.io]
-    resources: [csinodes]
-    verbs: [get, list]
+    resources: [csinodes, volumeattachments]
+    verbs: [get, list, watch]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [resourcequotas, limitranges]
     verbs: [list]
+  {{- if .Values.readLogs }}
+  # To see that a crashing container ran out of space.
+  - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get]
+  {{- end }}
   {{- if not .Values.prometheusUrl }}
   # To read the kubelets' statistics.
   - apiGroups: [""]
@@ -86,4 +96,5 @@ subjects:
   - kind: ServiceAccount
     name: {{ $name }}
     namespace: {{ $namespace }}
+{{- end }}
 {{- end }}

@@ -1,15 +1,27 @@
 """What every Kubernetes target shares."""
 
 from collections.abc import Sequence
+from datetime import timedelta
 
 from volgrow.core.targets import Scope
+from volgrow.core.view import VolumeView
 from volgrow.diagnosis.report import Report
 from volgrow.platforms.entry import Entry
-from volgrow.workflow.platform import Dialogue
+from volgrow.workflow.fleet import Pace, Subject
+from volgrow.workflow.platform import Dialogue, Platform
 
 
 class KubernetesEntry(Entry):
     has_namespaces = uses_kubeconfig = has_repairs = True
+    pace = Pace(timedelta(minutes=1), 30)  # a cluster finishes a resize whether we wait or not
+    how_to_limit = "give a Bound filesystem claim the annotation volgrow.io/limit"
+
+    async def subjects(self, platform: Platform, views: Sequence[VolumeView]) -> list[Subject]:
+        from volgrow.platforms.kubernetes.autoscaling.subjects import read_subjects
+        from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
+
+        assert isinstance(platform, PvcPlatform)
+        return await read_subjects(platform.client, views)
 
     async def repair(self, reports: Sequence[Report], scope: Scope, dialogue: Dialogue) -> int:
         from volgrow.platforms.kubernetes.pvc.repairs import repair_all

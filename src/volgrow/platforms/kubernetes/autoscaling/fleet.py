@@ -1,7 +1,8 @@
 """A cluster's claims as a fleet."""
 
+import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 from dataclasses import replace
 from datetime import datetime, timedelta
 
@@ -19,20 +20,23 @@ from volgrow.kube.kubeconfig import load_config
 from volgrow.kube.lease import Election, LeaseSettings
 from volgrow.platforms.kubernetes.autoscaling.annotations import read_record, record_annotations
 from volgrow.platforms.kubernetes.autoscaling.informers import ClusterInformers, give_up
+from volgrow.platforms.kubernetes.autoscaling.last_logs import LastLogs
 from volgrow.platforms.kubernetes.autoscaling.measuring import Measurement, ask_kubelets, ask_prometheus
 from volgrow.platforms.kubernetes.autoscaling.sources import PolicySources, annotated, can_grow
-from volgrow.platforms.kubernetes.pvc.objects import PVCS, DetailedPvc
+from volgrow.platforms.kubernetes.autoscaling.subjects import out_of_space
+from volgrow.platforms.kubernetes.pvc.objects import PODS, PVCS, DetailedPvc
 from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
 from volgrow.platforms.kubernetes.pvc.prometheus import Prometheus
+from volgrow.platforms.kubernetes.pvc.shared_lists import SharedLists
 from volgrow.platforms.kubernetes.pvc.surroundings import Surroundings
-from volgrow.platforms.kubernetes.pvc.views import pvc_view
+from volgrow.platforms.kubernetes.pvc.views import pvc_key, pvc_view
 from volgrow.workflow.changes import Change
 from volgrow.workflow.fleet import AutoscaleOptions, ServiceOptions, Subject, Survey, Tone, Work, taking_turns
 from volgrow.workflow.growing import plan_resize, resize_volume
 from volgrow.workflow.platform import Dialogue
-from volgrow.workflow.statistics import PrometheusSource
 
 _LEASE_NAME = "volgrow-autoscale"
+_LISTS_IDLE_SECONDS = 600
 _LEDGER_LIFETIME = timedelta(days=7)  # once its claim is out of sight
 
 
@@ -56,9 +60,9 @@ class PvcFleet:
         self._client, self._cluster, self._events = client, cluster, events
         self._name, self._scope, self._dialogue = name, scope, dialogue
         self._options = replace(options, wait=False)
-        self._prometheus = (
-            None if options.prometheus_url is None else Prometheus(PrometheusSource(url=options.prometheus_url))
-        )
+        self._prometheus = options.platform.prometheus and Prometheus(options.platform.prometheus)
+        self._logs, self._pods = LastLogs(client), SharedLists(client)
+        self._lists, self._lists_used_at = SharedLists(client), time.monotonic()  # for the resizes under way
         self._surveyed: dict[str, DetailedPvc] = {}
         self._ledgers: dict[str, Ledger] = {}
 
@@ -79,6 +83,7 @@ class PvcFleet:
                 await self._restore_record(subject, claim)
         subjects = await self._with_pods(subjects, surveyed, measured)
         self._surveyed = surveyed
+        await self._drop_idle_lists(subjects)
         # Neither turning autoscaling off nor leaving the label selector for a moment may refill a budget.
         alive = {claim.metadata.uid for claim in self._cluster.claims.values()}
         self._ledgers = {
@@ -87,6 +92,17 @@ class PvcFleet:
             if uid in alive or (ledger.changes and now - ledger.changes[-1] < _LEDGER_LIFETIME)
         }
         return Survey(subjects, list(measured.failures.values()), measured.is_blind, now)
+
+    async def _drop_idle_lists(self, subjects: list[Subject]) -> None:
+        """Or the watches of every namespace that ever had a resize would run for good."""
+        is_idle = time.monotonic() - self._lists_used_at > _LISTS_IDLE_SECONDS
+        if is_idle and all(subject.view.is_settled for subject in subjects):
+            idle, self._lists = self._lists, SharedLists(self._client)
+            await idle.aclose()
+
+    async def aclose(self) -> None:
+        await self._pods.aclose()
+        await self._lists.aclose()
 
     async def _measure(self) -> Measurement:
         if self._prometheus:
@@ -102,7 +118,7 @@ class PvcFleet:
             return subjects
         around = Surroundings(usage=measured.usage)
         try:
-            for pod in await self._cluster.pods():
+            for pod in await self._pods.read(PODS, self._cluster.namespace):
                 around.add(pod)
             around.complete.add("Pod")
         except ApiError as error:
@@ -111,11 +127,11 @@ class PvcFleet:
         around.silent_nodes = {node: why for node, why in measured.failures.items() if node}
         if None in measured.failures:
             around.unseen["statistics"] = measured.failures[None]
+        await self._logs.add_to(around, (pvc_key(claims[subject.identity]) for subject in unmeasured))
         closer = {}
         async for subject in taking_turns(unmeasured):
-            closer[subject.identity] = replace(
-                subject, view=pvc_view(claims[subject.identity], subject.view.now, around)
-            )
+            view = pvc_view(claims[subject.identity], subject.view.now, around)
+            closer[subject.identity] = replace(subject, view=view, out_of_space=out_of_space(view))
         return [closer.get(subject.identity, subject) for subject in subjects]
 
     def _subject(
@@ -152,7 +168,11 @@ class PvcFleet:
 
     def platform(self, subject: Subject) -> PvcPlatform:
         scope = replace(self._scope, namespace=subject.view.namespace, all_namespaces=False)
-        return PvcPlatform(self._client, scope, replace(self._options.platform, read_usage=False))
+        self._lists_used_at, options = (
+            time.monotonic(),
+            replace(self._options.platform, read_usage=False, prometheus=None),
+        )
+        return PvcPlatform(self._client, scope, options, lists=self._lists)
 
     async def request(self, subject: Subject, size_bytes: int) -> Change | None:
         surveyed, usage = self._surveyed.get(subject.identity), subject.view.usage
@@ -200,5 +220,5 @@ async def open_fleet(
                 lease = LeaseSettings(name=_LEASE_NAME, namespace=service.lease_namespace or pod_namespace())
                 election = Election(client, lease, events)
             fleet = PvcFleet(client, informers, events, name, scope, options, dialogue, election)
-            async with informers.watching():
+            async with informers.watching(), aclosing(fleet):
                 yield fleet

@@ -12,7 +12,7 @@ from volgrow.kube.informer import Informer
 from volgrow.kube.resources import NAMESPACES, NODES, STATEFULSETS, path_segment
 from volgrow.platforms.kubernetes.autoscaling.sources import PolicySources
 from volgrow.platforms.kubernetes.objects import STORAGE_CLASSES
-from volgrow.platforms.kubernetes.pvc.objects import PODS, PVCS, DetailedPod
+from volgrow.platforms.kubernetes.pvc.objects import PVCS
 from volgrow.platforms.kubernetes.statefulsets import StatefulSet
 
 
@@ -29,48 +29,24 @@ class ClusterInformers:
     def __init__(
         self, client: ApiClient, name: str | None, scope: Scope, on_error: Callable[[ApiError], None] | None
     ) -> None:
-        self._client = client
         self.namespace = namespace = scope.namespace_or(client.config.namespace)
         self.claims = Informer(client, PVCS, namespace, labels=scope.selector, fields=named(name), on_error=on_error)
         self.nodes = Informer(client, NODES, on_error=on_error)
         self._sets = Informer(client, STATEFULSETS.read_as(StatefulSet), namespace, on_error=on_error)
         self._namespaces = Informer(client, NAMESPACES, fields=named(namespace), on_error=on_error)
         self._classes = Informer(client, STORAGE_CLASSES, on_error=on_error)
-        self._pods: tuple[Informer[DetailedPod], asyncio.Task[ApiError]] | None = None
 
     @asynccontextmanager
     async def watching(self) -> AsyncIterator[None]:
         """Enters once every list is complete: a namespace not yet seen might hold the lowest limit."""
         caches: tuple[Informer[Any], ...] = (self.claims, self.nodes, self._sets, self._namespaces, self._classes)
-        async with asyncio.TaskGroup() as self._tasks:
-            watches = [self._tasks.create_task(cache.run(), name="watch") for cache in caches]
+        async with asyncio.TaskGroup() as tasks:
+            watches = [tasks.create_task(cache.run(), name="watch") for cache in caches]
             for cache in caches:
                 await cache.synced.wait()
             yield
-            for watch in (*watches, *(self._pods[1:] if self._pods else ())):
+            for watch in watches:
                 watch.cancel()
 
     def policy_sources(self) -> PolicySources:
         return PolicySources(self._sets.values(), self._namespaces.values(), self._classes.values())
-
-    async def pods(self) -> list[DetailedPod]:
-        """Watched from the first time that they are wanted. A role that may only list them does so at each call."""
-        if self._pods is None or self._pods[1].done():
-            informer = Informer(self._client, PODS, self.namespace, on_error=give_up)
-            self._pods = informer, self._tasks.create_task(_until_failure(informer), name="watch pods")
-        informer, watch = self._pods
-        synced = self._tasks.create_task(informer.synced.wait(), name="list pods")
-        try:
-            await asyncio.wait((watch, synced), return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            synced.cancel()
-        if not informer.synced.is_set():
-            raise watch.result()
-        return list(informer.values())
-
-
-async def _until_failure(informer: Informer[DetailedPod]) -> ApiError:
-    try:
-        await informer.run()
-    except ApiError as error:
-        return error

@@ -10,15 +10,14 @@ from volgrow.core.targets import Scope, Target
 from volgrow.core.view import VolumeView
 from volgrow.platforms.kubernetes.entry import KubernetesEntry
 from volgrow.workflow.changes import Change
-from volgrow.workflow.fleet import AutoscaleOptions, Fleet, Pace, ServiceOptions
+from volgrow.workflow.fleet import AutoscaleOptions, Fleet, ServiceOptions
 from volgrow.workflow.growing import ResizeOptions, resize_views
 from volgrow.workflow.platform import Dialogue, Platform, PlatformOptions
+from volgrow.workflow.watching import VolumeWatch
 
 
 class PvcEntry(KubernetesEntry):
     sweep_caveat = "Filesystems are measured only with -n."
-    pace = Pace(timedelta(minutes=1), 30)  # a cluster finishes a resize whether we wait or not
-    how_to_limit = "give a Bound filesystem claim the annotation volgrow.io/limit"
 
     def open(self, scope: Scope, options: PlatformOptions) -> AbstractAsyncContextManager[Platform]:
         from volgrow.platforms.kubernetes.pvc.platform import open_platform
@@ -45,6 +44,13 @@ class PvcEntry(KubernetesEntry):
         from volgrow.platforms.kubernetes.dumps.reader import views_in_scope
 
         return views_in_scope(paths, target, scope)
+
+    def open_watch(
+        self, target: Target, scope: Scope, options: PlatformOptions, interval: timedelta
+    ) -> AbstractAsyncContextManager[VolumeWatch]:
+        from volgrow.platforms.kubernetes.autoscaling.watch import open_watch
+
+        return open_watch(target.name, scope, options, interval)
 
     def open_fleet(
         self,

@@ -22,6 +22,7 @@ from volgrow.platforms.kubernetes.pvc.ceilings import with_ceilings
 from volgrow.platforms.kubernetes.pvc.checks import check_facts, check_kept, explain_refusal
 from volgrow.platforms.kubernetes.pvc.field_owners import give_up_size
 from volgrow.platforms.kubernetes.pvc.objects import PVCS, DetailedPod, DetailedPvc
+from volgrow.platforms.kubernetes.pvc.prometheus import with_forecast
 from volgrow.platforms.kubernetes.pvc.quotas import check_quotas, read_quotas
 from volgrow.platforms.kubernetes.pvc.reading import Reader, secret_exists
 from volgrow.platforms.kubernetes.pvc.shared_lists import SharedLists
@@ -79,11 +80,14 @@ class PvcPlatform:
         if not claims:
             return []
         reader = await self._read(claims)
-        if self.options.read_usage:
-            await reader.read_usage()
+        if self.options.prometheus or self.options.read_usage:
+            await (reader.read_history(self.options.prometheus) if self.options.prometheus else reader.read_usage())
             await reader.read_crashes()
         now = self.client.now()
-        return await with_ceilings(self.client, [pvc_view(claim, now, reader.around) for claim in claims])
+        return await with_ceilings(
+            self.client,
+            [with_forecast(pvc_view(claim, now, reader.around), reader.seconds_until_full) for claim in claims],
+        )
 
     async def check(self, view: VolumeView, size_bytes: int) -> None:
         facts = as_pvc(view).cluster

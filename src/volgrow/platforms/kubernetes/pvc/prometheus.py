@@ -4,7 +4,7 @@ import json
 import math
 import re
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
 from volgrow.core.errors import BadInput
@@ -12,6 +12,7 @@ from volgrow.core.growth.stored import MAX_INODES
 from volgrow.core.sizes import MAX_BYTES
 from volgrow.core.text import quoted
 from volgrow.core.view import Usage
+from volgrow.platforms.kubernetes.facts import PvcView
 from volgrow.platforms.kubernetes.pvc.queries import PrometheusClient, QuerySeries
 from volgrow.platforms.kubernetes.pvc.surroundings import Key
 from volgrow.workflow.statistics import PrometheusSource
@@ -88,6 +89,11 @@ def _seconds_until_full(usage: Usage, figures: dict[str, float]) -> float | None
     return (
         usage.available_bytes / bytes_per_second if 1e-3 < bytes_per_second < math.inf and usage.is_possible else None
     )
+
+
+def with_forecast(view: PvcView, seconds_until_full: dict[Key, float]) -> PvcView:
+    seconds = seconds_until_full.get((view.namespace or "", view.name))
+    return view if seconds is None else replace(view, seconds_until_full=seconds)
 
 
 class Prometheus:

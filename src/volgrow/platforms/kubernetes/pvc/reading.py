@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime
 
+from volgrow.core.errors import CannotLook
 from volgrow.diagnosis.situation import Stage
 from volgrow.kube.client import ApiClient
 from volgrow.kube.decoding import Undecodable
@@ -17,12 +18,14 @@ from volgrow.kube.resources import SECRETS, Resource
 from volgrow.platforms.kubernetes.pvc import objects
 from volgrow.platforms.kubernetes.pvc.crashes import read_last_logs
 from volgrow.platforms.kubernetes.pvc.objects import DetailedPvc
+from volgrow.platforms.kubernetes.pvc.prometheus import Prometheus
 from volgrow.platforms.kubernetes.pvc.shared_lists import SharedLists
 from volgrow.platforms.kubernetes.pvc.statistics import KubeletPoll
 from volgrow.platforms.kubernetes.pvc.surroundings import Key, Surroundings
 from volgrow.platforms.kubernetes.pvc.views import class_name_of, pvc_key, pvc_view
 from volgrow.platforms.kubernetes.resizer_lease import resizer_lease_name
 from volgrow.platforms.kubernetes.situation import PvcSituation
+from volgrow.workflow.statistics import PrometheusSource
 
 _STATISTICS_SECONDS = 5  # for all nodes together, so that a dead one cannot hold up the answer
 
@@ -37,6 +40,7 @@ class Reader:
     ) -> None:
         self._lists = lists
         self.around = Surroundings(command_flags=command_flags)
+        self.seconds_until_full: dict[Key, float] = {}
         self._client = client
         self._claims = claims
         namespaces = {claim.metadata.namespace for claim in claims}
@@ -88,6 +92,18 @@ class Reader:
             error = poll.failures.get(node)
             hint = ", or give --prometheus-url" if error and error.missing_permission else ""
             self.around.silent_nodes[node] = f"the kubelet's statistics: {error}{hint}" if error else late
+
+    async def read_history(self, source: PrometheusSource) -> None:
+        """One query, in place of the kubelets."""
+        prometheus, name = Prometheus(source), self._claims[0].metadata.name if len(self._claims) == 1 else None
+        try:
+            found = await prometheus.read(self._namespace, name, with_history=True)
+        except CannotLook as error:
+            self.around.unseen["statistics"] = f"the statistics: {error}"
+            return
+        self.around.usage, self.seconds_until_full = found.usage, found.seconds_until_full
+        if not found.usage:
+            self.around.unseen["statistics"] = f"the statistics: {prometheus.name} has no kubelet_volume_stats for this"
 
     async def read_crashes(self) -> None:
         """For the PVCs that have no statistics. Events tell whether one has grown since the crash."""
