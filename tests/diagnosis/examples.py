@@ -7,6 +7,7 @@ from volgrow.core.expansion import ResizeState
 from volgrow.core.failures import Code, Failure, FailureClass, classify
 from volgrow.core.sizes import GIB, MIB
 from volgrow.core.view import Fault, Layer, Usage, User, VolumeView
+from volgrow.diagnosis.situation import Stage
 from volgrow.platforms.host import causes as host
 from volgrow.platforms.host.views import HostView
 from volgrow.platforms.kubernetes.crashes import Crash
@@ -85,6 +86,10 @@ def node_says(code, words, **changes):
     return replace(AT_NODE, faults=(Fault(Layer.NODE, _message(code, words), ago(minutes=1)),), **changes)
 
 
+def api_says(words, view=READY, **facts):
+    return with_facts(replace(view, faults=(Fault(Layer.CONTROLLER, words),)), told_stage=Stage.REFUSED, **facts)
+
+
 def with_free(free_bytes, view=READY, **figures):
     size = view.capacity_bytes
     return replace(view, usage=replace(Usage(size, size - free_bytes, free_bytes, NOW), **figures))
@@ -96,13 +101,7 @@ MEMBER = with_facts(READY, statefulset="db")
 
 # What the causes that are never diagnosed, only given as refusals, are said about.
 REFUSED = {
-    "class-not-expandable": READY,
-    "class-missing": READY,
-    "shrink-refused": READY,
     "not-created": on_host(READY),
-    "recovery-unavailable": READY,
-    "quota-exceeded": READY,
-    "template-immutable": MEMBER,
     "limit-reached": READY,
     "budget-spent": READY,
     "invalid-annotation": READY,
@@ -115,9 +114,31 @@ DIAGNOSED = {
     "inodes-full": with_free(5 * GIB, inodes=655360, inodes_free=0),
     "filesystem-nearly-full": with_free(700 * MIB),
     "claim-not-bound": with_facts(replace(READY, volume_bytes=None, capacity_bytes=None), phase="Pending"),
+    "class-not-expandable": api_says("only dynamically provisioned pvc can be resized"),
+    "class-missing": api_says("only dynamically provisioned pvc can be resized", class_exists=False),
+    "shrink-refused": api_says("field can not be less than status.capacity"),
+    "recovery-unavailable": api_says("field can not be less than previous value"),
+    "quota-exceeded": api_says("exceeded quota: storage, requested: requests.storage=90Gi"),
+    "template-immutable": api_says("updates to statefulset spec for fields other than 'replicas'", MEMBER),
+    "claim-terminating": with_facts(REQUESTED, is_terminating=True),
+    "size-not-enforced": with_facts(replace(REQUESTED, driver=None), volume_type="nfs"),
+    "volume-not-expandable": with_facts(replace(REQUESTED, driver=None), volume_type="local"),
+    "resizer-annotation-missing": with_facts(REQUESTED, lacks_resizer_annotation=True),
+    "provider-forbidden": controller_says(Code.INTERNAL, "api error UnauthorizedOperation"),
+    "replicas-unhealthy": controller_says(Code.FAILED_PRECONDITION, "a replica is rebuilding"),
+    "needs-attachment": controller_says(Code.FAILED_PRECONDITION, "the volume is not attached", users=()),
+    "replication-blocks": controller_says(Code.INTERNAL, "a mirrored volume cannot be expanded"),
+    "grown-elsewhere": controller_says(Code.INTERNAL, "resize it on the array"),
+    "still-attached": with_facts(replace(IN_USE, users=()), attachments=(("csi-1f2e", "node1"),)),
+    "modify-error": with_facts(READY, modify_problem="the change to gold failed: it is Infeasible"),
+    "node-tool-missing": node_says(Code.INTERNAL, "xfs_growfs: command not found"),
+    "device-missing": node_says(Code.INTERNAL, "open /dev/sdb: no such file or directory"),
+    "pod-cannot-start": with_facts(AT_NODE, mount_failures=(Fault(Layer.NODE, "Multi-Attach error for volume"),)),
     "stale-resize-status": STALE,
     "binding-mismatch": with_facts(REQUESTED, binding_problem="the PersistentVolume pv-data has no claimRef"),
-    "resizer-forbidden": controller_says(None, 'User "resizer" cannot patch resource "persistentvolumes"'),
+    "resizer-forbidden": controller_says(
+        None, 'User "system:serviceaccount:csi:resizer" cannot patch resource "persistentvolumes"'
+    ),
     "resizer-down": with_facts(
         REQUESTED, resizer_trouble=("CrashLoopBackOff after OOMKilled",), resizer_pod=("kube-system", "controller-0")
     ),
@@ -128,7 +149,7 @@ DIAGNOSED = {
     "provider-cooldown": controller_says(Code.INTERNAL, "api error VolumeModificationRateExceeded"),
     "provider-throttled": controller_says(Code.INTERNAL, "api error RequestLimitExceeded"),
     "provider-quota": controller_says(Code.INTERNAL, "api error VolumeLimitExceeded"),
-    "backend-full": controller_says(Code.INTERNAL, "cannot schedule 96636764160\nmore bytes to disk 4f"),
+    "backend-full": controller_says(Code.INTERNAL, "cannot schedule 96636764160 more bytes to disk 4f"),
     "disk-setting-conflict": controller_says(Code.INVALID_ARGUMENT, "Only Disk CachingType 'None' is supported"),
     "backend-already-larger": controller_says(Code.INVALID_ARGUMENT, "size downgrade is not allowed"),
     "bad-capacity-reply": controller_says(
@@ -144,12 +165,14 @@ DIAGNOSED = {
     "controller-error": controller_says(Code.INTERNAL, "the flux capacitor is empty"),
     "filesystem-errors": node_says(Code.INTERNAL, "resize2fs: Permission denied to resize filesystem"),
     "node-expansion-unsupported": node_says(None, "NodeExpand is not supported by the CSI driver disk.example.com"),
-    "node-secret-missing": node_says(Code.INTERNAL, "Could not resize Luks volume"),
+    "node-secret-missing": node_says(
+        Code.INTERNAL, "Could not resize Luks volume: No key available with this passphrase"
+    ),
     "node-unavailable": with_facts(AT_NODE, unavailable_nodes=(("node1", "is not Ready"),)),
     "read-only-mount": replace(AT_NODE, users=(replace(POD, read_only=True),)),
     "node-offline-only": node_says(Code.FAILED_PRECONDITION, "cannot grow while published"),
     "node-infeasible": node_says(Code.OUT_OF_RANGE, "too large", state=ResizeState.NODE_INFEASIBLE),
-    "node-driver-error": node_says(Code.INTERNAL, "xfs_growfs: command not found"),
+    "node-driver-error": node_says(Code.INTERNAL, "xfs_growfs: /data is not a mounted XFS filesystem"),
     "waiting-for-pod": replace(AT_NODE, users=()),
     "kubelet-not-woken": with_facts(AT_NODE, wake_problem="alice may not patch pods"),
     "node-expansion-running": AT_NODE,

@@ -7,13 +7,11 @@ from dataclasses import replace
 import pytest
 
 from tests.diagnosis import causes_page
-from tests.diagnosis.causes_page import BY_ID, SECTIONS
+from tests.diagnosis.causes_page import BY_ID, DIAGNOSED, REFUSED, SECTIONS
 from tests.diagnosis.examples import (
     AT_NODE,
-    DIAGNOSED,
     IN_USE,
     READY,
-    REFUSED,
     TOO_LARGE,
     ago,
     controller_says,
@@ -52,7 +50,7 @@ def test_the_page_of_causes_is_current():
 def test_each_rule_recognises_its_cause_and_no_other(cause):
     report = diagnose(DIAGNOSED[cause])
     assert [finding.cause for finding in report.findings] == [cause]
-    assert report.cause == (None if cause == "size-rounded" else cause)
+    assert report.cause == (cause if BY_ID[cause].is_fault else None)
     assert report.state is BY_ID[cause].state
     assert all(fault.message in "".join(report.findings[0].evidence) for fault in report.view.faults)
 
@@ -78,13 +76,17 @@ def test_advice_off_kubernetes_never_speaks_of_it(cause, platform):
         (controller_says(Code.INTERNAL, "Invalid size. Must be less than or equal to 16384"), "size-over-limit"),
         (controller_says(Code.OUT_OF_RANGE, "not enough space in the pool"), "backend-full"),
         (controller_says(Code.RESOURCE_EXHAUSTED, "NOT ENOUGH SPACE"), "backend-full"),
-        (controller_says(Code.INTERNAL, "rpc error: code = NotFound desc = inner"), "controller-error"),
+        (controller_says(Code.INTERNAL, "rpc error: code = NotFound desc = inner"), "volume-not-found"),
         (controller_says(Code.INTERNAL, "only supported on Unattached disk"), "offline-only"),
         (controller_says(Code.INTERNAL, "it has errors. Please run 'e2fsck -f /x'"), "filesystem-errors"),
         (controller_says(None, "the driver answered OK with 5 bytes, less than the 9"), "bad-capacity-reply"),
         (node_says(Code.FAILED_PRECONDITION, "Please run 'e2fsck -f /dev/x' first"), "filesystem-errors"),
         (
-            node_says(Code.FAILED_PRECONDITION, "Permission denied to resize filesystem: CAP_SYS_RESOURCE"),
+            node_says(
+                Code.FAILED_PRECONDITION,
+                "Permission denied to resize filesystem: the kernel refuses to grow a mounted ext4 without "
+                "CAP_SYS_RESOURCE",
+            ),
             "node-offline-only",
         ),
         (node_says(Code.UNAVAILABLE, "connection refused"), "backend-timeout"),
@@ -124,12 +126,13 @@ def test_a_pod_is_to_be_kept_when_growth_is_online_or_the_next_mount_would_fail(
 )
 def test_the_suggested_size_is_legal_and_modest(view, size_range, size):
     assert size_range in remedy(view)
-    assert commands(view) == [f"volgrow resize pvc/data {size} -n shop"]
+    assert commands(view)[0] == f"volgrow resize pvc/data {size} -n shop"
 
 
 def test_no_size_is_suggested_when_the_volume_is_at_the_maximum():
     view = controller_says(Code.OUT_OF_RANGE, f"exceeds maximum allowed {10 * GIB}")
-    assert remedy(view) == "No larger size is possible within that limit."
+    assert remedy(view).startswith("No larger size is possible within that limit.")
+    assert commands(view) == ["volgrow rebind pvc/data -n shop"]
 
 
 def test_a_limit_in_the_volumes_file_bounds_the_suggestion():
@@ -207,5 +210,5 @@ def test_a_size_that_the_driver_refuses_is_not_recommended_for_a_template_or_a_m
 def test_a_workload_that_is_already_stopped_is_not_to_be_stopped_again():
     old_error = replace(IN_USE.faults[0], at=ago(hours=1))
     advice = remedy(replace(IN_USE, faults=(old_error,), users=()))
-    assert "No pod uses it now" in advice and "Scale down" not in advice
-    assert "Scale down the workload behind its pods (db-0)" in remedy(IN_USE)
+    assert "No pod uses it now" in advice and "--offline" not in advice
+    assert commands(IN_USE) == ["volgrow resize pvc/data 100GiB --offline -n shop"]

@@ -41,6 +41,7 @@ def test_only_growth_and_passing_faults_are_worth_waiting_for():
     unsettled = {cause for cause, view in DIAGNOSED.items() if not diagnose(view).settled}
     assert unsettled == {
         "backend-busy",
+        "pod-cannot-start",
         "backend-timeout",
         "kubelet-not-woken",
         "lowered-request-ignored",

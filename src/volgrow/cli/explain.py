@@ -39,10 +39,15 @@ def explain(
     files: Annotated[
         list[str] | None,
         typer.Option(
-            "--file", "-f", metavar="FILE", help="Read kubectl's YAML or JSON instead. Repeatable; - is stdin."
+            "--file",
+            "-f",
+            metavar="FILE",
+            help="Read kubectl's output, events, logs or one error instead. Repeatable; - is stdin.",
         ),
     ] = None,
     fix: Annotated[bool, typer.Option("--fix", help="Kubernetes: make the repairs that cannot do harm.")] = False,
+    spec: options.Spec = None,
+    no_secrets: options.NoSecrets = False,
     yes: options.Yes = False,
     output: options.Output = Format.TABLE,
     namespace: options.Namespace = None,
@@ -73,7 +78,10 @@ def explain(
     if fix:
         operation.check_fixable(wanted, files or ())
     terminal = Terminal(yes=yes)
-    reports = operation.explain_dumps(files, wanted, scope) if files else terminal.run(operation.explain(wanted, scope))
+    if files:
+        reports = operation.explain_dumps(files, wanted, scope)
+    else:
+        reports = terminal.run(operation.explain(wanted, scope, spec or (), no_secrets=no_secrets))
     if fix and terminal.run(operation.fix(reports, wanted, scope, terminal.dialogue)):
         reports = terminal.run(operation.explain(wanted, scope))
     shown = [report for report in reports if report.needs_attention or not all_namespaces]

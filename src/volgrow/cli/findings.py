@@ -7,8 +7,9 @@ from collections.abc import Callable
 from volgrow.cli.output import say
 from volgrow.core.durations import format_age
 from volgrow.core.sizes import format_size
+from volgrow.core.text import one_line
 from volgrow.core.view import VolumeView
-from volgrow.diagnosis.report import Finding, Report, State
+from volgrow.diagnosis.report import Finding, Report, State, Unseen
 from volgrow.diagnosis.rulebook import situation_of
 from volgrow.diagnosis.situation import Situation, Stage
 
@@ -26,11 +27,12 @@ _STEP = {
 
 def print_explanation(report: Report, write: Callable[[str], None] = say) -> None:
     width = min(shutil.get_terminal_size((_WIDEST, 0)).columns, _WIDEST)
-    lines = [_headline(report), "", *(drawing_lines(report.view) or _layers(report))]
+    layers = drawing_lines(report.view) or _layers(report)
+    lines = [_headline(report), *(["", *layers] if layers else [])]
     for finding in report.findings:
         lines += ["", *_finding_lines(finding, width)]
     if report.view.unseen:
-        lines += ["", *_labelled("Not seen:", report.view.unseen, width)]
+        lines += ["", *_labelled("Not seen:", tuple(map(_unseen, report.view.unseen)), width)]
     write("\n".join(lines))
 
 
@@ -38,8 +40,12 @@ def drawing_lines(view: VolumeView) -> list[str]:
     return [f"  {line}" for line in view.drawing]
 
 
+def _unseen(phrase: str) -> str:
+    return f"{one_line(phrase.thing)}:\n  {phrase.command}" if isinstance(phrase, Unseen) else one_line(phrase)
+
+
 def _headline(report: Report) -> str:
-    return f"{report.view.full_name}: {report.state}" + (f" ({report.cause})" if report.cause else "")
+    return f"{one_line(report.view.full_name)}: {report.state}" + (f" ({report.cause})" if report.cause else "")
 
 
 def _layers(report: Report) -> list[str]:
@@ -51,6 +57,8 @@ def _layers(report: Report) -> list[str]:
         "capacity": view.capacity_bytes,
         "filesystem": view.usage.filesystem_bytes if view.usage else None,
     }
+    if not view.name and not any(sizes.values()):
+        return []
     names = [f"{view.capacity_label if name == 'capacity' else name:<12}".upper() for name in sizes]
     values = [f"{'-' if size is None else format_size(size):<12}" for size in sizes.values()]
     lines = ["  " + "".join(names).rstrip(), ("  " + "".join(values) + _use(view)).rstrip()]
@@ -76,8 +84,9 @@ def _progress(report: Report, situation: Situation) -> str:
 
 
 def _finding_lines(finding: Finding, width: int) -> list[str]:
+    doubt = " (likely)" if finding.confidence == "likely" else ""
     return [
-        *textwrap.wrap(f"{finding.cause}: {finding.summary}", width, break_on_hyphens=False),
+        *textwrap.wrap(f"{finding.cause}{doubt}: {finding.summary}", width, break_on_hyphens=False),
         *_labelled("  Evidence:", finding.evidence, width),
         *_labelled("  Clears itself:", (_CLEARS[finding.clears_itself],), width),
         *_labelled("  Next:", (finding.remedy,), width),

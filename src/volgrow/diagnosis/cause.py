@@ -5,13 +5,19 @@ from dataclasses import dataclass
 from typing import Any
 
 from volgrow.core.durations import format_age
-from volgrow.core.failures import Code, code_in
 from volgrow.core.view import Fault
+from volgrow.diagnosis.masking import mask_secrets
 from volgrow.diagnosis.report import State
 from volgrow.diagnosis.situation import Situation, Stage
 
 Evidence = tuple[str, ...]
 Rule = Callable[[Any], Evidence]  # takes its platform's `Situation`, and gives nothing when the cause does not apply
+
+
+class Likely(tuple[str, ...]):
+    """Evidence that points to a cause without proving it."""
+
+    __slots__ = ()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -30,38 +36,21 @@ class Cause:
     # Where a platform's own cause joins the shared ones. With a rule and no stage it is a remark, made at any stage.
     stages: tuple[Stage, ...] = ()
     before: str | None = None  # the id of a shared cause; otherwise it is tried before them all
+    as_remark: State | None = None  # it has stages, and at any other it is remarked on, with this state
 
 
 @dataclass(frozen=True, slots=True)
-class Says:
-    """A rule that holds when the present error has one of these phrases or codes. " ... " stands for any text."""
+class Recognised:
+    """A rule that holds when the matcher gives this cause for the present errors."""
 
-    phrases: tuple[str, ...] = ()
-    codes: tuple[Code, ...] = ()
+    cause: str
     unless: Callable[[Situation], bool] | None = None
 
     def __call__(self, situation: Situation) -> Evidence:
-        if self.unless and self.unless(situation):
+        match = situation.match
+        if match is None or match.cause != self.cause or (self.unless and self.unless(situation)):
             return ()
-        return errors(situation) if situation.faults and self.matches(situation.faults[0]) else ()
-
-    def matches(self, fault: Fault) -> bool:
-        text = fault.message.lower()
-        return code_in(fault.message) in self.codes or any(_contains(text, phrase) for phrase in self.phrases)
-
-
-def says(*phrases: str, codes: tuple[Code, ...] = ()) -> Says:
-    return Says(phrases, codes)
-
-
-def _contains(text: str, phrase: str) -> bool:
-    position = 0
-    for part in phrase.lower().split(" ... "):
-        position = text.find(part, position)
-        if position < 0:
-            return False
-        position += len(part)
-    return True
+        return errors(situation) if match.confidence == "certain" else Likely(errors(situation))
 
 
 def errors(situation: Situation) -> Evidence:
@@ -71,4 +60,5 @@ def errors(situation: Situation) -> Evidence:
 
 def describe_fault(situation: Situation, fault: Fault) -> str:
     age = situation.age(fault.at)
-    return f"{fault.layer} error{'' if age is None else f', {format_age(age)} ago'}: {fault.message}"
+    who = "refused" if situation.stage is Stage.REFUSED else f"{fault.layer} error"
+    return f"{who}{'' if age is None else f', {format_age(age)} ago'}: {mask_secrets(fault.message)}"

@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Iterator
 
 from volgrow.core.view import VolumeView
-from volgrow.diagnosis.cause import Cause, Evidence
+from volgrow.diagnosis.cause import Cause, Evidence, Likely
+from volgrow.diagnosis.drivers import Confidence
 from volgrow.diagnosis.report import Finding, Report, State
 from volgrow.diagnosis.rulebook import rulebook_of, situation_of
 from volgrow.diagnosis.situation import Situation, Stage
@@ -15,7 +16,8 @@ def diagnose(view: VolumeView) -> Report:
     """The first rule of the volume's stage that holds gives its state. Remarks are added to that."""
     rulebook, situation = rulebook_of(view), situation_of(view)
     obstacle = next(_holding(rulebook.by_stage[situation.stage], situation), None)
-    found = [*([obstacle] if obstacle else []), *_holding(rulebook.remarks, situation)]
+    remarks = (cause for cause in rulebook.remarks if not (obstacle and obstacle[0].id == cause.id))
+    found = [*([obstacle] if obstacle else []), *_holding(remarks, situation)]
     findings = tuple(finding_of(cause, evidence, situation) for cause, evidence in found)
     is_outage = any(cause.is_outage for cause, _ in found)
     if obstacle is not None:
@@ -44,4 +46,13 @@ def finding_of(cause: Cause, evidence: Evidence, situation: Situation) -> Findin
     elif situation.view.request_dropped and not cause.passing:
         clears_itself = False
     wording = rulebook_of(situation.view).wording(situation)
-    return Finding(cause.id, cause.summary, evidence, clears_itself, wording.fill(remedy))
+    remedy = "\n".join(filter(None, (_drivers_way_out(cause, situation), wording.fill(remedy))))
+    # Flattened, so that a peer's text never starts a line of ours.
+    lines = tuple(" ".join(line.split()) for line in evidence)
+    confidence: Confidence = "likely" if isinstance(evidence, Likely) else "certain"
+    return Finding(cause.id, cause.summary, lines, clears_itself, remedy, confidence)
+
+
+def _drivers_way_out(cause: Cause, situation: Situation) -> str | None:
+    facts = situation.driver_facts
+    return facts.ways_out.get(cause.id) if facts else None

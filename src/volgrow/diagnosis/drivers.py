@@ -53,6 +53,8 @@ class DriverFacts(_Table, frozen=True, kw_only=True):
     budget: ChangeBudget | None = None
     controller: Workload | None = None
     node: Workload | None = None
+    # A class parameter that, when true, is the likely reason for an error that gives none: the cause, by parameter.
+    suspects: dict[str, str] = {}
     ways_out: dict[str, str] = {}  # by cause
     signatures: tuple[Signature, ...] = msgspec.field(default=(), name="signature")
 

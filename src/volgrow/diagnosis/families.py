@@ -42,7 +42,7 @@ _NOT_ABOUT_DETACHING = "snapshot replica replication must_attach checking slow m
 
 # The first that holds wins, so the narrower meanings come first.
 FAMILIES = (
-    Family("resizer-forbidden", "rbac service_account", layer=_CONTROLLER),
+    Family("resizer-forbidden", "rbac", layer=_CONTROLLER),
     Family("bad-capacity-reply", "nothing size", layer=_CONTROLLER),
     Family("node-unavailable", "unregistered", layer=_NODE),
     Family("node-tool-missing", "not_installed", layer=_NODE),
@@ -74,7 +74,7 @@ FAMILIES = (
     Family("size-over-limit", "wrong maximum size", unless="throttled", layer=_CONTROLLER, within=8),
     Family("replicas-unhealthy", "volume unhealthy", unless="slow", layer=_CONTROLLER, within=3),
     Family("grown-elsewhere", "elsewhere grow", unless="slow missing", layer=_CONTROLLER, within=4),
-    Family("node-expansion-unsupported", "unsupported node_step", within=4),
+    Family("node-expansion-unsupported", "unsupported node_step", within=7),
     Family("volume-not-expandable", "unsupported grow", unless="filesystem", within=4),
     Family("volume-not-expandable", "only maximum grow", layer=_CONTROLLER, within=3),
     Family("device-missing", "device missing/unattached", unless="slow", layer=_NODE, within=6),

@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Self
 
 from volgrow.core.view import VolumeView
+from volgrow.diagnosis.drivers import Confidence
 
 
 class State(StrEnum):
@@ -20,6 +22,21 @@ class Finding:
     evidence: tuple[str, ...]
     clears_itself: bool | None
     remedy: str  # prose, with each command on a line of its own, indented
+    confidence: Confidence = "certain"
+
+
+class Unseen(str):
+    """A phrase of a view's `unseen` that ends in the command that would show the thing."""
+
+    __slots__ = ("command", "thing")
+    command: str
+    thing: str
+
+    @classmethod
+    def until(cls, thing: str, command: str) -> Self:
+        phrase = cls(f"{thing}: {command}")
+        phrase.thing, phrase.command = thing, command
+        return phrase
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,21 +2,25 @@
 
 from datetime import datetime, timedelta
 from enum import Enum, auto
+from functools import cached_property
 
 from volgrow.core.expansion import CONTROLLER_STATES
 from volgrow.core.sizes import MIB
 from volgrow.core.view import Fault, Layer, User, VolumeView
+from volgrow.diagnosis.drivers import DriverFacts, driver_facts
+from volgrow.diagnosis.matcher import Match, recognise_among
 
 
 class Stage(Enum):
     UNBOUND = auto()
+    REFUSED = auto()  # the platform did not take the request, which only its answer shows
     REQUESTED = auto()  # nobody has taken up the present request
     CONTROLLER = auto()
     NODE = auto()
     DONE = auto()
 
 
-_LAYERS = {Stage.CONTROLLER: Layer.CONTROLLER, Stage.NODE: Layer.NODE}
+_LAYERS = {Stage.REFUSED: Layer.CONTROLLER, Stage.CONTROLLER: Layer.CONTROLLER, Stage.NODE: Layer.NODE}
 
 
 class Situation:
@@ -26,6 +30,15 @@ class Situation:
         self.view = view
         self.stage = self._stage()
         self.faults = self._faults()  # those of the present stage, most telling first
+
+    @cached_property
+    def match(self) -> Match | None:
+        """What the present errors mean."""
+        return recognise_among(self.faults, self.view.driver)
+
+    @property
+    def driver_facts(self) -> DriverFacts | None:
+        return driver_facts(self.view.driver)
 
     @property
     def mounts(self) -> tuple[User, ...]:

@@ -36,8 +36,7 @@ _PHRASES = {
     "passphrase": "passphrase/keyslot/keyring, key file, encryption/volume/luks key",
     "encryption": "luks/encrypted/encryption/crypt/crypto",
     "setting": "iops/iop/throughput/caching/bursting/mbps, cache/caching type/mode, performance tier/level",
-    "service_account": "serviceaccount",
-    "node_step": f"node {_GROW}",
+    "node_step": f"node {_GROW}, expandfs",
     "elsewhere": "manually/console/unisphere/portal/gui, on/from/through/via array/backend/appliance/nas, "
     "parent/source/backing/backend/underlying volume/pvc/claim, host/infra/supervisor cluster",
     # What was tried

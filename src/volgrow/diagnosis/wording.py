@@ -9,8 +9,14 @@ from volgrow.diagnosis.situation import Situation, Stage
 
 # Only wordings whose figure has a unit, or is too large to be anything but bytes.
 _MAXIMUM = re.compile(
-    r"(?:exceeds maximum allowed(?: volume size)?|largest size that fits is) (\d{7,18}|\d{1,9}MiB|\d{1,6}[kKMGT]i?B)\b"
+    r"(?i)(?:maximum(?: allowed| supported)?(?: volume| disk)?(?: size| limit)?(?: is| of)?|largest size that fits is"
+    r"|size limit):? \(?(\d{7,18}|\d{1,9} ?MiB|\d{1,6} ?[KMGT](?:i|i?B))\b"
 )
+
+
+def word(text: str) -> str:
+    """A name from outside, as one word of a command."""
+    return shlex.quote(" ".join(text.split()))
 
 
 class Wording:
@@ -33,26 +39,28 @@ class Wording:
     def _volgrow(self, command: str, *arguments: str, target: str | None = None) -> str:
         view = self._view
         namespace = ["-n", view.target_namespace] if view.target_namespace else []
-        return shlex.join(["volgrow", command, target or self._target, *arguments, *namespace, *view.command_flags])
+        return " ".join(
+            map(word, ["volgrow", command, target or self._target, *arguments, *namespace, *view.command_flags])
+        )
 
     def _resize(self, size_bytes: int | None, *flags: str) -> str:
         return self._volgrow("resize", format_exact(size_bytes) if size_bytes else "SIZE", *flags)
 
     @property
     def namespace(self) -> str:
-        return shlex.quote(self._view.namespace or "default")
+        return word(self._view.namespace or "default")
 
     @property
     def name(self) -> str:
-        return shlex.quote(self._view.name)
+        return word(self._view.name)
 
     @property
     def driver(self) -> str:
-        return shlex.quote(self._view.driver or "DRIVER")
+        return word(self._view.driver) if self._view.driver else "the driver"
 
     @property
     def users(self) -> str:
-        return ", ".join(user.name for user in self._view.users or ()) or "none is known"
+        return ", ".join(word(user.name) for user in self._view.users or ()) or "none is known"
 
     @property
     def capacity(self) -> str:
@@ -104,15 +112,32 @@ class Wording:
         """How to ask for less, with the range that is legal."""
         view = self._view
         floor, ceiling, size_range = self._size_range()
-        example = min(2 * floor, ceiling) if floor else None
-        if example is not None and example == (view.requested_bytes or 0) - 1:
-            example = min(round_up((floor + ceiling) // 2, MIB), ceiling)
-        lines = [f"Ask for a size {size_range}, for example:", f"  {self._resize(example)}"]
+        lines = [f"Ask for a size {size_range}, for example:", f"  {self._resize(self._smaller_size)}"]
+        if meant := self._size_meant:
+            lines[0] = f"{format_exact(meant)} was probably meant. Ask for that, or any size {size_range}:"
         if ceiling <= floor:
             lines = ["No larger size is possible within that limit."]
         if view.outcome_unknown:
             lines.append(f"That is served after the driver's final answer; until then {self.allocated} may be granted.")
         return "\n".join(lines)
+
+    @property
+    def _size_meant(self) -> int | None:
+        """The same number in a smaller unit, if that is a size that could be granted."""
+        floor, ceiling, _ = self._size_range()
+        requested = self._view.requested_bytes or 0
+        base = 1024 if requested % MIB == 0 and requested % 10**9 else 1000
+        candidates = (requested // base**steps for steps in (1, 2, 3))
+        return next((size for size in candidates if 0 < floor < size <= ceiling), None)
+
+    @property
+    def _smaller_size(self) -> int | None:
+        floor, ceiling, _ = self._size_range()
+        if self._size_meant or not floor:
+            return self._size_meant
+        if min(2 * floor, ceiling) == (self._view.requested_bytes or 0) - 1:
+            return min(round_up((floor + ceiling) // 2, MIB), ceiling)
+        return min(2 * floor, ceiling)
 
     def _size_range(self) -> tuple[int, int, str]:
         """The largest size that is too small, the largest that might work, and that range in words."""
@@ -121,7 +146,8 @@ class Wording:
         floor = max(view.capacity_bytes or 0, (view.volume_bytes or 0) if has_grown else 0)
         words = f"above {format_exact(floor) if floor else 'the present one'}"
         stated = [parse_size(found[1]) for fault in self._situation.faults if (found := _MAXIMUM.search(fault.message))]
-        limits = [*stated[:1], *([view.limit_bytes] if view.limit_bytes else [])]
+        facts = self._situation.driver_facts
+        limits = [*stated[:1], *filter(None, (view.limit_bytes, facts.max_bytes if facts else None))]
         refused = view.requested_bytes if (view.requested_bytes or 0) > floor else None
         if limits and (refused is None or min(limits) < refused):
             return floor, min(limits), f"{words} and at most {format_exact(min(limits))}"

@@ -15,9 +15,14 @@ def default_target(dump_paths: Sequence[str]) -> Target:
     return Target("pvc" if dump_paths else "host")
 
 
-async def explain(target: Target, scope: Scope) -> list[Report]:
+async def explain(
+    target: Target, scope: Scope, spec_paths: Sequence[str] = (), *, no_secrets: bool = False
+) -> list[Report]:
     # A sweep costs a fixed number of lists, and statistics would add a request for each node.
-    return await status(target, scope, PlatformOptions(ask_drivers=True, read_usage=not scope.all_namespaces))
+    options = PlatformOptions(
+        ask_drivers=True, read_usage=not scope.all_namespaces, spec_paths=tuple(spec_paths), no_secrets=no_secrets
+    )
+    return await status(target, scope, options)
 
 
 def sweep_summary(reports: Sequence[Report], target: Target, dump_paths: Sequence[str]) -> str:

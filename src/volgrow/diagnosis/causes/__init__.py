@@ -6,9 +6,10 @@ from volgrow.diagnosis.situation import Stage
 
 BY_STAGE: dict[Stage, tuple[Cause, ...]] = {
     Stage.UNBOUND: (),
-    Stage.REQUESTED: idle.CAUSES,
+    Stage.REFUSED: (*refused.CAUSES, controller.NOT_EXPANDABLE),
+    Stage.REQUESTED: (controller.NOT_EXPANDABLE, *idle.CAUSES),
     Stage.CONTROLLER: (idle.RESIZER_DOWN, node.FILESYSTEM_ERRORS, *controller.CAUSES, idle.INTERRUPTED),
-    Stage.NODE: (*node.CAUSES, controller.BACKEND_TIMEOUT, *node.LAST_RESORTS, idle.INTERRUPTED, *node.PROGRESS),
+    Stage.NODE: (*node.CAUSES, *controller.AT_EITHER_STEP, *node.LAST_RESORTS, idle.INTERRUPTED, *node.PROGRESS),
     Stage.DONE: finished.FAULTS,
 }
 REMARKS = (*full.CAUSES, *finished.REMARKS)

@@ -1,21 +1,13 @@
 """Failures of ControllerExpandVolume. Drivers choose codes carelessly, so their words come first."""
 
 from volgrow.core.expansion import ResizeState
-from volgrow.core.failures import Code
 from volgrow.core.sizes import format_size
-from volgrow.diagnosis.cause import Cause, Evidence, errors, says
+from volgrow.diagnosis.cause import Cause, Evidence, Recognised, errors
 from volgrow.diagnosis.report import State
 from volgrow.diagnosis.situation import Situation
 
-_OFFLINE_WORDS = (
-    "only supports offline expansion",
-    "while it is attached to running VM",
-    "only supported on Unattached",
-)
-_SNAPSHOTS = says("with existing snapshots", "without snapshots", "partial chains")
-OFFLINE = says(*_OFFLINE_WORDS, codes=(Code.FAILED_PRECONDITION,))
-_SECRET = says("provided secret is empty", "error getting secret")
-UNANSWERED = says(codes=(Code.DEADLINE_EXCEEDED, Code.ABORTED, Code.UNAVAILABLE, Code.CANCELLED))
+OFFLINE = Recognised("offline-only")
+UNANSWERED = Recognised("backend-timeout")
 
 
 def _lowered_request_ignored(situation: Situation) -> Evidence:
@@ -28,7 +20,7 @@ def _lowered_request_ignored(situation: Situation) -> Evidence:
 
 
 def no_longer_in_use(situation: Situation) -> Evidence:
-    is_free = situation.view.users == () and OFFLINE(situation)
+    is_free = situation.view.users is not None and not situation.mounts and OFFLINE(situation)
     return ("nothing uses the volume any more", *errors(situation)) if is_free else ()
 
 
@@ -45,7 +37,13 @@ BACKEND_TIMEOUT = Cause(
     clears_itself=True,
     passing=True,
     rule=UNANSWERED,
-    remedy="If it persists, check the driver {driver} and its backend.",
+    remedy="If it persists, check {driver} and its backend.",
+)
+NOT_EXPANDABLE = Cause(
+    id="volume-not-expandable",
+    summary="No driver can grow this kind of volume.",
+    rule=Recognised("volume-not-expandable"),
+    remedy="Upgrade {driver} if a newer version can, or copy the data to a larger volume.",
 )
 
 CAUSES = (
@@ -61,7 +59,7 @@ CAUSES = (
     Cause(
         id="snapshots-block",
         summary="The backend does not grow a disk that has snapshots.",
-        rule=_SNAPSHOTS,
+        rule=Recognised("snapshots-block"),
         remedy="Have the snapshots' owner remove them; they may exist only in the backend. Stopping the workload does "
         "not help. {then_retry}",
     ),
@@ -70,7 +68,7 @@ CAUSES = (
         summary="The provider limits how often one volume may change.",
         state=State.WAITING,
         clears_itself=True,
-        rule=says("VolumeModificationRateExceeded", "Wait at least 6 hours", "modification state OPTIMIZING"),
+        rule=Recognised("provider-cooldown"),
         remedy="Wait, which can take hours; changes of type or IOPS count too. Make this step large enough to last. "
         "{then_retry}",
     ),
@@ -80,40 +78,76 @@ CAUSES = (
         state=State.WAITING,
         clears_itself=True,
         passing=True,
-        rule=says("RequestLimitExceeded", "RATE_LIMIT_EXCEEDED", "TooManyRequests"),
+        rule=Recognised("provider-throttled"),
         remedy="Wait, and resize fewer volumes at once.",
     ),
     Cause(
         id="provider-quota",
         summary="The cloud account's storage quota is used up.",
-        rule=says("VolumeLimitExceeded", "capacity limit exceeded", "QUOTA_EXCEEDED"),
+        rule=Recognised("provider-quota"),
         remedy="Have the provider raise the quota, or ask for less. {lower}",
     ),
+    Cause(
+        id="provider-forbidden",
+        summary="The backend refuses the driver's credentials: they lack the right, or are wrong or expired.",
+        rule=Recognised("provider-forbidden"),
+        remedy="Grant the action that the error names to the driver's identity, or renew its credentials. {then_retry}",
+    ),
+    Cause(
+        id="replicas-unhealthy",
+        summary="The backend grows only healthy volumes, and a replica is degraded, rebuilding or unscheduled.",
+        state=State.WAITING,
+        clears_itself=None,
+        rule=Recognised("replicas-unhealthy"),
+        remedy="Repair the replica, or wait for it. Stopping the workload does not help. {then_retry}",
+    ),
+    Cause(
+        id="needs-attachment",
+        summary="The backend grows a volume only while it is attached.",
+        state=State.WAITING,
+        rule=Recognised("needs-attachment"),
+        remedy="Start something that uses the volume. {then_retry}",
+    ),
+    Cause(
+        id="replication-blocks",
+        summary="The volume is replicated, and the backend grows it only with its peer, or not at all.",
+        rule=Recognised("replication-blocks"),
+        remedy="Pause the replication or grow the peer, as the vendor says. Stopping the workload does not help. "
+        "{then_retry}",
+    ),
+    Cause(
+        id="grown-elsewhere",
+        summary="This driver does not own the size: an array, a parent volume or a host cluster does.",
+        rule=Recognised("grown-elsewhere"),
+        remedy="Grow it there first. {then_retry}",
+    ),
+    NOT_EXPANDABLE,
     Cause(
         id="backend-full",
         summary="The pool, node or disk that holds this volume has too little room.",
         clears_itself=None,
-        rule=says("not enough space", "cannot schedule ... more bytes to disk", "no space left", "not enough free"),
+        rule=Recognised("backend-full"),
         remedy="Add room there, or ask for less. If the size was a typo, correct it before adding room. {lower}",
     ),
     Cause(
         id="disk-setting-conflict",
         summary="The new size conflicts with another setting of the disk, such as its caching or IOPS.",
-        rule=says("CachingType", "provisioned IOPS cannot be smaller", "iops must be specified"),
+        rule=Recognised("disk-setting-conflict"),
         remedy="Change the setting that the error names, upgrade the driver, or ask for less. {lower}",
     ),
     Cause(
         id="backend-already-larger",
         summary="The disk is already larger than its record, and the driver refuses what it takes for shrinking.",
-        rule=says("volume size is to small", "size downgrade is not allowed"),
-        remedy="Read the disk's real size in the backend, and ask for more than that:\n  {any_size}",
+        rule=Recognised("backend-already-larger"),
+        remedy="Read the disk's real size in the backend, and ask for more than that. If it has the size that was "
+        "asked for, this is enough:\n  {a_little_more}",
     ),
     Cause(
         id="bad-capacity-reply",
-        summary="The driver reported success with a size below the one asked for.",
-        rule=says("spec.capacity ... must be greater than zero", "the driver answered ... less than"),
+        summary="The driver reported success with a wrong size: zero, too little, or in the wrong unit.",
+        rule=Recognised("bad-capacity-reply"),
         remedy="Report it to the authors of {driver}. Read the disk's real size in the backend before correcting any "
-        "record. This tests the driver on scratch volumes:\n  volgrow check-driver ENDPOINT",
+        "record. `volgrow check-driver` tests a driver on scratch volumes.",
     ),
     Cause(
         id="retry-backoff",
@@ -127,7 +161,7 @@ CAUSES = (
     Cause(
         id="expand-secret-missing",
         summary="The driver needs a secret to expand the volume, and did not get it.",
-        rule=_SECRET,
+        rule=Recognised("expand-secret-missing"),
         remedy="Give {driver} the secret that it expects. {then_retry}",
     ),
     Cause(
@@ -140,15 +174,13 @@ CAUSES = (
     Cause(
         id="volume-not-found",
         summary="The driver cannot find the disk: it is gone, or the handle or the account is wrong.",
-        rule=says(codes=(Code.NOT_FOUND,)),
+        rule=Recognised("volume-not-found"),
         remedy="Delete nothing; asking for less does not help. Look for the disk in the backend.",
     ),
     Cause(
         id="size-over-limit",
         summary="The size is more than this volume can have.",
-        rule=says(
-            "exceeds maximum allowed", "Must be less than or equal to", codes=(Code.OUT_OF_RANGE, Code.INVALID_ARGUMENT)
-        ),
+        rule=Recognised("size-over-limit"),
         remedy="{lower}",
     ),
     BACKEND_TIMEOUT,
@@ -158,7 +190,7 @@ CAUSES = (
         state=State.WAITING,
         clears_itself=None,
         passing=True,
-        rule=says(codes=(Code.RESOURCE_EXHAUSTED,)),
+        rule=Recognised("backend-busy"),
         remedy="If it persists, look for a full pool or a quota in the backend:\n  {driver_log}",
     ),
     Cause(
@@ -169,3 +201,9 @@ CAUSES = (
         remedy="Fix what the error names. {then_retry}",
     ),
 )
+# Some drivers do the backend's work on the node.
+_ALSO_ON_A_NODE = (
+    "snapshots-block provider-throttled provider-quota provider-forbidden replication-blocks backend-full "
+    "disk-setting-conflict bad-capacity-reply volume-not-found volume-not-expandable backend-timeout"
+)
+AT_EITHER_STEP = tuple(cause for cause in CAUSES if cause.id in _ALSO_ON_A_NODE.split())

@@ -31,7 +31,7 @@ CAUSES = (
         id="no-resizer",
         summary="Nothing has taken up the request: the driver has no resizer, or cannot expand volumes.",
         state=State.WAITING,
-        remedy="Upgrade the driver {driver} to one that can expand volumes, or copy the data to a larger volume.",
+        remedy="Upgrade {driver} to one that can expand volumes, or copy the data to a larger volume.",
     ),
     INTERRUPTED,
 )

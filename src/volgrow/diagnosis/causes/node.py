@@ -1,24 +1,18 @@
 """The disk has grown, and the filesystem has yet to follow."""
 
 from volgrow.core.expansion import ResizeState
-from volgrow.core.failures import Code
-from volgrow.diagnosis.cause import Cause, Evidence, errors, says
+from volgrow.core.failures import Code, code_in
+from volgrow.diagnosis.cause import Cause, Evidence, Recognised, errors
 from volgrow.diagnosis.report import State
 from volgrow.diagnosis.situation import Situation
 
-_CAPABILITY = says("CAP_SYS_RESOURCE")
-_DAMAGED = says("Permission denied to resize filesystem", "Please run 'e2fsck -f")
-_IN_USE = says("CAP_SYS_RESOURCE", codes=(Code.FAILED_PRECONDITION,))
-_READ_ONLY = says("requested read-only file system")
-_REFUSED = says(codes=(Code.INVALID_ARGUMENT, Code.OUT_OF_RANGE, Code.NOT_FOUND))
+_IN_USE = Recognised("node-offline-only")
+_READ_ONLY = Recognised("read-only-mount")
+_REFUSALS = (Code.INVALID_ARGUMENT, Code.OUT_OF_RANGE, Code.NOT_FOUND)
 
 
 def _mounted_by(situation: Situation) -> str:
     return ", ".join(f"{user.name} on {user.node}" if user.node else user.name for user in situation.mounts)
-
-
-def _filesystem_errors(situation: Situation) -> Evidence:
-    return () if _CAPABILITY(situation) else _DAMAGED(situation)
 
 
 def _offline_only(situation: Situation) -> Evidence:
@@ -28,13 +22,15 @@ def _offline_only(situation: Situation) -> Evidence:
 def _read_only(situation: Situation) -> Evidence:
     if situation.mounts and all(user.read_only for user in situation.mounts):
         return (f"every mount is read-only: {_mounted_by(situation)}", *errors(situation))
-    return _READ_ONLY(situation) if situation.view.users is None else ()
+    # The kubelet says it of each read-only user, and a writable one then does the work. A tool says it of the disk.
+    is_from_a_tool = bool(situation.mounts and situation.faults and code_in(situation.faults[0].message))
+    return _READ_ONLY(situation) if situation.view.users is None or is_from_a_tool else ()
 
 
 def _infeasible(situation: Situation) -> Evidence:
     if situation.view.state is ResizeState.NODE_INFEASIBLE and not situation.faults:
         return (f"the state is {situation.view.state}",)
-    return _REFUSED(situation)
+    return errors(situation) if situation.faults and code_in(situation.faults[0].message) in _REFUSALS else ()
 
 
 def _other_error(situation: Situation) -> Evidence:
@@ -58,7 +54,7 @@ def _running(situation: Situation) -> Evidence:
 FILESYSTEM_ERRORS = Cause(
     id="filesystem-errors",
     summary="The filesystem has recorded errors, or less often the driver lacks CAP_SYS_RESOURCE.",
-    rule=_filesystem_errors,
+    rule=Recognised("filesystem-errors"),
     remedy="Plan downtime, since the next mount may fail: back up the data, unmount, and run e2fsck -f on the "
     "device. {then_retry}",
 )
@@ -68,13 +64,13 @@ CAUSES = (
     Cause(
         id="node-expansion-unsupported",
         summary="The driver's controller demanded a node step that its node plugin does not have.",
-        rule=says("NodeExpand is not supported", "to not support node expansion", codes=(Code.UNIMPLEMENTED,)),
+        rule=Recognised("node-expansion-unsupported"),
         remedy="Upgrade or reconfigure {driver} so that its node service can expand. {then_retry}",
     ),
     Cause(
         id="node-secret-missing",
         summary="An encrypted volume needs its passphrase to grow, and the node step did not get it.",
-        rule=says("Could not resize Luks volume"),
+        rule=Recognised("node-secret-missing"),
         remedy="Give {driver} the volume's passphrase. {then_retry}",
     ),
     Cause(
@@ -92,15 +88,28 @@ CAUSES = (
         remedy="Stop whatever uses the volume ({users}). {then_retry}",
     ),
     Cause(
+        id="node-tool-missing",
+        summary="A program that the driver runs on the node, such as resize2fs or xfs_growfs, is not installed.",
+        rule=Recognised("node-tool-missing"),
+        remedy="Install it where the driver runs, or upgrade {driver}. {then_retry}",
+    ),
+    Cause(
+        id="device-missing",
+        summary="The node cannot find the volume's device, multipath map or mount.",
+        rule=Recognised("device-missing"),
+        remedy="Leave the volume mounted, since a new mount may fail, and repair the path that the error names. "
+        "{then_retry}",
+    ),
+)
+
+LAST_RESORTS = (
+    Cause(
         id="node-infeasible",
         summary="The node refused the size or the request.",
         rule=_infeasible,
         remedy="If the driver has a controller step, the disk has grown and the node's fault must be fixed:\n"
         "  {driver_log}\nIf it grows volumes on the node alone, ask for less. {lower}",
     ),
-)
-
-LAST_RESORTS = (
     Cause(
         id="node-driver-error",
         summary="The driver failed to grow the filesystem.",

@@ -1,9 +1,11 @@
 """The views of a PVC and of a StatefulSet, with what only Kubernetes knows of them."""
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
+from typing import Any
 
-from volgrow.core.view import VolumeView
+from volgrow.core.view import Fault, VolumeView
+from volgrow.diagnosis.situation import Stage
 from volgrow.platforms.kubernetes.crashes import Crash
 
 
@@ -20,20 +22,29 @@ class ClusterFacts:
     uid: str = ""
     resource_version: str = ""
     from_dump: bool = False
+    is_partial: bool = False  # pasted text shows the PVC in part, or not at all: its request and state are unknown
+    told_stage: Stage | None = None  # where pasted text tells how far the resize came, and no status does
     phase: str = "Bound"
+    is_terminating: bool = False
     volume_name: str | None = None
     requested_at: datetime | None = None
     attempted_at: datetime | None = None  # when a resizer last marked the claim
     retired_state: str | None = None  # a resize state that today's controllers neither write nor clear
     has_node_error_condition: bool = False
+    node_step_was_waived: bool = False  # the driver answered that the last resize needed none
+    modify_problem: str | None = None  # why a change of VolumeAttributesClass failed
     has_data_source: bool = False
     manifest_bytes: int | None = None  # the size in the manifest that was last applied
 
     class_name: str | None = None
     class_exists: bool | None = None
+    provisioner: str | None = None
+    class_switches: tuple[str, ...] = ()  # its parameters that are "true"
     class_expand_secret: tuple[str, str] | None = None  # namespace and name, either of which may be a template
     attributes_classes: tuple[str, ...] = ()  # the VolumeAttributesClasses that it has, wants or is moving to
 
+    volume_type: str | None = None  # the PV's field: "csi", "nfs", "local", "awsElasticBlockStore"
+    lacks_resizer_annotation: bool = False  # the PV is of a migrated type, and the PVC names no resizer
     binding_problem: str | None = None
     volume_edited_by: str | None = None  # the interactive tool that last set the PersistentVolume's size
     expand_secret: tuple[str, str] | None = None  # namespace and name
@@ -41,6 +52,12 @@ class ClusterFacts:
 
     resizer_trouble: tuple[str, ...] = ()
     resizer_pod: tuple[str, str] | None = None  # namespace and name
+    resizer_container: str | None = None
+    driver_container: str | None = None  # in the resizer's pod
+    longest_backoff: timedelta | None = None  # the resizer's --retry-interval-max, where its flags were read
+    attachments: tuple[tuple[str, str], ...] | None = None  # each VolumeAttachment's name and node
+    failing_node: str | None = None  # that of the pod whose event holds the node's error
+    mount_failures: tuple[Fault, ...] = ()  # of pods that have yet to start, for reasons other than the node step
     unavailable_nodes: tuple[tuple[str, str], ...] = ()  # each node's name, and what is wrong with it
     wake_problem: str | None = None  # why the command that is following could not wake the kubelet
 
@@ -63,6 +80,19 @@ class PvcView(VolumeView):
     capacity_label = "claim"
 
     cluster: ClusterFacts
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class UnnamedView(PvcView):
+    """What a pasted text says of a PVC that it does not name."""
+
+    @property
+    def full_name(self) -> str:
+        return f"The PVC of volume {self.cluster.volume_name}" if self.cluster.volume_name else "The pasted text"
+
+    @property
+    def own_fields(self) -> dict[str, Any]:
+        return {"target": None}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -22,6 +22,7 @@ RULEBOOK = Rulebook(
         *procedures.CAUSES,
         *refused.CAUSES,
         *idle.CAUSES,
+        *controller.CAUSES,
         *node.CAUSES,
         *finished.CAUSES,
         *crashes.CAUSES,

@@ -15,7 +15,8 @@ from volgrow.cli.findings import print_explanation
 from volgrow.core.errors import BadInput
 from volgrow.core.sizes import GIB
 from volgrow.diagnosis.diagnose import diagnose
-from volgrow.platforms.kubernetes.dumps.reader import MAX_DUMP_BYTES, Dump, read_dumps
+from volgrow.platforms.kubernetes.dumps.dump import Dump
+from volgrow.platforms.kubernetes.dumps.reader import MAX_DUMP_BYTES, read_dumps
 
 DUMPS = CHECKOUT / "examples/dumps"
 TEXTS = {path.stem: path.read_text() for path in sorted(DUMPS.glob("*.yaml"))}
@@ -111,15 +112,20 @@ HOUR_LATER = event("Other", "", "2027-01-01T01:00:00Z", kind="Node")
 
 def test_ages_are_judged_against_the_newest_time_in_the_dump():
     doomed = {"metadata": {"deletionTimestamp": "2031-01-01T00:00:00Z"}}
-    assert report_of(edited("healthy", ASKED, PersistentVolumeClaim=UNTOUCHED, Pod=doomed)).state == "growing"
+    (finding,) = report_of(edited("healthy", ASKED, PersistentVolumeClaim=UNTOUCHED, Pod=doomed)).findings
+    assert "its age is unknown" in finding.evidence[0]
     report = report_of(edited("healthy", ASKED, HOUR_LATER, PersistentVolumeClaim=UNTOUCHED))
     assert report.cause == "no-resizer" and "60m" in report.findings[0].evidence[0]
 
 
-def test_a_dump_that_ends_with_an_untouched_request_admits_that_it_may_be_old():
-    (doubt,) = report_of(edited("healthy", ASKED, PersistentVolumeClaim=UNTOUCHED)).view.unseen
-    assert "when the dump was made" in doubt and "no-resizer" in doubt
-    assert not report_of(edited("healthy", ASKED, HOUR_LATER, PersistentVolumeClaim=UNTOUCHED)).view.unseen
+def test_a_request_that_nothing_has_answered_is_likely_stalled():
+    (finding,) = report_of(edited("healthy", ASKED, PersistentVolumeClaim=UNTOUCHED)).findings
+    assert (finding.cause, finding.confidence) == ("no-resizer", "likely")
+
+
+def test_a_finished_resize_admits_that_its_filesystem_was_not_measured():
+    (doubt,) = report_of(ITEMS["finished"]).view.unseen
+    assert doubt.startswith("the filesystem") and doubt.endswith("kubectl exec xfs-data -n default -- df -h")
     assert not report_of(ITEMS["node-expansion-running"]).view.unseen
 
 
@@ -151,7 +157,7 @@ def test_a_lapsed_lease_and_a_crashing_container_show_that_the_resizer_is_down()
         (
             'failed while expanding volume "pv-xfs-data" : command not found',
             "2027-01-01T00:00:00Z",
-            "node-driver-error",
+            "node-tool-missing",
         ),
         ('failed while expanding volume "pv-xfs-data" : command not found', "2026-01-01T00:00:00Z", None),
         ('failed while expanding volume "pv-other" : command not found', "2027-01-01T00:00:00Z", None),
@@ -208,27 +214,27 @@ def test_the_node_step_depends_on_who_has_the_claim_mounted(changes, cause):
 
 def _alias_bomb(opening, closing):
     levels = [f"a{level}: &a{level} {opening}{', '.join([f'*a{level - 1}'] * 9)}{closing}" for level in range(1, 30)]
-    return "\n".join(["a0: &a0 {x: y}", *levels])
+    return "\n".join(["kind: List", "a0: &a0 {x: y}", *levels])
 
 
 @pytest.mark.parametrize(
     ("text", "problem"),
     [
         ("", "holds no PersistentVolumeClaim"),
-        ("NAME   STATUS   VOLUME\ndata   Bound    pv-1", "not a Kubernetes object"),
+        ("kind: List\nitems: [words]", "not a Kubernetes object"),
         ("metadata: {name: data}", "has no kind"),
         ("kind: List\nitems:\n\t- x", "dump:3:1: not valid YAML"),
         ('{"kind": "List",\n "items": [', "dump:2:12: not valid JSON"),
-        ("kind: \x1b[32mList", "control character"),
+        ("kind: \x07List", "control character"),
         ("kind: PersistentVolumeClaim\nspec: [1]", r"not as Kubernetes writes it.*\$\.spec"),
         ("kind: PersistentVolumeClaim\nmetadata: {name: a}\nstatus: {capacity: {storage: 1GB}}", "claim a.*'1GB'"),
-        (f"a: &a {'x' * 100_000}\nb: [{'*a, ' * 2000}]", "aliases expand"),
-        ("a: &a [*a]", "refers to nothing"),
+        (f"kind: List\na: &a {'x' * 100_000}\nb: [{'*a, ' * 2000}]", "aliases expand"),
+        ("kind: &a [*a]", "refers to nothing"),
         (_alias_bomb("[", "]"), "aliases expand"),
         (_alias_bomb("{<<: [", "]}"), "aliases expand"),
-        ("a: " + "[" * 100_000, "nest"),
-        ("- " * 200, "levels deep"),
-        ('{"a":' * 100_000, "levels deep"),
+        ("kind: " + "[" * 100_000, "nest"),
+        ("items:\n" + "- " * 200, "levels deep"),
+        ('{"items": [' * 100_000, "levels deep"),
     ],
     ids=lambda value: value[:24],
 )
@@ -249,7 +255,7 @@ def _explains_or_refuses(data):
         for view in views(data):
             lines = []
             print_explanation(diagnose(view), lines.append)
-            assert lines[0].startswith(view.target)
+            assert lines[0].startswith(view.target if view.name else "The ")
 
 
 @quick
@@ -296,7 +302,7 @@ def test_the_command_reads_files_and_standard_input_and_exits_by_the_worst_state
     big, healthy = json.loads(volgrow(*arguments, stdin=TEXTS["size-over-limit"], expect=1).stdout)
     assert (healthy["state"], healthy["cause"], healthy["findings"]) == ("ready", None, [])
     assert (big["target"], big["requested_bytes"], big["filesystem_bytes"]) == ("pvc/xfs-big", 30 * GIB, None)
-    assert list(big["findings"][0]) == ["cause", "summary", "evidence", "clears_itself", "remedy"]
+    assert list(big["findings"][0]) == ["cause", "summary", "evidence", "clears_itself", "remedy", "confidence"]
 
 
 @pytest.mark.slow
@@ -310,5 +316,5 @@ def test_people_see_the_layers_where_growth_stopped_and_no_escape_code(volgrow):
     assert lines[0] == "pvc/xfs-big in default: failed (size-over-limit)"
     assert lines[3].split() == ["30GiB", "30GiB", "1GiB", "1GiB", "-"]
     assert lines[4].index("^ stopped at the controller step") == lines[2].index("BACKEND")
-    assert lines[-1].strip() == "volgrow resize pvc/xfs-big 2GiB -n default"
+    assert "volgrow resize pvc/xfs-big 2GiB -n default" in map(str.strip, lines)
     assert "\\x1b[2J" in "".join(lines)

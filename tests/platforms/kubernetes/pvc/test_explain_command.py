@@ -44,7 +44,7 @@ def stale(namespace, name="data"):
 
 
 def failed(namespace, name="data"):
-    error = condition("ControllerResizeError", "rpc error: code = Internal desc = strange\n{details}")
+    error = condition("ControllerResizeError", "rpc error: code = Internal desc = strange {details}")
     claim = namespace.request_size(namespace.bound_claim(name), "2Gi")
     return in_state(namespace, claim, "ControllerResizeInProgress", "2Gi", error)
 
@@ -149,7 +149,7 @@ def test_a_sweep_shows_only_trouble_and_costs_the_same_for_more_claims(namespace
         shown = as_json(account, "explain", "pvc", "-A", expect=1)
         costs.append(len(account.requests()) - sum(costs))
     assert [each["target"] for each in shown] == [f"pvc/{x}-{y}" for x in "ab" for y in ("0", "1", "failed")]
-    assert shown[2]["findings"][0]["evidence"][0].endswith("strange\n{details}")
+    assert shown[2]["findings"][0]["evidence"][0].endswith("strange {details}")
     assert costs[0] == costs[1] and {request.verb for request in account.requests()} == {"list"}
     assert not account.refusals()
 

@@ -1,6 +1,6 @@
 """A PVC whose use cannot be read, because its pod keeps crashing."""
 
-from volgrow.diagnosis.cause import Cause, Evidence, Rule
+from volgrow.diagnosis.cause import Cause, Evidence, Likely, Rule
 from volgrow.diagnosis.causes.full import believable_usage, no_space
 from volgrow.diagnosis.report import State
 from volgrow.platforms.kubernetes.situation import PvcSituation
@@ -9,7 +9,7 @@ from volgrow.platforms.kubernetes.situation import PvcSituation
 def _no_space(situation: PvcSituation) -> Evidence:
     if believable_usage(situation) or situation.view.is_block:
         return no_space(situation)
-    return tuple(
+    return Likely(
         f"container {crash.container} of pod {crash.pod} ended with: {crash.no_space}"
         + ("" if crash.is_sole_volume else " (it mounts other claims too)")
         for crash in situation.cluster.crashes

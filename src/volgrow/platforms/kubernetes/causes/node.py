@@ -1,7 +1,7 @@
 """What Kubernetes adds to the shared causes of the node step."""
 
 from volgrow.core.expansion import ResizeState
-from volgrow.diagnosis.cause import Cause, Evidence, Rule, errors
+from volgrow.diagnosis.cause import Cause, Evidence, Likely, Recognised, Rule, describe_fault, errors
 from volgrow.diagnosis.causes.node import not_mounted
 from volgrow.diagnosis.report import State
 from volgrow.diagnosis.situation import Stage
@@ -12,7 +12,7 @@ def _node_unavailable(situation: PvcSituation) -> Evidence:
     broken = dict(situation.cluster.unavailable_nodes)
     writers = [user for user in situation.mounts if not user.read_only]
     if not writers or any(user.node not in broken for user in writers):
-        return ()
+        return Recognised("node-unavailable")(situation)
     return (*(f"node {name} {problem}" for name, problem in broken.items()), *errors(situation))
 
 
@@ -20,11 +20,24 @@ def _waiting_for_pod(situation: PvcSituation) -> Evidence:
     view = situation.view
     # A dump of a namespace that has no pods cannot be told from one that left them out.
     if view.users is None and situation.cluster.from_dump and view.state is not ResizeState.NODE_IN_PROGRESS:
-        return ("the dump holds no pods; if one does mount the claim, the kubelet will grow it with no restart",)
+        return Likely(["no pod is shown; if one does mount the claim, the kubelet will grow it with no restart"])
     return not_mounted(situation)
 
 
-RULES: dict[str, Rule] = {"waiting-for-pod": _waiting_for_pod}
+def _cannot_start(situation: PvcSituation) -> Evidence:
+    failures, attachments = situation.cluster.mount_failures, situation.cluster.attachments or ()
+    if not failures or set(failures) & set(situation.faults):  # a more exact cause has them
+        return ()
+    held = (f"VolumeAttachment {name} holds it on node {node}" for name, node in attachments)
+    broken = (f"node {name} {problem}" for name, problem in situation.cluster.unavailable_nodes)
+    return (*(describe_fault(situation, fault) for fault in failures), *held, *broken)
+
+
+def _unsupported(situation: PvcSituation) -> Evidence:
+    return () if situation.has_no_driver else Recognised("node-expansion-unsupported")(situation)
+
+
+RULES: dict[str, Rule] = {"waiting-for-pod": _waiting_for_pod, "node-expansion-unsupported": _unsupported}
 CAUSES = (
     Cause(
         id="node-unavailable",
@@ -36,6 +49,20 @@ CAUSES = (
         rule=_node_unavailable,
         remedy="Repair the node, or the driver's pod on it. The resize finishes when it is back:\n"
         "  {kubectl} describe node {node}",
+    ),
+    Cause(
+        id="pod-cannot-start",
+        stages=(Stage.NODE,),
+        before="waiting-for-pod",
+        as_remark=State.READY,
+        summary="A pod cannot attach or mount the volume.",
+        state=State.WAITING,
+        clears_itself=None,
+        passing=True,
+        is_outage=True,
+        rule=_cannot_start,
+        remedy="The kubelet keeps trying. After Multi-Attach, look at the node that still holds the disk. Otherwise "
+        "the driver's log on the pod's node should say more:\n  {node_log}",
     ),
     Cause(
         id="kubelet-not-woken",

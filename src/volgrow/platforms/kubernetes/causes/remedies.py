@@ -3,49 +3,65 @@
 REMEDIES = {
     "resizer-down": (
         "Find out why it stopped. If it ran out of memory, raise its limit; with a driver that grows volumes online, "
-        "--handle-volume-inuse-error=false spares it a cache of every pod:\n  {driver_log}"
+        "--handle-volume-inuse-error=false spares it a cache of every pod:\n  {resizer_log}"
     ),
     "no-resizer": (
         "If {driver} can expand volumes, run a resizer beside its controller; if one runs, its log may name a missing "
-        "permission. Otherwise copy the data to a larger claim. To look for it:\n  {driver_log}"
+        "permission. If it cannot, `volgrow migrate` copies the data to a larger volume. To look for the resizer:\n"
+        "  {resizer_log}"
     ),
+    "shrink-refused": (
+        "Ask for more than {capacity}; if a manifest holds an old size, update it. To use less space, `volgrow "
+        "migrate` "
+        "moves the data to a smaller volume under the same name."
+    ),
+    "volume-not-expandable": "{move_to_larger}",
+    "needs-attachment": "Start the workload, or any pod that mounts {name}. {then_retry}",
     "backend-timeout": (
         "Wait. If it persists, check the driver and its backend, and raise the resizer's --timeout:\n  {driver_log}"
     ),
     "retry-backoff": (
-        "Wait for the next attempt, at most five minutes away. Keep the workload stopped if it had to be:\n  {watch}"
+        "Wait for the next attempt, at most {backoff} away. Keep the workload stopped if it had to be:\n  {watch}"
     ),
     "expand-secret-missing": "{supply_expand_secret}",
-    "offline-only": "{release_disk} Start the workload once the backend shows the new size:\n  {watch}",
+    "offline-only": "{grow_detached}",
+    "size-over-limit": "{lower}{or_withdraw}",
     "volume-not-found": (
         "Delete nothing; asking for less does not help. Look for this handle in the backend, with the driver's own "
         "credentials:\n  {kubectl} get pv {volume} -o jsonpath='{{.spec.csi.volumeHandle}}'"
     ),
     "controller-error": "The log of {driver} should say more:\n  {driver_log}\n{then_retry}",
     "filesystem-errors": (
-        "Keep the pod running: a new one may fail to mount the volume. The kernel's log on {node} tells the two "
+        "Keep the pod running: a new one may fail to mount the volume. The kernel's log on {node_in_words} tells the "
+        "two "
         "apart. For errors, plan downtime: take a snapshot, unmount, run e2fsck -f on the device, and mount again."
     ),
     "node-expansion-unsupported": (
         "Keep the pod running: a new one cannot mount the volume until this is fixed. Upgrade or reconfigure {driver} "
-        "so that its node plugin can expand, and the kubelet finishes. To find the plugin's pod:\n  {driver_log}"
+        "so that its node plugin can expand, and the kubelet finishes. Its log on that node:\n  {driver_log}"
     ),
     "node-secret-missing": (
-        "Stop everything that uses the volume ({users}) and start it again, which reopens it at the new size. For new "
-        "volumes, set csi.storage.k8s.io/node-expand-secret-name and -namespace in class {storage_class}."
+        "For new volumes, set csi.storage.k8s.io/node-expand-secret-name and -namespace in the StorageClass. For this "
+        "one, some drivers only reopen it at the new size when its pods stop and start. This does that:\n  {offline}"
+    ),
+    "node-tool-missing": (
+        "Keep the pod running: until this is fixed a new one cannot mount the volume. Upgrade {driver}, or install the "
+        "program where it looks for it, and the kubelet finishes. Its log on that node:\n  {driver_log}"
+    ),
+    "device-missing": (
+        "Keep the pod running: a new one may fail to mount the volume. Repair the path that the error names on "
+        "{node_in_words}; the kubelet keeps trying. The driver's log there:\n  {driver_log}"
     ),
     "read-only-mount": "Run a pod that mounts {name} without readOnly, once.",
-    "node-offline-only": (
-        "Stop every pod that uses the volume ({users}), wait until they have gone, and start them again. The next "
-        "mount grows it."
-    ),
+    "node-offline-only": "This stops the pods that use it, and starts them again; the new mount grows it:\n  {offline}",
     "node-driver-error": (
         "Keep the pod running: until this is fixed a new one cannot mount the volume. The kubelet keeps trying. The "
-        "log of {driver}'s pod on the node should say more:\n  {driver_log}"
+        "log of {driver} on that node should say more:\n  {driver_log}"
     ),
     "waiting-for-pod": (
         "Start the workload, or any pod that mounts {name}. A spare claim can stay like this. An operator that waits "
-        "for the resize before it starts the pod will wait for ever. To follow it:\n  {watch}"
+        "for the resize before it starts the pod will wait for ever. This finishes the resize with a short-lived "
+        "pod:\n  {finish}"
     ),
     "node-expansion-running": (
         "Wait, and leave the pod running, whatever the claim's condition says. The kubelet notices within about 90 "

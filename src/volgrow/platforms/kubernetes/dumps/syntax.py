@@ -4,6 +4,8 @@ YAML is built straight from the parser's events. That is several times faster th
 recursion, and lets us stop at a limit before the work has been done.
 """
 
+import codecs
+import io
 import json
 import re
 from collections.abc import Iterator
@@ -22,16 +24,26 @@ _NULLS = frozenset(("", "~", "null", "Null", "NULL"))
 # What surrounds a paste: Markdown's fences, and the command itself after a prompt.
 _COMMAND = r"(?:\S{0,80}[$%>] |PS .{0,200}> )(?:kubectl|oc|k) .*"
 _LOGIN_PROMPT = r"\[?[\w.-]{1,40}@[^\n$#]{1,200}[$#](?: .*)?"  # with any command, or none
-_WRAPPING = re.compile(rf"^(?:```.*|{_COMMAND}|{_LOGIN_PROMPT})$", re.MULTILINE)
+_WRAPPING = re.compile(rf"^(?:```.*|{_COMMAND}|{_LOGIN_PROMPT})$".encode(), re.MULTILINE)
 _BETWEEN_JSON = re.compile(r"(?:\s|---|#.*|//.*)*+")
-_JSON_START = re.compile(_BETWEEN_JSON.pattern + r'[{\[]\s*["{\]}]')
+_JSON_START = re.compile(_BETWEEN_JSON.pattern.encode() + rb'[{\[]\s*["{\]}]')
+_SPACE = re.compile(r"\s*+")
 _NO_KEY = object()
 _CHARACTERS_PER_VALUE = 100  # a long text that is aliased costs as much work as many short ones
 
 
-def read_documents(text: str, source: str) -> Iterator[Any]:
-    text = _WRAPPING.sub("---", text.replace("\xa0", " "))  # a web page indents with no-break spaces
-    return _json_documents(text, source) if _JSON_START.match(text) else _yaml_documents(text, source)
+def read_documents(data: bytes, source: str) -> Iterator[Any]:
+    """`data` is UTF-8. The items of a list come one by one, before the list itself, so that none outlives its use."""
+    data = data.removeprefix(codecs.BOM_UTF8).replace("\xa0".encode(), b" ")  # a web page indents with no-break spaces
+    data = _WRAPPING.sub(b"---", data)
+    return _JsonWalk(data, source).documents() if _JSON_START.match(data) else _yaml_documents(data, source)
+
+
+def _can_stand_alone(item: Any, holder: dict[str, Any]) -> bool:
+    """The items of a list straight from the API have their kind in the list's, which comes first."""
+    if isinstance(item, dict) and isinstance(kind := holder.get("kind"), str) and kind != "List":
+        item.setdefault("kind", kind.removesuffix("List"))
+    return isinstance(item, dict) and "kind" in item
 
 
 def _too_deep(source: str) -> BadInput:
@@ -42,17 +54,71 @@ def _without_nulls(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return {key: value for key, value in pairs if value is not None}
 
 
-def _json_documents(text: str, source: str) -> Iterator[Any]:
-    decoder = json.JSONDecoder(object_pairs_hook=_without_nulls, parse_int=str, parse_float=str, parse_constant=str)
-    position = 0
-    while (gap := _BETWEEN_JSON.match(text, position)) and gap.end() < len(text):
+class _JsonWalk:
+    """Steps through the outer list by hand, and leaves each item to the library."""
+
+    def __init__(self, data: bytes, source: str) -> None:
+        self._text = data.decode("latin-1")  # one byte to a character, whatever the widest is
+        self._source = source
+        self._position = 0
+        self._decoder = json.JSONDecoder(
+            object_pairs_hook=_without_nulls, parse_int=str, parse_float=str, parse_constant=str
+        )
+
+    def documents(self) -> Iterator[Any]:
         try:
-            document, position = decoder.raw_decode(text, gap.end())
+            while (gap := _BETWEEN_JSON.match(self._text, self._position)) and gap.end() < len(self._text):
+                self._position = gap.end()
+                yield from self._document()
         except json.JSONDecodeError as error:
-            raise BadInput(f"{source}:{error.lineno}:{error.colno}: not valid JSON: {error.msg}") from None
+            raise BadInput(f"{self._source}:{error.lineno}:{error.colno}: not valid JSON: {error.msg}") from None
         except RecursionError:
-            raise _too_deep(source) from None
+            raise _too_deep(self._source) from None
+
+    def _document(self) -> Iterator[Any]:
+        if self._takes("["):
+            yield from (self._value() for _ in self._until("]"))
+            return
+        self._expect("{")
+        document: dict[str, Any] = {}
+        for _ in self._until("}"):
+            key = str(self._value())
+            self._expect(":")
+            if key == "items" and self._takes("["):
+                document[key] = []
+                for item in (self._value() for _ in self._until("]")):
+                    if _can_stand_alone(item, document):
+                        yield item
+                    else:
+                        document[key].append(item)
+            elif (value := self._value()) is not None:
+                document[key] = value
         yield document
+
+    def _until(self, closing: str) -> Iterator[None]:
+        if not self._takes(closing):
+            yield
+            while not self._takes(closing):
+                self._expect(",")
+                yield
+
+    def _takes(self, mark: str) -> bool:
+        if space := _SPACE.match(self._text, self._position):
+            self._position = space.end()
+        is_there = self._text.startswith(mark, self._position)
+        self._position += len(mark) if is_there else 0
+        return is_there
+
+    def _expect(self, mark: str) -> None:
+        if not self._takes(mark):
+            raise json.JSONDecodeError(f"Expecting {mark!r}", self._text, self._position)
+
+    def _value(self) -> Any:
+        self._takes("")
+        start = self._position
+        value, self._position = self._decoder.raw_decode(self._text, start)
+        spelt = self._text[start : self._position]
+        return value if spelt.isascii() else self._decoder.decode(spelt.encode("latin-1").decode(errors="replace"))
 
 
 @dataclass(slots=True)
@@ -112,7 +178,12 @@ class _Builder:
             return
         parent = self._open[-1]
         if type(parent.value) is list:
-            parent.value.append(value)
+            holder = self._open[0]
+            is_an_item = parent is holder or (len(self._open) == 2 and holder.key == "items")
+            is_done = (
+                is_an_item and not parent.anchor and _can_stand_alone(value, {} if parent is holder else holder.value)
+            )
+            (self.documents if is_done else parent.value).append(value)
         elif parent.key is _NO_KEY:
             parent.key = value if type(value) is str else ""
             if len(self._open) == 1 and parent.key in ("apiVersion", "kind") and parent.key in parent.value:
@@ -133,14 +204,14 @@ def _merge(mapping: dict[str, Any], defaults: Any) -> None:
             mapping.setdefault(key, value)
 
 
-def _yaml_documents(text: str, source: str) -> Iterator[Any]:
+def _yaml_documents(data: bytes, source: str) -> Iterator[Any]:
     builder = _Builder(source)
     try:
-        for event in yaml.parse(text, FAST_LOADER):
+        for event in yaml.parse(io.BytesIO(data), FAST_LOADER):
             builder.take(event)
             while builder.documents:
                 yield builder.documents.pop(0)
     except yaml.MarkedYAMLError as error:
         raise BadInput(f"{describe_syntax_error(error, source)}; use the output of kubectl get -o yaml") from None
     except (yaml.YAMLError, UnicodeError):
-        raise BadInput(f"{source}: not valid YAML: it holds a control character, such as a colour code") from None
+        raise BadInput(f"{source}: not valid YAML: it holds a control character, or is not UTF-8") from None

@@ -8,6 +8,7 @@ from datetime import datetime
 from pathlib import PurePosixPath
 
 from volgrow.core.text import one_line, shorten
+from volgrow.diagnosis.masking import mask_secrets
 from volgrow.kube.client import ApiClient
 from volgrow.kube.errors import ApiError
 from volgrow.platforms.kubernetes.containers import ContainerHealth
@@ -50,7 +51,7 @@ def _crashes(pod: DetailedPod, pvc_name: str, logs: Mapping[tuple[str, str, str]
             parse_time(stop.finished_at),
             container.restart_count,
             has_restarted=container.state.terminated is None,
-            no_space=line and one_line(line),
+            no_space=line and one_line(mask_secrets(line)),
             is_sole_volume=set(filter(None, (places or pvcs).values())) == {pvc_name},
         )
 

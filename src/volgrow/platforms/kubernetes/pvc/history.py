@@ -26,6 +26,9 @@ class ResizeHistory:
     expanded_at: datetime | None
     faults: tuple[Fault, ...]
     error_is_final: bool
+    mount_events: tuple[Event, ...]  # pods' failures that are not the node step's, newest first
+    failing_pod: str | None
+    needed_no_node_step: bool
     grew_at: datetime | None  # unlike `expanded_at`, never the time at which it was bound
 
 
@@ -45,13 +48,42 @@ def history_of(claim: DetailedPvc, record: Claim, claim_events: list[Event], pod
         kept = [event for event in events if _CONFLICT not in event.text and (event.last_at or earliest) >= earliest]
         return sorted(kept, key=lambda event: (_IN_USE not in event.text, event.last_at or earliest), reverse=True)
 
-    controller = _controller_faults(claim, current(event for event in own if event.reason == "VolumeResizeFailed"))
-    node_events = current([*pod_events, *(event for event in own if event.reason == "FileSystemResizeFailed")])
+    controller = _controller_faults(claim, current(filter(_is_controller_error, own)))
+    mount_events = sorted(
+        (each for each in pod_events if not _is_about_the_step(each)),
+        key=lambda each: each.last_at or _LONG_AGO,
+        reverse=True,
+    )
+    successes = {event.reason for event in own if event.reason in _SUCCESSES and event.last_at == succeeded_at}
+    node_events = current(
+        [*filter(_is_about_the_step, pod_events), *(event for event in own if event.reason == "FileSystemResizeFailed")]
+    )
     node = _faults(Layer.NODE, claim.status.condition(ConditionType.NODE_RESIZE_ERROR), node_events)
     # Another resizer leaves no mark of a final error, so its code has to tell.
     is_final = record.error_is_final or bool(controller and _is_final(controller[0].message))
     grew_at = expanded_at if succeeded_at or record.allocated_bytes == record.capacity_bytes else None
-    return ResizeHistory(requested_at, expanded_at, (*controller, *node), is_final, grew_at)
+    return ResizeHistory(
+        requested_at=requested_at,
+        expanded_at=expanded_at,
+        faults=(*controller, *node),
+        error_is_final=is_final,
+        mount_events=tuple(mount_events),
+        failing_pod=next(
+            (each.subject.name for each in (*node_events, *mount_events) if each.subject.kind == "Pod"), None
+        ),
+        needed_no_node_step=successes == {"VolumeResizeSuccessful"},
+        grew_at=grew_at,
+    )
+
+
+def _is_about_the_step(event: Event) -> bool:
+    return "Resize" in event.reason or "expand" in event.text.lower()
+
+
+def _is_controller_error(event: Event) -> bool:
+    """A driver with a resizer of its own, such as Trident before CSI, chooses its own reason."""
+    is_failed_handover = event.reason == "ExternalExpanding" and event.text.startswith("error ")
+    return is_failed_handover or (event.reason.endswith("Failed") and not event.reason.startswith("FileSystem"))
 
 
 def _latest(moments: Iterable[datetime | None]) -> datetime | None:
@@ -80,7 +112,7 @@ def _controller_faults(claim: DetailedPvc, events: list[Event]) -> list[Fault]:
         # With a state, every final error gets a condition, so one that is only in an event was about another size.
         events = [event for event in events if not _is_final(event.text)]
     elif not status.condition(ConditionType.RESIZING):
-        events = [event for event in events if "forbidden" in event.text]
+        events = [event for event in events if "forbidden" in event.text or event.reason != "VolumeResizeFailed"]
     return _faults(Layer.CONTROLLER, condition, events)
 
 

@@ -93,9 +93,42 @@ class _DetailedPvMetadata(Metadata, frozen=True):
     managed_fields: tuple[Writer, ...] = ()
 
 
+class _DetailedPvSpec(PvSpec, frozen=True):
+    nfs: Part | None = None
+    host_path: Part | None = None
+    cephfs: Part | None = None
+    local: Part | None = None
+    flex_volume: Part | None = None
+    iscsi: Part | None = None
+    fc: Part | None = None
+
+    @property
+    def volume_type(self) -> str | None:
+        if self.csi:
+            return "csi"
+        return next((name for name, attribute in _OTHER_TYPES.items() if getattr(self, attribute) is not None), None)
+
+
+# The CSI driver that has taken over each in-tree type.
+MIGRATED_TO = {
+    "awsElasticBlockStore": "ebs.csi.aws.com",
+    "gcePersistentDisk": "pd.csi.storage.gke.io",
+    "azureDisk": "disk.csi.azure.com",
+    "azureFile": "file.csi.azure.com",
+    "cinder": "cinder.csi.openstack.org",
+    "vsphereVolume": "csi.vsphere.vmware.com",
+    "portworxVolume": "pxd.portworx.com",
+}
+_OTHER_TYPES = {
+    name: attribute
+    for name, attribute in zip(_DetailedPvSpec.__struct_encode_fields__, _DetailedPvSpec.__struct_fields__, strict=True)
+    if name in (*MIGRATED_TO, "nfs", "hostPath", "cephfs", "local", "flexVolume", "iscsi", "fc")
+}
+
+
 class DetailedPv(Object, frozen=True):
     metadata: _DetailedPvMetadata = _DetailedPvMetadata()
-    spec: PvSpec = PvSpec()
+    spec: _DetailedPvSpec = _DetailedPvSpec()
 
 
 class ContainerStatus(ContainerHealth, frozen=True):
@@ -124,8 +157,13 @@ def _is_resizer(container: ContainerStatus) -> bool:
     return container.name == "resizer" or any("csi-resizer" in word for word in (container.name, container.image))
 
 
+class _ContainerSpec(ContainerMounts, frozen=True):
+    command: tuple[str, ...] = ()
+    args: tuple[str, ...] = ()
+
+
 class _DetailedPodSpec(PodSpec, frozen=True):
-    containers: tuple[ContainerMounts, ...] = ()
+    containers: tuple[_ContainerSpec, ...] = ()
     init_containers: tuple[ContainerMounts, ...] = ()
 
 
@@ -182,13 +220,34 @@ class Event(Object, frozen=True):
         return parse_time(repeated or self.last_timestamp or self.deprecated_last_timestamp) or self.first_at
 
 
-class _ClassParameters(Part, frozen=True):
-    expand_secret_name: str = field(default="", name="csi.storage.k8s.io/controller-expand-secret-name")
-    expand_secret_namespace: str = field(default="", name="csi.storage.k8s.io/controller-expand-secret-namespace")
-
-
 class StorageClass(Object, frozen=True):
-    parameters: _ClassParameters = _ClassParameters()
+    provisioner: str = ""
+    parameters: dict[str, str | bool] = field(default_factory=dict)
+
+    @property
+    def expand_secret(self) -> tuple[str, str] | None:
+        namespace, name = (
+            self.parameters.get(f"csi.storage.k8s.io/controller-expand-secret-{part}", "")
+            for part in ("namespace", "name")
+        )
+        return (str(namespace), str(name)) if name else None
+
+    @property
+    def switches(self) -> tuple[str, ...]:
+        return tuple(name for name, value in self.parameters.items() if str(value).lower() == "true")
+
+
+class _AttachmentSource(Part, frozen=True):
+    persistent_volume_name: str = ""
+
+
+class _AttachmentSpec(Part, frozen=True):
+    node_name: str = ""
+    source: _AttachmentSource = _AttachmentSource()
+
+
+class VolumeAttachment(Object, frozen=True):
+    spec: _AttachmentSpec = _AttachmentSpec()
 
 
 class _NodeStatus(Part, frozen=True):
@@ -231,6 +290,7 @@ EVENTS = resources.EVENTS.read_as(Event)
 STORAGE_CLASSES = objects.STORAGE_CLASSES.read_as(StorageClass)
 NODES = resources.NODES.read_as(Node)
 CSI_NODES = Resource("storage.k8s.io/v1", "CSINode", "csinodes", CsiNode, namespaced=False)
+ATTACHMENTS = Resource("storage.k8s.io/v1", "VolumeAttachment", "volumeattachments", VolumeAttachment, namespaced=False)
 LEASES = resources.LEASES.read_as(Lease)
 STATEFULSETS = resources.STATEFULSETS.read_as(StatefulSet)
 ALL: tuple[Resource[Object], ...] = (
@@ -241,6 +301,7 @@ ALL: tuple[Resource[Object], ...] = (
     STORAGE_CLASSES,
     NODES,
     CSI_NODES,
+    ATTACHMENTS,
     LEASES,
     STATEFULSETS,
 )

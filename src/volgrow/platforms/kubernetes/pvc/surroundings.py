@@ -15,13 +15,14 @@ from volgrow.platforms.kubernetes.pvc.objects import (
     Lease,
     Node,
     StorageClass,
+    VolumeAttachment,
 )
 from volgrow.platforms.kubernetes.resizer_lease import RESIZER_LEASE_PREFIX
 from volgrow.platforms.kubernetes.statefulsets import StatefulSet
 
 Key = tuple[str, str]  # namespace and name
 
-_POD_REASONS = ("VolumeResizeFailed", "FileSystemResizeFailed", "FailedMount", "FailedMapVolume")
+_POD_REASONS = ("VolumeResizeFailed", "FileSystemResizeFailed", "FailedMount", "FailedMapVolume", "FailedAttachVolume")
 _CLAIM_REASONS = re.compile("Resiz|Expand")
 _VOLUME_IN_TEXT = re.compile(r'volume "([^"]{1,253})"')
 
@@ -42,6 +43,8 @@ class Surroundings:
     resizer_pods: dict[Key, DetailedPod] = field(default_factory=dict)
     events_by_claim: dict[Key, list[Event]] = field(default_factory=lambda: defaultdict(list))
     events_by_volume: dict[Key, list[Event]] = field(default_factory=lambda: defaultdict(list))
+    attachments: dict[str, list[VolumeAttachment]] = field(default_factory=lambda: defaultdict(list))  # by PV
+    logged_errors: dict[Key, list[str]] = field(default_factory=dict)  # from the resizer's log, by PVC
     leases: dict[str, list[Lease]] = field(default_factory=lambda: defaultdict(list))
     templates: dict[Key, list[tuple[StatefulSet, Storage]]] = field(default_factory=lambda: defaultdict(list))
     secret_exists: dict[Key, bool] = field(default_factory=dict)
@@ -63,6 +66,8 @@ class Surroundings:
                 self.csi_nodes[name] = found
             case DetailedPod() if not found.has_ended:
                 self._add_pod(found, namespace)
+            case VolumeAttachment():
+                self.attachments[found.spec.source.persistent_volume_name].append(found)
             case Event():
                 self._add_event(found, namespace)
             case Lease() if name.startswith(RESIZER_LEASE_PREFIX):
@@ -84,8 +89,9 @@ class Surroundings:
     def _add_event(self, event: Event, namespace: str) -> None:
         if event.subject.kind == "PersistentVolumeClaim" and _CLAIM_REASONS.search(event.reason):
             self.events_by_claim[namespace, event.subject.name].append(event)
-        elif event.subject.kind == "Pod" and event.reason in _POD_REASONS:
-            # A pod's events name the volume and not the claim, and a mount may fail for many other reasons.
-            volume = _VOLUME_IN_TEXT.search(event.text)
-            if volume and ("Resize" in event.reason or "expand" in event.text.lower()):
-                self.events_by_volume[namespace, volume[1]].append(event)
+        elif (
+            event.subject.kind == "Pod"
+            and event.reason in _POD_REASONS
+            and (volume := _VOLUME_IN_TEXT.search(event.text))
+        ):
+            self.events_by_volume[namespace, volume[1]].append(event)  # it names the PV, and not the PVC

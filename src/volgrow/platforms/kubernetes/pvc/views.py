@@ -5,32 +5,41 @@ from datetime import datetime, timedelta
 
 import msgspec
 
-from volgrow.core.durations import format_age
 from volgrow.core.errors import BadInput
 from volgrow.core.expansion import ResizeState
 from volgrow.core.sizes import MAX_BYTES, parse_quantity
-from volgrow.core.view import User
+from volgrow.core.view import Fault, Layer, User
+from volgrow.diagnosis.masking import mask_secrets
 from volgrow.kube.objects import Part
 from volgrow.platforms.kubernetes.facts import ClusterFacts, PvcView
-from volgrow.platforms.kubernetes.objects import STORAGE_RESIZER, ConditionType, PvcSpec, Storage
+from volgrow.platforms.kubernetes.objects import (
+    NODE_EXPANSION_NOT_REQUIRED,
+    STORAGE_RESIZER,
+    ConditionType,
+    PvcSpec,
+    Storage,
+)
 from volgrow.platforms.kubernetes.pvc.crashes import crashes_of
 from volgrow.platforms.kubernetes.pvc.history import ResizeHistory, history_of
 from volgrow.platforms.kubernetes.pvc.objects import (
     LAST_APPLIED,
+    MIGRATED_TO,
     DetailedPod,
     DetailedPv,
     DetailedPvc,
     parse_time,
 )
+from volgrow.platforms.kubernetes.pvc.resizers import driver_container, find_resizer, longest_backoff
 from volgrow.platforms.kubernetes.pvc.surroundings import Key, Surroundings
 from volgrow.platforms.kubernetes.pvc_status import read_status
-from volgrow.platforms.kubernetes.resizer_lease import resizer_lease_name
 from volgrow.platforms.kubernetes.rulebook import RULEBOOK
 
 _RETIRED_STATES = ("ControllerResizeFailed", "NodeResizeFailed")
 _BETA_CLASS = "volume.beta.kubernetes.io/storage-class"
 _INTERACTIVE_TOOLS = ("kubectl-edit", "kubectl-patch")
-_LEASE_LAPSE = timedelta(seconds=90)  # well beyond any usual duration, and the time that a standby takes
+_PROVISIONER = ("volume.kubernetes.io/storage-provisioner", "volume.beta.kubernetes.io/storage-provisioner")
+_MIGRATED_TO = "pv.kubernetes.io/migrated-to"
+_MOST_MOUNT_FAILURES = 3
 _EVENT_LIFETIME = timedelta(hours=1)
 
 
@@ -63,7 +72,7 @@ def pvc_view(claim: DetailedPvc, now: datetime, around: Surroundings | None = No
     is_calling = state is None and is_unfinished and not node_step_owed and record.resizing
     began = [parse_time(each.last_transition_time) for each in status.conditions if "Resiz" in each.type]
     since = (history.requested_at or min(filter(None, began), default=None)) if is_unfinished else None
-    driver = volume.spec.csi.driver if volume and volume.spec.csi else claim.metadata.annotations.get(STORAGE_RESIZER)
+    driver = _driver(claim, volume)
     users = tuple(_user(pod, name) for pod in around.pods_using(key)) if "Pod" in around.complete else None
     return PvcView(
         rulebook=RULEBOOK,
@@ -82,12 +91,26 @@ def pvc_view(claim: DetailedPvc, now: datetime, around: Surroundings | None = No
         outcome_unknown=(state is ResizeState.CONTROLLER_IN_PROGRESS or is_calling) and not history.error_is_final,
         since=since,
         expanded_at=history.expanded_at,
-        faults=history.faults,
+        faults=(*history.faults, *_logged_faults(history, around.logged_errors.get(key, []))),
         users=users,
         unseen=_unseen(claim, around, users or (), now - since if since else None),
         command_flags=around.command_flags,
         cluster=_facts(claim, around, history, driver, users or (), now),
     )
+
+
+def _driver(claim: DetailedPvc, volume: DetailedPv | None) -> str | None:
+    if volume and volume.spec.csi:
+        return volume.spec.csi.driver
+    annotations = claim.metadata.annotations
+    migrated_to = MIGRATED_TO.get(volume.spec.volume_type or "") if volume else annotations.get(_MIGRATED_TO)
+    return annotations.get(STORAGE_RESIZER) or migrated_to
+
+
+def _logged_faults(history: ResizeHistory, lines: list[str]) -> list[Fault]:
+    """A log repeats what conditions and events say, so it counts only where they are silent."""
+    is_silent = not any(fault.layer is Layer.CONTROLLER for fault in history.faults)
+    return [Fault(Layer.CONTROLLER, f"the resizer's log: {line}") for line in lines[:1] if is_silent]
 
 
 def _size(storage: Storage, around: Surroundings) -> int | None:
@@ -132,13 +155,20 @@ def _facts(
 ) -> ClusterFacts:
     volume, class_name = around.volumes.get(claim.spec.volume_name), class_name_of(claim)
     storage_class = around.classes.get(class_name or "")
-    parameters = storage_class.parameters if storage_class else None
+    annotations, volume_type = claim.metadata.annotations, volume.spec.volume_type if volume else None
+    is_migrated = volume_type in MIGRATED_TO or _MIGRATED_TO in annotations
+    pods = {pod.metadata.name: pod for pod in around.pods_using(pvc_key(claim))}
+    failing_pod = pods.get(history.failing_pod or "")
     reference = volume.spec.csi.controller_expand_secret_ref if volume and volume.spec.csi else None
     secret = (reference.namespace, reference.name) if reference else None
     state, resizing = claim.status.allocated_resource_statuses.storage, claim.status.condition(ConditionType.RESIZING)
     attempted_at = parse_time(resizing.last_transition_time) if resizing else None
     signs_of_life = [attempted_at, *(fault.at for fault in history.faults)]
-    resizer_pod, trouble = _resizer(around, driver, max(filter(None, signs_of_life), default=None), now)
+    resizer_pod, trouble = find_resizer(around, driver, max(filter(None, signs_of_life), default=None), now)
+    resizer = around.resizer_pods[resizer_pod] if resizer_pod else None
+    attachments = tuple(
+        (each.metadata.name, each.spec.node_name) for each in around.attachments.get(claim.spec.volume_name, ())
+    )
     statefulset, template_name, template_bytes = _template(claim, around)
     return ClusterFacts(
         uid=claim.metadata.uid,
@@ -154,11 +184,14 @@ def _facts(
         manifest_bytes=_manifest_size(claim),
         class_name=class_name,
         class_exists=storage_class is not None if storage_class or "StorageClass" in around.complete else None,
-        class_expand_secret=(
-            (parameters.expand_secret_namespace, parameters.expand_secret_name)
-            if parameters and parameters.expand_secret_name and volume and volume.spec.csi
-            else None
-        ),
+        class_expand_secret=storage_class.expand_secret if storage_class and volume_type == "csi" else None,
+        class_switches=storage_class.switches if storage_class else (),
+        provisioner=next(filter(None, map(annotations.get, _PROVISIONER)), None),
+        volume_type=volume_type,
+        lacks_resizer_annotation=is_migrated and STORAGE_RESIZER not in annotations,
+        is_terminating=claim.metadata.deletion_timestamp is not None,
+        node_step_was_waived=history.needed_no_node_step or NODE_EXPANSION_NOT_REQUIRED in annotations,
+        modify_problem=_modify_problem(claim),
         attributes_classes=_attributes_classes(claim),
         binding_problem=_binding_problem(claim, volume, around),
         volume_edited_by=_editor(volume),
@@ -166,11 +199,38 @@ def _facts(
         expand_secret_exists=around.secret_exists.get(secret) if secret else None,
         resizer_trouble=trouble,
         resizer_pod=resizer_pod,
+        resizer_container=resizer.status.resizers[0].name if resizer else None,
+        driver_container=driver_container(resizer) if resizer else None,
+        longest_backoff=longest_backoff(resizer) if resizer else None,
+        attachments=attachments if attachments or "VolumeAttachment" in around.complete else None,
+        failing_node=(failing_pod.spec.node_name or None) if failing_pod else None,
+        mount_failures=_mount_failures(history, pods if "Pod" in around.complete else None),
         unavailable_nodes=_unavailable_nodes(around, driver, users),
         crashes=crashes_of(around.pods_using(pvc_key(claim)), claim.metadata.name, around.last_logs, history.grew_at),
         statefulset=statefulset,
         template_name=template_name,
         template_bytes=template_bytes,
+    )
+
+
+def _mount_failures(history: ResizeHistory, pods: dict[str, DetailedPod] | None) -> tuple[Fault, ...]:
+    """An event outlives the trouble, so it counts only while its pod is still waiting to start."""
+
+    def is_waiting(name: str, uid: str) -> bool:
+        pod = (pods or {}).get(name)
+        return pod is not None and pod.status.phase == "Pending" and uid in ("", pod.metadata.uid)
+
+    events = [each for each in history.mount_events if pods is None or is_waiting(each.subject.name, each.subject.uid)]
+    return tuple(Fault(Layer.NODE, each.text, each.last_at) for each in events[:_MOST_MOUNT_FAILURES])
+
+
+def _modify_problem(claim: DetailedPvc) -> str | None:
+    change, error = claim.status.modify_volume_status, claim.status.condition(ConditionType.MODIFY_VOLUME_ERROR)
+    if error is None and not (change and change.status == "Infeasible"):
+        return None
+    target = f" to {change.target_volume_attributes_class_name}" if change else ""
+    return (
+        f"the change{target} failed: {mask_secrets(error.message) if error and error.message else 'it is Infeasible'}"
     )
 
 
@@ -208,34 +268,6 @@ def _binding_problem(claim: DetailedPvc, volume: DetailedPv | None, around: Surr
     if uids_differ or bound.namespace != pvc_key(claim)[0]:
         return f"the PersistentVolume {name} belongs to {bound.namespace}/{bound.name} with UID {bound.uid or 'unset'}"
     return None
-
-
-def _resizer(
-    around: Surroundings, driver: str | None, active_at: datetime | None, now: datetime
-) -> tuple[Key | None, tuple[str, ...]]:
-    """The pod that holds the driver's Lease, and the signs that no resizer is running."""
-    leases = around.leases.get(resizer_lease_name(driver), []) if driver else []
-    renewals = [(renewed, lease) for lease in leases if (renewed := parse_time(lease.spec.renew_time))]
-    if not renewals:
-        # Nothing ties a resizer to its driver, so a broken one counts only while no resizer has touched the claim.
-        broken = [key for key in around.resizer_pods if active_at is None and _troubles(around, key)]
-        troubles = [f"{each} (it may serve another driver)" for key in broken for each in _troubles(around, key)]
-        return (broken[0] if broken else None), tuple(troubles)
-    renewed, lease = max(renewals, key=lambda each: each[0])
-    identity = lease.spec.holder_identity  # a pod's name, to which our own resizer adds a suffix
-    holders = [(lease.metadata.namespace, name) for name in (identity, identity.rpartition("-")[0])]
-    pod = next((holder for holder in holders if holder in around.resizer_pods), None)
-    # A Lease outlives the use of leader election, so later work on the claim overrules it.
-    if now - renewed < _LEASE_LAPSE or (active_at is not None and active_at - renewed > _LEASE_LAPSE):
-        return pod, ()
-    return pod, (f"the Lease {lease.key} was last renewed {format_age(now - renewed)} ago", *_troubles(around, pod))
-
-
-def _troubles(around: Surroundings, key: Key | None) -> list[str]:
-    if key is None:
-        return []
-    containers = around.resizer_pods[key].status.resizers
-    return [f"container {each.name} of pod {'/'.join(key)}: {each.trouble}" for each in containers if each.trouble]
 
 
 def _unavailable_nodes(

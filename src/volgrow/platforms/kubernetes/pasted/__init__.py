@@ -1,0 +1,1 @@
+"""Readers of what people paste: `kubectl describe`, tables, events, log lines and bare errors."""

@@ -1,0 +1,73 @@
+"""Telling the YAML and JSON in a pasted text from what surrounds it."""
+
+import re
+from collections.abc import Iterator
+
+from volgrow.platforms.kubernetes.pasted.cleaning import is_command
+from volgrow.platforms.kubernetes.pasted.logs import log_line_in
+from volgrow.platforms.kubernetes.pasted.scanning import starts_something
+
+_YAML_LINE = re.compile(r" {0,40}(?:- {1,8}){0,2}(?!error:|message: [a-z]+ .* rpc error)[a-z][\w.-]{0,80}:(?:\s|$)")
+_JSON_START = re.compile(r'\s*+(?:\[\s*+){0,2}(?:\{\s*+(?:"|$)|$)')
+_YAML_OBJECT = re.compile(r"^ {0,40}(?:- )?(?:apiVersion|items):(?:\s|$)|^(?:- |  )?kind: |^metadata:", re.MULTILINE)
+_JSON_OBJECT = re.compile(r'"kind": ?"(?!Status")[A-Z]|"(?:apiVersion": ?"[\w./]{1,60}",\s*+"items|items)": ?\[')
+
+
+def separate(text: str) -> tuple[list[tuple[int, str]], str]:
+    """The blocks that hold Kubernetes objects, each with the number of lines before it, and the rest."""
+    lines, blocks = text.split("\n"), []
+    for start, end, marker in list(_candidates(lines)):
+        if marker.search(block := "\n".join(lines[start:end])):
+            blocks.append((start, block))
+            lines[start:end] = [""] * (end - start)
+    return blocks, "\n".join(lines)
+
+
+def _candidates(lines: list[str]) -> Iterator[tuple[int, int, re.Pattern[str]]]:
+    start = 0
+    while start < len(lines):
+        line, end = lines[start], start + 1
+        if line.strip() and _JSON_START.match(line) and not log_line_in(line):
+            end = _end_of_json(lines, start)
+            yield start, end, _JSON_OBJECT
+        elif _YAML_LINE.match(line) and not starts_something(line):
+            end = _end_of_yaml(lines, start)
+            yield start, end, _YAML_OBJECT
+        start = end
+
+
+def _indent(line: str) -> int:
+    return len(line) - len(line.lstrip(" "))
+
+
+def _end_of_json(lines: list[str], start: int) -> int:
+    if lines[start].rstrip().endswith(("}", "]")):
+        return start + 1
+    for number in range(start + 1, len(lines)):
+        line = lines[number]
+        if line == "---" or is_command(line):
+            return number
+        if line.strip() in ("}", "]") and _indent(line) <= _indent(lines[start]):
+            following = lines[number + 1].lstrip() if number + 1 < len(lines) else ""
+            if not following.startswith(("}", "]", '"', ",")):  # as it would if the indentation were lost
+                return number + 1
+    return len(lines)
+
+
+def _end_of_yaml(lines: list[str], start: int) -> int:
+    """A stray line in the midst of a document stays in it, so that it is reported and nothing is misread."""
+    margin = _indent(lines[start])
+    for number in range(start + 1, len(lines)):
+        line = lines[number]
+        if line.rstrip() == "---":
+            return number
+        if (
+            not line.strip()
+            or _indent(line) > margin
+            or _YAML_LINE.match(line)
+            or line.lstrip().startswith(("#", "- "))
+        ):
+            continue
+        if not lines[number - 1].strip() or starts_something(line) or line.lstrip().lower().startswith("error"):
+            return number
+    return len(lines)
