@@ -17,6 +17,7 @@ from volgrow.kube.objects import Object
 from volgrow.kube.resources import SECRETS, Resource
 from volgrow.platforms.kubernetes.pvc import objects
 from volgrow.platforms.kubernetes.pvc.crashes import read_last_logs
+from volgrow.platforms.kubernetes.pvc.evidence import attachments_matter, pods_may_have_errors, read_resizer_log
 from volgrow.platforms.kubernetes.pvc.objects import DetailedPvc
 from volgrow.platforms.kubernetes.pvc.prometheus import Prometheus
 from volgrow.platforms.kubernetes.pvc.shared_lists import SharedLists
@@ -54,11 +55,11 @@ class Reader:
             self._list(objects.PODS, self._namespace),
             *([self._list(objects.STATEFULSETS, self._namespace)] if any(map(_has_ordinal, claims)) else []),
         )
-        situations = (PvcSituation(pvc_view(claim, now, self.around)) for claim in filter(_may_be_unfinished, claims))
-        unfinished = [each for each in situations if each.stage not in (Stage.DONE, Stage.UNBOUND)]
-        at_node = [each for each in unfinished if each.stage is Stage.NODE]
-        before_node = [each for each in unfinished if each.stage is not Stage.NODE]
-        if not unfinished:
+        doubtful = [claim for claim in claims if _may_be_unfinished(claim) or self._pods_may_have_errors(claim)]
+        stages = [(claim, self._situation(claim, now)) for claim in doubtful]
+        before_node = [each for _, each in stages if each.stage in (Stage.REQUESTED, Stage.CONTROLLER)]
+        at_node = [each for claim, each in stages if each.stage is Stage.NODE or self._pods_may_have_errors(claim)]
+        if not (before_node or at_node):
             return
         name = f",involvedObject.name={claims[0].metadata.name}" if len(claims) == 1 and not self._lists else ""
         reads = [self._list(objects.EVENTS, self._namespace, f"involvedObject.kind=PersistentVolumeClaim{name}")]
@@ -69,8 +70,18 @@ class Reader:
             reads.append(self._list(objects.EVENTS, self._namespace, "involvedObject.kind=Pod,type=Warning"))
             reads += [self._named(objects.NODES, nodes), self._named(objects.CSI_NODES, nodes)]
         await asyncio.gather(*reads)
+        if any(attachments_matter(self._situation(claim, now)) for claim in doubtful):
+            await self._list(objects.ATTACHMENTS, None)
         if len(claims) == 1 and before_node:
             await self._about_one_resizer(before_node[0])
+            await read_resizer_log(self._client, self.around, self._situation(claims[0], now))
+
+    def _situation(self, claim: DetailedPvc, now: datetime) -> PvcSituation:
+        return PvcSituation(pvc_view(claim, now, self.around))
+
+    def _pods_may_have_errors(self, claim: DetailedPvc) -> bool:
+        has_grown = claim.status.allocated_resources.storage is not None
+        return pods_may_have_errors(self.around.pods_using(pvc_key(claim)), has_grown=has_grown)
 
     async def read_usage(self) -> None:
         """One request to each node that has one of the claims mounted."""
