@@ -9,14 +9,14 @@ import pytest
 
 from tests.support.api_proxy import ApiProxy, answer, before, lose_reply
 from tests.support.manifests import claim as claim_manifest
-from tests.support.manifests import manifest, rule
+from tests.support.manifests import manifest, node_affinity, rule
 from volgrow.core.errors import NotFound, Refused
 from volgrow.core.retry import Backoff
 from volgrow.core.sizes import GIB
 from volgrow.core.targets import Scope
 from volgrow.diagnosis.diagnose import diagnose
-from volgrow.kube import clock
 from volgrow.platforms.kubernetes.pvc import platform as claim_platform
+from volgrow.service import clock
 from volgrow.workflow.platform import PlatformOptions
 
 pytestmark = pytest.mark.root
@@ -62,6 +62,15 @@ def older_than_its_secret(namespace):
     return namespace.bound_claim(storage_class=namespace.storage_class(parameters=parameters))
 
 
+def without_a_driver(kind, source):
+    def make(namespace):
+        spec = {"csi": None, kind: source, "nodeAffinity": node_affinity(["node1"])}
+        fixed = namespace.storage_class(allowVolumeExpansion=False)  # allowing it must not be the advice
+        return namespace.bound_claim(storage_class=fixed, volume={"spec": spec})
+
+    return make
+
+
 def bound_elsewhere(namespace):
     return namespace.bound_claim(volume={"spec": {"claimRef": {"uid": "another"}}})
 
@@ -72,12 +81,14 @@ def bound_elsewhere(namespace):
         (unbound, "claim-not-bound", "it is Pending"),
         (in_fixed_class, "class-not-expandable", "patch storageclass test-"),
         (lambda namespace: namespace.bound_claim(storage_class="gone"), "class-missing", "StorageClass named gone"),
-        (lambda namespace: namespace.bound_claim(storage_class=""), "class-missing", "Retain"),
+        (lambda namespace: namespace.bound_claim(storage_class=""), "class-missing", "rebind --class"),
         (over_quota, "quota-exceeded", "limited: requests.storage=2Gi"),
         (over_limit_range, "quota-exceeded", "is 2Gi, but request is 3Gi"),
-        (naming_a_secret, "expand-secret-missing", "create secret generic key"),
+        (naming_a_secret, "expand-secret-missing", "in namespace test-"),
         (older_than_its_secret, "expand-secret-missing", '"namespace":"kube-system","name":"key"'),
         (bound_elsewhere, "binding-mismatch", "UID another"),
+        (without_a_driver("local", {"path": "/mnt/a"}), "volume-not-expandable", "which no driver can grow"),
+        (without_a_driver("nfs", {"server": "nas", "path": "/a"}), "size-not-enforced", "Grow the share"),
     ],
 )
 async def test_a_request_that_cannot_work_is_refused_before_the_edit(namespace, make, cause, words):

@@ -6,20 +6,13 @@ from volgrow.core.errors import Refused, VolgrowError
 from volgrow.core.sizes import GIB, format_exact
 from volgrow.core.text import one_line
 from volgrow.core.view import VolumeView
-from volgrow.diagnosis.drivers import driver_facts
+from volgrow.diagnosis.matcher import Basis, recognise
 from volgrow.diagnosis.refusals import refusal
 from volgrow.kube.errors import ApiError
 from volgrow.platforms.kubernetes.facts import ClusterFacts, as_pvc
+from volgrow.platforms.kubernetes.situation import PvcSituation
 
-_CLASS_REFUSAL = "only dynamically provisioned pvc can be resized"
-_CAUSES = {
-    "only bound persistent volume claims": "claim-not-bound",
-    "spec is immutable after creation": "claim-not-bound",
-    "less than status.capacity": "shrink-refused",
-    "less than previous value": "recovery-unavailable",
-    "exceeded quota": "quota-exceeded",
-    "storage usage per persistentvolumeclaim": "quota-exceeded",
-}
+_REFUSALS = ("class-not-expandable", "claim-not-bound", "shrink-refused", "recovery-unavailable", "quota-exceeded")
 
 
 def check_facts(view: VolumeView, facts: ClusterFacts, size_bytes: int) -> None:
@@ -43,9 +36,13 @@ def check_facts(view: VolumeView, facts: ClusterFacts, size_bytes: int) -> None:
 
 
 def _check_driver(view: VolumeView, size_bytes: int) -> None:
-    known = driver_facts(view.driver)
+    situation = PvcSituation(view)
+    known = situation.driver_facts
+    if situation.has_no_driver:
+        cause = "size-not-enforced" if situation.limits_nothing else "volume-not-expandable"
+        raise refusal(cause, view, f"its PV is of type {situation.cluster.volume_type}, which no driver can grow")
     if known and known.expansion == "never":
-        raise refusal("volume-not-expandable", view, f"its driver, {view.driver}, cannot grow a volume")
+        raise refusal("volume-not-expandable", view, f"its driver, {known.title}, cannot grow a volume")
     if known and known.max_bytes and size_bytes > known.max_bytes:
         detail = (
             f"no disk of {known.title} is known to be larger than {format_exact(known.max_bytes)}; "
@@ -55,19 +52,18 @@ def _check_driver(view: VolumeView, size_bytes: int) -> None:
 
 
 def explain_refusal(error: ApiError, view: VolumeView, size_bytes: int) -> VolgrowError:
-    said, facts = error.detail.lower(), as_pvc(view).cluster
-    if _CLASS_REFUSAL in said:
+    match, facts = recognise(error.detail), as_pvc(view).cluster
+    if match is None or match.basis is not Basis.SIGNATURE or match.cause not in _REFUSALS:
+        return error
+    if match.cause == "class-not-expandable":  # the server says the same of a class that is missing
         if not facts.class_name:
             return refusal("class-missing", view, "it has no StorageClass")
         if facts.class_exists is False:
             return refusal("class-missing", view, f"its StorageClass {facts.class_name} does not exist")
         doubt = "" if facts.class_exists else ", or does not exist"
         return refusal("class-not-expandable", view, f"its StorageClass {facts.class_name} forbids expansion{doubt}")
-    for phrase, cause in _CAUSES.items():
-        if phrase in said:
-            reason = one_line(error.detail.split(" is forbidden: ")[-1])
-            return refusal(cause, view, f"Kubernetes refuses {format_exact(size_bytes)}: {reason}")
-    return error
+    reason = one_line(error.detail.split(" is forbidden: ")[-1])
+    return refusal(match.cause, view, f"Kubernetes refuses {format_exact(size_bytes)}: {reason}")
 
 
 def check_kept(view: VolumeView, size_bytes: int, stored_bytes: int) -> None:
