@@ -58,6 +58,8 @@ def mount(
 
     Example: volgrow mount data /mnt/data
     """
+    if path == "PATH":  # pasted from advice, it would mount the volume in the working directory
+        raise BadInput("put the folder to mount it at in place of PATH, or write ./PATH for one of that name")
     if volume is not None and path and not every:
         volume_id, place = host_id(volume), real_path(path)
         _print(_run(lambda host: host.mount(volume_id, place, read_only=read_only), Terminal(), state_dir, timeout))

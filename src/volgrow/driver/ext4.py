@@ -88,7 +88,7 @@ def require_fresh_groups(device: Path) -> None:
     if has_stale_groups(device.name, Superblock.read(device)):
         raise CallFailed(
             Code.FAILED_PRECONDITION,
-            "a power cut interrupted its growth, and the kernel cannot use or extend the new space under this mount; "
+            "a power cut interrupted its growth, so the filesystem cannot be resized online under this mount; "
             "it will grow once the volume is unmounted, or when it is next mounted",
         )
 

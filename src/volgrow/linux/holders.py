@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from volgrow.core.text import one_line
 from volgrow.linux.mountinfo import mountinfo
 from volgrow.linux.mounts import parse_mount
 
@@ -29,7 +30,7 @@ def mounts_anywhere(matches: Callable[[list[str]], bool]) -> str:
     """In words, the mounts whose fields match. Empty if there is none."""
     places = [f"{fields[4]}{where}" for where, table in _namespaces() for fields in table if matches(fields)]
     more = f" and {len(places) - _SHOWN} more" if len(places) > _SHOWN else ""
-    return f"mounted at {', '.join(places[:_SHOWN])}{more}" if places else ""
+    return one_line(f"mounted at {', '.join(places[:_SHOWN])}{more}") if places else ""
 
 
 def loop_holders(names: list[str]) -> str:

@@ -15,6 +15,7 @@ def view_of(size_bytes, **facts):
 
 DIAGNOSED = {
     "record-damaged": view_of(None, record_damage="Input data was truncated"),
+    "turned-read-only": view_of(2 * GIB, last_path="/mnt/data", turned_read_only=True),
     "image-cut-short": view_of(2 * GIB, image_damage="/var/lib/volgrow/images/data.img has 1GiB, and had 2GiB"),
 }
 REFUSED = {}

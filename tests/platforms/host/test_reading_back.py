@@ -1,6 +1,7 @@
 """What a host command reports is what it found afterwards, and what it does is what it was asked."""
 
 import os
+import shlex
 
 import pytest
 
@@ -81,6 +82,32 @@ def test_another_filesystem_at_the_path_is_not_taken_for_the_volume(cli, real, m
     run("mount", "-t", "tmpfs", "none", mount_path)
     assert cli("status", "-o", "json").only["cause"] == "mount-lost"
     run("umount", mount_path)
+
+
+@pytest.mark.root
+def test_a_mount_that_turned_read_only_is_named_and_the_remedy_runs_as_printed(cli, real, mount_path):
+    cli("mount", "data", mount_path)
+    run("mount", "-o", "remount,ro", mount_path)
+    [finding] = cli("explain", "data", "-o", "json", expect=1).only["findings"]
+    assert finding["cause"] == "turned-read-only"
+    for line in finding["remedy"].splitlines()[1:]:
+        cli(*shlex.split(line)[1:])
+    (mount_path / "file").touch()
+
+
+def test_advice_to_mount_names_the_last_path_and_its_placeholder_mounts_nothing(cli, driver, data, mount_path):
+    assert "in place of PATH" in cli("mount", "data", "PATH", expect=2).stderr
+    cli("mount", "data", mount_path)
+    cli("unmount", "data")
+    driver.node_step = True
+    assert f"volgrow mount data {mount_path}\n" in cli("resize", "data", "2GiB", expect=3).stderr
+
+
+def test_a_driver_that_reports_no_condition_is_not_taken_for_healthy(cli, driver, data):
+    driver.controller.add(99)  # a capability from a later specification
+    assert "no volume condition" in cli("explain", "data", "-o", "json").only["unseen"][0]
+    driver.controller |= {"GET_VOLUME", "VOLUME_CONDITION"}
+    assert cli("explain", "data", "-o", "json").only["unseen"] == []
 
 
 @pytest.mark.root

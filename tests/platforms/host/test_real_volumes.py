@@ -170,3 +170,19 @@ def test_a_mount_without_root_says_where_root_will_find_the_volume(cli, file, mo
     cli("apply", file(size="16MiB", plugin="volgrow-loop"))
     monkeypatch.setattr(os, "geteuid", lambda: 1000)
     assert f"as root, with --state-dir {state_dir}" in cli("mount", "data", mount_path, expect=1).stderr
+
+
+@pytest.mark.root
+def test_a_full_host_refuses_a_thin_volumes_growth_and_still_mounts_it(cli, file, short_tmp, mount_path):
+    disk = short_tmp / "disk"
+    run("mkfs.ext4", "-q", "-b", "4096", "-m", "0", short_tmp / "disk.img", "64M")
+    run("mount", "--mkdir", "-o", "loop", short_tmp / "disk.img", disk)
+    state = ("--state-dir", disk / "state")
+    cli("apply", file(size="64MiB", plugin="volgrow-loop", more='parameters { thin = "true" }'), *state)
+    run("fallocate", "--length", shutil.disk_usage(disk).free - 96 * 1024, disk / "filler")
+    assert "backend-full" in cli("resize", "data", "64GiB", "--allow-large", *state, expect=1).stderr
+    assert "mounted at" in cli("mount", "data", mount_path, *state).stdout
+    cli("unmount", "data", *state)
+    (disk / "filler").unlink()
+    assert "grown" in cli("resize", "data", "64GiB", *state).stdout
+    run("umount", disk)

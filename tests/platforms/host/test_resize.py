@@ -215,7 +215,10 @@ def test_a_node_step_is_not_sent_to_a_node_without_one(cli, driver, mount_path):
 
 def test_a_node_that_refuses_while_in_use_finishes_at_the_next_mount(cli, driver, mount_path):
     cli("mount", "data", mount_path)
-    driver.node_step, driver.scripts[NODE_EXPAND] = True, failing(Code.FAILED_PRECONDITION, times=1)
+    driver.node_step, driver.scripts[NODE_EXPAND] = (
+        True,
+        failing(Code.FAILED_PRECONDITION, "the volume is in use", times=1),
+    )
     assert resized(cli, "2GiB", expect=3)["cause"] == "node-offline-only"
     cli("unmount", "data")
     cli("mount", "data", mount_path)
@@ -234,7 +237,7 @@ def test_an_offline_driver_is_not_called_until_the_volume_is_unmounted(cli, driv
 
 def test_a_controller_that_refuses_while_in_use_finishes_on_unmount(cli, driver, mount_path):
     cli("mount", "data", mount_path)
-    driver.scripts[EXPAND] = failing(Code.FAILED_PRECONDITION, times=1)
+    driver.scripts[EXPAND] = failing(Code.FAILED_PRECONDITION, "the volume is in use", times=1)
     assert resized(cli, "2GiB", expect=3)["cause"] == "offline-only"
     assert cli("unmount", "data").stdout == "data: unmounted, 2GiB\n"
 

@@ -38,8 +38,24 @@ class HostWording(Wording):
         return host_target(self._view.name)
 
     @property
+    def _last_path(self) -> str | None:
+        return self._view.last_path if isinstance(self._view, HostView) else None
+
+    @property
     def mount(self) -> str:
-        return self._volgrow("mount", "PATH")
+        return self._volgrow("mount", self._last_path or "PATH")
+
+    @property
+    def then_mount(self) -> str:
+        """Without it, a program that is started again would write to the host's disk."""
+        was_read_only = any(user.read_only for user in self._view.users or ())
+        return f"\n  {self.mount}{' --read-only' * was_read_only}" if self._last_path else ""
+
+    @property
+    def more_room(self) -> str:
+        if self._view.is_settled or self._view.being_worked_on:
+            return super().more_room
+        return "The resize that was asked for would give it room, but no command is working on it."
 
     @property
     def mount_all(self) -> str:
@@ -90,6 +106,11 @@ def _image_damage(situation: Situation) -> Evidence:
     return (view.image_damage,) if isinstance(view, HostView) and view.image_damage else ()
 
 
+def _turned_read_only(situation: Situation) -> Evidence:
+    view = situation.view
+    return (f"{view.last_path} is read-only",) if isinstance(view, HostView) and view.turned_read_only else ()
+
+
 _CAUSES = (
     Cause(
         id="record-damaged",
@@ -113,6 +134,16 @@ _CAUSES = (
         remedy="Fix what the error names, in the volume's file or in the backend, and apply the file again.",
     ),
     Cause(
+        id="turned-read-only",
+        summary="A mount that was made writable is read-only now. The kernel does that after errors, such as those of "
+        "a thin volume on a full host.",
+        state=State.READY,
+        is_outage=True,
+        rule=_turned_read_only,
+        remedy="dmesg gives the reason. See to that, stop whatever uses the volume, and mount it again. After errors, "
+        "check its filesystem in between:\n  {unmount}\n  {mount}",
+    ),
+    Cause(
         id="mount-lost",
         summary="A recorded mount is gone, as after a reboot.",
         state=State.READY,
@@ -123,7 +154,7 @@ _CAUSES = (
 _REMEDIES = {
     "backend-timeout": "If it persists, check that the driver {driver} is running:\n  {driver_log}",
     "expand-secret-missing": "Add a secrets block to the volume's file, and apply it:\n  {apply}",
-    "offline-only": "Stop whatever uses the volume and unmount it, which finishes the resize:\n  {unmount}",
+    "offline-only": "Stop whatever uses the volume and unmount it, which finishes the resize:\n  {unmount}{then_mount}",
     "volume-not-found": (
         "If it is still mounted, copy the data off before unmounting, which may lose the last copy. Asking for less "
         "does not help. Check that the plugin is the one that made it:\n  {driver_log}\n"
@@ -135,7 +166,8 @@ _REMEDIES = {
         "  {unmount}\n  {mount}"
     ),
     "node-offline-only": (
-        "It finishes when the volume is unmounted or next mounted. Stop whatever uses it, then:\n  {unmount}"
+        "It finishes when the volume is unmounted or next mounted. Stop whatever uses it, then:\n"
+        "  {unmount}{then_mount}"
     ),
     "waiting-for-pod": "Mount it, now or whenever it is next needed:\n  {mount}",
     "limit-reached": "Free some space, or raise capacity_max in the volume's file and apply it.",

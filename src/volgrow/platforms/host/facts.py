@@ -12,6 +12,8 @@ class HostView(VolumeView):
     kind = "host"
 
     uid: str = ""
+    last_path: str | None = None  # where it is or was last mounted
+    turned_read_only: bool = False  # the kernel shows a mount that was made writable as read-only
     record_damage: str | None = None  # with it, nothing else is known
     image_damage: str | None = None
 

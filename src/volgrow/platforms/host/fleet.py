@@ -4,11 +4,13 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import replace
+from datetime import timedelta
 
-from volgrow.core.errors import NotFound, VolgrowError
+from volgrow.core.errors import BadInput, NotFound, VolgrowError
 from volgrow.core.expansion import ResizeState
 from volgrow.core.growth.budget import GrowthRecord
 from volgrow.core.growth.policy import PolicySettings, combine
+from volgrow.core.growth.stored import encode_record, parse_record
 from volgrow.core.sizes import MIB, SizeRequest
 from volgrow.core.targets import Scope
 from volgrow.core.view import VolumeView
@@ -22,7 +24,18 @@ from volgrow.workflow.platform import Dialogue, Platform
 
 _STATISTICS_SECONDS = 10
 _AT_ONCE = 32
+_ASK_AGAIN_AFTER = timedelta(minutes=10)
 _INFEASIBLE = (ResizeState.CONTROLLER_INFEASIBLE, ResizeState.NODE_INFEASIBLE)
+
+
+def _deserves_another_try(report: Report, record: GrowthRecord) -> bool:
+    """Only a step of our own. A person's refused size may be a typo, which would take any room that is made."""
+    view = report.view
+    if view.requested_bytes != record.requested_bytes or report.cause == "volume-not-found":
+        return False
+    # Some drivers call a full pool out of range, so any other refusal is tried too, though seldom.
+    is_old = all(fault.at is None or abs(view.now - fault.at) > _ASK_AGAIN_AFTER for fault in view.faults)
+    return report.cause == "backend-full" or is_old
 
 
 class HostFleet:
@@ -46,18 +59,30 @@ class HostFleet:
         # Drivers round up, and must refuse a size that rounding would take past the limit.
         limit_bytes = view.limit_bytes and (view.limit_bytes // MIB * MIB or view.limit_bytes)
         policy = combine(PolicySettings(limit_bytes=limit_bytes), self._options.settings)
-        if policy is None or not view.is_settled:
+        if policy is None:
             return Subject(view.name, view, policy)
+        record = GrowthRecord(keeps_sample=False)
         try:
-            async with self._asking, asyncio.timeout(_STATISTICS_SECONDS):
-                usage = await self._platform.driver_usage(view)
-            record = GrowthRecord(await self._platform.change_times(view), keeps_sample=False)
+            record = self._record(view, failures)
+            if view.is_settled:
+                async with self._asking, asyncio.timeout(_STATISTICS_SECONDS):
+                    view = replace(view, usage=await self._platform.driver_usage(view))
         except NotFound:  # deleted meanwhile
-            return Subject(view.name, replace(view, usage=None), policy)
+            view = replace(view, usage=None)
         except (VolgrowError, TimeoutError) as error:
             failures.append(f"{view.target}: {str(error) or 'no answer from its driver'}")
-            return Subject(view.name, replace(view, usage=None), policy)
-        return Subject(view.name, replace(view, usage=usage), policy, record)
+            view = replace(view, usage=None, unseen=(*view.unseen, failures[-1]))
+        return Subject(view.name, view, policy, record)
+
+    def _record(self, view: VolumeView, failures: list[str]) -> GrowthRecord:
+        """A resize by hand leaves only its time, so the sample may be from an earlier one."""
+        changes, text = self._platform.growth_history(view)
+        try:
+            record = parse_record(text, view.now) if text else GrowthRecord()
+        except BadInput:  # the next step replaces it, and the budget is kept apart
+            failures.append(f"{view.target}: the sample from its last growth is damaged, and is ignored")
+            record = GrowthRecord()
+        return replace(record, changes=changes, used_bytes=None, keeps_sample=False)
 
     def platform(self, subject: Subject) -> Platform:
         return self._platform
@@ -66,19 +91,27 @@ class HostFleet:
         [present] = await self._platform.views(subject.view.name)
         if present.requested_bytes != subject.view.requested_bytes or not present.is_settled:
             return None
-        return await self._resize(subject.view, size_bytes)
+        plan = await plan_resize(self._platform, subject.view, SizeRequest(size_bytes))
+        if not self._options.dry_run:
+            record = replace(subject.record_after(size_bytes), changes=())
+            await self._platform.save_growth_record(subject.view, encode_record(record))
+        return await resize_volume(self._platform, plan, self._options, self._dialogue)
 
     async def attend(self, subject: Subject) -> Report:
         """The host has no daemon but this one, so a resize that was interrupted or may yet succeed is repeated."""
         [view] = await self._platform.views(subject.view.name)
-        is_abandoned = not view.being_worked_on and not view.is_settled and view.state not in _INFEASIBLE
-        if is_abandoned and view.requested_bytes and view.capacity_bytes:
-            return (await self._resize(view, view.requested_bytes)).report
-        return diagnose(view)
-
-    async def _resize(self, view: VolumeView, size_bytes: int) -> Change:
-        plan = await plan_resize(self._platform, view, SizeRequest(size_bytes))
-        return await resize_volume(self._platform, plan, self._options, self._dialogue)
+        report = diagnose(view)
+        may_repeat = view.state not in _INFEASIBLE or _deserves_another_try(report, subject.record)
+        if (
+            may_repeat
+            and not view.being_worked_on
+            and not view.is_settled
+            and view.requested_bytes
+            and view.capacity_bytes
+        ):
+            plan = await plan_resize(self._platform, view, SizeRequest(view.requested_bytes))
+            return (await resize_volume(self._platform, plan, self._options, self._dialogue)).report
+        return report
 
     def announce(self, subject: Subject, tone: Tone, reason: str, message: str) -> None:
         """The log, which has said it already, is all that a host has."""

@@ -71,8 +71,8 @@ def is_covered(mount: RecordedMount, table: MountTable | None = None) -> bool:
     return len(_stack(mount, table)) > 1
 
 
-def entry_of(mount: RecordedMount) -> MountEntry | None:
-    return next(iter(_stack(mount, None)), None)
+def entry_of(mount: RecordedMount, table: MountTable | None = None) -> MountEntry | None:
+    return next(iter(_stack(mount, table)), None)
 
 
 def still_mounted(former: MountEntry) -> str:

@@ -68,8 +68,6 @@ def _inspect_root(held: Held, warn: Callable[[str], None]) -> None:
             f"warning: the driver of {volume.id} answered OK, but the kernel shows no mount at {path}, so writes there "
             "may land on the host's disk; a driver in a container needs shared mount propagation"
         )
-    elif entry.read_only and not mounted.place.read_only:
-        warn(f"warning: {volume.id} is mounted read-only, though it was to be writable; dmesg may say why")
     if mounted.folder_ownership:
         if entry and (unmet := ownership.pass_on(mounted.folder_ownership, path, is_ours=not volume.spec.external_id)):
             warn(unmet)
@@ -80,7 +78,8 @@ async def unmount(held: Held, warn: Callable[[str], None]) -> None:
     mounted = held.volume.mount
     former = kernel.entry_of(mounted) if mounted and kernel.is_live(mounted) else None
     await release(held)
-    held.save(replace(held.volume, mount=None))
+    if mounted:
+        held.save(replace(held.volume, mount=None, last_path=mounted.place.publish_path))
     if image := held.machine.image_of(held.volume):
         await _require_detached(held, image)
     elif former and (elsewhere := kernel.still_mounted(former)):

@@ -55,7 +55,10 @@ class HostPlatform:
         try:
             if plugin_id not in silent:
                 async with asyncio.timeout(ANSWER_SECONDS):
-                    found = await (await self._machine.drivers.get(plugin_id)).look_up(volume.ref)
+                    driver = await self._machine.drivers.get(plugin_id)
+                    found = await driver.look_up(volume.ref)
+                if not {"GET_VOLUME", "VOLUME_CONDITION"} <= driver.info.controller:
+                    view = replace(view, unseen=(*view.unseen, "its health (its driver reports no volume condition)"))
                 return replace(view, driver_warning=found.abnormal) if found else view
         except TimeoutError:
             silent[plugin_id] = "no answer"
@@ -143,17 +146,28 @@ class HostPlatform:
     async def driver_usage(self, view: VolumeView) -> Usage | None:
         """A mounted filesystem's use, from its driver if that keeps statistics and else from the kernel."""
         async with self._machine.hold(view.name) as held:
-            mount = held.volume.mount
-            if mount is None or mount.access.is_block or not kernel.is_live(mount) or kernel.is_covered(mount):
+            mount, table = held.volume.mount, kernel.mount_table()
+            if (
+                mount is None
+                or mount.access.is_block
+                or not kernel.is_live(mount, table)
+                or kernel.is_covered(mount, table)
+            ):
                 return None
             driver = await held.driver()
             if "GET_VOLUME_STATS" not in driver.info.node:
                 return kernel.measure(mount)
             return await driver.client.usage(held.volume.ref, mount.place)
 
-    async def change_times(self, view: VolumeView) -> tuple[datetime, ...]:
-        """When growth was last asked for, oldest first."""
-        return self._machine.volume(view.name).request_times
+    def growth_history(self, view: VolumeView) -> tuple[tuple[datetime, ...], str | None]:
+        """When growth was last asked for, oldest first, and the autoscaler's record."""
+        volume = self._machine.volume(view.name)
+        return volume.request_times, volume.growth_record
+
+    async def save_growth_record(self, view: VolumeView, record: str) -> None:
+        async with self._machine.locks.exclusive(view.name):
+            held = self._held(view)
+            held.save(replace(held.volume, growth_record=record))
 
 
 @asynccontextmanager

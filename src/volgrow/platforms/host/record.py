@@ -54,11 +54,13 @@ class HostVolume:
     claim: Claim
     backing: Backing
     mount: RecordedMount | None = None
+    last_path: str = ""  # of a mount that has been undone, for advice
     setback: Setback | None = None
     failed_at: datetime | None = None
     request_times: tuple[datetime, ...] = ()  # the latest few, for a provider's budget of changes
     expanded_at: datetime | None = None
     driver_warning: str | None = None
+    growth_record: str | None = None  # of the autoscaler's last step, which it reads and checks itself
 
     @property
     def id(self) -> str:

@@ -34,7 +34,9 @@ def view_of(
     machine: Machine, volume: HostVolume, *, worked_on: bool = False, table: kernel.MountTable | None = None
 ) -> HostView:
     claim, mount = volume.claim, volume.mount
+    table = kernel.mount_table() if mount and table is None else table
     live = kernel.is_live(mount, table)
+    entry = kernel.entry_of(mount, table) if mount and live else None
     errors = {Layer.CONTROLLER: claim.controller_error, Layer.NODE: claim.node_error}
     view = HostView(
         rulebook=RULEBOOK,
@@ -59,6 +61,8 @@ def view_of(
         faults=tuple(Fault(layer, message, volume.failed_at) for layer, message in errors.items() if message),
         users=(User(mount.place.publish_path, read_only=mount.place.read_only, running=live),) if mount else (),
         unseen=_unmeasured(mount, table) if mount and live else (),
+        last_path=mount.place.publish_path if mount else volume.last_path or None,
+        turned_read_only=bool(mount and entry and entry.read_only and not mount.place.read_only),
         being_worked_on=worked_on,
         driver_warning=volume.driver_warning,
     )
