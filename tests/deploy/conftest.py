@@ -32,18 +32,14 @@ def _add_python(layer):
     images.add_libraries(layer, [program, *extensions])
 
 
-@pytest.fixture(scope="session")
-def image(cluster, tmp_path_factory):
-    """IMAGE, imported into the first node."""
+def _build(node, folder, archive):
     if not WHEELS.is_dir():
         unavailable(f"{WHEELS} is missing: run scripts/test")
-    folder = tmp_path_factory.mktemp("image")
     environment = ["PATH=/usr/local/bin:/bin", "PIP_NO_INDEX=1", "PIP_FIND_LINKS=/wheels"]
     base = images.write_image(
         folder / "base.tar", "localhost/python:1", [images.add_busybox, images.add_rsync, _add_python], Env=environment
     )
     (folder / "policy.json").write_text('{"default": [{"type": "insecureAcceptAnything"}]}')
-    (node,) = cluster.nodes(1)
     build = [
         require_tool("buildah"),
         *(
@@ -62,9 +58,19 @@ def image(cluster, tmp_path_factory):
         ),
         f"--signature-policy={folder}/policy.json",
         f"--build-arg=BASE=docker-archive:{base}",
-        f"--tag=docker-archive:{folder}/image.tar:{IMAGE}",
+        f"--tag=docker-archive:{archive}:{IMAGE}",
     ]
     # Inside the node, buildah's mounts and its cache in /var/lib stay off the machine.
-    run(*node.inside(*build, CHECKOUT), env={"CONTAINERS_REGISTRIES_CONF": os.devnull}, timeout=280)
-    node.import_image(folder / "image.tar")
+    run(*node.inside(*build, CHECKOUT), env={"CONTAINERS_REGISTRIES_CONF": os.devnull}, timeout=600)
+
+
+@pytest.fixture(scope="session")
+def image(cluster, tmp_path_factory):
+    """IMAGE, imported into the first node. Runs that name one file in VOLGROW_TEST_IMAGE share one build."""
+    (node,) = cluster.nodes(1)
+    folder = tmp_path_factory.mktemp("image")
+    archive = Path(os.environ.get("VOLGROW_TEST_IMAGE") or folder / "image.tar").absolute()
+    if not archive.exists():
+        _build(node, folder, archive)
+    node.import_image(archive)
     return IMAGE

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.resizer.bed import NO_RETRY, STOCK_RULES, annotations, capacity, conditions, rules_without, state
+from tests.support.api_server import kubernetes_version
 from tests.support.manifests import rule
 from tests.support.waiting import wait_for
 from volgrow.core.sizes import MIB
@@ -41,6 +42,9 @@ def test_volumes_grow_under_a_running_pod_and_an_infeasible_request_recovers(wor
     assert workload.filesystem_bytes(pod, "/data") == 640 * MIB - XFS_LOG_BYTES
     assert workload.device_bytes(pod, "/dev/raw") == 640 * MIB
 
+    if kubernetes_version() < (1, 32):
+        return  # The API server does not let a request be lowered.
+
     workload.request_size(data, "5Gi")
     wait_for(lambda: state(workload.admin.get(data)) == "ControllerResizeInfeasible", "the driver's refusal")
     workload.request_size(data, "960Mi")
@@ -52,7 +56,7 @@ def test_volumes_grow_under_a_running_pod_and_an_infeasible_request_recovers(wor
 def test_a_pod_that_starts_later_finishes_a_pending_expansion(workload):
     start(workload)
     claim = workload.request_size(workload.claim(), "640Mi")
-    wait_for(lambda: state(workload.admin.get(claim)) == "NodeResizePending", "the hand-over")
+    wait_for(lambda: "FileSystemResizePending" in conditions(workload.admin.get(claim)), "the hand-over")
     pod = workload.running_pod("app", claim)
     assert workload.filesystem_bytes(pod, "/data") == 640 * MIB - XFS_LOG_BYTES
     wait_until_finished(workload, claim, 640 * MIB)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.resizer.bed import conditions
 from tests.support import manifests
 from tests.support.scripted_driver import EXPAND, NODE_EXPAND
 from tests.support.waiting import wait_for
@@ -61,8 +62,7 @@ def test_a_node_step_owed_on_a_dead_node_is_done_when_the_node_returns(workload)
     with node.dead():
         wait_for(lambda: workload.admin.get(node.path)["spec"].get("taints"), "the node controller to notice")
         workload.request_size(claim, "640Mi")
-        owed = {"storage": "NodeResizePending"}
-        wait_for(lambda: workload.admin.get(claim)["status"].get("allocatedResourceStatuses") == owed)
+        wait_for(lambda: "FileSystemResizePending" in conditions(workload.admin.get(claim)), "the hand-over")
         assert workload.admin.get(claim)["status"]["capacity"] == {"storage": "320Mi"}
     wait_until_grown(workload, claim)
     assert workload.filesystem_bytes(pod, "/data") == GROWN_BYTES
