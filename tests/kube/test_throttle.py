@@ -48,3 +48,12 @@ async def test_a_cancelled_waiter_keeps_no_slot():
     throttle.release(Lane.WORK)
     admitted.cancel()
     assert await asyncio.wait_for(start_times(throttle, [Lane.WORK]), 10) == [0]
+
+
+async def test_the_first_requests_get_a_head_start_but_hold_up_no_others():
+    throttle = Throttle(Limits(in_flight=5))
+    turns = [asyncio.create_task(throttle.acquire(Lane.WORK)) for _ in range(6)]
+    for pause, admitted in ((0.01, 2), (0.1, 5)):
+        await asyncio.sleep(pause)
+        assert sum(turn.done() for turn in turns) == admitted
+    turns[-1].cancel()

@@ -5,6 +5,10 @@ from collections import deque
 from dataclasses import dataclass
 from enum import Enum, auto
 
+# Each request in flight needs a connection, and the first reply would wait for all those TLS handshakes.
+_HEAD_START_REQUESTS = 2
+_HEAD_START_SECONDS = 0.03
+
 
 class Lane(Enum):
     WORK = auto()
@@ -28,6 +32,8 @@ class Throttle:
         self._loop = asyncio.get_running_loop()
         self._waiting: dict[Lane, deque[asyncio.Future[None]]] = {Lane.WORK: deque(), Lane.BACKGROUND: deque()}
         self._in_flight = dict.fromkeys(Lane, 0)
+        self._width = min(_HEAD_START_REQUESTS, limits.in_flight)
+        self._is_widening = False
         self._burst = max(limits.burst, 1)
         self._tokens = float(self._burst)
         self._counted_at = self._worked_at = self._loop.time()
@@ -64,12 +70,19 @@ class Throttle:
                 if waiting[0].cancelled():
                     waiting.popleft()
                     continue
-                if self._in_flight[Lane.WORK] + self._in_flight[Lane.BACKGROUND] >= self._limits.in_flight:
+                if self._in_flight[Lane.WORK] + self._in_flight[Lane.BACKGROUND] >= self._width:
+                    if not self._is_widening:
+                        self._is_widening = True
+                        self._loop.call_later(_HEAD_START_SECONDS, self._widen)
                     return
                 if not self._take_token(lane):
                     return
                 self._in_flight[lane] += 1
                 waiting.popleft().set_result(None)
+
+    def _widen(self) -> None:
+        self._width = self._limits.in_flight
+        self._admit()
 
     def _take_token(self, lane: Lane) -> bool:
         qps = self._limits.qps

@@ -182,7 +182,8 @@ class ApiTransport:
             server_hostname=self._config.tls_server_name if is_tls else None,
             proxy=self._proxy,
         )
-        self.clock.observe(reply.headers.get("Date", ""))
+        if "/proxy/" not in request.path:  # a kubelet's reply bears its node's time
+            self.clock.observe(reply.headers.get("Date", ""))
         if reply.status < HTTPStatus.MULTIPLE_CHOICES:
             return reply
         async with reply:
