@@ -4,8 +4,9 @@ import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+from tests.support.cluster import Cluster
 from tests.support.host import write_volume_file
-from tests.support.node import DEFAULT_SYNC, Node
+from tests.support.node import DEFAULT_SYNC
 from tests.support.programs import VOLGROW, run
 from tests.support.workload import Workload
 from volgrow.core.sizes import MIB, parse_quantity
@@ -56,14 +57,14 @@ def mounted_volume(folder, repeats):
 
 def waits_for_space(folder, runs):
     """For each (command, flags), the median seconds until the filesystem has grown: after a patch, and for `resize`."""
-    with Node(folder, DEFAULT_SYNC) as node:
-        return [_median_waits(node, command, flags) for command, flags in runs]
+    with Cluster(folder, DEFAULT_SYNC) as cluster:
+        return [_median_waits(cluster, command, flags) for command, flags in runs]
 
 
-def _median_waits(node, command, flags):
+def _median_waits(cluster, command, flags):
     # Left alone, the kubelet syncs a pod every 60 to 90 s, so the requests are spread over that period.
     gap_seconds = 1 if "--wake-kubelet" in flags else 75 / _KUBELET_CLAIMS
-    with Workload(node) as workload, ThreadPoolExecutor(_KUBELET_CLAIMS) as threads:
+    with Workload(cluster) as workload, ThreadPoolExecutor(_KUBELET_CLAIMS) as threads:
         workload.start_driver()
         workload.start_resizer(*flags, command=command)
         claims = [workload.claim(f"data-{number}") for number in range(_KUBELET_CLAIMS)]

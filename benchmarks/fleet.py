@@ -5,12 +5,14 @@ import contextlib
 import json
 from pathlib import Path
 
+from benchmarks.seeding import store_copies
 from tests.resizer.bed import STOCK_RULES
 from tests.support import manifests
 from tests.support.api_server import ApiServer
 from tests.support.namespace import Namespace
 from tests.support.programs import Program
 from tests.support.scripted_driver import ScriptedDriver
+from tests.support.waiting import async_wait_for
 from volgrow.kube.client import ApiClient
 from volgrow.kube.informer import Informer
 from volgrow.kube.kubeconfig import load_config
@@ -18,6 +20,7 @@ from volgrow.kube.resources import Json
 from volgrow.platforms.kubernetes.objects import PODS, PVCS, PVS
 
 _AT_ONCE = 16
+_MOST_CREATED = 1000  # More than this are copied in etcd.
 # Who asked for what, without the bodies that the tests record.
 _AUDIT_POLICY = {
     "apiVersion": "audit.k8s.io/v1",
@@ -94,8 +97,22 @@ class Fleet:
             await self.add_pod(await self.add_claim(name))
 
         new = [f"data-{number}" for number in range(len(self.names), count)]
-        await for_each(new, add)
+        if len(new) <= _MOST_CREATED:
+            await for_each(new, add)
+        else:
+            await add("original")
+            await asyncio.to_thread(self._copy, "original", new)
+            await async_wait_for(lambda: self.claim(new[-1]) and not self.claim("original"), "the copies", timeout=600)
         self.names += new
+
+    def _copy(self, name, new_names):
+        admin, where = self.server.admin, self.namespace.name
+        originals = [admin.get(kind.path(where, name)) for kind in (PVCS, PVS, PODS)]
+        for original in originals:
+            admin.delete(original)
+        self.server.stop()
+        store_copies(self.server, originals, name, new_names)
+        self.server.start()
 
     async def ask(self, name, size_bytes):
         request = {"spec": {"resources": {"requests": {"storage": str(size_bytes)}}}}

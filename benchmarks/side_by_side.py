@@ -1,4 +1,4 @@
-"""Run another resizer in turn with ours on one real API server, and print medians and ratios as Markdown.
+"""Run another resizer in turn with ours on one real API server, and print medians, ratios and ranges as Markdown.
 
     sudo .venv/bin/python -m benchmarks.side_by_side PATH/TO/csi-resizer [--repeats 3] [--only PART]...
 
@@ -6,7 +6,10 @@ It needs root and the test servers. Name the program itself and not a wrapper, s
 that one process. The parts are:
 
     bursts    1,000 claims: default flags, and a slow driver
+    start     1,000 claims: from the start to the first driver call
+    fairness  the wait of a healthy claim behind 600 whose calls hang
     scale     1,000 and 10,000 claims at equal settings; `explain pvc -A`; the idle resizer
+    largest   100,000 claims: memory, and the Lease while listing. Only if named: it needs about 16 GiB
     kubelet   from a request to usable space in a running pod
     host      `--help`, `status`, `resize` and `apply`
 """
@@ -18,14 +21,16 @@ import platform
 import shlex
 import statistics
 import sys
+from functools import partial
 from pathlib import Path
 
-from benchmarks import commands
+from benchmarks import commands, turns
 from benchmarks.fleet import open_fleet
-from benchmarks.turns import DEFAULTS, EQUAL, OURS, SLOW_DRIVER, idle_requests, take_turn
+from benchmarks.turns import OURS
 from tests.support.isolation import isolate
 
-PARTS = ("bursts", "scale", "kubelet", "host")
+ON_API_SERVER = ("bursts", "start", "fairness", "scale", "largest")
+PARTS = (*ON_API_SERVER, "kubelet", "host")
 IDLE_SECONDS = 15
 EQUAL_ROWS = {
     "peak_mib": "Peak memory, MiB",
@@ -44,39 +49,75 @@ def _figure(value):
     return f"{value:.0f}" if value >= 1000 else f"{value:.3g}"
 
 
+def _summary(runs):
+    median = _figure(statistics.median(runs))
+    return f"{median} ({_figure(min(runs))} to {_figure(max(runs))})" if min(runs) != max(runs) else median
+
+
 def print_table(title, first, second, rows):
-    """Each row is a name and two figures. The ratio is the second over the first."""
+    """Each row is a name and two figures, or two lists of runs. A ratio is the second over the first, run by run."""
     print(f"\n| {title} | {first} | {second} | Ratio |\n|---|--:|--:|--:|")
-    for name, one, other in rows:
-        print(f"| {name} | {_figure(one)} | {_figure(other)} | {_figure(other / one) if one else ''} |", flush=True)
+    for name, *columns in rows:
+        one, other = (runs if isinstance(runs, list) else [runs] for runs in columns)
+        ratio = _summary([b / a for a, b in zip(one, other, strict=True)]) if all(one) else ""
+        print(f"| {name} | {_summary(one)} | {_summary(other)} | {ratio} |", flush=True)
 
 
-async def compare(fleet, options, scenario, repeats):
-    """The peer's medians and ours. Who goes first alternates, so that drift favours neither."""
-    turns = [(options.peer, []), (OURS, [])]
+async def compare(fleet, options, take_turn, repeats):
+    """The peer's runs of each figure, and ours. Who goes first alternates, so that drift favours neither."""
+    players = [(options.peer, []), (OURS, [])]
     for repeat in range(repeats):
-        for command, results in turns[:: -1 if repeat % 2 else 1]:
-            results.append(await take_turn(fleet, command, scenario, options.burst))
+        for command, results in players[:: -1 if repeat % 2 else 1]:
+            results.append(await take_turn(fleet, command))
             figures = " ".join(f"{name}={_figure(value)}" for name, value in results[-1].items())
             print(f"{len(fleet.names)} claims, {Path(command[0]).name}: {figures}", file=sys.stderr, flush=True)
-    return [{name: statistics.median(each[name] for each in results) for name in results[0]} for _, results in turns]
+    return [{name: [each[name] for each in results] for name in results[0]} for _, results in players]
+
+
+async def _print_comparison(fleet, options, take_turn, repeats, texts):
+    theirs, ours = await compare(fleet, options, take_turn, repeats)
+    rows = [(text, theirs[name], ours[name]) for name, text in texts.items()]
+    print_table(f"{len(fleet.names):,} claims, volumes and pods", "Peer", "volgrow", rows)
+    return ours
+
+
+def _burst(options, scenario):
+    return partial(turns.take_turn, scenario=scenario, burst=options.burst)
 
 
 async def _bursts(fleet, options):
     rows = []
-    for name, scenario in (("Default flags", DEFAULTS), ("Driver takes 2 s, no rate limit", SLOW_DRIVER)):
-        theirs, ours = await compare(fleet, options, scenario, options.repeats)
+    for name, scenario in (("Default flags", turns.DEFAULTS), ("Driver takes 2 s, no rate limit", turns.SLOW_DRIVER)):
+        theirs, ours = await compare(fleet, options, _burst(options, scenario), options.repeats)
         rows.append((name, theirs["rate"], ours["rate"]))
     print_table(f"Burst of {options.burst} at default workers, expansions/s", "Peer", "volgrow", rows)
+
+
+async def _start(fleet, options):
+    texts = {name: EQUAL_ROWS[name] for name in ("start_seconds", "rate")}
+    await _print_comparison(fleet, options, _burst(options, turns.START), options.close_repeats, texts)
+
+
+async def _fairness(fleet, options):
+    texts = {"waited_seconds": f"A healthy claim behind {turns.HUNG_CLAIMS} whose calls hang, s"}
+    await _print_comparison(fleet, options, turns.wait_behind_hung_calls, options.repeats, texts)
+
+
+async def _largest(fleet, options):
+    await fleet.grow_to(options.largest)
+    texts = {
+        "peak_mib": EQUAL_ROWS["peak_mib"],
+        "served_seconds": "Start to the first finished expansion, s",
+        "gap_seconds": "Longest gap between writes to the Lease, of 10 s allowed",
+    }
+    await _print_comparison(fleet, options, turns.lead_while_listing, options.repeats, texts)
 
 
 async def _scale(fleet, options):
     costs = []
     for count in options.claims:
         await fleet.grow_to(count)
-        theirs, ours = await compare(fleet, options, EQUAL, options.close_repeats)
-        rows = [(text, theirs[name], ours[name]) for name, text in EQUAL_ROWS.items()]
-        print_table(f"{count:,} claims, volumes and pods; burst of {options.burst}", "Peer", "volgrow", rows)
+        ours = await _print_comparison(fleet, options, _burst(options, turns.EQUAL), options.close_repeats, EQUAL_ROWS)
         explain = ("explain", "pvc", "-A", "--kubeconfig", fleet.server.kubeconfig)
         seconds = await asyncio.to_thread(commands.median_seconds, options.repeats, *explain)
         kept = ("peak_mib", "start_seconds", "cpu_ms", "single_ms")
@@ -84,7 +125,7 @@ async def _scale(fleet, options):
     small, large = costs
     titles = (f"{count:,} claims" for count in options.claims)
     print_table("volgrow", *titles, [(name, small[name], large[name]) for name in small])
-    requests = await idle_requests(fleet, IDLE_SECONDS)
+    requests = await turns.idle_requests(fleet, IDLE_SECONDS)
     print(
         f"\nRequests of an idle leader in {IDLE_SECONDS} s:", ", ".join(f"{n} {what}" for what, n in requests.items())
     )
@@ -93,10 +134,9 @@ async def _scale(fleet, options):
 async def _on_api_server(folder, options):
     async with open_fleet(folder) as fleet:
         await fleet.grow_to(options.claims[0])
-        if "bursts" in options.only:
-            await _bursts(fleet, options)
-        if "scale" in options.only:
-            await _scale(fleet, options)
+        for name, part in zip(ON_API_SERVER, (_bursts, _start, _fairness, _scale, _largest), strict=True):
+            if name in options.only:
+                await part(fleet, options)
 
 
 def _kubelet(folder, options):
@@ -122,19 +162,22 @@ def main():
     parser.add_argument("--close-repeats", type=int, default=7, help="at equal settings, where the two are close")
     parser.add_argument("--only", action="append", choices=PARTS)
     parser.add_argument("--claims", type=int, nargs=2, default=(1000, 10_000), metavar=("FEW", "MANY"))
+    parser.add_argument("--largest", type=int, default=100_000, help="claims in the part of that name")
     parser.add_argument("--burst", type=int, default=500, help="claims that ask at once")
     options = parser.parse_args()
-    options.only = options.only or PARTS
+    options.only = options.only or set(PARTS) - {"largest"}
     if (
         not 0 < options.burst <= options.claims[0] <= options.claims[1]
         or min(options.repeats, options.close_repeats) < 1
     ):
         parser.error("needs 0 < --burst <= FEW <= MANY, and at least one repeat")
+    if "fairness" in options.only and options.claims[0] <= turns.HUNG_CLAIMS:
+        parser.error(f"fairness needs FEW above {turns.HUNG_CLAIMS}")
     folder = isolate()
     model = Path("/proc/cpuinfo").read_text().partition("model name")[2].partition("\n")[0].strip(":\t ")
     print(f"{os.cpu_count()} cores ({model}), Python {platform.python_version()}")
-    print(f"Medians of {options.repeats} runs, and of {options.close_repeats} at equal settings")
-    if {"bursts", "scale"} & set(options.only):
+    print(f"Medians of {options.repeats} runs, and of {options.close_repeats} at equal settings, each with its range")
+    if set(ON_API_SERVER) & set(options.only):
         asyncio.run(_on_api_server(folder, options))
     if "kubelet" in options.only:
         _kubelet(folder, options)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import statistics
 import time
 from collections import Counter
@@ -12,10 +13,15 @@ from tests.support.programs import VOLGROW
 from tests.support.scripted_driver import EXPAND
 from tests.support.waiting import async_wait_for
 from volgrow.core.sizes import GIB, parse_quantity
+from volgrow.kube.informer import Informer
+from volgrow.kube.resources import LEASES
 
 OURS = (VOLGROW, "resizer")
 NO_RATE_LIMIT = ("--kube-api-qps=100000", "--kube-api-burst=100000")
 
+HUNG_CLAIMS = 600
+
+_CALL_SECONDS = 10  # both resizers' default --timeout
 _SINGLES = 21
 _PAUSE_SECONDS = 0.15
 _EVENTS_END_SECONDS = 2.5  # of silence, after which no more are coming
@@ -30,6 +36,7 @@ class Scenario:
 
 
 EQUAL = Scenario((*NO_RATE_LIMIT, "--workers=100"))
+START = Scenario(EQUAL.flags, cut_off_seconds=60)
 DEFAULTS = Scenario(cut_off_seconds=12)
 SLOW_DRIVER = Scenario(NO_RATE_LIMIT, driver_seconds=2, cut_off_seconds=12)
 
@@ -40,15 +47,21 @@ class _Growth:
     def __init__(self, fleet, names):
         self.finished_at = {}
         self.all_finished = asyncio.Event()
-        self._fleet, self._names = fleet, names
+        self._fleet, self._names = fleet, set(names)
         self._size = GIB + max(parse_quantity(fleet.claim(name).spec.resources.requests.storage) for name in names)
-        fleet.on_claim = self._on_claim
+        self.listen()
+
+    def listen(self):
+        """Only one at a time hears of changes."""
+        self._fleet.on_claim = self._on_claim
+        for name in self._names:
+            self._on_claim(None, self._fleet.claim(name))
 
     async def ask(self):
         await for_each(self._names, lambda name: self._fleet.ask(name, self._size))
 
     def _on_claim(self, _, claim):
-        if parse_quantity(claim.status.capacity.storage or "0") == self._size:
+        if claim and claim.metadata.name in self._names and parse_quantity(claim.status.capacity.storage) == self._size:
             self.finished_at.setdefault(claim.metadata.name, time.monotonic())
             if len(self.finished_at) == len(self._names):
                 self.all_finished.set()
@@ -91,6 +104,54 @@ async def take_turn(fleet, command, scenario, burst):
     return figures
 
 
+async def wait_behind_hung_calls(fleet, command):
+    """A healthy claim asks once the workers are busy with claims whose calls hang."""
+    driver, hung, healthy = fleet.driver, set(fleet.names[:HUNG_CLAIMS]), fleet.names[HUNG_CLAIMS]
+    driver.scripts[EXPAND] = lambda request: time.sleep(_CALL_SECONDS + 0.5 if request.volume_id in hung else 0)
+    driver.calls.clear()
+    with fleet.start(command, *EQUAL.flags):
+        await _grow(fleet, [healthy])  # which shows that it is at work
+        stuck = _Growth(fleet, hung)
+        await stuck.ask()
+        await async_wait_for(lambda: len(driver.asked) > 100, "the workers to be busy")
+        waited_seconds = await _grow(fleet, [healthy])
+        stuck.listen()
+        driver.scripts.clear()
+        await asyncio.wait_for(stuck.all_finished.wait(), 600)
+    return {"waited_seconds": waited_seconds}
+
+
+async def lead_while_listing(fleet, command):
+    """Start with --leader-election and one request waiting, and watch the Lease until well after that is served."""
+    written_at, where = [], fleet.namespace.name
+    leases = Informer(fleet.client, LEASES, where, on_change=lambda *_: written_at.append(time.monotonic()))
+    await asyncio.to_thread(fleet.server.admin.request, "DELETE", LEASES.path(where))
+    watch = asyncio.create_task(leases.run())
+    await leases.synced.wait()
+    fleet.driver.scripts.clear()
+    growth = _Growth(fleet, fleet.names[-1:])
+    await growth.ask()
+    started_at = time.monotonic()
+    with fleet.start(command, *EQUAL.flags, "--leader-election", f"--leader-election-namespace={where}") as resizer:
+        await async_wait_for(lambda: growth.finished_at or not resizer.running, "the request to be served", timeout=900)
+        served_at = time.monotonic()
+        await asyncio.sleep(_CALL_SECONDS)
+        if not resizer.running:
+            raise SystemExit(f"{command[0]} ended, perhaps for a lost Lease:\n{resizer.log()[-2000:]}")
+        peak_mib = memory_mib(resizer)
+    watch.cancel()
+    gap_seconds = max(later - earlier for earlier, later in itertools.pairwise([*written_at, time.monotonic()]))
+    return {"peak_mib": peak_mib, "served_seconds": served_at - started_at, "gap_seconds": gap_seconds}
+
+
+async def _grow(fleet, names):
+    """The seconds from the user's patches until a watch shows the new capacity."""
+    growth, asked_at = _Growth(fleet, names), time.monotonic()
+    await growth.ask()
+    await asyncio.wait_for(growth.all_finished.wait(), 600)
+    return max(growth.finished_at.values()) - asked_at
+
+
 async def _requests_until_events_end(fleet):
     requests, last_at = [], time.monotonic()
     while time.monotonic() - last_at < _EVENTS_END_SECONDS:
@@ -102,14 +163,10 @@ async def _requests_until_events_end(fleet):
 
 
 async def _single_expansion_seconds(fleet):
-    """From the user's patch until a watch shows the new capacity."""
     taken = []
     for name in fleet.names[:_SINGLES]:
         await asyncio.sleep(_PAUSE_SECONDS)
-        growth, asked_at = _Growth(fleet, [name]), time.monotonic()
-        await growth.ask()
-        await asyncio.wait_for(growth.all_finished.wait(), 60)
-        taken.append(growth.finished_at[name] - asked_at)
+        taken.append(await _grow(fleet, [name]))
     return statistics.median(taken)
 
 

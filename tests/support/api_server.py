@@ -53,6 +53,7 @@ class ApiServer:
         self.port, self._etcd_port, self._etcd_peer_port = free_ports(3)
         self.port = port or self.port
         self.url = f"https://127.0.0.1:{self.port}"
+        self.etcd_url = f"http://127.0.0.1:{self._etcd_port}"
         self.token = secrets.token_hex(16)
         self.ca_file = self.folder / "tls.crt"  # Self-signed. It also signs client certificates, with `ca_key_file`.
         self.ca_key_file = self.folder / "tls.key"
@@ -63,12 +64,11 @@ class ApiServer:
         self.admin = AdminClient(self.port, self.ca_file, self.token)
 
     def __enter__(self):
-        etcd_url = f"http://127.0.0.1:{self._etcd_port}"
         etcd = [
             require_tool("etcd"),
             f"--data-dir={self.folder}/etcd",
-            f"--listen-client-urls={etcd_url}",
-            f"--advertise-client-urls={etcd_url}",
+            f"--listen-client-urls={self.etcd_url}",
+            f"--advertise-client-urls={self.etcd_url}",
             f"--listen-peer-urls=http://127.0.0.1:{self._etcd_peer_port}",
             "--unsafe-no-fsync",
         ]
@@ -84,7 +84,7 @@ class ApiServer:
         """Start kube-apiserver, on the same port and data as before, and wait until it is ready."""
         command = [
             require_tool("kube-apiserver"),
-            f"--etcd-servers=http://127.0.0.1:{self._etcd_port}",
+            f"--etcd-servers={self.etcd_url}",
             "--bind-address=127.0.0.1",
             f"--secure-port={self.port}",
             f"--advertise-address={NODE_ADDRESS}",
