@@ -5,7 +5,7 @@ No record says how far a run came. Each step asks the live objects, so a record 
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from volgrow.core.errors import Refused, VolgrowError
 
@@ -63,6 +63,7 @@ class Procedure:
     record: ProcedureRecord
     ways_on: str  # how to resume and how to abort, for a run that must leave its record behind
     is_passing: Callable[[VolgrowError], bool]  # which errors are worth another try
+    undo_only_releases: bool = False  # it stops no pod and replaces no object, so `abort` need not ask
     upkeep: Callable[[], Awaitable[object]] | None = None  # called every second while a run lasts
 
 
@@ -72,10 +73,19 @@ class Aborted:
     title: str
     was_finished: bool  # it had passed the step that commits it
     lasting: tuple[str, ...] = ()
+    is_dry_run: bool = False
+
+    @property
+    def fields(self) -> dict[str, Any]:
+        """What programs see. Names here are promises."""
+        done, foreseen = ("finished", "would-finish") if self.was_finished else ("undone", "would-undo")
+        action = foreseen if self.is_dry_run else done
+        return {"target": self.target, "procedure": self.title, "action": action, "lasting": self.lasting}
 
     @property
     def summary(self) -> str:
+        was = "would be" if self.is_dry_run else "was"
         if self.was_finished:
-            return f"{self.target}: the {self.title} was too far along to undo, so it was finished"
+            return f"{self.target}: the {self.title} was too far along to undo, so it {was} finished"
         remains = f", but {' and '.join(self.lasting)}, which cannot be undone" if self.lasting else ""
-        return f"{self.target}: the {self.title} was undone{remains}"
+        return f"{self.target}: the {self.title} {was} undone{remains}"

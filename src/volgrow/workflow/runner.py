@@ -9,7 +9,7 @@ a kill, or an undo that fails keep the record                    keep the record
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from volgrow.core.errors import Refused, Unfinished, VolgrowError
 from volgrow.core.retry import Backoff
@@ -32,7 +32,7 @@ async def plan_lines(procedure: Procedure) -> list[str]:
 
 
 async def confirm_plan(
-    heading: str, parts: Sequence[Procedure | str], options: ChangeOptions, dialogue: Dialogue
+    heading: str, parts: Sequence[Procedure | str], options: ChangeOptions, dialogue: Dialogue, *, asks: bool = True
 ) -> bool:
     """Ask once for all the parts; a string is a line of the caller's own. A dry run only shows them, and is False."""
     lines = [heading]
@@ -40,12 +40,16 @@ async def confirm_plan(
         if isinstance(part, Procedure):
             await part.record.check_free(dialogue.note)
         lines += await plan_lines(part) if isinstance(part, Procedure) else [f"  {part}"]
-    if options.dry_run:
+    _put(lines, dialogue, as_question=asks and not options.dry_run)
+    return not options.dry_run
+
+
+def _put(lines: Sequence[str], dialogue: Dialogue, *, as_question: bool) -> None:
+    if as_question:
+        dialogue.confirm("\n".join(lines), "--yes")
+    else:
         for line in lines:
             dialogue.note(line)
-        return False
-    dialogue.confirm("\n".join(lines), "--yes")
-    return True
 
 
 async def run_procedure(procedure: Procedure, options: ChangeOptions, dialogue: Dialogue) -> None:
@@ -81,11 +85,9 @@ async def abort_procedure(procedure: Procedure, options: ChangeOptions, dialogue
         lines = [f"{procedure.target}: whatever the {procedure.title} did of these steps will be undone:"]
         lines += [f"  {step.sentence}" for step in reversed(procedure.steps) if step.undo and step.sentence]
         lines += [f"  (not undone: {each})" for each in outcome.lasting]
+    _put(lines, dialogue, as_question=not (options.dry_run or procedure.undo_only_releases))
     if options.dry_run:
-        for line in lines:
-            dialogue.note(line)
-        return outcome
-    dialogue.confirm("\n".join(lines), "--yes")
+        return replace(outcome, is_dry_run=True)
     async with run.holding_record():
         if (await run.foresee_abort()).was_finished != outcome.was_finished:
             raise Refused(f"{procedure.target} has changed since that plan was shown; run the command again")
@@ -211,7 +213,9 @@ class _Run:
             if step.is_done and not (step.act and await step.is_done()):
                 raise NotYet
 
-        await self._insist(step.sentence or "finish", attempt, self.timeout_seconds if step.has_deadline else None)
+        await self._insist(
+            step.sentence.partition("\n")[0] or "finish", attempt, self.timeout_seconds if step.has_deadline else None
+        )
 
     async def _remove_record(self) -> None:
         await self._insist("remove the record", self.procedure.record.remove, self._undo_seconds)

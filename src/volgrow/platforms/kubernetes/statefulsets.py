@@ -11,8 +11,22 @@ from volgrow.platforms.kubernetes.objects import PvcSpec
 _ORDINAL = re.compile("0|[1-9][0-9]{0,9}")
 
 
+class _LabelRequirement(Part, frozen=True):
+    key: str = ""
+    operator: str = ""
+    values: tuple[str, ...] = ()
+
+    def matches(self, labels: Mapping[str, str]) -> bool:
+        is_in, exists = labels.get(self.key) in self.values, self.key in labels
+        return {"In": is_in, "NotIn": not is_in, "Exists": exists, "DoesNotExist": not exists}.get(self.operator, False)
+
+
 class Selector(Part, frozen=True):
     match_labels: dict[str, str] = field(default_factory=dict)
+    match_expressions: tuple[_LabelRequirement, ...] = ()
+
+    def matches(self, labels: Mapping[str, str]) -> bool:
+        return self.match_labels.items() <= labels.items() and all(e.matches(labels) for e in self.match_expressions)
 
 
 class ClaimTemplate(Object, frozen=True):
@@ -46,10 +60,11 @@ class StatefulSet(FullObject, frozen=True):
 
         A replica uses whichever claim has its name, such as one restored by hand. Beyond the replicas the name is
         ambiguous: template `data` of set `db-main` and template `data-db` of set `main` both give `data-db-main-7`.
-        There the selector's labels decide, which the controller copies to each claim that it creates.
+        There the selector decides. The controller copies only its `matchLabels` to a claim, so without any, nothing
+        shows whose a claim is.
         """
         place = self._place_by_name(claim_name)
-        is_labelled = self.spec.selector.match_labels.items() <= claim_labels.items()
+        is_labelled = bool(self.spec.selector.match_labels) and self.spec.selector.matches(claim_labels)
         return place if place and (is_labelled or place[1] in self.ordinals) else None
 
     def _place_by_name(self, claim_name: str) -> tuple[str, int] | None:

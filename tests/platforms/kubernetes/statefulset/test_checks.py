@@ -93,6 +93,18 @@ def test_members_are_the_replicas_claims_and_those_left_behind(db, make, namespa
     assert list(db.resize("2Gi", dry_run=True)) == [*(f"pvc/data-db-{n}" for n in (0, 5, 6, 12)), "sts/db"]
 
 
+@pytest.mark.parametrize("selector", ["by expressions alone", "by the same labels"])
+def test_the_claim_of_another_set_with_a_like_name_is_no_member(db, namespace, selector):
+    by_expressions = {"matchLabels": None, "matchExpressions": [{"key": "app", "operator": "Exists"}]}
+    ours = {"selector": by_expressions} if selector == "by expressions alone" else {}
+    namespace.create(stateful_set("db", namespace.name, 1, {"logs-data": "1Gi"}, namespace.default_class, spec=ours))
+    theirs = {"ordinals": {"start": 5}, "selector": {"matchLabels": {"app": "db"}}, "template": {"metadata": LABELLED}}
+    namespace.create(stateful_set("data-db", namespace.name, 1, {"logs": "1Gi"}, namespace.default_class, spec=theirs))
+    for ordinal in (0, 5):
+        namespace.bound_claim(f"logs-data-db-{ordinal}", metadata=LABELLED)
+    assert list(db.resize("2Gi", dry_run=True, claims_only=True)) == ["pvc/logs-data-db-0", "sts/db"]
+
+
 def test_a_claim_that_is_large_enough_is_skipped_and_never_lowered(db, make, namespace):
     make(ordinals=[0])
     namespace.bound_claim("data-db-1", "4Gi", metadata=LABELLED)
@@ -330,7 +342,9 @@ def test_a_server_that_allows_it_gets_the_template_in_place(db, make, namespace)
     make(ordinals=())
     with ApiProxy(namespace.server) as proxy:
         edited = stateful_set("db", namespace.name, 2, {"data": "2Gi"}, namespace.default_class)
-        proxy.inject(faults.page(200, json.dumps(edited)), verb="patch", resource="statefulsets", times=9)
+        reply = faults.page(200, json.dumps(edited))
+        patches = proxy.inject(reply, verb="patch", resource="statefulsets", times=9)
+        proxy.inject(reply, verb="get", resource="statefulsets", times=9, when=lambda _: patches.fired == 3)
         assert db.resize("2Gi", proxy.kubeconfig(namespace=namespace.name)) == {"sts/db": "grown"}
     (write,) = [seen for seen in proxy.seen if seen.is_write]
     assert write.body["metadata"] == {"resourceVersion": db.get()["metadata"]["resourceVersion"]}
@@ -343,7 +357,7 @@ def test_a_server_that_allows_it_gets_the_template_in_place(db, make, namespace)
 def test_a_saved_copy_that_the_pods_have_outgrown_is_not_used(db, make, namespace, pod, revision, harm):
     make(ordinals=(), status={"updateRevision": "saved"}, spec=DELETE_CLAIMS)
     with ApiProxy(namespace.server) as proxy:
-        proxy.inject(faults.answer(403, "Forbidden"), verb="delete", when=lambda seen: seen.is_write)
+        proxy.inject(faults.answer(403, "Forbidden"), verb="delete", when=lambda seen: seen.is_write, times=2)
         with pytest.raises(VolgrowError, match="cannot delete"):
             db.resize("2Gi", proxy.kubeconfig(namespace=namespace.name))
     namespace.pod(pod, metadata={"labels": {"app": "db", "controller-revision-hash": revision}})

@@ -1,18 +1,18 @@
 """Recreating a StatefulSet around running pods, with the real controller manager, kubelet, resizer and driver."""
 
 import json
-import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+import volgrow
+from tests.platforms.kubernetes.procedures.kills import kills
 from tests.platforms.kubernetes.statefulset.sets import DELETE_CLAIMS, MIB, Db
 from tests.support import api_proxy as faults
 from tests.support.api_proxy import ApiProxy
 from tests.support.manifests import manifest, merged, rule, stateful_set
 from tests.support.node import DEFAULT_SYNC
-from tests.support.programs import VOLGROW
 from tests.support.waiting import wait_for
 from tests.support.workload import Workload
 from volgrow.core.errors import Refused
@@ -25,10 +25,10 @@ DELETE_SET = CREATE_SET | {"verb": "delete"}
 
 
 @pytest.fixture(scope="module")
-def running(node):
+def running(cluster):
     """Three replicas whose claims go with the set. Tests share them, since each needs only to grow them further."""
-    node.set_sync_frequency(DEFAULT_SYNC)
-    with Workload(node) as workload:
+    cluster.set_sync_frequency(DEFAULT_SYNC)
+    with Workload(cluster) as workload:
         workload.start_driver("--max-volume-size=2GiB")
         workload.start_resizer()
         owner = workload.create(manifest("v1", "ConfigMap", "owner", workload.name))
@@ -98,44 +98,25 @@ def test_three_replicas_grow_in_place_and_a_fourth_starts_at_the_new_size(db, ru
     wait_for(lambda: "data-db-3" not in db.requests(), "the surplus claim to go")
 
 
-def test_a_kill_before_and_after_each_write_loses_nothing_and_a_rerun_converges(db, proxy, start):
-    survivors = db.dependents()
-    db.resize("+8MiB", proxy.config)
-    writes = [
-        (seen.verb, seen.resource, seen.name or seen.body["metadata"]["name"]) for seen in proxy.seen if seen.is_write
-    ]
-    writes = list(dict.fromkeys(writes))
-    assert {("delete", "statefulsets", "db"), ("create", "statefulsets", "db")} < set(writes) and len(writes) >= 11
+@pytest.mark.timeout(3600)
+def test_a_kill_at_any_write_loses_nothing_and_a_rerun_or_abort_leaves_the_set_whole(db, start):
+    survivors, sizes, writes = db.dependents(), [], set()
 
-    def is_killed(write, moment):
-        def is_that_write(seen):
-            return seen.is_write and (seen.verb, seen.resource, seen.name or seen.body["metadata"]["name"]) == write
+    def arguments():
+        sizes.append(next_size(db))
+        return "resize", "sts/db", "+8MiB", "--yes"
 
-        def kill():
-            program.process.send_signal(signal.SIGKILL)
-            program.process.wait()
-
-        with ApiProxy(db.namespace.server) as killer:
-            action = faults.before(kill, faults.reset) if moment == "before" else faults.after(kill)
-            fault = killer.inject(action, when=is_that_write)
-            config = killer.kubeconfig(namespace=db.namespace.name)
-            program = start(VOLGROW, "resize", "sts/db", "+8MiB", "--yes", "--kubeconfig", config)
-            if program.process.wait(120) == 0 and write[1] == "pods":
-                killer.withdraw(fault)  # the kubelet came by on its own, so that pod needed no waking
-                return False
-            assert program.process.returncode == -signal.SIGKILL, program.log()
-            fault.wait()
-        return True
-
-    for write in writes:
-        for moment in ("before", "after"):
-            size = next_size(db)
-            while not is_killed(write, moment):
-                size = next_size(db)
-            assert db.dependents() == survivors, (moment, write)
-            if (write, moment) != (writes[-1], "after"):  # by then it has finished, and a repeat is a new request
-                db.resize("+8MiB")
-            assert has_converged(db, size) and db.dependents() == survivors, (moment, write)
+    for kill in kills(db.namespace, start, arguments):
+        writes.add(kill.write[:2])
+        assert db.dependents() == survivors, kill
+        if kill.recovery == "abort":
+            volgrow.abort("sts/db", yes=True, kubeconfig=str(db.namespace.kubeconfig))
+            assert db.admin.find(db.path) and db.records() == [], kill
+            db.resize(f"{sizes[-1]}B")
+        elif db.records() or db.templates() != {"data": sizes[-1]}:  # once it has finished, a repeat is a new request
+            db.resize("+8MiB")
+        assert has_converged(db, sizes[-1]) and db.dependents() == survivors, kill
+    assert {("delete", "statefulsets"), ("create", "statefulsets"), ("delete", "configmaps")} < writes
     assert "warning" not in db.said and "differ in size" not in db.said
 
 
@@ -261,8 +242,8 @@ def test_claims_only_leaves_the_set_and_a_later_run_cures_the_drift(db):
     assert db.resize(f"{size}B") == {f"pvc/data-db-{n}": "unchanged" for n in range(3)} | {"sts/db": "grown"}
 
 
-def test_a_claim_left_by_a_scale_down_grows_and_the_manifest_still_applies(node):
-    with Workload(node) as workload:
+def test_a_claim_left_by_a_scale_down_grows_and_the_manifest_still_applies(cluster):
+    with Workload(cluster) as workload:
         workload.start_driver()
         workload.start_resizer()
         db, sizes = Db(workload), {"data": "320Mi", "logs": "320Mi"}

@@ -34,7 +34,7 @@ _MAX_NAME_LENGTH = 253
 _NAME = r"[a-z0-9][-a-z0-9.]{0,252}"
 # A finding prints the command for pasting, so it may neither waive a question nor lead to another cluster.
 _FLAGS = ("--offline", "--finish", "--hold", "--image", "--size", "--class", "--volume", "--template", "--claims-only")
-_VALUE = re.compile(r"[\w+][\w.:/@%+-]{0,511}", re.ASCII)
+PLAIN_WORD = re.compile(r"[\w+][\w.:/@%+-]{0,511}", re.ASCII)
 
 
 class _Writer(Part, frozen=True):
@@ -185,7 +185,7 @@ def read_record(config_map: RecordConfigMap) -> StoredRecord:
         raise DamagedRecord(config_map, f"{_HEADER_KEY} describes another claim")
     set_name = target.removeprefix("sts/") if target.startswith("sts/") else None
     is_its_set = set_name and re.fullmatch(_NAME, set_name) and header.claim.rpartition("-")[0].endswith(f"-{set_name}")
-    is_plain = all(word in _FLAGS or _VALUE.fullmatch(word) for word in arguments)
+    is_plain = all(word in _FLAGS or PLAIN_WORD.fullmatch(word) for word in arguments)
     if (
         verb not in ("resize", "rebind", "migrate")
         or not (is_its_set or target == f"pvc/{header.claim}")

@@ -8,7 +8,7 @@ from functools import cached_property
 import msgspec
 
 from volgrow.core.errors import BadInput, Refused
-from volgrow.core.sizes import format_request
+from volgrow.core.sizes import format_request, format_size
 from volgrow.kube.objects import FullMetadata
 from volgrow.kube.resources import STATEFULSETS, Json
 from volgrow.platforms.kubernetes.pvc.views import accepted_size
@@ -18,6 +18,27 @@ WHOLE_SETS = STATEFULSETS.read_as(Json)
 Sizes = Mapping[str, int]  # bytes, by the claim template's name
 
 _KEPT_METADATA = ("name", "namespace", "labels", "annotations", "ownerReferences")
+
+
+@dataclass(frozen=True, slots=True)
+class TemplateChange:
+    size_bytes: int | None = None
+    class_name: str | None = None
+    may_shrink: bool = False  # only where the claims have moved to smaller volumes
+
+    def apply(self, spec: Json) -> None:
+        present = accepted_size(spec["resources"]["requests"]["storage"])
+        if self.size_bytes and (self.size_bytes > present or (self.may_shrink and self.size_bytes < present)):
+            spec["resources"]["requests"]["storage"] = format_request(self.size_bytes)
+        if self.class_name is not None:
+            spec["storageClassName"] = self.class_name
+
+    def __str__(self) -> str:
+        size = f"at {format_size(self.size_bytes)}" if self.size_bytes else ""
+        return f"{size} in class {self.class_name}".strip() if self.class_name else size
+
+
+TemplateChanges = Mapping[str, TemplateChange]  # by the claim template's name
 
 
 @dataclass(frozen=True)
@@ -52,8 +73,8 @@ class Definition:
             for template in self.parsed.spec.volume_claim_templates
         }
 
-    def covers(self, sizes: Sizes) -> bool:
-        return all(self.sizes.get(template, 0) >= size for template, size in sizes.items())
+    def covers(self, changes: TemplateChanges) -> bool:
+        return changes.keys() <= self.sizes.keys() and self.changed(changes).fields["spec"] == self.fields["spec"]
 
     def choose_template(self, wanted: str | None) -> str:
         names = list(self.sizes)
@@ -65,13 +86,12 @@ class Definition:
             raise BadInput(f"{self.target} has no claim template {wanted!r}; it has: {', '.join(names)}")
         return wanted or names[0]
 
-    def with_sizes(self, sizes: Sizes) -> "Definition":
-        """A manifest that differs only in larger templates, and in lacking what the server sets."""
+    def changed(self, changes: TemplateChanges) -> "Definition":
+        """A manifest that differs only in those templates, and in lacking what the server sets."""
         spec = copy.deepcopy(self.fields["spec"])
-        for template in spec["volumeClaimTemplates"]:
-            name = template["metadata"]["name"]
-            if sizes.get(name, 0) > self.sizes[name]:
-                template["spec"]["resources"]["requests"]["storage"] = format_request(sizes[name])
+        for template in spec.get("volumeClaimTemplates", ()):
+            if change := changes.get(template["metadata"].get("name", "")):
+                change.apply(template["spec"])
         metadata = {key: value for key, value in self.fields["metadata"].items() if key in _KEPT_METADATA}
         identity = {"apiVersion": STATEFULSETS.api_version, "kind": STATEFULSETS.kind}
         return Definition(identity | {"metadata": metadata, "spec": spec})

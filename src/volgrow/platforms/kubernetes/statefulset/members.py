@@ -1,25 +1,26 @@
 """A StatefulSet's claims, and the views that `status` and `explain` show of them and of the set."""
 
+import dataclasses
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
+from typing import TypeVar
 
-from volgrow.core.errors import NotFound
+from volgrow.core.errors import CannotLook, NotFound
 from volgrow.core.targets import Scope
 from volgrow.core.view import VolumeView
 from volgrow.diagnosis.refusals import refusal
 from volgrow.kube.client import ApiClient
 from volgrow.kube.errors import ApiError
 from volgrow.platforms.kubernetes.facts import ClusterFacts, PvcView, StatefulSetView
-from volgrow.platforms.kubernetes.pvc.objects import PVCS, DetailedPvc
+from volgrow.platforms.kubernetes.procedures.interruptions import with_interruptions
+from volgrow.platforms.kubernetes.procedures.records import RECORD_LABEL, RECORDS
+from volgrow.platforms.kubernetes.pvc.objects import PVCS, STATEFULSETS, DetailedPvc
 from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform, open_platform
 from volgrow.platforms.kubernetes.rulebook import RULEBOOK
 from volgrow.platforms.kubernetes.situation import PvcSituation
 from volgrow.platforms.kubernetes.statefulset.definition import WHOLE_SETS, Definition
 from volgrow.platforms.kubernetes.statefulset.records import (
-    RECORD_LABEL,
-    RECORDS,
     SAVED_COPY,
     DamagedCopy,
     Found,
@@ -28,8 +29,10 @@ from volgrow.platforms.kubernetes.statefulset.records import (
     saved_copy_name,
     saved_set_name,
 )
+from volgrow.platforms.kubernetes.statefulsets import StatefulSet
 from volgrow.workflow.platform import PlatformOptions
 
+_Platform = TypeVar("_Platform", bound=PvcPlatform)
 _Key = tuple[str, str]  # a set's namespace and name
 
 
@@ -92,15 +95,39 @@ async def _locate_all(client: ApiClient, namespace: str | None, selector: str | 
     return _Located([Found(live.get(key), saved.get(key)) for key in sorted(live.keys() | saved.keys())], (), damage)
 
 
-def members_of(definition: Definition, template: str, claims: Sequence[DetailedPvc]) -> list[DetailedPvc]:
+def _is_anothers(claim: DetailedPvc, definition: Definition, sets: Sequence[StatefulSet]) -> bool:
+    """Two sets can give a claim the same name and labels. It is then the one's whose replica uses it."""
+    name, metadata = definition.metadata.name, claim.metadata
+    others = (each for each in sets if each.metadata.name != name and each.metadata.namespace == metadata.namespace)
+    is_used = any((place := each.place_of(metadata.name, {})) and place[1] in each.ordinals for each in others)
+    return is_used or any(owner.kind == "StatefulSet" and owner.name != name for owner in metadata.owner_references)
+
+
+def members_of(
+    definition: Definition, template: str, claims: Sequence[DetailedPvc], sets: Sequence[StatefulSet] = ()
+) -> list[DetailedPvc]:
     """By ordinal. Claims that a scale-down left are included, since they come back with the replica."""
     members = []
     for claim in claims:
         metadata = claim.metadata
         place = definition.parsed.place_of(metadata.name, metadata.labels)
-        if place and place[0] == template and metadata.namespace == definition.metadata.namespace:
+        if not place or place[0] != template or metadata.namespace != definition.metadata.namespace:
+            continue
+        if place[1] in definition.parsed.ordinals or not _is_anothers(claim, definition, sets):
             members.append((place[1], claim))
     return [claim for _, claim in sorted(members, key=lambda member: member[0])]
+
+
+async def read_members(client: ApiClient, definition: Definition, template: str) -> list[DetailedPvc]:
+    namespace = definition.metadata.namespace
+    listing = await client.list(PVCS, namespace)
+    for each in listing.undecodable:
+        if each.key.startswith(f"{namespace}/{definition.parsed.claim_prefix(template)}-"):
+            raise CannotLook(f"cannot read the claim {each.key}: {each.problem}")
+    members = members_of(definition, template, listing.items)
+    if all(definition.parsed.place_of(claim.metadata.name, {}) for claim in members):  # none is beyond the replicas
+        return members
+    return members_of(definition, template, members, (await client.list(STATEFULSETS, namespace)).items)
 
 
 def set_view(platform: PvcPlatform, found: Found, template: str, members: Sequence[VolumeView]) -> PvcView:
@@ -135,13 +162,18 @@ def _view(platform: PvcPlatform, key: _Key, size_bytes: int | None, facts: Clust
         rulebook=RULEBOOK,
         name=key[1],
         namespace=key[0],
-        now=datetime.now(UTC),
+        now=platform.client.now(),
         requested_bytes=size_bytes,
         volume_bytes=None,
         capacity_bytes=size_bytes,
         command_flags=platform.command_flags,
         cluster=facts,
     )
+
+
+def recast(platform: PvcPlatform, subclass: type[_Platform]) -> _Platform:
+    """With the same client and watches."""
+    return subclass(**{each.name: getattr(platform, each.name) for each in dataclasses.fields(platform)})
 
 
 class StatefulSetPlatform(PvcPlatform):
@@ -156,11 +188,11 @@ class StatefulSetPlatform(PvcPlatform):
         claims: dict[str, list[DetailedPvc]] = {}
         for claim in (await client.list(PVCS, namespace)).items:
             claims.setdefault(claim.metadata.name.rpartition("-")[0], []).append(claim)
-        groups = []
+        groups, sets = [], [found.definition.parsed for found in located.found]
         for found in located.found:
             for template in found.definition.sizes:
                 namesakes = claims.get(found.definition.parsed.claim_prefix(template), [])
-                groups.append((found, template, members_of(found.definition, template, namesakes)))
+                groups.append((found, template, members_of(found.definition, template, namesakes, sets)))
         if name and located.found and not groups:
             located.found[0].definition.choose_template(None)  # says that it has none
         read = iter(await self.views_of([claim for _, _, members in groups for claim in members]))
@@ -172,10 +204,15 @@ class StatefulSetPlatform(PvcPlatform):
                 whole_set = _damage_view(self, key, problem, whole_set)
             views += [whole_set, *member_views]
         absent = located.damage.keys() - {_key(found.definition) for found in located.found}
-        return views + [_damage_view(self, key, located.damage[key], None) for key in sorted(absent)]
+        views += [_damage_view(self, key, located.damage[key], None) for key in sorted(absent)]
+
+        def is_member(space: str, claim: str) -> bool:
+            return any(each.metadata.namespace == space and each.place_of(claim, {}) for each in sets)
+
+        return await with_interruptions(client, views, namespace, None, self.command_flags, is_member)
 
 
 @asynccontextmanager
 async def open_statefulsets(scope: Scope, options: PlatformOptions) -> AsyncIterator[StatefulSetPlatform]:
     async with open_platform(scope, options) as platform:
-        yield StatefulSetPlatform(platform.client, scope, options)
+        yield recast(platform, StatefulSetPlatform)

@@ -30,10 +30,10 @@ def resolve(size: SizeRequest, whole_set: VolumeView, members: Sequence[VolumeVi
             raise refusal("shrink-refused", whole_set, detail)
         return size_bytes
     asked = max(each.requested_bytes or 0 for each in (whole_set, *members))
-    if pinned_bytes and pinned_bytes >= asked:  # otherwise the set has moved on since
-        return pinned_bytes
     sound = [each.requested_bytes or 0 for each in members if diagnose(each).state is not State.FAILED]
-    return max([size.resolve(max(present)), *sound])
+    afresh = max([size.resolve(max(present)), *sound])
+    # Below that range the set has moved on since. Above it, no run of this command can have come to that size.
+    return pinned_bytes if pinned_bytes and asked <= pinned_bytes <= afresh else afresh
 
 
 async def _plan_member(platform: Platform, view: VolumeView, size_bytes: int) -> Plan:

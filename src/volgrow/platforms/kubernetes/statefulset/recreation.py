@@ -1,60 +1,34 @@
-"""Giving a StatefulSet larger claim templates: in place, or by deleting it around its pods and creating it again.
+"""Giving a StatefulSet other claim templates: in place, or by deleting it around its pods and creating it again.
 
-Each step is chosen from the set and its saved copy as they are now, and each write is guarded by what was read. So
-there is no lock to expire: a second run, at the same time or after a kill, just takes the next step.
-
-    set          saved copy     step
-    too small    any            save a copy of this very version, then delete that version, orphaning its pods
-    going        of this set    wait
-    absent       any            create the set from the copy
-    another set  any            wait until it has adopted the pods, check them, and remove the copy
+A run creates the set from the manifest that it holds in memory. The saved copy is only for a later run, which vets it.
+Each write is guarded by what was read, so there is no lock: of two runs at once, one deletes and one creates.
 """
 
-import asyncio
-import shlex
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from volgrow.core.errors import NotFound, Refused, Unfinished
-from volgrow.core.retry import Backoff
 from volgrow.kube.client import ApiClient, PatchType, Propagation
 from volgrow.kube.errors import ApiError
-from volgrow.kube.objects import FullObject
-from volgrow.kube.resources import Resource
-from volgrow.platforms.kubernetes.objects import PODS, PVCS
-from volgrow.platforms.kubernetes.statefulset import records
-from volgrow.platforms.kubernetes.statefulset.definition import WHOLE_SETS, Definition, Sizes
-from volgrow.platforms.kubernetes.statefulset.records import Before, Found, SavedCopy
-from volgrow.platforms.kubernetes.statefulset.rehearsal import Method, rehearse, template_patch
+from volgrow.platforms.kubernetes.procedures.records import RecordConfigMap, find_labelled, volgrow_command
+from volgrow.platforms.kubernetes.procedures.store import is_passing
+from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
+from volgrow.platforms.kubernetes.statefulset import dependents, records
+from volgrow.platforms.kubernetes.statefulset.definition import WHOLE_SETS, Definition, Sizes, TemplateChanges
+from volgrow.platforms.kubernetes.statefulset.owners import refuse_if_operated
+from volgrow.platforms.kubernetes.statefulset.records import SAVED_COPY, Before, DamagedCopy, Found
+from volgrow.platforms.kubernetes.statefulset.rehearsal import (
+    Method,
+    refuse_if_unsteady,
+    rehearse,
+    template_patch,
+    unsteadiness,
+)
+from volgrow.platforms.kubernetes.statefulset.vetting import show_command, vet_copy
+from volgrow.workflow.following import ChangeOptions
 from volgrow.workflow.platform import Dialogue
-
-_PODS = PODS.read_as(FullObject)
-_CLAIMS = PVCS.read_as(FullObject)
-_BETWEEN_STEPS = Backoff(0.01, 1)
-_REVISION = "controller-revision-hash"
-_OUR_MANAGER = "volgrow"  # the server takes it from the User-Agent
-
-
-def _is_owned(dependent: FullObject, uid: str) -> bool:
-    return any(owner.uid == uid for owner in dependent.metadata.owner_references)
-
-
-def _awaits_adoption(pod: FullObject, definition: Definition) -> bool:
-    metadata, (set_name, _, ordinal) = pod.metadata, pod.metadata.name.rpartition("-")
-    is_named = set_name == definition.metadata.name and ordinal.isdecimal()
-    is_free = not metadata.deletion_timestamp and not any(owner.controller for owner in metadata.owner_references)
-    return is_named and is_free and definition.parsed.spec.selector.match_labels.items() <= metadata.labels.items()
-
-
-def _refuse_if_outdated(saved: SavedCopy, pods: list[FullObject]) -> None:
-    """After an interrupted run, someone may have changed the set and then deleted it themselves."""
-    for pod in (each.metadata for each in pods if _awaits_adoption(each, saved.manifest)):
-        is_surplus = int(pod.name.rpartition("-")[2]) not in saved.manifest.parsed.ordinals
-        if is_surplus or pod.labels.get(_REVISION, saved.before.revision) != saved.before.revision:
-            raise Refused(
-                f"{saved.manifest.target} is absent, and its saved copy is out of date: it would "
-                f"{'remove' if is_surplus else 'restart'} pod {pod.name}. Create the set from its own manifest, "
-                "and run the same command again."
-            )
+from volgrow.workflow.procedure import NotYet, Procedure, Step
+from volgrow.workflow.runner import confirm_plan, run_procedure
 
 
 def refuse_if_deleting(found: Found) -> None:
@@ -64,145 +38,243 @@ def refuse_if_deleting(found: Found) -> None:
 
 @dataclass(slots=True)
 class Recreation:
+    """The steps, and also the procedure's record: the saved copy, which exists only around the deletion."""
+
     client: ApiClient
     name: str
     namespace: str
     dialogue: Dialogue
-    timeout_seconds: float | None
-    command_flags: tuple[str, ...]
-    _deleted_uid: str | None = None
+    command_flags: Sequence[str]
 
-    async def run(self, sizes: Sizes) -> Definition:
-        """Return the set once its templates have at least those sizes and no saved copy remains."""
-        kept = f"any saved copy is in the ConfigMap {records.saved_copy_name(self.name)}"
-        trouble, turns = "its controllers have not finished", 0
-        try:
-            async with asyncio.timeout(self.timeout_seconds):
-                while True:
-                    try:
-                        if done := await self._step(sizes):
-                            return done
-                    except ApiError as error:
-                        if not (error.is_race or error.is_transient):
-                            raise
-                        trouble = str(error)
-                    turns += 1
-                    await asyncio.sleep(_BETWEEN_STEPS.delay(turns))
-        except TimeoutError:
-            raise Unfinished(
-                f"sts/{self.name} has not been recreated yet: {trouble}. Run the same command again; {kept}."
-            ) from None
-        except asyncio.CancelledError:
-            self.dialogue.interrupted(f"sts/{self.name} may be absent, with nothing to replace a failed pod; {kept}")
-            raise
+    was_found: bool = False
+    _manifest: Definition | None = None
+    _before: Before | None = None
+    _stored: RecordConfigMap | None = None
+    _deleted_uid: str | None = None  # set from the moment that a deletion may take effect
 
-    async def _step(self, sizes: Sizes) -> Definition | None:
-        found = await records.find_set(self.client, self.name, self.namespace)
-        if found is None:
-            raise NotFound(f"sts/{self.name} was deleted meanwhile, and not by volgrow")
-        refuse_if_deleting(found)
-        live, saved = found.live, found.saved
-        if live is None or found.is_between_sets:
-            if live is None and saved:
-                await self._create(saved)
-        elif saved and saved.before.uid != live.metadata.uid:
-            await self._conclude(live, saved)
-        elif not live.covers(found.wanted(sizes)):
-            return await self._replace(live, saved, found.wanted(sizes))
-        elif saved:
-            await records.remove(self.client, saved.record)
-        else:
-            return live
-        return None
+    def changing(self, changes: TemplateChanges, method: Method) -> Procedure:
+        """For a set that exists, and that `rehearse` has passed."""
+        wanted = ", ".join(f"{template} {change}" for template, change in changes.items())
 
-    async def _replace(self, live: Definition, saved: SavedCopy | None, sizes: Sizes) -> Definition | None:
-        uid, version, manifest = live.metadata.uid, live.metadata.resource_version, live.with_sizes(sizes)
-        if self._deleted_uid not in (None, uid):
-            raise Refused(
-                f"{live.target} was created again by something else, with a smaller template. Its claims have grown. "
-                "Put the new size wherever the set comes from, or pause that, and run the same command again."
-            )
-        if not live.is_observed:
-            return None
+        async def has_changed() -> bool:
+            live = await self._live()
+            return live is not None and live.covers(changes) and not live.metadata.deletion_timestamp
+
+        async def is_deleted() -> bool:
+            return await self._is_deleted(changes)
+
+        async def replace() -> None:
+            await self._replace(changes)
+
+        async def check_templates() -> None:
+            if not await has_changed():
+                raise Refused(
+                    f"sts/{self.name} was created again by something else, without the new template. Put the change "
+                    "wherever the set comes from, or pause that, and run the same command again."
+                )
+
+        if method is Method.IN_PLACE:
+            return self._procedure([Step(sentence=f"set the template {wanted}", is_done=has_changed, act=replace)])
+        delete = Step(
+            sentence="save the set, and delete it around its pods",
+            is_done=is_deleted,
+            act=replace,
+            undo=self._refuse_if_in_doubt,
+            commits=True,
+        )
+        is_unseen = method is Method.RECREATE_UNCOMPARED
+        caveat = " (whether admission would alter the pod template, and so restart the pods, could not be seen)"
+        return self._procedure(
+            [
+                delete,
+                *self._creating(f"create it again with {wanted}{caveat if is_unseen else ''}"),
+                Step(act=self._remove_copy),
+                Step(act=check_templates),
+            ]
+        )
+
+    async def resuming(self, found: Found, confirmed: Sizes) -> Procedure:
+        """What is left of an earlier run's work. `confirmed` has the sizes that this run was asked for, if any."""
+        saved = found.saved
+        assert saved is not None
+        self.was_found, self._stored = True, saved.record
+        if found.live and not found.is_between_sets and found.live.metadata.uid == saved.before.uid:
+            return self._procedure([])  # it was never deleted, so the copy is of no use
+        self._before, self._deleted_uid = saved.before, saved.before.uid
+
+        async def is_deleted() -> bool:
+            return True
+
+        deleted = Step(is_done=is_deleted, commits=True)
+        if not found.is_between_sets:
+            return self._procedure([deleted, self._checking()])
+        holds = await vet_copy(self.client, saved, confirmed, self.command_flags)
+        self._manifest = saved.manifest
+        source = f"create it again from the ConfigMap {saved.record.metadata.name}"
+        return self._procedure([deleted, *self._creating("\n    ".join([source, *holds]))])
+
+    def _creating(self, sentence: str) -> list[Step]:
+        return [Step(sentence=sentence, is_done=self._has_successor, act=self._create), self._checking()]
+
+    def _checking(self) -> Step:
+        return Step(sentence="check that it has the same pods, claims and revision", act=self._conclude)
+
+    def _procedure(self, steps: Sequence[Step]) -> Procedure:
+        abort = volgrow_command(("abort", f"sts/{self.name}"), self.namespace, self.command_flags)
+        return Procedure(
+            target=f"sts/{self.name}",
+            title="recreation",
+            steps=steps,
+            record=self,
+            ways_on=f"An absent set replaces no pod that fails. Run the same command again, or:\n  {abort}",
+            is_passing=is_passing,
+        )
+
+    async def _live(self) -> Definition | None:
+        fields = await self.client.find(WHOLE_SETS, self.name, self.namespace)
+        return Definition(fields) if fields else None
+
+    async def _is_deleted(self, changes: TemplateChanges) -> bool:
+        """Also true once the set needs no deleting, and once another has taken its place: never delete twice."""
+        live = await self._live()
+        if live is None or live.metadata.deletion_timestamp:
+            return self._before is not None and (live is None or self._is_going(live))
+        return live.covers(changes) or self._deleted_uid not in (None, live.metadata.uid)
+
+    def _is_going(self, live: Definition) -> bool:
+        is_orphaning = "foregroundDeletion" not in live.metadata.finalizers
+        return self._before is not None and live.metadata.uid == self._before.uid and is_orphaning
+
+    async def _replace(self, changes: TemplateChanges) -> None:
+        live = await self._live()
+        if live is None or live.metadata.deletion_timestamp:
+            found = await records.find_set(self.client, self.name, self.namespace)
+            if found is None:
+                raise NotFound(f"sts/{self.name} was deleted meanwhile, and not by volgrow")
+            refuse_if_deleting(found)
+            raise NotYet("another run is recreating it")
+        if problem := unsteadiness(live):
+            raise NotYet(problem)
+        if missing := changes.keys() - live.sizes.keys():
+            raise Refused(f"{live.target} no longer has the claim template {min(missing)}")
+        manifest, uid, version = live.changed(changes), live.metadata.uid, live.metadata.resource_version
         if await rehearse(self.client, live, manifest) is Method.IN_PLACE:
             patch = template_patch(manifest) | {"metadata": {"resourceVersion": version}}
-            edited = await self.client.patch(WHOLE_SETS, self.name, self.namespace, patch, PatchType.MERGE)
-            return None if saved else Definition(edited)
-        await records.store(
-            self.client, self.namespace, records.saved_copy_body(manifest, await self._note(live), saved)
-        )
-        self._deleted_uid = uid
+            await self.client.patch(WHOLE_SETS, self.name, self.namespace, patch, PatchType.MERGE)
+            return
+        await self._save(manifest, await dependents.take_note(self.client, live))
+        was_in_doubt, self._deleted_uid = self._deleted_uid, uid
         try:
             await self.client.delete(
                 WHOLE_SETS, self.name, self.namespace, uid=uid, version=version, propagation=Propagation.ORPHAN
             )
         except ApiError as error:
             if not error.may_have_applied:
-                self._deleted_uid = None
+                self._deleted_uid = was_in_doubt
             raise
-        self.dialogue.note(f"{live.target}: saved, and deleted around its pods")
-        return None
 
-    async def _list(self, resource: Resource[FullObject]) -> list[FullObject]:
-        return (await self.client.list(resource, self.namespace)).items
+    async def _refuse_if_in_doubt(self) -> None:
+        if self._deleted_uid:
+            raise Unfinished(f"the deletion of sts/{self.name} got no answer, and may yet take effect")
 
-    async def _note(self, live: Definition) -> Before:
-        uid = live.metadata.uid
-        pods = [pod.metadata for pod in await self._list(_PODS) if _is_owned(pod, uid)]
-        claims = [claim.metadata for claim in await self._list(_CLAIMS)]
-        return Before(
-            uid=uid,
-            revision=live.status.get("updateRevision", ""),
-            pods={pod.name: pod.uid for pod in pods},
-            claims={claim.name: claim.uid for claim in claims if live.parsed.place_of(claim.name, claim.labels)},
-            managed_fields=live.fields["metadata"].get("managedFields", []),
-        )
+    async def _save(self, manifest: Definition, before: Before) -> None:
+        """Whatever copy is there is written over."""
+        body = records.saved_copy_body(manifest, before, await self._find_copy())
+        self._stored = await records.store(self.client, self.namespace, body)
+        self._manifest, self._before = manifest, before
 
-    async def _create(self, saved: SavedCopy) -> None:
-        # The garbage collector orphans only the dependents that it knows of, and would later collect the others.
-        release = {"ownerReferences": [{"$patch": "delete", "uid": saved.before.uid}]}
-        for resource in (_CLAIMS, _PODS):
-            for held in (each.metadata for each in await self._list(resource) if _is_owned(each, saved.before.uid)):
-                await self.client.patch(resource, held.name, self.namespace, {"metadata": release | {"uid": held.uid}})
-        _refuse_if_outdated(saved, await self._list(_PODS))
+    async def _find_copy(self) -> RecordConfigMap | None:
+        return await find_labelled(self.client, records.saved_copy_name(self.name), self.namespace, SAVED_COPY)
+
+    async def _has_successor(self) -> bool:
+        live = await self._live()
+        if live and live.metadata.deletion_timestamp:
+            if not self._is_going(live):
+                raise NotYet("it is being deleted again")
+            copy = f"the ConfigMap {records.saved_copy_name(self.name)}"
+            raise NotYet(f"it has not been recreated yet, since the old set is still going; it is saved in {copy}")
+        return live is not None
+
+    async def _create(self) -> None:
+        if self._manifest is None or self._before is None:
+            raise NotYet("another run is recreating it")
+        await dependents.prepare_for_successor(self.client, self._manifest, self._before)
         try:
-            await self.client.create(WHOLE_SETS, saved.manifest.fields, self.namespace)
+            await self.client.create(WHOLE_SETS, self._manifest.fields, self.namespace)
         except ApiError as error:
             if error.is_conflict or error.is_transient:
                 raise
-            name = saved.record.metadata.name
-            show = shlex.join(["kubectl", *self.command_flags, "get", "configmap", name, "-n", self.namespace])
+            show = show_command(records.saved_copy_name(self.name), self.namespace, self.command_flags)
             raise Refused(
                 f"sts/{self.name} is absent, with its pods still running, and was refused: {error}. Remove that "
-                f"obstacle and run the same command again. This shows the saved copy:\n  {show} -o yaml"
+                f"obstacle. This shows the saved copy:\n  {show}"
             ) from error
-        self.dialogue.note(f"sts/{self.name}: created again")
 
-    async def _conclude(self, live: Definition, saved: SavedCopy) -> None:
-        before = saved.before
-        pods = [pod for pod in await self._list(_PODS) if not pod.metadata.deletion_timestamp]
-        kept = [pod for pod in pods if before.pods.get(pod.metadata.name) == pod.metadata.uid]
-        if not live.is_observed or any(_awaits_adoption(pod, live) for pod in kept):
+    async def _conclude(self) -> None:
+        live = await self._live()
+        if live is None:
+            raise NotFound(f"sts/{self.name} was deleted meanwhile, and not by this run")
+        if self._before and self._before.uid != live.metadata.uid:
+            self.dialogue.note(await dependents.check_adoption(self.client, live, self._before))
+
+    async def check_free(self, note: Callable[[str], None]) -> None:
+        """Nothing to do, here or in the next two methods: there is no lock, and `rehearse` has checked the rights."""
+
+    async def take(self) -> None:
+        pass
+
+    async def renew(self) -> None:
+        pass
+
+    async def leave(self) -> None:
+        """The copy may have been altered or deleted, and this is the last moment at which the truth is known."""
+        live = await self._live()
+        if self._manifest and self._before and (live is None or live.metadata.deletion_timestamp):
+            await self._save(self._manifest, self._before)
+
+    async def remove(self) -> None:
+        await self._remove_copy()
+
+    async def _remove_copy(self) -> None:
+        """Never the copy that another run has since saved of the present set, which may be about to go."""
+        if self._stored is None:
             return
-        await self._restore_field_owners(live, before)
-        claims = {claim.metadata.uid for claim in await self._list(_CLAIMS) if not claim.metadata.deletion_timestamp}
-        differences = [
-            *(f"pod {name} was replaced" for name in sorted(before.pods.keys() - {pod.metadata.name for pod in kept})),
-            *(f"pod {pod.metadata.name} left the set" for pod in kept if not _is_owned(pod, live.metadata.uid)),
-            *(f"pvc/{name} was deleted" for name, uid in before.claims.items() if uid not in claims),
-            *(["its revision changed"] if live.status.get("updateRevision") != before.revision else []),
-        ]
-        await records.remove(self.client, saved.record)
-        if differences:
-            self.dialogue.note(f"warning: {live.target}: since it was saved, {', '.join(differences)}")
-        else:
-            self.dialogue.note(f"{live.target}: has the same pods, claims and revision")
+        record, live = await self._find_copy(), await self._live()
+        if record is None or live is None or live.metadata.deletion_timestamp:
+            return
+        try:
+            is_of_present_set = records.read_saved_copy(record).before.uid == live.metadata.uid
+        except DamagedCopy:
+            is_of_present_set = False
+        if not is_of_present_set or record.metadata.resource_version == self._stored.metadata.resource_version:
+            await records.remove(self.client, record)
 
-    async def _restore_field_owners(self, live: Definition, before: Before) -> None:
-        """Its creator owns every field, with which the next server-side apply of the manifest would conflict."""
-        managers = {
-            each["manager"] for each in live.fields["metadata"].get("managedFields", []) if "subresource" not in each
-        }
-        if managers == {_OUR_MANAGER} and before.managed_fields:
-            metadata = {"resourceVersion": live.metadata.resource_version, "managedFields": before.managed_fields}
-            await self.client.patch(WHOLE_SETS, self.name, self.namespace, {"metadata": metadata}, PatchType.MERGE)
+
+async def plan_recreation(
+    platform: PvcPlatform, live: Definition, changes: TemplateChanges, dialogue: Dialogue, *, is_held: bool = False
+) -> Procedure | None:
+    """None if the set has those templates. `is_held` says that a replica is missing because a procedure holds it."""
+    if live.covers(changes):
+        return None
+    refuse_if_operated(live)
+    if not is_held:
+        refuse_if_unsteady(live)
+    method = await rehearse(platform.client, live, live.changed(changes))
+    name, namespace = live.metadata.name, live.metadata.namespace
+    return Recreation(platform.client, name, namespace, dialogue, platform.command_flags).changing(changes, method)
+
+
+async def finish_recreation(
+    platform: PvcPlatform, found: Found, confirmed: Sizes, options: ChangeOptions, dialogue: Dialogue
+) -> Found:
+    """Before anything else, since nothing replaces a failed pod while the set is absent. `found` has a saved copy."""
+    name, namespace = found.definition.metadata.name, found.definition.metadata.namespace
+    recreation = Recreation(platform.client, name, namespace, dialogue, platform.command_flags)
+    procedure = await recreation.resuming(found, confirmed)
+    heading = f"sts/{name} in {namespace}: an earlier run deleted it, so these steps come first:"
+    if found.is_between_sets and not await confirm_plan(heading, [procedure], options, dialogue):
+        return found
+    await run_procedure(procedure, options, dialogue)
+    if (fields := await platform.client.find(WHOLE_SETS, name, namespace)) is None:
+        raise NotFound(f"sts/{name} was deleted meanwhile, and not by this run")
+    return Found(Definition(fields), None)

@@ -1,7 +1,6 @@
 """Proof, by server-side dry runs, that a StatefulSet's template can be replaced without disturbing a pod."""
 
 import secrets
-from collections.abc import Awaitable
 from enum import Enum, auto
 from http import HTTPStatus
 
@@ -10,8 +9,10 @@ from volgrow.kube.client import ApiClient, PatchType, Propagation
 from volgrow.kube.errors import ApiError
 from volgrow.kube.resources import Json
 from volgrow.platforms.kubernetes.objects import PODS
+from volgrow.platforms.kubernetes.procedures.records import RECORDS
+from volgrow.platforms.kubernetes.procedures.store import passes_admission
 from volgrow.platforms.kubernetes.statefulset.definition import WHOLE_SETS, Definition
-from volgrow.platforms.kubernetes.statefulset.records import RECORDS, Before, saved_copy_body, saved_copy_name, store
+from volgrow.platforms.kubernetes.statefulset.records import Before, saved_copy_body, saved_copy_name, store
 
 _OTHERWISE = "--claims-only grows the claims and leaves the set alone"
 
@@ -27,7 +28,7 @@ def template_patch(manifest: Definition) -> Json:
     return {"spec": {"volumeClaimTemplates": manifest.fields["spec"]["volumeClaimTemplates"]}}
 
 
-def _unsteadiness(live: Definition) -> str | None:
+def unsteadiness(live: Definition) -> str | None:
     """Pods that are not ready are no obstacle: a full disk is the usual reason to be here."""
     replicas, status = live.parsed.spec.replicas, live.status
     pods, updated = status.get("replicas", 0), status.get("updatedReplicas", 0)
@@ -40,15 +41,6 @@ def _unsteadiness(live: Definition) -> str | None:
         # A new set would forget the old revision, and pods below a partition would come back on the new one.
         return f"a {'partitioned update' if partition else 'rollout'} has reached {updated} of {replicas} pods"
     return None
-
-
-async def _allowed(request: Awaitable[object]) -> None:
-    """The server checks permission, and for a create admission too, before it looks at what exists."""
-    try:
-        await request
-    except ApiError as error:
-        if not error.is_race:
-            raise
 
 
 async def _can_edit(client: ApiClient, manifest: Definition) -> bool:
@@ -80,11 +72,13 @@ async def _rehearse_recreation(client: ApiClient, live: Definition, manifest: De
     record = saved_copy_body(manifest, Before(uid, "", {}, {}, []), None)
     await client.list(PODS, namespace, fields=f"metadata.name={name}-0")
     await client.find(RECORDS, saved_copy_name(name), namespace)
-    await _allowed(client.create(WHOLE_SETS, manifest.fields, namespace, dry_run=True))
-    await _allowed(client.delete(WHOLE_SETS, name, namespace, uid=uid, propagation=Propagation.ORPHAN, dry_run=True))
-    await _allowed(store(client, namespace, record, dry_run=True))
-    await _allowed(client.update(RECORDS, saved_copy_name(name), namespace, record, dry_run=True))
-    await _allowed(client.delete(RECORDS, saved_copy_name(name), namespace, uid=uid, dry_run=True))
+    await passes_admission(client.create(WHOLE_SETS, manifest.fields, namespace, dry_run=True))
+    await passes_admission(
+        client.delete(WHOLE_SETS, name, namespace, uid=uid, propagation=Propagation.ORPHAN, dry_run=True)
+    )
+    await passes_admission(store(client, namespace, record, dry_run=True))
+    await passes_admission(client.update(RECORDS, saved_copy_name(name), namespace, record, dry_run=True))
+    await passes_admission(client.delete(RECORDS, saved_copy_name(name), namespace, uid=uid, dry_run=True))
     admitted, spec = await _admitted_spec(client, manifest), manifest.fields["spec"]
     if admitted is None:
         return Method.RECREATE_UNCOMPARED
@@ -100,10 +94,13 @@ async def _rehearse_recreation(client: ApiClient, live: Definition, manifest: De
     return Method.RECREATE
 
 
+def refuse_if_unsteady(live: Definition) -> None:
+    if problem := unsteadiness(live):
+        raise Refused(f"{live.target}: {problem}. Run this again when that is over; meanwhile {_OTHERWISE}.")
+
+
 async def rehearse(client: ApiClient, live: Definition, manifest: Definition) -> Method:
     """Raises unless `live` can be given the templates of `manifest` now. Changes nothing."""
-    if problem := _unsteadiness(live):
-        raise Refused(f"{live.target}: {problem}. Run this again when that is over; meanwhile {_OTHERWISE}.")
     try:
         if await _can_edit(client, manifest):
             return Method.IN_PLACE

@@ -2,27 +2,35 @@
 
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
-from volgrow.core.sizes import SizeRequest, format_size
+from volgrow.core.sizes import SizeRequest, format_exact, format_size
 from volgrow.core.targets import Scope
 from volgrow.core.view import VolumeView
 from volgrow.diagnosis.diagnose import diagnose
 from volgrow.platforms.kubernetes.facts import as_pvc
-from volgrow.platforms.kubernetes.pvc.objects import PVCS, DetailedPvc
+from volgrow.platforms.kubernetes.procedures.offline import OfflineResize
+from volgrow.platforms.kubernetes.procedures.records import StoredRecord, find_record
+from volgrow.platforms.kubernetes.procedures.resizing import resume_command
+from volgrow.platforms.kubernetes.pvc.objects import DetailedPvc
 from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform, open_platform
 from volgrow.platforms.kubernetes.pvc.quotas import check_quotas, read_quotas
-from volgrow.platforms.kubernetes.statefulset import owners, planning
-from volgrow.platforms.kubernetes.statefulset.members import find_for_resize, members_of, set_view
-from volgrow.platforms.kubernetes.statefulset.records import Found, Pin, saved_copy_name
-from volgrow.platforms.kubernetes.statefulset.recreation import Recreation, refuse_if_deleting
-from volgrow.platforms.kubernetes.statefulset.rehearsal import Method, rehearse
+from volgrow.platforms.kubernetes.pvc.review import warn_of_drivers
+from volgrow.platforms.kubernetes.statefulset import owners, planning, results
+from volgrow.platforms.kubernetes.statefulset.definition import WHOLE_SETS, Definition, TemplateChange
+from volgrow.platforms.kubernetes.statefulset.members import find_for_resize, read_members, recast, set_view
+from volgrow.platforms.kubernetes.statefulset.offline import plan_replicas
+from volgrow.platforms.kubernetes.statefulset.pins import Pin
+from volgrow.platforms.kubernetes.statefulset.records import Found
+from volgrow.platforms.kubernetes.statefulset.recreation import finish_recreation, plan_recreation, refuse_if_deleting
 from volgrow.workflow.changes import Action, Change, Plan
 from volgrow.workflow.checks import VOLUMES_AT_ONCE, confirm_large
 from volgrow.workflow.following import carry_out_all, without_raising
 from volgrow.workflow.growing import ResizeOptions, resize_volume
 from volgrow.workflow.platform import Dialogue
+from volgrow.workflow.procedure import Procedure
+from volgrow.workflow.runner import confirm_plan, run_procedure
 
 
 def _without_drift(claim: VolumeView) -> VolumeView:
@@ -48,153 +56,181 @@ class _SetPlan:
     size_bytes: int
     claims: list[Plan]
     template: Plan
-    method: Method | None  # None if the set itself needs no change, or is to be left alone
+    recreation: Procedure | None  # None if the set itself needs no change, or is to be left alone
+    replicas: list[OfflineResize] = field(default_factory=list)
 
 
 @dataclass(frozen=True, slots=True)
 class _Resize:
     platform: PvcPlatform
+    found: Found
     template: str
     options: ResizeOptions
     dialogue: Dialogue
 
-    async def read_members(self, found: Found) -> list[VolumeView]:
-        definition = found.definition
-        claims = (await self.platform.client.list(PVCS, definition.metadata.namespace)).items
-        return await self.platform.views_of(members_of(definition, self.template, claims))
+    async def _members(self, definition: Definition) -> list[VolumeView]:
+        return await self.platform.views_of(await read_members(self.platform.client, definition, self.template))
 
-    async def plan(self, found: Found, pin: Pin) -> _SetPlan:
-        definition = found.definition
+    async def plan(self, pin: Pin) -> _SetPlan:
+        definition, platform = self.found.definition, self.platform
         # In this order, a second run's progress cannot be counted twice, against the quota or as a base to add to.
-        quotas = await read_quotas(self.platform.client, definition.metadata.namespace, self.dialogue.note)
-        members = await self.read_members(found)
+        quotas = await read_quotas(platform.client, definition.metadata.namespace, self.dialogue.note)
+        members = await self._members(definition)
         pinned_bytes = await pin.read() if pin.request.is_relative else None
+        interrupted = await self._interrupted(members) if self.options.offline else {}
 
-        whole_set = set_view(self.platform, found, self.template, members)
+        whole_set = set_view(platform, self.found, self.template, members)
         size_bytes = planning.resolve(pin.request, whole_set, members, pinned_bytes)
         if size_bytes == pinned_bytes:
             self.dialogue.note(f"{definition.target}: carrying on with the same request, for {format_size(size_bytes)}")
-        sizes, method = found.wanted({self.template: size_bytes}), None
-        if not self.options.claims_only and not definition.covers(sizes):
-            owners.refuse_if_operated(definition)
-            method = Method.RECREATE  # a dry run can rehearse nothing on a set that is absent
-            if not found.is_between_sets:
-                method = await rehearse(self.platform.client, definition, definition.with_sizes(sizes))
-        claims = await planning.plan_members(self.platform, members, size_bytes)
+        recreation = None
+        if not self.options.claims_only and not self.found.is_between_sets:  # a dry run leaves an absent set absent
+            changes = {self.template: TemplateChange(size_bytes)}
+            recreation = await plan_recreation(platform, definition, changes, self.dialogue, is_held=bool(interrupted))
+        claims = await planning.plan_members(platform, members, size_bytes)
         check_quotas(quotas, claims, whole_set)
-        template = Plan(whole_set, Action.GROWN, sizes[self.template]) if method else Plan(whole_set, Action.UNCHANGED)
-        return _SetPlan(size_bytes, claims, template, method)
+        await warn_of_drivers(platform.client, claims, self.dialogue, is_offline=self.options.offline)
+        template = Plan(whole_set, Action.GROWN, size_bytes) if recreation else Plan(whole_set, Action.UNCHANGED)
+        replicas = []
+        if self.options.offline:
+            command = resume_command(definition.target, size_bytes, self.options)
+            replicas = await plan_replicas(
+                platform, definition, claims, interrupted, command, self.options, self.dialogue
+            )
+        return _SetPlan(size_bytes, claims, template, recreation, replicas)
 
-    def steps(self, plan: _SetPlan) -> list[str]:
-        size = format_size(plan.size_bytes)
-        steps = [
-            f"grow {each.view.target} from {format_size(each.view.capacity_bytes or 0)} to {size}"
-            for each in planning.in_trial_order(plan.claims)
-        ]
-        if len(steps) > 1 and self.options.wait:
-            steps[0] += ", and stop if that fails"
-        if plan.method is Method.IN_PLACE:
-            steps.append(f"set the template {self.template} to {size}")
-        elif plan.method:
-            steps.append(f"save the set, delete it around its pods, and create it with {self.template} at {size}")
-        if plan.method is Method.RECREATE_UNCOMPARED:
-            steps.append("(whether admission would alter the pod template, and so restart the pods, could not be seen)")
-        return [f"  {step}" for step in steps]
+    async def _interrupted(self, members: Sequence[VolumeView]) -> dict[str, StoredRecord]:
+        records = [await find_record(self.platform.client, each.namespace or "", each.name) for each in members]
+        return {record.header.claim: record for record in records if record}
 
-    async def grow_claims(self, plans: Sequence[Plan]) -> tuple[list[Change], bool]:
-        """The changes made, and whether every claim is done. No batch starts after a failure."""
+    def parts(self, plan: _SetPlan) -> list[Procedure | str]:
+        def growing(claim: Plan) -> str:
+            sizes = f"from {format_size(claim.view.capacity_bytes or 0)} to {format_size(plan.size_bytes)}"
+            return f"grow {claim.view.target} {sizes}"
+
+        parts: list[Procedure | str] = []
+        for replica in plan.replicas:
+            parts += [f"{growing(replica.plan)}:", replica.procedure]
+        if not self.options.offline:
+            parts = list(map(growing, planning.in_trial_order(plan.claims)))
+            if len(parts) > 1 and self.options.wait:
+                parts[0] = f"{parts[0]}, and stop if that fails"
+        return [*parts, *([plan.recreation] if plan.recreation else [])]
+
+    async def grow_claims(self, plan: _SetPlan) -> tuple[list[Change], bool]:
+        """The changes made, and whether every claim is done. Nothing starts after a failure."""
+        if not self.options.offline:
+            return await self._grow_online(plan.claims)
+        changes: list[Change] = []
+        for replica in plan.replicas:
+            changes.append(await replica.run())
+            if not results.has_succeeded(changes[-1]):
+                return changes, False
+        return changes, True
+
+    async def _grow_online(self, plans: Sequence[Plan]) -> tuple[list[Change], bool]:
         waiting, changes = planning.in_trial_order(plans), []
         batch_size = 1 if self.options.wait else VOLUMES_AT_ONCE
         while waiting:
             batch, waiting, batch_size = waiting[:batch_size], waiting[batch_size:], VOLUMES_AT_ONCE
-            changes += await carry_out_all([(plan, partial(self._grow_claim, plan)) for plan in batch])
-            if any(map(_has_failed, changes)) or (self.options.wait and not all(map(_is_done, changes))):
+            latest = await carry_out_all([(plan, partial(self._grow_claim, plan)) for plan in batch])
+            changes += latest
+            if any(map(results.has_failed, latest)) or (
+                self.options.wait and not all(map(results.has_succeeded, latest))
+            ):
                 break
-        return changes, all(map(_is_done, changes)) and not waiting
+        return changes, all(map(results.has_succeeded, changes)) and not waiting
 
     async def _grow_claim(self, plan: Plan) -> Change:
         return await without_raising(plan, partial(resize_volume, self.platform, plan, self.options, self.dialogue))
 
-    async def grow_latecomers(self, found: Found, plan: _SetPlan) -> list[Change]:
-        """A replica that was added meanwhile got its claim from the old template."""
-        planned = {each.view.name for each in plan.claims}
-        late = [view for view in await self.read_members(found) if view.name not in planned and view.capacity_bytes]
-        changes, _ = await self.grow_claims(await planning.plan_members(self.platform, late, plan.size_bytes))
+    async def has_same_claims(self, plan: _SetPlan, made: Sequence[Change]) -> bool:
+        changes = results.read_back(await self._members(self.found.definition), plan.claims, made, None)
+        return not any(map(results.has_failed, changes))
+
+    async def grow_latecomers(self, plan: _SetPlan) -> list[Change]:
+        """A replica that was added meanwhile got its claim from the old template. No plan showed its pod stopping."""
+        planned, members = (
+            {each.view.name for each in plan.claims},
+            await self._members(await self._latest() or self.found.definition),
+        )
+        late = [
+            view for view in members if view.name not in planned and view.capacity_bytes and not self.options.offline
+        ]
+        changes, _ = await self._grow_online(await planning.plan_members(self.platform, late, plan.size_bytes))
         return changes
 
-    async def outcome(self, found: Found, plan: _SetPlan, made: Sequence[Change], action: Action) -> list[Change]:
-        """Every claim, and then the set."""
-        members = await self.read_members(found)
-        by_name = {change.report.view.name: change for change in made}
-        changes = [by_name.get(view.name) or Change(diagnose(view), Action.UNCHANGED) for view in members]
-        is_stopped = not all(map(_is_done, made))  # then the advice to bring all to one size would mislead
-        whole_set = set_view(self.platform, found, self.template, [] if is_stopped else members)
-        return [*changes, Change(diagnose(whole_set), action, plan.template)]
+    async def _latest(self) -> Definition | None:
+        metadata = self.found.definition.metadata
+        fields = await self.platform.client.find(WHOLE_SETS, metadata.name, metadata.namespace)
+        live = Definition(fields) if fields else None
+        return live if live and not live.metadata.deletion_timestamp and self.template in live.sizes else None
 
-
-def _has_failed(change: Change) -> bool:
-    return change.action is Action.FAILED
-
-
-def _is_done(change: Change) -> bool:
-    return not _has_failed(change) and planning.is_done(change.report)
-
-
-async def _restore(found: Found, recreation: Recreation, options: ResizeOptions, dialogue: Dialogue) -> Found:
-    """Before anything else, since nothing replaces a failed pod while the set is absent."""
-    definition = found.definition
-    copy = f"the ConfigMap {saved_copy_name(definition.metadata.name)}"
-    message = f"{definition.target}: an earlier run deleted it, so it will be created again from {copy}."
-    if options.dry_run:
-        dialogue.note(message)
-        return found
-    dialogue.confirm(message, "--yes")
-    return Found(await recreation.run({}), None)
+    async def outcome(self, plan: _SetPlan, made: Sequence[Change], action: Action | None) -> list[Change]:
+        """Every claim, and then the set. `action` is None if the run stopped before it came to the set."""
+        live = await self._latest()
+        members = await self._members(live or self.found.definition)
+        is_complete = action is not None and all(map(results.has_succeeded, made))
+        changes = results.read_back(members, plan.claims, made, plan.size_bytes if is_complete else None)
+        # After a stop, the advice to bring all to one size would mislead.
+        shown = members if all(map(results.has_succeeded, [*made, *filter(results.has_failed, changes)])) else []
+        whole_set = set_view(self.platform, Found(live or self.found.definition, None), self.template, shown)
+        if live is None:
+            return [*changes, results.failure(whole_set, "was deleted meanwhile, or lost that claim template")]
+        if action and not self.options.claims_only and live.sizes[self.template] < plan.size_bytes:
+            size = format_exact(live.sizes[self.template])
+            problem = f"was created again by something else, with the template at {size}. Put the new size wherever"
+            return [*changes, results.failure(whole_set, f"{problem} it comes from, and run the same command again.")]
+        return [*changes, Change(diagnose(whole_set), action or Action.UNCHANGED, plan.template)]
 
 
 async def resize_statefulset(
     name: str, size: SizeRequest, scope: Scope, options: ResizeOptions, dialogue: Dialogue
 ) -> list[Change]:
     async with open_platform(scope, options.platform) as platform:
-        client, namespace = platform.client, scope.namespace or platform.client.config.namespace
+        namespace = scope.namespace or platform.client.config.namespace
         found = await find_for_resize(platform, name, namespace)
         refuse_if_deleting(found)
         template = found.definition.choose_template(options.template)
-        resize = _Resize(_Members(client, scope, options.platform), template, options, dialogue)
-        recreation = Recreation(client, name, namespace, dialogue, options.timeout_seconds, platform.command_flags)
-        was_interrupted = found.saved is not None
-        if found.is_between_sets:
-            found = await _restore(found, recreation, options, dialogue)
+        was_absent = found.is_between_sets
+        if was_absent or (found.saved and not options.claims_only and not options.dry_run):
+            confirmed = {} if size.is_relative else {template: size.resolve(0)}
+            found = await finish_recreation(platform, found, confirmed, options, dialogue)
+            template = found.definition.choose_template(template)
 
-        pin = Pin(client, found.definition, template, size)
-        plan = await resize.plan(found, pin)
-        steps = resize.steps(plan)
-        heading = f"sts/{name} in {namespace}: these steps follow, and growth cannot be undone:"
-        advice = owners.advice_after(found.definition, template, plan.size_bytes)
-        if plan.method and (warning := owners.advice_before(found.definition)):
+        resize = _Resize(recast(platform, _Members), found, template, options, dialogue)
+        pin = Pin(platform.client, found.definition, template, size)
+        plan = await resize.plan(pin)
+        parts, advice = resize.parts(plan), owners.advice_after(found.definition, template, plan.size_bytes)
+        if plan.recreation and (warning := owners.advice_before(found.definition)):
             dialogue.note(warning)
+        if not options.dry_run:
+            growing = [each for each in plan.claims if each.size_bytes]
+            confirm_large(
+                [min(growing, key=lambda each: each.view.capacity_bytes or 0, default=plan.template)], dialogue
+            )
+        if parts and (options.dry_run or plan.recreation or len(parts) > 1):
+            heading = f"sts/{name} in {namespace}: these steps follow, and growth cannot be undone:"
+            await confirm_plan(heading, parts, options, dialogue)
         if options.dry_run:
-            for line in filter(None, [heading, *steps, plan.method and advice] if steps else []):
-                dialogue.note(line)
+            if plan.recreation and advice:
+                dialogue.note(advice)
             return [Change(diagnose(each.view), each.dry_run_action, each) for each in (*plan.claims, plan.template)]
 
-        growing = planning.in_trial_order(plan.claims)
-        confirm_large(growing[:1] or [plan.template], dialogue)
-        if plan.method or len(steps) > 1:
-            dialogue.confirm("\n".join([heading, *steps]), "--yes")
-        if size.is_relative and steps:
+        if size.is_relative and parts:
             await pin.write(plan.size_bytes)
-        made, all_done = await resize.grow_claims(plan.claims)
-        action = Action.UNCHANGED
-        if not all_done:
+        made, all_done = await resize.grow_claims(plan)
+        if not all_done or (made and not await resize.has_same_claims(plan, made)):
             dialogue.note(f"sts/{name}: left as it is until every claim has grown; resize sts/{name} again to carry on")
-            return await resize.outcome(found, plan, made, action)
-        if not options.claims_only and (plan.method or was_interrupted):
-            found = Found(await recreation.run({template: plan.size_bytes}), None)
-            action = Action.GROWN
-            made += await resize.grow_latecomers(found, plan)
-            if advice:
-                dialogue.note(advice)
-        changes = await resize.outcome(found, plan, made, action)
-        await pin.clear()
+            return await resize.outcome(plan, made, None)
+        if plan.recreation:
+            await run_procedure(plan.recreation, options, dialogue)
+        is_grown = not options.claims_only and (plan.recreation is not None or was_absent)
+        if is_grown and advice:
+            dialogue.note(advice)
+        if parts:
+            made += await resize.grow_latecomers(plan)
+        changes = await resize.outcome(plan, made, Action.GROWN if is_grown else Action.UNCHANGED)
+        if not any(map(results.has_failed, changes)):
+            await pin.clear()
         return changes

@@ -1,0 +1,85 @@
+"""`abort pvc/NAME`."""
+
+import pkgutil
+from dataclasses import replace
+from functools import partial
+from importlib import import_module
+
+from volgrow.core.errors import NotFound, Refused
+from volgrow.platforms.kubernetes import procedures
+from volgrow.platforms.kubernetes.objects import PODS, PVCS
+from volgrow.platforms.kubernetes.procedures.helper_pods import remove_helper
+from volgrow.platforms.kubernetes.procedures.holds import FinalizerHold
+from volgrow.platforms.kubernetes.procedures.leftovers import has_policy, release_holds
+from volgrow.platforms.kubernetes.procedures.pods import HELPER_LABEL
+from volgrow.platforms.kubernetes.procedures.records import (
+    DamagedRecord,
+    RecordConfigMap,
+    RecordHeader,
+    StoredRecord,
+    find_record,
+)
+from volgrow.platforms.kubernetes.procedures.store import PvcRecord
+from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
+from volgrow.workflow.following import ChangeOptions
+from volgrow.workflow.platform import Dialogue
+from volgrow.workflow.procedure import Aborted, Procedure, Step
+from volgrow.workflow.runner import abort_procedure
+
+
+async def _from_record(platform: PvcPlatform, found: StoredRecord, dialogue: Dialogue) -> Procedure:
+    kind = found.header.kind
+    is_module = any(each.name == kind for each in pkgutil.iter_modules(procedures.__path__))
+    from_record = getattr(import_module(f"{procedures.__name__}.{kind}"), "from_record", None) if is_module else None
+    if from_record is None:
+        raise DamagedRecord(found.config_map, f"this version of volgrow has no procedure called {kind}")
+    procedure: Procedure = await from_record(platform, found, dialogue)
+    return procedure
+
+
+async def _from_leftovers(
+    platform: PvcPlatform, namespace: str, name: str, damaged: RecordConfigMap | None
+) -> Procedure | None:
+    """Losing the record must not leave the pods held for good."""
+    client = platform.client
+    labelled = (await client.list(PODS, namespace, labels=HELPER_LABEL)).items
+    helpers = [pod.metadata.name for pod in labelled if any(source.claim_name == name for source in pod.claims())]
+    is_held = (
+        await has_policy(client, namespace, name) or not await FinalizerHold(client, namespace, name).is_released()
+    )
+    if await client.find(PVCS, name, namespace) is None:
+        if not (is_held or damaged):
+            raise NotFound(f"pvc/{name} does not exist in namespace {namespace}, and neither does a record of it")
+        raise Refused(
+            f"pvc/{name} is absent and its record is {'damaged' if damaged else 'gone'}, so nothing was released: its "
+            "pods could start on an empty volume. Its PV is retained. Create the PVC again with that PV as its "
+            "spec.volumeName, remove the uid from the PV's spec.claimRef, and run this again."
+        )
+    if not (is_held or helpers or damaged):
+        return None
+    steps = [
+        Step(sentence=f"keep new pods of pvc/{name} away", undo=partial(release_holds, client, namespace, name)),
+        *(
+            Step(sentence=f"start the pod {pod}", undo=partial(remove_helper, client, namespace, pod, lambda _: None))
+            for pod in helpers
+        ),
+    ]
+    header = RecordHeader("unknown", name, ("abort", f"pvc/{name}"))
+    record = PvcRecord(client, namespace, header, None, StoredRecord(damaged, header) if damaged else None)
+    return replace(record.procedure("procedure", steps, platform.command_flags), undo_only_releases=True)
+
+
+async def abort_claim(
+    platform: PvcPlatform, namespace: str, name: str, options: ChangeOptions, dialogue: Dialogue
+) -> list[Aborted]:
+    """Empty if nothing was interrupted."""
+    procedure: Procedure | None
+    try:
+        found = await find_record(platform.client, namespace, name)
+        procedure = await (
+            _from_record(platform, found, dialogue) if found else _from_leftovers(platform, namespace, name, None)
+        )
+    except DamagedRecord as error:
+        dialogue.note(f"warning: {error}. Only holds and helper pods can be found without it")
+        procedure = await _from_leftovers(platform, namespace, name, error.config_map)
+    return [await abort_procedure(procedure, options, dialogue)] if procedure else []

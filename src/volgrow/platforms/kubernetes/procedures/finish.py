@@ -1,0 +1,123 @@
+"""`resize --finish`: the node step of an unmounted PVC, which the kubelet takes only as a pod mounts it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Annotated
+
+import msgspec
+
+from volgrow.core.sizes import MAX_BYTES
+from volgrow.core.text import one_line
+from volgrow.kube.resources import Json
+from volgrow.platforms.kubernetes.facts import as_pvc
+from volgrow.platforms.kubernetes.procedures import helper_pods
+from volgrow.platforms.kubernetes.procedures.growth import PvcGrowth
+from volgrow.platforms.kubernetes.procedures.records import RecordHeader, StoredRecord
+from volgrow.platforms.kubernetes.procedures.rights import require_rights
+from volgrow.platforms.kubernetes.procedures.store import PvcRecord
+from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
+from volgrow.workflow.changes import Change, Plan
+from volgrow.workflow.growing import ResizeOptions
+from volgrow.workflow.platform import Dialogue
+from volgrow.workflow.procedure import NotYet, Procedure, Step
+
+KIND = "finish"
+_POD_SECONDS = 300  # the kubelet ends it then, even if we have been killed
+
+
+class FinishDetails(msgspec.Struct, frozen=True):
+    uid: str
+    size_bytes: Annotated[int, msgspec.Meta(gt=0, le=MAX_BYTES)]
+
+
+@dataclass(slots=True)
+class FinishByPod:
+    growth: PvcGrowth
+    record: PvcRecord[FinishDetails]
+    manifest: Json | None = None  # None in an abort
+
+    @property
+    def _pod_name(self) -> str:
+        return helper_pods.helper_name(KIND, self.growth.name)
+
+    @property
+    def procedure(self) -> Procedure:
+        growth = self.growth
+        steps = [
+            growth.request_step(),
+            Step(
+                sentence="wait for the disk to grow",
+                is_done=growth.disk_has_grown,
+                act=growth.help_disk_along,
+                undo=growth.remove_mark,
+            ),
+            Step(sentence=f"mount it in the pod {self._pod_name}", act=self._start, undo=self._remove),
+            Step(is_done=self._has_space, is_landmark=True),
+            Step(sentence="delete that pod", act=self._remove),
+            Step(act=growth.remove_mark),
+            replace(growth.outcome_step(), sentence=""),
+        ]
+        return replace(
+            self.record.procedure("finishing", steps, growth.platform.command_flags), undo_only_releases=True
+        )
+
+    async def run(self) -> Change:
+        return await self.growth.run(self.procedure)
+
+    async def _start(self) -> None:
+        assert self.manifest is not None
+        if not await self.growth.has_space():  # some drivers have no node step
+            await helper_pods.start_helper(
+                self.growth.platform.client, self.growth.namespace, self.manifest, lambda _: None
+            )
+
+    async def _has_space(self) -> bool:
+        if await self.growth.has_space():
+            return True
+        pod = await helper_pods.find_helper(self.growth.platform.client, self.growth.namespace, self._pod_name)
+        if pod is not None:
+            await self.growth.check_node_step()
+        raise NotYet(f"waiting for the filesystem to grow (the pod: {one_line(pod.trouble) if pod else 'deleted'})")
+
+    async def _remove(self) -> None:
+        await helper_pods.remove_helper(
+            self.growth.platform.client, self.growth.namespace, self._pod_name, lambda _: None
+        )
+
+
+async def plan_finish(
+    platform: PvcPlatform,
+    plan: Plan,
+    found: StoredRecord | None,
+    command: Sequence[str],
+    options: ResizeOptions,
+    dialogue: Dialogue,
+) -> FinishByPod:
+    client, view, uid = platform.client, plan.view, as_pvc(plan.view).cluster.uid
+    namespace, size_bytes = view.namespace or "", plan.size_bytes or view.requested_bytes or 0
+    if found:
+        found.details(KIND, FinishDetails, platform.command_flags)
+    await require_rights(client, namespace, helper_pods.HELPER_RIGHTS, f"{view.target}: --finish")
+    manifest = helper_pods.helper_manifest(
+        helper_pods.helper_name(KIND, view.name),
+        options.image or "",
+        ["sleep", str(_POD_SECONDS)],
+        {"/volume": view.name},
+        _POD_SECONDS,
+        is_block=view.is_block,
+    )
+    await helper_pods.rehearse_helper(client, namespace, manifest)
+    for note in plan.notes:
+        dialogue.note(note)
+    record = PvcRecord(
+        client, namespace, RecordHeader(KIND, view.name, tuple(command)), FinishDetails(uid, size_bytes), found
+    )
+    return FinishByPod(
+        PvcGrowth(platform, namespace, view.name, uid, size_bytes, dialogue, plan, options), record, manifest
+    )
+
+
+async def from_record(platform: PvcPlatform, found: StoredRecord, dialogue: Dialogue) -> Procedure:
+    details = found.details(KIND, FinishDetails)
+    growth = PvcGrowth(platform, found.namespace, found.header.claim, details.uid, details.size_bytes, dialogue)
+    return FinishByPod(growth, PvcRecord(platform.client, found.namespace, found.header, details, found)).procedure

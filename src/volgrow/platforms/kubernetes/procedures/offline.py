@@ -1,0 +1,236 @@
+"""`resize --offline`: keep a PVC's pods away while its disk grows. The workload is never scaled or edited."""
+
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Annotated
+
+import msgspec
+
+from volgrow.core.errors import BadInput
+from volgrow.core.sizes import MAX_BYTES
+from volgrow.core.text import one_line, quoted
+from volgrow.diagnosis.diagnose import diagnose
+from volgrow.diagnosis.refusals import refusal
+from volgrow.platforms.kubernetes.facts import as_pvc
+from volgrow.platforms.kubernetes.procedures.controllers import check_recreated
+from volgrow.platforms.kubernetes.procedures.eviction import EVICTION_RIGHTS, rehearse_eviction, stop_pods
+from volgrow.platforms.kubernetes.procedures.growth import PvcGrowth, is_hopeless
+from volgrow.platforms.kubernetes.procedures.holds import Hold, HoldKind, choose_hold, hold_of
+from volgrow.platforms.kubernetes.procedures.leftovers import release_holds
+from volgrow.platforms.kubernetes.procedures.pods import ATTACHMENTS, UserPod, attached_nodes, pods_using, unreadiness
+from volgrow.platforms.kubernetes.procedures.records import RecordHeader, StoredRecord
+from volgrow.platforms.kubernetes.procedures.rights import missing_rights, require_rights, rights
+from volgrow.platforms.kubernetes.procedures.store import PvcRecord
+from volgrow.platforms.kubernetes.pvc.objects import PVCS
+from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
+from volgrow.workflow.changes import Change, Plan
+from volgrow.workflow.growing import ResizeOptions
+from volgrow.workflow.platform import Dialogue
+from volgrow.workflow.procedure import NotYet, Procedure, Step
+
+KIND = "offline"
+_RECHECK_SECONDS = 2  # how often a wait looks for a pod that has come back
+
+
+class OfflineDetails(msgspec.Struct, frozen=True):
+    uid: str
+    size_bytes: Annotated[int, msgspec.Meta(gt=0, le=MAX_BYTES)]
+    hold: HoldKind | None  # None if no pod uses the PVC
+    pods: dict[str, str]  # the UID of each that is to stop, by name
+    ready_count: Annotated[int, msgspec.Meta(ge=0, le=10_000)]  # how many must be ready afterwards
+
+
+def parse_hold(text: str | None) -> HoldKind | None:
+    if text is not None and text not in list(HoldKind):
+        raise BadInput(f"--hold is {quoted(text)}, but must be policy or finalizer")
+    return HoldKind(text) if text else None
+
+
+@dataclass(slots=True)
+class OfflineResize:
+    growth: PvcGrowth
+    record: PvcRecord[OfflineDetails]
+    volume_name: str | None = None  # only if we may see its attachments
+    earlier_hold: HoldKind | None = None  # that of the run which is resumed
+    await_turn: Callable[[], Awaitable[None]] | None = None  # raises `NotYet` while the pods may not stop
+    _hold: Hold | None = None
+    _stopped_at: dict[str, float] = field(default_factory=dict)
+    _ready_at: float | None = None
+    _next_check_at: float = 0
+
+    def __post_init__(self) -> None:
+        growth, kind = self.growth, self.record.details.hold
+        self._hold = hold_of(kind, growth.platform.client, growth.namespace, growth.name) if kind else None
+
+    @property
+    def plan(self) -> Plan:
+        assert self.growth.plan is not None
+        return self.growth.plan
+
+    @property
+    def procedure(self) -> Procedure:
+        growth, details = self.growth, self.record.details
+        pods = one_line(f"{'pods' if len(details.pods) > 1 else 'pod'} {', '.join(details.pods)}")
+        stopping = [
+            Step(act=self._check_again),
+            Step(
+                sentence=f"keep new pods of pvc/{growth.name} away, with a {details.hold}",
+                act=self._place,
+                undo=self._release,
+            ),
+            Step(sentence=f"evict {pods}", act=self._stop),
+        ]
+        steps = [
+            *(stopping if details.hold else []),
+            *([Step(sentence="wait for the disk to detach", is_done=self._is_detached)] if self.volume_name else []),
+            growth.request_step(),
+            Step(
+                sentence="wait for the disk to grow" if self.volume_name else "wait for the disk to detach and grow",
+                is_done=self._may_restart,
+                act=self._help_disk_along,
+                undo=growth.remove_mark,
+                is_landmark=True,
+            ),
+            *([Step(sentence="release the hold", act=self._release)] if details.hold else []),
+            Step(act=growth.remove_mark),
+            *([Step(sentence="wait until the workload is ready again", is_done=self._is_back)] if details.hold else []),
+            growth.outcome_step(),
+        ]
+        return replace(
+            self.record.procedure("offline resize", steps, growth.platform.command_flags), undo_only_releases=True
+        )
+
+    async def run(self) -> Change:
+        if self._hold is None:
+            return await self.growth.run(self.procedure)
+        async with self._hold.renewed():
+            change = await self.growth.run(self.procedure)
+        # A pod that an earlier run stopped, or that is not back, has been down for a time that nobody measured.
+        measured = {name: round(self._ready_at - at, 1) for name, at in self._stopped_at.items() if self._ready_at}
+        stopped = [*self._stopped_at, *(self.record.details.pods if self.record.was_found else ())]
+        return replace(change, downtime_seconds={one_line(name): measured.get(name) for name in stopped})
+
+    async def _pods(self) -> list[UserPod]:
+        return await pods_using(self.growth.platform.client, self.growth.namespace, self.growth.name)
+
+    async def _check_again(self) -> None:
+        """The plan may be minutes old by the time that a replica's turn comes."""
+        if self.await_turn:
+            await self.await_turn()
+        await check_recreated(self.growth.platform.client, await self._pods(), self.growth.name)
+
+    async def _place(self) -> None:
+        assert self._hold is not None
+        await self._hold.place()
+
+    async def _stop(self) -> None:
+        growth = self.growth
+
+        def waiting(reason: str) -> None:
+            growth.dialogue.note(f"pvc/{growth.name}: waiting for {reason}")
+
+        def evicted(pod: UserPod) -> None:
+            self._stopped_at.setdefault(pod.name, time.monotonic())
+
+        assert self._hold is not None
+        await stop_pods(self._hold, waiting, evicted)
+
+    async def _keep_stopped(self) -> None:
+        """No finalizer holds a pod that was absent when the hold was placed."""
+        if self._hold and time.monotonic() >= self._next_check_at:
+            self._next_check_at = time.monotonic() + _RECHECK_SECONDS
+            if not all(pod.is_stopped for pod in await self._pods()):
+                await check_recreated(self.growth.platform.client, await self._pods(), self.growth.name)
+                await self._place()
+                await self._stop()
+
+    async def _is_detached(self) -> bool:
+        if nodes := await attached_nodes(self.growth.platform.client, self.volume_name or ""):
+            await self._keep_stopped()
+            raise NotYet(f"it is attached to {', '.join(nodes)}")
+        self.growth.is_detached = True
+        return True
+
+    async def _help_disk_along(self) -> None:
+        await self._keep_stopped()
+        await self.growth.help_disk_along()
+
+    async def _may_restart(self) -> bool:
+        """A filesystem that grows only as it is mounted needs the pods to have stopped, even if its disk has grown."""
+        if not await self.growth.disk_has_grown():
+            return False
+        first_uids = self.record.details.pods.values()
+        has_stopped = all(pod.is_stopped or pod.metadata.uid not in first_uids for pod in await self._pods())
+        return has_stopped or await self.growth.has_space()
+
+    async def _release(self) -> None:
+        growth = self.growth
+        kinds = {self.record.details.hold, self.earlier_hold}
+        await release_holds(
+            growth.platform.client, growth.namespace, growth.name, must_have_policy=HoldKind.POLICY in kinds
+        )
+
+    async def _is_back(self) -> bool:
+        growth = self.growth
+        if awaited := await unreadiness(
+            growth.platform.client, growth.namespace, growth.name, self.record.details.ready_count
+        ):
+            await growth.check_node_step()
+            raise NotYet(f"waiting for {one_line(awaited)}")
+        self._ready_at = time.monotonic()
+        return True
+
+
+async def plan_offline(
+    platform: PvcPlatform,
+    plan: Plan,
+    found: StoredRecord | None,
+    command: Sequence[str],
+    options: ResizeOptions,
+    dialogue: Dialogue,
+    *,
+    is_next: bool = True,
+) -> OfflineResize:
+    """Checks every right, and changes nothing. Whether the pods would come back is asked only of the next to stop."""
+    client, view, facts = platform.client, plan.view, as_pvc(plan.view).cluster
+    namespace, size_bytes = view.namespace or "", plan.size_bytes or view.requested_bytes or 0
+    earlier = found.details(KIND, OfflineDetails, platform.command_flags) if found else None
+    earlier_hold, report = earlier.hold if earlier else None, diagnose(view)
+    if is_hopeless(report) and size_bytes == view.requested_bytes and not earlier:
+        raise refusal(report.cause or "", view, "its request has failed for a reason that stopping pods will not cure")
+
+    await require_rights(
+        client, namespace, [*rights("get patch", PVCS), *EVICTION_RIGHTS], f"{view.target}: an offline resize"
+    )
+    pods = await pods_using(client, namespace, view.name)
+    running = [pod for pod in pods if not pod.has_ended]
+    warnings = await check_recreated(
+        client, pods if is_next else [pod for pod in pods if not pod.controller], view.name
+    )
+    warnings += await rehearse_eviction(client, pods)
+    kind = None
+    if running or earlier_hold:
+        kind = await choose_hold(client, namespace, view.name, pods, parse_hold(options.hold) or earlier_hold)
+    for warning in (*plan.notes, *warnings):
+        dialogue.note(warning if warning in plan.notes else f"warning: {warning}")
+
+    staying = [pod for pod in running if not pod.is_leaving]
+    ready_count = max(sum(pod.is_ready for pod in staying), bool(staying))
+    details = OfflineDetails(facts.uid, size_bytes, kind, {pod.name: pod.metadata.uid for pod in running}, ready_count)
+    if earlier and earlier.hold and earlier.uid == facts.uid:
+        # The pods that it stopped are no longer there to be counted. New ones stop too, unless the disk has grown.
+        pod_uids = dict.fromkeys(details.pods, "") | earlier.pods
+        details = msgspec.structs.replace(details, pods=pod_uids, ready_count=max(ready_count, earlier.ready_count))
+    growth = PvcGrowth(platform, namespace, view.name, facts.uid, size_bytes, dialogue, plan, options)
+    record = PvcRecord(client, namespace, RecordHeader(KIND, view.name, tuple(command)), details, found)
+    sees_attachments = not await missing_rights(client, namespace, rights("list", ATTACHMENTS))
+    return OfflineResize(growth, record, facts.volume_name if sees_attachments else None, earlier_hold)
+
+
+async def from_record(platform: PvcPlatform, found: StoredRecord, dialogue: Dialogue) -> Procedure:
+    details = found.details(KIND, OfflineDetails)
+    growth = PvcGrowth(platform, found.namespace, found.header.claim, details.uid, details.size_bytes, dialogue)
+    # Whatever the record says, any hold that is found is released.
+    details = msgspec.structs.replace(details, hold=details.hold or HoldKind.FINALIZER)
+    return OfflineResize(growth, PvcRecord(platform.client, found.namespace, found.header, details, found)).procedure

@@ -1,0 +1,63 @@
+"""`abort sts/NAME`: its recreation, the procedures on its claims, and a pinned size."""
+
+from volgrow.core.errors import VolgrowError
+from volgrow.kube.client import ApiClient
+from volgrow.platforms.kubernetes.procedures.aborting import abort_claim
+from volgrow.platforms.kubernetes.procedures.holds import FINALIZER
+from volgrow.platforms.kubernetes.procedures.pods import USER_PODS
+from volgrow.platforms.kubernetes.procedures.records import RECORD_LABEL, RECORDS, claim_named_by, list_records
+from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
+from volgrow.platforms.kubernetes.statefulset import records
+from volgrow.platforms.kubernetes.statefulset.definition import WHOLE_SETS, Definition
+from volgrow.platforms.kubernetes.statefulset.members import find_for_resize, read_members
+from volgrow.platforms.kubernetes.statefulset.pins import PINNED_SIZE, pin_name
+from volgrow.platforms.kubernetes.statefulset.recreation import Recreation
+from volgrow.workflow.following import ChangeOptions
+from volgrow.workflow.platform import Dialogue
+from volgrow.workflow.procedure import Aborted
+from volgrow.workflow.runner import abort_procedure
+
+
+async def _claims_in_doubt(client: ApiClient, definition: Definition) -> list[str]:
+    """Those that have a record, and those that may be held although theirs has gone."""
+    namespace, labels = definition.metadata.namespace, definition.parsed.spec.selector.match_labels
+    recorded = [claim_named_by(each) or "" for each in await list_records(client, namespace)]
+    claims = [claim for claim in recorded if definition.parsed.place_of(claim, labels)]
+    pods = [pod for pod in (await client.list(USER_PODS, namespace)).items if FINALIZER not in pod.metadata.finalizers]
+    used = {source.claim_name for pod in pods for source in pod.claims()}
+    for template in definition.sizes:
+        members = await read_members(client, definition, template)
+        claims += [claim.metadata.name for claim in members if claim.metadata.name not in used]
+    return list(dict.fromkeys(claims))
+
+
+async def abort_set(
+    platform: PvcPlatform, namespace: str, name: str, options: ChangeOptions, dialogue: Dialogue
+) -> list[Aborted]:
+    """One part that cannot be aborted keeps no other replica held."""
+    client, aborted, errors = platform.client, [], []
+    try:
+        found = await find_for_resize(platform, name, namespace)
+        if found.saved:  # first, since nothing replaces a released pod while the set is absent
+            procedure = await Recreation(client, name, namespace, dialogue, platform.command_flags).resuming(found, {})
+            aborted.append(await abort_procedure(procedure, options, dialogue))
+        definition = found.definition
+    except VolgrowError as error:
+        if (fields := await client.find(WHOLE_SETS, name, namespace)) is None:
+            raise
+        errors.append(error)
+        definition = Definition(fields)
+
+    for claim in await _claims_in_doubt(client, definition):
+        try:
+            aborted += await abort_claim(platform, namespace, claim, options, dialogue)
+        except VolgrowError as error:
+            errors.append(error)
+    for template in definition.sizes:
+        pin = await client.find(RECORDS, pin_name(name, template), namespace)
+        if pin and pin.metadata.labels.get(RECORD_LABEL) == PINNED_SIZE and not options.dry_run:
+            await records.remove(client, pin)
+    if errors:
+        errors[0].args = ("\n".join([*map(str, errors), *(each.summary for each in aborted)]),)
+        raise errors[0]
+    return aborted

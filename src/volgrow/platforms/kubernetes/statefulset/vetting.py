@@ -1,0 +1,228 @@
+"""Comparing a saved copy with what the absent set left behind, before a later run creates a set from it.
+
+Whoever can write ConfigMaps can alter the copy. They need not be able to alter pods, PVCs or ControllerRevisions.
+"""
+
+import shlex
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import msgspec
+
+from volgrow.core.errors import BadInput, Refused
+from volgrow.core.sizes import format_exact
+from volgrow.core.text import one_line
+from volgrow.kube.client import ApiClient
+from volgrow.kube.errors import ApiError
+from volgrow.kube.objects import FullObject, OwnerReference, Part
+from volgrow.kube.resources import Json, Resource, path_segment
+from volgrow.platforms.kubernetes.objects import PODS, Pod
+from volgrow.platforms.kubernetes.pvc.objects import PVCS, DetailedPvc
+from volgrow.platforms.kubernetes.pvc.views import accepted_size
+from volgrow.platforms.kubernetes.statefulset.definition import Definition, Sizes
+from volgrow.platforms.kubernetes.statefulset.records import MANIFEST_KEY, DamagedCopy, SavedCopy
+
+REVISION_LABEL = "controller-revision-hash"
+_REVISIONS = Resource("apps/v1", "ControllerRevision", "controllerrevisions", Json)
+# Where a pod may not have more than its template. Admission adds to most other fields.
+_EXACT_IN_CONTAINERS = ("command", "args")
+
+
+class _Container(Part, frozen=True):
+    image: str = ""
+
+
+class _PodSpec(Part, frozen=True):
+    containers: tuple[_Container, ...]
+    init_containers: tuple[_Container, ...] = ()
+    service_account_name: str = "default"
+
+
+class _PodTemplate(Part, frozen=True):
+    spec: _PodSpec
+
+
+class _Retention(Part, frozen=True):
+    when_deleted: str = "Retain"
+    when_scaled: str = "Retain"
+
+
+class _ShownSpec(Part, frozen=True):
+    template: _PodTemplate
+    service_name: str = ""
+    persistent_volume_claim_retention_policy: _Retention = _Retention()
+
+
+class _ServedResource(Part, frozen=True):
+    name: str
+    kind: str
+    namespaced: bool
+
+
+class _Discovery(Part, frozen=True):
+    resources: tuple[_ServedResource, ...] = ()
+
+
+def ordinal_of(pod: FullObject, definition: Definition) -> int | None:
+    set_name, _, ordinal = pod.metadata.name.rpartition("-")
+    return int(ordinal) if set_name == definition.metadata.name and ordinal.isdecimal() else None
+
+
+def _first_difference(wanted: Any, actual: Any, path: str) -> str | None:
+    """Where a pod lacks something that its template has."""
+    if isinstance(wanted, dict) and isinstance(actual, dict | None):
+        found = actual or {}
+        keys = [*wanted, *(key for key in _EXACT_IN_CONTAINERS if "image" in wanted and key in found)]
+        differences = (_first_difference(wanted.get(key), found.get(key), f"{path}.{key}") for key in keys)
+        return next(filter(None, differences), None)
+    if isinstance(wanted, list) and isinstance(actual, list) and all(isinstance(each, dict) for each in wanted):
+        for item in wanted:
+            if all(_first_difference(item, each, path) for each in actual):
+                namesakes = [each for each in actual if isinstance(each, dict) and each.get("name") == item.get("name")]
+                return _first_difference(item, namesakes[0], path) if namesakes else path
+        return None
+    return None if wanted == actual else path
+
+
+async def _revision_template(client: ApiClient, name: str, namespace: str) -> Json | None:
+    """The pod template as the controller recorded it, or None if that cannot be read."""
+    try:
+        revision = await client.find(_REVISIONS, name, namespace)
+    except BadInput:
+        return None
+    except ApiError as error:
+        if error.missing_permission:
+            return None
+        raise
+    template = ((revision or {}).get("data") or {}).get("spec", {}).get("template")
+    return {key: value for key, value in template.items() if key != "$patch"} if template else None
+
+
+async def _harm_to_template(client: ApiClient, saved: SavedCopy, pods: Sequence[Json]) -> str | None:
+    template = saved.manifest.fields["spec"]["template"]
+    recorded = await _revision_template(client, saved.before.revision, saved.manifest.metadata.namespace)
+    if recorded is not None:
+        where = _first_difference(template, recorded, "template") or _first_difference(recorded, template, "template")
+        if where or template["spec"] != recorded["spec"]:  # the second sees a change of order
+            return f"change spec.{where or 'template'} from what its pods run"
+        return None
+    if not pods and saved.manifest.parsed.spec.replicas:
+        return "start pods from a template that no pod or ControllerRevision bears out"
+    for pod in pods:
+        if where := _first_difference(template["spec"], pod["spec"], "template.spec"):
+            return f"change spec.{where} from what pod {pod['metadata']['name']} runs"
+    return None
+
+
+def harm_to_pod(saved_revision: str, manifest: Definition, pod: FullObject) -> str | None:
+    """After an interrupted run, someone may have changed the set and then deleted it themselves."""
+    if ordinal_of(pod, manifest) not in manifest.parsed.ordinals:
+        return f"remove pod {pod.metadata.name}"
+    if pod.metadata.labels.get(REVISION_LABEL, saved_revision) != saved_revision:
+        return f"restart pod {pod.metadata.name}"
+    return None
+
+
+def _harms_to_pods(manifest: Definition, shown: _ShownSpec, pods: Sequence[Json]) -> Iterator[str]:
+    for fields in pods:
+        pod, name = msgspec.convert(fields, FullObject), fields["metadata"]["name"]
+        if not manifest.parsed.spec.selector.matches(pod.metadata.labels):
+            yield f"not adopt pod {name}"
+        if fields["spec"].get("subdomain", shown.service_name) != shown.service_name:
+            yield f"change the service of pod {name}"
+        used = {source.claim_name for source in msgspec.convert(fields, Pod).claims()}
+        if {claim for claim in used if claim.endswith(f"-{name}")} != {f"{each}-{name}" for each in manifest.sizes}:
+            yield f"change which claims pod {name} uses"
+
+
+def _harms_to_claims(
+    manifest: Definition, claims: Sequence[DetailedPvc], pods: Sequence[Json], confirmed: Sizes
+) -> Iterator[str]:
+    places = [(manifest.parsed.place_of(each.metadata.name, each.metadata.labels), each) for each in claims]
+    members = [(*place, claim) for place, claim in places if place]
+    known = {ordinal for _, ordinal, _ in members} | {int(pod["metadata"]["name"].rpartition("-")[2]) for pod in pods}
+    if known and (added := next((each for each in manifest.parsed.ordinals if each not in known), None)) is not None:
+        yield f"add the replica {manifest.metadata.name}-{added}"
+    for template, size_bytes in manifest.sizes.items():
+        own = [claim for name, _, claim in members if name == template]
+        sizes = [each for claim in own for each in (claim.spec.resources.requests, claim.status.capacity)]
+        largest = max([confirmed.get(template, 0), *(accepted_size(each.storage or "0") for each in sizes)])
+        if 0 < largest < size_bytes:
+            most = format_exact(largest)
+            yield f"give the template {template} {format_exact(size_bytes)}, and nothing asks for more than {most}"
+
+
+async def _is_gone(client: ApiClient, owner: OwnerReference, namespace: str) -> bool:
+    """The garbage collector deletes a set whose owners are gone, and with it the pods. False if we may not look."""
+    try:
+        parts = "/".join(map(path_segment, owner.api_version.split("/")))
+        page = await client.get_text(f"/{'apis' if '/' in parts else 'api'}/{parts}")
+        for each in msgspec.json.decode(page, type=_Discovery).resources:
+            if each.kind == owner.kind and "/" not in each.name:
+                resource = Resource(owner.api_version, owner.kind, each.name, FullObject, each.namespaced)
+                return (await client.get(resource, owner.name, namespace)).metadata.uid != owner.uid
+    except (BadInput, msgspec.DecodeError):
+        return True
+    except ApiError as error:
+        if error.is_transient:
+            raise
+        return not error.missing_permission
+    return True
+
+
+def _description(manifest: Definition, shown: _ShownSpec) -> list[str]:
+    pod, retention = shown.template.spec, shown.persistent_volume_claim_retention_policy
+    templates = {
+        each.metadata.name: each.spec.storage_class_name for each in manifest.parsed.spec.volume_claim_templates
+    }
+    lines = [
+        f"replicas: {manifest.parsed.spec.replicas}, with the service account {pod.service_account_name}",
+        f"images: {', '.join(each.image for each in (*pod.init_containers, *pod.containers))}",
+        *(
+            f"template {name}: {format_exact(manifest.sizes[name])} in class {class_name or '(the default)'}"
+            for name, class_name in templates.items()
+        ),
+        f"its claims: {retention.when_deleted} when it is deleted, {retention.when_scaled} when it is scaled down",
+        *(f"it is deleted with its owner, {each.kind} {each.name}" for each in manifest.metadata.owner_references),
+    ]
+    return list(map(one_line, lines))
+
+
+def show_command(saved_name: str, namespace: str, command_flags: Sequence[str]) -> str:
+    return shlex.join(["kubectl", *command_flags, "get", "configmap", saved_name, "-n", namespace, "-o", "yaml"])
+
+
+async def vet_copy(client: ApiClient, saved: SavedCopy, confirmed: Sizes, command_flags: Sequence[str]) -> list[str]:
+    """Raises unless the copy is the set that made these pods and claims. Returns what it holds, for the plan."""
+    manifest, namespace = saved.manifest, saved.manifest.metadata.namespace
+    try:
+        shown = msgspec.convert(manifest.fields["spec"], _ShownSpec)
+    except msgspec.ValidationError as error:
+        raise DamagedCopy(saved.record, f"{MANIFEST_KEY}: spec: {error}") from error
+
+    def if_left_by_the_set(fields: Json) -> Json | None:
+        pod = msgspec.convert(fields, FullObject)
+        controllers = [owner for owner in pod.metadata.owner_references if owner.controller]
+        is_anothers = any(owner.uid != saved.before.uid for owner in controllers)
+        is_left = ordinal_of(pod, manifest) is not None and not (is_anothers or pod.metadata.deletion_timestamp)
+        return fields if is_left else None
+
+    pods = (await client.list(PODS.read_as(Json), namespace, keep=if_left_by_the_set)).items
+    claims = (await client.list(PVCS, namespace)).items
+    harms = [
+        *(harm_to_pod(saved.before.revision, manifest, msgspec.convert(pod, FullObject)) for pod in pods),
+        *_harms_to_pods(manifest, shown, pods),
+        await _harm_to_template(client, saved, pods),
+        *_harms_to_claims(manifest, claims, pods, confirmed),
+    ]
+    for owner in manifest.metadata.owner_references:
+        if await _is_gone(client, owner, namespace):
+            harms.append(f"be deleted at once with its pods, since its owner, {owner.kind} {owner.name}, is gone")
+    if harm := next(filter(None, harms), None):
+        raise Refused(
+            f"{manifest.target} is absent, and its saved copy was altered or is out of date: "
+            f"it would {one_line(harm)}. Create the set from its own manifest, and run the same command again. "
+            "This shows the copy:\n"
+            f"  {show_command(saved.record.metadata.name, namespace, command_flags)}"
+        )
+    return _description(manifest, shown)
