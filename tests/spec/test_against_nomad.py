@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from tests.support.programs import require_tool, run
-from volgrow.spec.api import api_fields
+from volgrow.spec.api import api_fields, masked_api_fields
 from volgrow.spec.files import parse_volume
 
 pytestmark = pytest.mark.root
@@ -32,6 +32,19 @@ FILES = {
     "json lost topology": JSON_HEAD + '"topology_request": {"required": {"topology": [{"segments": {"a": "1"}}]}}}',
     "json topology": JSON_HEAD + '"topology_request": {"required": [{"topology": {"segments": {"a": "1"}}}]}}',
 }
+HOST_FILES = {
+    "least": 'type="HOST" name="a"',
+    "sizes": 'type="host" name=1 plugin_id="p" capacity_min="1G" capacity_min="2G" capacity_max="1,024 GiB" capacity=5',
+    "registered": 'type="host" name="a" Node_ID="n" node_pool="p" host_path="/srv/a" capacity="10GiB" secrets {a=1}',
+    "blocks": 'type="host" name="a" parameters {a=true} parameters = {mode=0750} '
+    'capability {access_mode="single-node-multi-writer" attachment_mode="file-system"} '
+    'capability = {access_mode="single-node-single-writer" attachment_mode="block-device"}',
+    "constraints": 'type="host" name="a" constraint {attribute="${attr.kernel.name}" value="linux"} '
+    'constraint {attribute="${meta.a}" operator=">" value=3} constraint {attribute="a" regexp="x" version="1"} '
+    'constraint {attribute="${meta.b}" value=true}',
+    "json": '{"type": "host", "name": "a", "node_id": null, "parameters": {"a": 1}, '
+    '"constraint": [{"attribute": "a", "value": "b"}, {"attribute": "c", "semver": ">= 1"}]}',
+}
 
 
 class Recorder(BaseHTTPRequestHandler):
@@ -40,12 +53,24 @@ class Recorder(BaseHTTPRequestHandler):
         self.send_error(500)
 
 
-@pytest.mark.parametrize("name", FILES)
-def test_an_odd_file_means_what_it_means_to_nomad(name):
+def sent_by_nomad(verb, text):
     with HTTPServer(("127.0.0.1", 0), Recorder) as server:
         threading.Thread(target=server.handle_request, daemon=True).start()
         address = {"NOMAD_ADDR": f"http://127.0.0.1:{server.server_port}"}
-        result = run(require_tool("nomad"), "volume", "register", "-", stdin=FILES[name], env=address, expect=1)
+        result = run(require_tool("nomad"), "volume", verb, "-", stdin=text, env=address, expect=1)
     assert "response code: 500" in result.stderr
+    return server.sent
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_an_odd_file_means_what_it_means_to_nomad(name):
+    [theirs] = sent_by_nomad("register", FILES[name])["Volumes"]
     ours = api_fields(parse_volume(FILES[name].encode(), name).volume)
-    assert ours == {key: server.sent["Volumes"][0][key] for key in ours}
+    assert ours == {key: theirs[key] for key in ours}
+
+
+@pytest.mark.parametrize("name", HOST_FILES)
+def test_a_host_volumes_file_means_what_it_means_to_nomad(name):
+    theirs = sent_by_nomad("create", HOST_FILES[name])["Volume"]
+    ours = masked_api_fields(parse_volume(HOST_FILES[name].encode(), name))
+    assert ours == {key: theirs.get(key) for key in ours}

@@ -14,7 +14,6 @@ SAMPLES = Path(__file__).parent / "samples"
 EXPECTED = json.loads((SAMPLES / "expected.json").read_text())
 GOOD = [name for name, reading in EXPECTED["files"].items() if reading["result"] == "csi"]
 REFUSALS = {
-    "09-host-volume.hcl": ':3:1: type "host" is a dynamic host volume',
     "10-bad-size.hcl": ":6:16: capacity_min: '$LOG_SIZE' is not a size",
     "11-bad-capability-key.hcl": ":9:3: capability has no key 'attach_mode'; did you mean attachment_mode?",
     "12-hcl2-expression.hcl": ":10:16: text needs double quotes; volume files have no variables",
@@ -36,7 +35,7 @@ def test_a_sample_means_what_it_means_to_nomad(name):
     assert api_fields(read_volume_file(str(SAMPLES / name)).volume) == EXPECTED["files"][name]["volume"]
 
 
-@pytest.mark.parametrize("name", sorted(EXPECTED["files"].keys() - GOOD))
+@pytest.mark.parametrize("name", [name for name, reading in EXPECTED["files"].items() if reading["result"] == "error"])
 def test_a_bad_sample_is_refused_with_its_place(name):
     with pytest.raises(BadInput) as refusal:
         read_volume_file(str(SAMPLES / name))
@@ -84,12 +83,13 @@ def test_only_coercions_that_change_the_spelling_get_a_warning():
 
 @pytest.mark.parametrize("name", [name for name in GOOD if name[:2] not in ("03", "08")])
 def test_a_clean_sample_gets_no_warning(name):
-    assert read_volume_file(str(SAMPLES / name)).warnings == ()
+    warnings = read_volume_file(str(SAMPLES / name)).warnings
+    assert len(warnings) == (name == "05-heredocs.hcl") and all("placeholder" in warning for warning in warnings)
 
 
 def test_secrets_and_mount_flags_are_neither_printed_nor_in_a_repr():
     file = read_volume_file(str(SAMPLES / "02-blocks-and-comments.hcl"))
-    assert masked_api_fields(file.volume) == api_fields(file.volume) | {
+    assert masked_api_fields(file) == api_fields(file.volume) | {
         "Secrets": {"userID": "[REDACTED]", "userKey": "[REDACTED]"},
         "MountOptions": {"FSType": "xfs", "MountFlags": ["[REDACTED]", "[REDACTED]"]},
     }

@@ -127,7 +127,8 @@ class DevAgent(_Agent):
             "name": NODE_NAME,
             "acl": {"enabled": True},
             "client": _QUIET_CLIENT
-            | {"chroot_env": chroot, "cpu_total_compute": 10_000, "gc_disk_usage_threshold": 100},
+            | {"chroot_env": chroot, "cpu_total_compute": 10_000, "gc_disk_usage_threshold": 100}
+            | {"host_volume_plugin_dir": str(folder / "host-plugins")},
             "plugin": {"raw_exec": [{"config": [{"enabled": True}]}]},
         }
         super().__init__(folder, "http", settings, "-dev")
@@ -180,14 +181,24 @@ class DevAgent(_Agent):
         data_dir = Path(f"/proc/{self.program.process.pid}/root{self.data_dir}")
         return next(data_dir.glob("alloc/*/driver/secrets/api.sock"))
 
+    def task_log(self, allocation):
+        """The path, on the client, of what the allocation's task `volgrow` wrote to stderr."""
+        return self.data_dir / f"alloc/{allocation}/alloc/logs/volgrow.stderr.0"
+
     def volume(self, volume_id, namespace="default"):
         return self.api(f"volume/csi/{volume_id}?namespace={namespace}")
 
-    def start_user(self, volume_id):
-        """Run a job that has the volume at /data, and return its allocation's id."""
+    def on_client(self, *command):
+        """Run a command where the client's mounts are."""
+        spaces = f"/proc/{self.program.process.pid}/ns"
+        return run("nsenter", f"--mount={spaces}/mnt", f"--pid={spaces}/pid_for_children", *command).stdout
+
+    def start_user(self, volume_id, *, kind="csi", count=None):
+        """Run a job that has the volume at /data, and return its allocation's id. A count makes it per_alloc."""
         job_id = f"user-of-{volume_id}"
         volume = {
-            "Type": "csi",
+            "Type": kind,
+            "PerAlloc": count is not None,
             "Source": volume_id,
             "AccessMode": "single-node-writer",
             "AttachmentMode": "file-system",
@@ -201,16 +212,15 @@ class DevAgent(_Agent):
             "Resources": {"CPU": 10, "MemoryMB": 64},
             "KillTimeout": 10**8,
         }
-        group = {"Name": "user", "Volumes": {"data": volume}, "Tasks": [task]}
+        group = {"Name": "user", "Count": count or 1, "Volumes": {"data": volume}, "Tasks": [task]}
         self.api("jobs", {"Job": {"ID": job_id, "TaskGroups": [group]}})
 
         def running():
             allocations = self.api(f"job/{job_id}/allocations")
-            return [
-                each["ID"]
-                for each in allocations
-                if (each["DesiredStatus"], each["ClientStatus"]) == ("run", "running")
+            ids = [
+                one["ID"] for one in allocations if (one["DesiredStatus"], one["ClientStatus"]) == ("run", "running")
             ]
+            return ids if len(ids) == (count or 1) else None
 
         return self.wait_for(running, f"job {job_id} to run")[0]
 

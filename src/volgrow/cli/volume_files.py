@@ -9,6 +9,7 @@ from volgrow.cli.changes import print_changes
 from volgrow.cli.options import Format
 from volgrow.cli.output import note, print_json, print_table, size_text
 from volgrow.cli.terminal import Terminal
+from volgrow.core.errors import BadInput
 from volgrow.core.targets import Scope
 from volgrow.spec.volume import VolumeFile
 from volgrow.workflow.platform import PlatformOptions
@@ -35,7 +36,14 @@ def apply(
     output: options.Output = Format.TABLE,
     nomad: Annotated[bool, typer.Option("--nomad", help="Send the files to Nomad instead of this host.")] = False,
     namespace: options.Namespace = None,
+    create: Annotated[
+        bool, typer.Option("--create", help="Nomad: make new storage for a new volume, whatever its file names.")
+    ] = False,
+    register: Annotated[
+        bool, typer.Option("--register", help="Nomad: adopt existing storage for a new volume, and never make any.")
+    ] = False,
     no_secrets: options.NoSecrets = False,
+    literal_secrets: options.LiteralSecrets = False,
     state_dir: options.StateDir = None,
 ) -> None:
     """Create, register or grow volumes until they match their files.
@@ -47,11 +55,17 @@ def apply(
     from volgrow.operations import apply as operation
     from volgrow.workflow.following import ChangeOptions
 
+    if create and register:
+        raise BadInput("--create and --register exclude each other; give one, or let each file decide")
+    if (create or register) and not nomad:
+        raise BadInput("--create and --register are for --nomad; on this host, external_id alone decides")
     how = ChangeOptions(
         dry_run=dry_run,
         wait=not no_wait,
         timeout_seconds=options.seconds(timeout),
-        platform=PlatformOptions(no_secrets=no_secrets),
+        platform=PlatformOptions(
+            no_secrets=no_secrets, literal_secrets=literal_secrets, registers=register if create or register else None
+        ),
     )
     kind, scope = "nomad" if nomad else "host", Scope(namespace=namespace, state_dir=state_dir)
     terminal = Terminal(yes=yes, allow_large=allow_large)
@@ -68,11 +82,11 @@ def validate(paths: Files, output: options.Output = Format.TABLE) -> None:
 
     files = _read(paths)
     if output is Format.JSON:
-        print_json([masked_api_fields(file.volume) for file in files])
+        print_json([masked_api_fields(file) for file in files])
         return
     rows = []
     for file in files:
         spec = file.volume
         sizes = (size_text(size or None) for size in (spec.capacity_min_bytes, spec.capacity_max_bytes))
-        rows.append([file.source, spec.id, spec.plugin_id, *sizes, str(len(file.warnings))])
+        rows.append([file.source, file.label, spec.plugin_id or "-", *sizes, str(len(file.warnings))])
     print_table(("FILE", "ID", "PLUGIN", "MIN", "MAX", "WARNINGS"), rows)

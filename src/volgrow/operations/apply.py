@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Protocol, cast
 
+from volgrow.core.errors import BadInput
 from volgrow.core.targets import Scope, Target
 from volgrow.core.view import VolumeView
 from volgrow.operations.targets import entry_for
@@ -27,6 +28,11 @@ async def apply(
 ) -> list[Change]:
     entry = entry_for(Target(kind))
     entry.check_scope(Target(kind), scope)
+    if kind != "nomad" and (foreign := next((file for file in files if file.host), None)):
+        raise BadInput(
+            f'{foreign.source}: type "host" is a dynamic host volume, which a plugin on a Nomad client makes and '
+            'no CSI driver here can; add --nomad, or write type = "csi"'
+        )
     entry.check_files(files)
     async with entry.open(scope, options.platform) as opened:
         platform = cast(FilePlatform, opened)

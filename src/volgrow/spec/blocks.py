@@ -15,12 +15,10 @@ from volgrow.spec.values import (
     winner,
     wrong_kind,
 )
-from volgrow.spec.volume import ACCESS_MODES, ATTACHMENT_MODES, Capability, MountOptions, TopologyRequest
-
-_MODES = {"access_mode": ACCESS_MODES, "attachment_mode": ATTACHMENT_MODES}
+from volgrow.spec.volume import ATTACHMENT_MODES, Capability, MountOptions, TopologyRequest
 
 
-def _members(document: Document, entry: Entry, keys: Sequence[str]) -> dict[str, list[Entry]]:
+def members_of(document: Document, entry: Entry, keys: Sequence[str]) -> dict[str, list[Entry]]:
     """Inside these blocks Nomad refuses an unknown key, and case matters."""
     members = block_of(document, entry).entries
     for member in members:
@@ -30,10 +28,11 @@ def _members(document: Document, entry: Entry, keys: Sequence[str]) -> dict[str,
     return by_key(member for member in members if not is_null(member.value))
 
 
-def read_capability(document: Document, entry: Entry) -> Capability:
-    members = _members(document, entry, tuple(_MODES))
+def read_capability(document: Document, entry: Entry, access_modes: Sequence[str]) -> Capability:
+    allowed = {"access_mode": access_modes, "attachment_mode": ATTACHMENT_MODES}
+    members = members_of(document, entry, tuple(allowed))
     modes = []
-    for key, choices in _MODES.items():
+    for key, choices in allowed.items():
         if key not in members:
             raise document.error(entry.offset, f"this capability needs {key}: one of {', '.join(choices)}")
         member = winner(document, members[key], -1)
@@ -45,7 +44,7 @@ def read_capability(document: Document, entry: Entry) -> Capability:
 
 
 def read_mount_options(document: Document, entry: Entry) -> MountOptions:
-    members = _members(document, entry, ("fs_type", "mount_flags"))
+    members = members_of(document, entry, ("fs_type", "mount_flags"))
     fs_type = ""
     if "fs_type" in members:
         fs_type = read_verbatim(document, "fs_type", winner(document, members["fs_type"], -1).value)
@@ -62,7 +61,7 @@ def read_mount_options(document: Document, entry: Entry) -> MountOptions:
 
 
 def read_topology_request(document: Document, entry: Entry) -> TopologyRequest:
-    members = _members(document, entry, ("required", "preferred"))
+    members = members_of(document, entry, ("required", "preferred"))
     return TopologyRequest(
         required=_topologies(document, members.get("required", [])),
         preferred=_topologies(document, members.get("preferred", [])),

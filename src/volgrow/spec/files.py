@@ -27,7 +27,8 @@ def parse_volume(data: bytes, source: str) -> VolumeFile:
     if first == "[":
         raise document.error(document.text.index("["), "a file holds one volume, not a list; give each its own file")
     root = parse_json(document) if first == "{" else parse_hcl(document)
-    return VolumeFile(source, read_volume(document, root), document.warnings)
+    volume, host = read_volume(document, root)
+    return VolumeFile(source, volume, document.warnings, host)
 
 
 def read_volume_file(path: str) -> VolumeFile:
@@ -48,7 +49,7 @@ def read_volume_file(path: str) -> VolumeFile:
 
 def read_volume_files(paths: Iterable[str]) -> list[VolumeFile]:
     """Read them all, or raise one error that has a line for each bad file."""
-    files: dict[tuple[str, str], VolumeFile] = {}
+    files: dict[tuple[object, ...], VolumeFile] = {}
     problems = []
     for path in paths:
         try:
@@ -56,11 +57,10 @@ def read_volume_files(paths: Iterable[str]) -> list[VolumeFile]:
         except BadInput as error:
             problems.append(str(error))
             continue
-        first = files.setdefault((file.volume.namespace or "default", file.volume.id), file)
+        # Host volumes may share a name, each on a node of its own.
+        first = files.setdefault((file.volume.namespace or "default", file.volume.id, file.label, file.host), file)
         if first is not file:
-            problems.append(
-                f"{file.source}: volume {quoted(file.volume.id)} is also defined in {first.source}; keep one"
-            )
+            problems.append(f"{file.source}: volume {quoted(file.label)} is also defined in {first.source}; keep one")
     if problems:
         raise BadInput("\n".join(problems))
     return list(files.values())

@@ -4,18 +4,56 @@ Nomad's rules for repeated keys follow no pattern, and it drops what it does not
 of those meanings, so that a file is the same volume in both tools, and warn about it.
 """
 
+import re
+
 from volgrow.core.errors import BadInput
 from volgrow.core.sizes import format_exact
 from volgrow.core.text import quoted
 from volgrow.spec.blocks import read_capability, read_mount_options, read_topology_request
+from volgrow.spec.constraints import read_constraint
+from volgrow.spec.placeholders import placeholders
 from volgrow.spec.tree import Block, Document, Entry, Kind, Scalar
 from volgrow.spec.values import closest, is_null, read_map, read_size, read_text, winner
-from volgrow.spec.volume import TopologyRequest, VolumeSpec
+from volgrow.spec.volume import ACCESS_MODES, HOST_ACCESS_MODES, HostVolumeFields, TopologyRequest, VolumeSpec
 
-_TEXTS = ("id", "name", "namespace", "plugin_id", "external_id", "snapshot_id", "clone_id")
+_SHARED_KEYS = (
+    "type",
+    "id",
+    "name",
+    "namespace",
+    "plugin_id",
+    "capacity_min",
+    "capacity_max",
+    "capability",
+    "parameters",
+)
+_OWN_KEYS = {
+    "csi": ("external_id", "snapshot_id", "clone_id", "secrets", "context", "mount_options", "topology_request"),
+    "host": ("node_id", "node_pool", "host_path", "capacity", "constraint"),
+}
+_TEXTS = (
+    "id",
+    "name",
+    "namespace",
+    "plugin_id",
+    "external_id",
+    "snapshot_id",
+    "clone_id",
+    "node_id",
+    "node_pool",
+    "host_path",
+)
 _MAPS = ("secrets", "parameters", "context")
-_UNLABELLED = ("capacity_min", "capacity_max", "capability", "mount_options", "topology_request")
-_KEYS = ("type", *_TEXTS, *_MAPS, *_UNLABELLED)
+_UNLABELLED = (
+    "capacity_min",
+    "capacity_max",
+    "capacity",
+    "capability",
+    "constraint",
+    "mount_options",
+    "topology_request",
+)
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 # Where a text or map is spelt in several cases, Nomad looks first for the name of its Go field.
 _GO_NAMES = {"id": "ID", "name": "Name", "namespace": "Namespace"}
 _MISPLACED = {
@@ -30,9 +68,10 @@ _MISPLACED = {
 }
 
 
-def read_volume(document: Document, root: Block) -> VolumeSpec:
+def read_volume(document: Document, root: Block) -> tuple[VolumeSpec, HostVolumeFields | None]:
     top = _TopLevel(document, root)
     top.check_type()
+    modes = HOST_ACCESS_MODES if top.is_host else ACCESS_MODES
     options = top.one("mount_options", 0)
     volume = VolumeSpec(
         id=top.text("id"),
@@ -44,15 +83,25 @@ def read_volume(document: Document, root: Block) -> VolumeSpec:
         clone_id=top.text("clone_id"),
         capacity_min_bytes=top.size("capacity_min"),
         capacity_max_bytes=top.size("capacity_max"),
-        capabilities=tuple(read_capability(document, entry) for entry in top.every("capability")),
+        capabilities=tuple(read_capability(document, entry, modes) for entry in top.every("capability")),
         mount_options=read_mount_options(document, options) if options else None,
         secrets=read_map(document, top.every("secrets"), secret=True),
         parameters=read_map(document, top.every("parameters")),
         context=read_map(document, top.every("context")),
         topology_request=top.topology_request(),
     )
-    top.check(volume)
-    return volume
+    if not top.is_host:
+        top.check_csi(volume)
+        return volume, None
+    host = HostVolumeFields(
+        node_id=top.text("node_id"),
+        node_pool=top.text("node_pool"),
+        constraints=tuple(read_constraint(document, entry) for entry in top.every("constraint")),
+        host_path=top.text("host_path"),
+        capacity_bytes=top.size("capacity"),
+    )
+    top.check_host(volume, host)
+    return volume, host
 
 
 class _TopLevel:
@@ -63,9 +112,12 @@ class _TopLevel:
         self._offset = root.entries[0].offset if root.entries else root.offset
         self._entries: dict[str, list[Entry]] = {}
         self._labelled: set[str] = set()
+        types = [entry.value for entry in root.entries if entry.key.lower() == "type" and not is_null(entry.value)]
+        self.is_host = bool(types) and isinstance(types[-1], Scalar) and types[-1].text.lower() == "host"
+        self._keys = (*_SHARED_KEYS, *_OWN_KEYS["host" if self.is_host else "csi"])
         for entry in root.entries:
             key = entry.key.lower()
-            if key not in _KEYS:
+            if key not in self._keys:
                 self._drop_unknown(entry)
             elif entry.labelled and key in _UNLABELLED:
                 self._drop_labelled(entry)
@@ -78,8 +130,9 @@ class _TopLevel:
         key, value = entry.key.lower(), entry.value
         if key == "capacity" and isinstance(value, Scalar) and value.kind is Kind.STRING and not value.text.isdigit():
             raise self._document.error(entry.offset, "capacity cannot be set; did you mean capacity_min?")
-        hint = _MISPLACED.get(key)
-        if not hint and self._document.wants_warnings and (guess := closest(key, _KEYS)):
+        owners = (f'only a volume of type "{kind}" has it' for kind, keys in _OWN_KEYS.items() if key in keys)
+        hint = _MISPLACED.get(key) or next(owners, None)
+        if not hint and self._document.wants_warnings and (guess := closest(key, self._keys)):
             hint = f"did you mean {guess}?"
         self._document.warn(entry.offset, f"unknown key {quoted(entry.key)} is ignored; {hint or 'remove it'}")
 
@@ -130,12 +183,10 @@ class _TopLevel:
         kind = self.text("type")
         if not kind:
             raise self._missing('the volume has no type; add type = "csi"')
-        if kind.lower() == "host":
-            raise self._error("type", 'type "host" is a dynamic host volume of Nomad; volgrow grows only CSI volumes')
-        if kind.lower() != "csi":
-            raise self._error("type", f'unknown type {quoted(kind)}; write type = "csi"')
+        if kind.lower() not in _OWN_KEYS:
+            raise self._error("type", f'unknown type {quoted(kind)}; write type = "csi" or type = "host"')
 
-    def check(self, volume: VolumeSpec) -> None:
+    def check_csi(self, volume: VolumeSpec) -> None:
         """What Nomad's server, or the driver, would refuse later."""
         if not volume.id:
             raise self._missing('the volume has no id; add one, as in id = "data"')
@@ -148,6 +199,25 @@ class _TopLevel:
             )
         if volume.snapshot_id and volume.clone_id:
             raise self._error("clone_id", "a volume has one source; remove snapshot_id or clone_id")
+        self._check_range(volume)
+        for place in placeholders(volume):
+            key = "secrets" if place.startswith("secret") else "mount_options"
+            problem = f"{place} looks like a template's placeholder, which nothing will expand; fill it in first"
+            self._document.warn(self._entries[key][0].offset, problem)
+
+    def check_host(self, volume: VolumeSpec, host: HostVolumeFields) -> None:
+        if not volume.name:
+            raise self._missing('the volume has no name; add one, as in name = "data"')
+        if volume.id and not _UUID.fullmatch(volume.id):
+            raise self._error("id", "Nomad chooses a host volume's id; remove it, or give the whole UUID")
+        if host.host_path and not host.node_id:
+            raise self._error("host_path", "a folder is on one node; add its node_id")
+        self._check_range(volume)
+        if volume.capacity_min_bytes and not volume.capacity_max_bytes:
+            problem = "Nomad wants capacity_max too, so the same size is sent for both; add one to set a limit"
+            self._document.warn(self._entries["capacity_min"][0].offset, problem)
+
+    def _check_range(self, volume: VolumeSpec) -> None:
         if volume.capacity_min_bytes > volume.capacity_max_bytes > 0:
             least, most = format_exact(volume.capacity_min_bytes), format_exact(volume.capacity_max_bytes)
             raise self._error("capacity_min", f"capacity_min ({least}) is above capacity_max ({most}); change one")

@@ -10,6 +10,12 @@ ACCESS_MODES = (
     "multi-node-single-writer",
     "multi-node-multi-writer",
 )
+HOST_ACCESS_MODES = (
+    "single-node-reader-only",
+    "single-node-writer",
+    "single-node-single-writer",
+    "single-node-multi-writer",
+)
 FILE_SYSTEM, BLOCK_DEVICE = ATTACHMENT_MODES = ("file-system", "block-device")
 
 
@@ -55,7 +61,31 @@ class VolumeSpec:
 
 
 @dataclass(frozen=True, slots=True)
+class Constraint:
+    attribute: str
+    operator: str
+    value: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class HostVolumeFields:
+    """What only a dynamic host volume has. Nomad chooses such a volume's id, so its file seldom has one."""
+
+    node_id: str = ""
+    node_pool: str = ""
+    constraints: tuple[Constraint, ...] = ()
+    host_path: str = ""  # of a folder to register
+    capacity_bytes: int = 0  # of that folder, as a label
+
+
+@dataclass(frozen=True, slots=True)
 class VolumeFile:
     source: str  # the path, for messages
     volume: VolumeSpec
     warnings: tuple[str, ...] = ()  # each starts with file:line:column
+    host: HostVolumeFields | None = None  # set if its type is "host"
+
+    @property
+    def label(self) -> str:
+        """What jobs call the volume."""
+        return self.volume.name if self.host else self.volume.id

@@ -87,5 +87,5 @@ def test_every_file_is_checked_before_any_is_applied(driver, existing, new_volum
 
 def test_a_failed_creation_shows_the_drivers_words_without_the_secret(driver, new_volume):
     driver.scripts["CreateVolume"] = failing(Code.PERMISSION_DENIED, "key hunter22 is wrong")
-    [line] = new_volume(secrets={"key": "hunter22"}).apply(expect=1).stderr.splitlines()
+    [_choice, line] = new_volume(secrets={"key": "hunter22"}).apply(expect=1).stderr.splitlines()
     assert "key [REDACTED] is wrong" in line and "error occurred" not in line

@@ -60,7 +60,7 @@ def test_secrets_and_mount_flags_reach_the_driver_after_growth(agent, driver, ex
 def test_nothing_is_written_unless_secrets_and_flags_are_accounted_for(agent, existing, new_volume):
     volume = existing(secrets=SECRETS, mount_options=OPTIONS)
     before = agent.volume(volume.id)["ModifyIndex"]
-    assert "--spec FILE" in volume.resize("2GiB", expect=1).stderr
+    assert "with --spec" in volume.resize("2GiB", expect=1).stderr
     assert "has mount flags" in volume.resize("2GiB", "--no-secrets", expect=1).stderr
     assert "another volume" in volume.resize("2GiB", "--spec", new_volume(secrets=SECRETS).path, expect=1).stderr
     assert "--no-secrets" in volume.edit(secrets=None).resize("2GiB", "--spec", volume.path, expect=1).stderr
@@ -109,7 +109,7 @@ def test_a_passing_fault_is_retried_although_nomad_retries_nothing(driver, exist
 def test_a_request_that_nomad_did_not_keep_has_failed_and_is_not_waiting(agent, driver, existing, step, code, cause):
     volume = existing()
     agent.start_user(volume.id)
-    driver.scripts[step] = failing(code)
+    driver.scripts[step] = failing(code, "the volume is in use" if code is Code.FAILED_PRECONDITION else "no answer")
     result = volume.resize("2GiB", "--no-secrets", "--no-wait", expect=None)
     assert agent.volume(volume.id)["RequestedCapacityMin"] == GIB
     assert (*outcome(result), result.returncode) == ("failed", "failed", cause, 1)
@@ -163,7 +163,7 @@ def test_a_failed_node_step_stays_visible_as_drift_until_it_is_repeated(agent, d
     volume = existing()
     agent.start_user(volume.id)
     driver.scripts[NODE_EXPAND] = failing(Code.INTERNAL, "xfs_growfs: command not found", times=1)
-    assert outcome(volume.resize("2GiB", "--no-secrets", expect=1)) == ("failed", "failed", "node-driver-error")
+    assert outcome(volume.resize("2GiB", "--no-secrets", expect=1)) == ("failed", "failed", "node-tool-missing")
     drift = volume.run("explain", volume.target, expect=None).report
     assert (drift["cause"], drift["volume_bytes"], drift["capacity_bytes"]) == ("record-behind", 2 * GIB, GIB)
     assert f"volgrow resize {volume.target} 2GiB" in drift["findings"][0]["remedy"]

@@ -40,3 +40,7 @@ def test_getting_past_a_stored_range_keeps_the_minimum_and_restores_the_limit():
 
 def test_withdrawing_a_request_needs_no_driver_that_can_expand():
     assert update(GIB, expands=False, RequestedCapacityMin=2 * GIB).size_ranges() == [(GIB, 0)]
+
+
+def test_the_context_is_sent_back_since_older_versions_erase_it():
+    assert update(2 * GIB, Context={"pool": "fast"}).fields["Context"] == {"pool": "fast"}

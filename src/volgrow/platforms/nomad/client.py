@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Callable
 from dataclasses import replace
+from datetime import datetime
 from enum import StrEnum
 from http import HTTPStatus
 from typing import Any, TypeVar
@@ -9,16 +10,28 @@ from urllib.parse import quote
 
 import msgspec
 
-from volgrow.platforms.nomad.records import Disk, DiskPage, NomadPlugin, NomadVolume
-from volgrow.platforms.nomad.transport import NomadRequest, NomadTransport, Unreadable
+from volgrow.platforms.nomad.records import (
+    ClientStats,
+    Disk,
+    DiskPage,
+    DynamicVolume,
+    DynamicVolumeReply,
+    NomadPlugin,
+    NomadVolume,
+    Variable,
+)
+from volgrow.platforms.nomad.transport import NomadRequest, NomadTransport, Rejected, Unreadable
 
 Decoded = TypeVar("Decoded")
 
 ALL_NAMESPACES = "*"
 _PAGE_SIZE = 100
 _WATCH_SECONDS = 20
-_DRIVER_CALL_SECONDS = 120  # Nomad's deadline for each call that it makes while we wait
+_STATISTICS_SECONDS = 5  # one hung mount blocks a client's whole reply
+DRIVER_CALL_SECONDS = 120  # Nomad's deadline for each call that it makes while we wait
 _PLUGIN_READ = 'plugin { policy = "read" }'
+_NODE_READ = 'node { policy = "read" }'
+_VARIABLES = 'variables { path "volgrow/*" { capabilities = ["read", "write"] } }'
 
 
 class Route(StrEnum):
@@ -42,9 +55,17 @@ def _read_volume(namespace: str, volume_id: str) -> NomadRequest:
     return NomadRequest(f"volume/csi/{_quote(volume_id)}", action, "csi-read-volume", {"namespace": namespace})
 
 
+def _where(namespace: str) -> str:
+    return "any namespace" if namespace == ALL_NAMESPACES else f"namespace {namespace}"
+
+
 class NomadClient:
     def __init__(self, transport: NomadTransport) -> None:
         self._transport = transport
+
+    def now(self) -> datetime:
+        """By Nomad's clock, since ours may be hours wrong."""
+        return self._transport.clock.now()
 
     async def _find(self, request: NomadRequest, reply_type: type[Decoded]) -> Decoded | None:
         try:
@@ -81,10 +102,9 @@ class NomadClient:
             if not (index := headers.get("X-Nomad-Index")):
                 return
 
-    async def volume_stubs(self, namespace: str, plugin_id: str | None = None) -> list[NomadVolume]:
-        where = "any namespace" if namespace == ALL_NAMESPACES else f"namespace {namespace}"
-        query = {"type": "csi", "namespace": namespace, "plugin_id": plugin_id}
-        request = NomadRequest("volumes", f"list the volumes in {where}", "csi-read-volume", query)
+    async def volume_stubs(self, namespace: str, prefix: str = "") -> list[NomadVolume]:
+        query = {"type": "csi", "namespace": namespace, "prefix": prefix}
+        request = NomadRequest("volumes", f"list the volumes in {_where(namespace)}", "csi-read-volume", query)
         return [stub async for page in self._pages(request, list[NomadVolume]) for stub in page]
 
     async def disks(self, namespace: str, plugin_id: str) -> dict[str, Disk]:
@@ -112,6 +132,60 @@ class NomadClient:
             {"namespace": fields["Namespace"]},
             body=msgspec.json.encode({"Volumes": [fields]}),
             private=(*(fields["Secrets"] or {}).values(), *flags),
-            seconds=_DRIVER_CALL_SECONDS * (claims + 3),
+            seconds=DRIVER_CALL_SECONDS * (claims + 3),
         )
         await self._transport.send(request, object)
+
+    async def host_volume_stubs(self, namespace: str) -> list[DynamicVolume]:
+        """Empty for a token that may not read them, and before Nomad 1.10."""
+        action = f"list the host volumes in {_where(namespace)}"
+        request = NomadRequest("volumes", action, "host-volume-read", {"type": "host", "namespace": namespace})
+        return [stub async for page in self._pages(request, list[DynamicVolume]) for stub in page]
+
+    async def host_volume(self, namespace: str, volume_id: str) -> DynamicVolume | None:
+        action = f"read host volume {volume_id} in namespace {namespace}"
+        request = NomadRequest(f"volume/host/{_quote(volume_id)}", action, "host-volume-read", {"namespace": namespace})
+        return await self._find(request, DynamicVolume)
+
+    async def write_host_volume(self, fields: dict[str, Any], *, registers: bool) -> DynamicVolume:
+        """Returns when the plugin has run. Only fields with an ID update a volume."""
+        verb = "register" if registers else "create"
+        request = NomadRequest(
+            f"volume/host/{verb}",
+            f"write host volume {fields['Name']} in namespace {fields['Namespace']}",
+            f"host-volume-{verb}",
+            {"namespace": fields["Namespace"]},
+            body=msgspec.json.encode({"Volume": fields}),
+            seconds=DRIVER_CALL_SECONDS,
+        )
+        return (await self._transport.send(request, DynamicVolumeReply))[0].volume
+
+    async def client_stats(self, node_id: str) -> ClientStats:
+        action, query = f"read the statistics of node {node_id[:8]}", {"node_id": node_id}
+        request = NomadRequest("client/stats", action, _NODE_READ, query, seconds=_STATISTICS_SECONDS)
+        return (await self._transport.send(request, ClientStats))[0]
+
+    async def variable_stubs(self, namespace: str, prefix: str) -> list[Variable]:
+        query = {"namespace": namespace, "prefix": prefix}
+        request = NomadRequest("vars", f"list the variables in {_where(namespace)}", _VARIABLES, query)
+        return [stub async for page in self._pages(request, list[Variable]) for stub in page]
+
+    async def variable(self, namespace: str, path: str) -> Variable | None:
+        action = f"read variable {path} in namespace {namespace}"
+        return await self._find(NomadRequest(f"var/{path}", action, _VARIABLES, {"namespace": namespace}), Variable)
+
+    async def swap_variable(self, variable: Variable) -> Variable | None:
+        """Stores it only if the stored one still has its index, where 0 means absent. Otherwise returns None."""
+        request = NomadRequest(
+            f"var/{variable.path}",
+            f"write variable {variable.path} in namespace {variable.namespace}",
+            _VARIABLES,
+            {"namespace": variable.namespace, "cas": str(variable.modify_index)},
+            body=msgspec.json.encode({"Namespace": variable.namespace, "Items": variable.items}),
+        )
+        try:
+            return (await self._transport.send(request, Variable))[0]
+        except Rejected as error:
+            if error.status != HTTPStatus.CONFLICT:
+                raise
+            return None

@@ -1,29 +1,88 @@
 """The way into Nomad's volumes."""
 
+import shlex
+from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
+from dataclasses import replace
 
-from volgrow.core.errors import Refused
+from volgrow.core.errors import NotFound, Refused
+from volgrow.core.sizes import SizeRequest, format_exact
 from volgrow.core.targets import Scope, Target
+from volgrow.core.view import VolumeView
 from volgrow.platforms.entry import Entry
-from volgrow.workflow.fleet import AutoscaleOptions, ServiceOptions
-from volgrow.workflow.platform import Platform, PlatformOptions
+from volgrow.workflow.changes import Change
+from volgrow.workflow.fleet import AutoscaleOptions, Fleet, ServiceOptions, Subject
+from volgrow.workflow.growing import ResizeOptions
+from volgrow.workflow.platform import Dialogue, Platform, PlatformOptions
 
 
 class NomadEntry(Entry):
     has_namespaces = True
+    has_allocations = True
+    how_to_limit = "give a CSI volume a capacity_max, and name its file with --spec or pass --no-secrets"
 
     def open(self, scope: Scope, options: PlatformOptions) -> AbstractAsyncContextManager[Platform]:
         from volgrow.platforms.nomad.platform import open_platform
 
         return open_platform(scope, options)
 
-    def check_autoscaling(
-        self, target: Target, scope: Scope, options: AutoscaleOptions, service: ServiceOptions
-    ) -> None:
-        raise Refused(
-            "Nomad does not publish how full a volume is, so there is nothing to decide from; "
-            "grow it with `volgrow resize nomad/ID SIZE`"
-        )
+    async def grow(
+        self,
+        platform: Platform,
+        target: Target,
+        views: Sequence[VolumeView],
+        size: SizeRequest,
+        options: ResizeOptions,
+        dialogue: Dialogue,
+    ) -> list[Change]:
+        from volgrow.platforms.nomad.facts import as_nomad
+        from volgrow.platforms.nomad.per_alloc import grow_members
+        from volgrow.platforms.nomad.platform import NomadPlatform
+
+        assert isinstance(platform, NomadPlatform)
+        platform.warn = dialogue.note
+        if options.platform.per_alloc:
+            return await grow_members(platform, views, size, options, dialogue)
+        if target.name:
+            first = as_nomad(views[0])
+            if target.name not in (first.label, first.host_id):
+                raise _only_members(target, views, size, options.platform)
+            if len(views) > 1:
+                choices = ", ".join(view.target for view in views)
+                raise Refused(f"{target}: several nodes have a host volume of that name; choose one of {choices}")
+            platform.files.check_describes(first.namespace or "", first.label, is_host=bool(first.host_id))
+        return await super().grow(platform, target, views, size, options, dialogue)
+
+    async def subjects(self, platform: Platform, views: Sequence[VolumeView]) -> list[Subject]:
+        from volgrow.platforms.nomad.facts import as_nomad
+
+        subjects = await super().subjects(platform, [view for view in views if not as_nomad(view).host_id])
+        facts = [as_nomad(subject.view) for subject in subjects]
+        return [
+            replace(subject, record=view.growth, invalid=view.variable_damage)
+            for subject, view in zip(subjects, facts, strict=True)
+        ]
+
+    def open_fleet(
+        self,
+        target: Target,
+        scope: Scope,
+        options: AutoscaleOptions,
+        dialogue: Dialogue,
+        service: ServiceOptions | None,
+    ) -> AbstractAsyncContextManager[Fleet]:
+        from volgrow.platforms.nomad.fleet import open_fleet
+
+        return open_fleet(target.name, scope, options, dialogue)
+
+
+def _only_members(target: Target, views: Sequence[VolumeView], size: SizeRequest, options: PlatformOptions) -> NotFound:
+    size_bytes = size.resolve(min(view.capacity_bytes or 0 for view in views))
+    words = ["volgrow", "resize", str(target), format_exact(size_bytes), "--per-alloc", "-n", views[0].namespace or ""]
+    words += [word for path in options.spec_paths for word in ("--spec", path)]
+    words += ["--no-secrets"] * options.no_secrets + ["--literal-secrets"] * options.literal_secrets
+    members = views[0].name if len(views) == 1 else f"{views[0].name} to {views[-1].name}"
+    return NotFound(f"Nomad has no volume {target.name}, only {members}. To grow them all:\n  {shlex.join(words)}")
 
 
 ENTRY = NomadEntry()

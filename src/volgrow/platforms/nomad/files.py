@@ -5,6 +5,8 @@ from typing import Any
 
 from volgrow.core.errors import Refused
 from volgrow.core.sizes import format_exact
+from volgrow.core.text import MASK, quoted
+from volgrow.core.view import VolumeView
 from volgrow.diagnosis.refusals import refusal
 from volgrow.platforms.nomad import updates
 from volgrow.platforms.nomad.client import Route
@@ -12,7 +14,7 @@ from volgrow.platforms.nomad.reading import Reading, view_of
 from volgrow.platforms.nomad.records import NomadPlugin, NomadVolume
 from volgrow.platforms.nomad.updates import SizeRange, Update
 from volgrow.spec.api import api_fields
-from volgrow.spec.volume import VolumeFile, VolumeSpec
+from volgrow.spec.volume import MountOptions, VolumeFile, VolumeSpec
 from volgrow.workflow.changes import Action, Plan
 
 
@@ -33,16 +35,65 @@ def planned_record(spec: VolumeSpec) -> NomadVolume:
     )
 
 
-def _check_size(reading: Reading, file: VolumeFile) -> tuple[str, ...]:
+def as_chosen(file: VolumeFile, registers: bool | None, *, is_new: bool) -> VolumeFile:
+    """The file with an external_id if it is to be registered, and otherwise without.
+
+    Like Nomad we look for a disk named by the id, but store that name, since Nomad expands no volume without one.
+    """
+    spec = file.volume
+    if registers is None or (registers and not is_new):
+        return file
+    return replace(file, volume=replace(spec, external_id=(spec.external_id or spec.id) if registers else ""))
+
+
+def describe_choice(file: VolumeFile, registers: bool | None) -> str:
+    spec = file.volume
+    if registers:
+        choice = f"registering the disk {spec.external_id or spec.id}, as --register says"
+    elif registers is None and spec.external_id:
+        choice = f"registering the disk {spec.external_id}, since {file.source} names it; --create makes a new one"
+    elif registers is None:
+        choice = f"creating a new disk, since {file.source} has no external_id; --register adopts one that exists"
+    else:
+        stale = f"; remove external_id from {file.source}, since it will get another" if spec.external_id else ""
+        choice = f"creating a new disk, as --create says{stale}"
+    return f"nomad/{spec.id}: {choice}"
+
+
+def note_on_size(view: VolumeView, file: VolumeFile) -> tuple[str, ...]:
     """Refuses a limit that the volume is already past. Returns a note if the file asks for less than there is."""
-    (least, most), capacity = _wanted(file.volume), reading.capacity_bytes
+    (least, most), capacity = _wanted(file.volume), view.capacity_bytes or 0
     if 0 < most < capacity:
         detail = f"it has {format_exact(capacity)}, but capacity_max in {file.source} is {format_exact(most)}"
-        raise refusal("shrink-refused", view_of(reading), detail)
+        raise refusal("shrink-refused", view, detail)
     if 0 < least < capacity:
         sizes = f"asks for {format_exact(least)}, less than the {format_exact(capacity)} that exists"
-        return (f"nomad/{reading.volume.id}: {file.source} {sizes}; a volume never shrinks",)
+        return (f"{view.target}: {file.source} {sizes}; a volume never shrinks",)
     return ()
+
+
+def _settings(spec: VolumeSpec) -> dict[str, str]:
+    modes = sorted({f"{each.access_mode} {each.attachment_mode}" for each in spec.capabilities})
+    return {
+        "capacity_min": format_exact(spec.capacity_min_bytes) if spec.capacity_min_bytes > 0 else "",
+        "capacity_max": format_exact(spec.capacity_max_bytes) if spec.capacity_max_bytes > 0 else "",
+        "capability": " and ".join(modes),
+        "fs_type": spec.mount_options.fs_type if spec.mount_options else "",
+        "mount_flags": "some" if spec.mount_flags else "",
+    }
+
+
+def describe_changes(view: VolumeView, stored: VolumeSpec, wanted: VolumeSpec) -> tuple[str, ...]:
+    """One line that names every difference, or none. A map's values may be private, so only its keys are named."""
+    old, new = _settings(stored), _settings(wanted)
+    changes = [f"{key} from {old[key] or 'none'} to {new[key] or 'none'}" for key in old if old[key] != new[key]]
+    for name, before, after in (
+        ("parameters", stored.parameters, wanted.parameters),
+        ("context", stored.context, wanted.context),
+    ):
+        if keys := sorted(key for key in {*before, *after} if before.get(key) != after.get(key)):
+            changes.append(f"{name} ({', '.join(map(quoted, keys))})")
+    return (f"{view.target}: changes {'; '.join(changes)}",) if changes else ()
 
 
 def plan_new(reading: Reading, plugin: NomadPlugin, file: VolumeFile) -> Plan:
@@ -53,7 +104,7 @@ def plan_new(reading: Reading, plugin: NomadPlugin, file: VolumeFile) -> Plan:
         if grows:
             updates.check_growth(reading, plugin, _wanted(spec))
         size_bytes = spec.capacity_min_bytes if grows else None
-        return Plan(view_of(reading), Action.REGISTERED, size_bytes, _check_size(reading, file))
+        return Plan(view_of(reading), Action.REGISTERED, size_bytes, note_on_size(view_of(reading), file))
     if not plugin.can_create:
         raise Refused(f"{file.source}: plugin {plugin.id} cannot create volumes; register a disk by its external_id")
     if not spec.name:
@@ -88,17 +139,52 @@ def plan_existing(reading: Reading, plugin: NomadPlugin, file: VolumeFile) -> Pl
     volume, spec = reading.volume, file.volume
     updates.check_identity(volume, file)
     updates.check_settings(volume, file)
-    notes = _check_size(reading, file)
+    notes = note_on_size(view_of(reading), file)
     sizes, grows = _sizes(reading, spec)
     if grows:
         updates.check_controller(reading, plugin)
         updates.check_growth(reading, plugin, sizes)
-    if grows and sizes[0] > reading.capacity_bytes:
-        return Plan(view_of(reading), Action.GROWN, sizes[0], notes)
-    changes = (
-        sizes != volume.size_range or _needs_validation(volume, spec) or updates.changes_mount_options(volume, spec)
+    stored = _as_spec(volume)
+    wanted = replace(
+        stored,
+        capacity_min_bytes=sizes[0],
+        capacity_max_bytes=sizes[1],
+        capabilities=spec.capabilities,
+        mount_options=spec.mount_options or stored.mount_options,
+        context=_new_context(volume, spec) or stored.context,
     )
-    return Plan(view_of(reading), Action.UPDATED if changes else Action.UNCHANGED, notes=notes)
+    changes = describe_changes(view_of(reading), stored, wanted)
+    if grows and sizes[0] > reading.capacity_bytes:
+        return Plan(view_of(reading), Action.GROWN, sizes[0], (*notes, *changes))
+    return Plan(view_of(reading), Action.UPDATED if changes else Action.UNCHANGED, notes=(*notes, *changes))
+
+
+def _as_spec(volume: NomadVolume) -> VolumeSpec:
+    return VolumeSpec(
+        id=volume.id,
+        plugin_id=volume.plugin_id,
+        capacity_min_bytes=volume.min_bytes,
+        capacity_max_bytes=volume.max_bytes,
+        capabilities=volume.capabilities,
+        mount_options=MountOptions(volume.fs_type, (MASK,) if volume.has_mount_flags else ()),
+        context=volume.context or {},
+    )
+
+
+def with_hidden_changes(plan: Plan, volume: NomadVolume, file: VolumeFile, *, writes: bool) -> Plan:
+    """Adds what the write may change although no comparison can show it."""
+    notes, action = list(plan.notes), plan.action
+    if file.volume.secrets:
+        notes.append(f"nomad/{volume.id}: the secrets in {file.source} will replace its own, which Nomad hides")
+    if file.volume.mount_flags and volume.has_mount_flags and not writes:
+        notes.append(
+            f"nomad/{volume.id}: Nomad hides its mount flags, so those in {file.source} may differ. They will "
+            "replace its own only when its secrets are known: add them there, or pass --no-secrets if it has none"
+        )
+    elif file.volume.mount_flags and volume.has_mount_flags:
+        notes.append(updates.flags_note(volume, file))
+        action = Action.UPDATED if action is Action.UNCHANGED and not volume.claims else action
+    return replace(plan, action=action, notes=tuple(notes))
 
 
 def _new_context(volume: NomadVolume, spec: VolumeSpec) -> dict[str, str]:

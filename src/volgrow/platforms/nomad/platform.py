@@ -1,195 +1,134 @@
-"""Nomad's CSI volumes as a platform."""
+"""Nomad as a platform: finds what a name stands for, and hands each volume to the code for its type."""
 
-import asyncio
-import itertools
 import os
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import replace
-from functools import partial
 
-from volgrow.core.errors import BadInput, Refused
-from volgrow.core.retry import COMMAND_BACKOFF
+from volgrow.core.errors import BadInput, CannotLook
 from volgrow.core.targets import Scope
 from volgrow.core.view import VolumeView
-from volgrow.platforms.nomad import files, updates
-from volgrow.platforms.nomad.client import ALL_NAMESPACES, NomadClient, is_addressable
+from volgrow.platforms.nomad.client import ALL_NAMESPACES, NomadClient
 from volgrow.platforms.nomad.config import load_config
-from volgrow.platforms.nomad.reading import NomadSurvey, Reading, read_record, view_of
-from volgrow.platforms.nomad.records import NomadPlugin, NomadVolume
-from volgrow.platforms.nomad.transport import NomadTransport
-from volgrow.platforms.nomad.updates import Update
-from volgrow.platforms.nomad.writing import send
-from volgrow.spec.files import read_volume_file
+from volgrow.platforms.nomad.csi_volumes import CsiVolumes
+from volgrow.platforms.nomad.facts import NomadView, as_nomad
+from volgrow.platforms.nomad.host_volumes.changing import DynamicVolumes
+from volgrow.platforms.nomad.host_volumes.reading import DynamicSurvey
+from volgrow.platforms.nomad.per_alloc import member_index
+from volgrow.platforms.nomad.reading import NomadSurvey, no_such_volume, view_of
+from volgrow.platforms.nomad.spec_files import SpecFiles
+from volgrow.platforms.nomad.transport import NomadTransport, Unreadable
 from volgrow.spec.volume import VolumeFile
-from volgrow.workflow.changes import Action, Plan
+from volgrow.workflow.changes import Plan
 from volgrow.workflow.platform import PlatformOptions
-
-_Key = tuple[str, str]  # namespace and id
-_Decide = Callable[[Reading], Awaitable[Update]]
 
 
 @asynccontextmanager
-async def open_platform(scope: Scope, options: PlatformOptions) -> AsyncIterator["NomadPlatform"]:
+async def open_platform(
+    scope: Scope, options: PlatformOptions, *, is_unattended: bool = False
+) -> AsyncIterator["NomadPlatform"]:
+    """Unattended, a bad file stops only its own volume, and a file without secrets means that there are none."""
     config = load_config(os.environ)
     namespace = scope.namespace_or(config.namespace) or ALL_NAMESPACES
-    spec_file = read_volume_file(options.spec_paths[0]) if options.spec_paths else None
+    home = next(name for name in (namespace, config.namespace, "default") if name != ALL_NAMESPACES)
+    files = SpecFiles(options, home, is_complete=is_unattended)
+    files.check_named(only_absent=is_unattended)
     async with aclosing(NomadTransport(config)) as transport:
-        yield NomadPlatform(NomadClient(transport), namespace, spec_file, no_secrets=options.no_secrets)
-
-
-def _key(view: VolumeView) -> _Key:
-    return view.namespace or "default", view.name
+        yield NomadPlatform(NomadClient(transport), namespace, files, options)
 
 
 class NomadPlatform:
-    def __init__(self, client: NomadClient, namespace: str, spec_file: VolumeFile | None, *, no_secrets: bool) -> None:
-        self._client = client
-        self._namespace = namespace
-        self._spec_file = spec_file
-        self._no_secrets = no_secrets
-        self._survey = NomadSurvey(client)  # the look that plans are made from
-        self._plugins: dict[str, NomadPlugin] = {}
-        self._planned: dict[_Key, tuple[VolumeFile, Plan]] = {}
-        self._disk_names: dict[tuple[str, str], _Key] | None = None  # by plugin and name
-        self._retries: dict[_Key, _Decide] = {}
+    def __init__(self, client: NomadClient, namespace: str, files: SpecFiles, options: PlatformOptions) -> None:
+        self.client, self.namespace, self.files = client, namespace, files
+        self.survey = NomadSurvey(client, files)
+        self.csi = CsiVolumes(client, self.survey, files, options.registers)
+        self.warn: Callable[[str], None] = lambda _: None  # hears what a checked request will do besides growing
+        self._host_survey = DynamicSurvey(client, self.survey, files)
+        self._host = DynamicVolumes(client, self._host_survey, files, options.registers)
+        self._per_alloc = options.per_alloc
 
     async def views(self, name: str | None) -> list[VolumeView]:
-        self._survey = NomadSurvey(self._client)
+        """A name is a CSI volume's id, else a host volume's name or id, else what per_alloc volumes share."""
+        self.survey.begin()
         if name is None:
-            return [view_of(reading) for reading in await self._survey.every(self._namespace)]
-        return [view_of(await self._survey.one(self._one_namespace(), name))]
+            return list(await self._every())
+        namespace, denial = self.one_namespace(), None
+        try:
+            if not self._per_alloc and (volume := await self.client.volume(namespace, name)):
+                return [view_of(await self.survey.around(volume))]
+        except Unreadable as error:  # a token may be for host volumes alone
+            denial = error
+        try:
+            found = [] if self._per_alloc else await self._host_survey.named(namespace, lambda each: each == name)
+        except CannotLook as error:
+            raise denial or error from None
+        if not found and denial:
+            raise denial
+        if not (found := found or await self._members(namespace, name)):
+            raise no_such_volume(namespace, f"{name}[0], or any other {name}[N]," if self._per_alloc else name)
+        return list(found)
+
+    async def _every(self) -> list[NomadView]:
+        try:
+            stubs = await self.client.volume_stubs(self.namespace)
+        except Unreadable as denial:
+            try:
+                hosted = await self._host_survey.every(self.namespace, set())
+            except CannotLook:
+                hosted = []
+            if not hosted:
+                raise denial from None
+            return [replace(view, unseen=(*view.unseen, f"any CSI volumes: {denial}")) for view in hosted]
+        views = [view_of(reading) for reading in await self.survey.every(self.namespace, stubs)]
+        try:
+            return views + await self._host_survey.every(self.namespace, {(stub.namespace, stub.id) for stub in stubs})
+        except CannotLook as error:
+            if not views:
+                raise
+            return [replace(view, unseen=(*view.unseen, f"any host volumes: {error}")) for view in views]
+
+    async def _members(self, namespace: str, source: str) -> list[NomadView]:
+        def is_member(name: str) -> bool:
+            return member_index(name, source) is not None
+
+        try:
+            stubs = [stub for stub in await self.client.volume_stubs(namespace, f"{source}[") if is_member(stub.id)]
+        except Unreadable:
+            if not (hosted := await self._host_survey.named(namespace, is_member)):
+                raise
+            return hosted
+        views = [view_of(reading) for reading in await self.survey.every(namespace, stubs)]
+        views = views or await self._host_survey.named(namespace, is_member)
+        return sorted(views, key=lambda view: member_index(view.label, source) or 0)
+
+    def _volumes(self, view: VolumeView) -> CsiVolumes | DynamicVolumes:
+        return self._host if as_nomad(view).host_id else self.csi
 
     async def check(self, view: VolumeView, size_bytes: int) -> None:
-        await self._decide_resize(size_bytes, await self._survey.one(*_key(view)))
+        for note in await self._volumes(view).check(view, size_bytes):
+            self.warn(note)
 
     async def check_together(self, plans: Sequence[Plan], warn: Callable[[str], None]) -> None:
         """Only a driver knows what room its volumes share."""
 
     async def request(self, view: VolumeView, size_bytes: int) -> VolumeView:
-        return await self._change(await self._read_again(view), partial(self._decide_resize, size_bytes))
+        return await self._volumes(view).request(view, size_bytes)
 
-    async def follow(self, view: VolumeView) -> AsyncGenerator[VolumeView]:
-        """Nomad retries nothing, so we do, for as long as the caller thinks that worthwhile."""
-        for failures in itertools.count(1):
-            if not view.faults:
-                return
-            await asyncio.sleep(COMMAND_BACKOFF.delay(failures))
-            yield replace(view, request_dropped=False)  # until Nomad answers, this attempt may succeed
-            view = await self._change(await NomadSurvey(self._client).one(*_key(view)), self._retries[_key(view)])
-            yield view
+    def follow(self, view: VolumeView) -> AsyncGenerator[VolumeView]:
+        """Only a CSI driver's fault can pass, and any other view has none."""
+        return self.csi.follow(view)
 
     async def plan_file(self, file: VolumeFile) -> Plan:
-        file = self._placed(file)
-        spec = file.volume
-        if not is_addressable(spec.id):
-            raise BadInput(f"{file.source}: Nomad could not read back a volume with the id {spec.id!r}; change it")
-        volume = await self._client.volume(spec.namespace, spec.id)
-        plan = await (self._plan_existing(volume, file) if volume else self._plan_new(file))
-        other, _ = self._planned.setdefault((spec.namespace, spec.id), (file, plan))
-        if other is not file:
-            raise BadInput(f"{other.source} and {file.source} both define {spec.id} in namespace {spec.namespace}")
-        return plan
+        return await (self._host if file.host else self.csi).plan_file(self._placed(file))
 
     async def apply_file(self, file: VolumeFile) -> VolumeView:
-        spec = self._placed(file).volume
-        file, plan = self._planned[spec.namespace, spec.id]
-        if plan.action in (Action.CREATED, Action.REGISTERED):
-            return await self._add(file, plan)
-        if not self._must_write(file, plan):
-            return plan.view
-        return await self._change(await self._read_again(plan.view), partial(self._decide_file, file))
+        return await (self._host if file.host else self.csi).apply_file(self._placed(file))
 
-    def _one_namespace(self) -> str:
-        if self._namespace == ALL_NAMESPACES:
+    def one_namespace(self) -> str:
+        if self.namespace == ALL_NAMESPACES:
             raise BadInput("the namespace is *, but a volume is in one namespace; name it with -n")
-        return self._namespace
+        return self.namespace
 
     def _placed(self, file: VolumeFile) -> VolumeFile:
         """As in Nomad, a file's own namespace wins."""
-        return replace(file, volume=replace(file.volume, namespace=file.volume.namespace or self._one_namespace()))
-
-    async def _plugin(self, plugin_id: str) -> NomadPlugin:
-        if plugin_id not in self._plugins:
-            if (plugin := await self._client.plugin(plugin_id)) is None:
-                raise Refused(f"Nomad has no CSI plugin {plugin_id}; `nomad plugin status` lists those that run")
-            self._plugins[plugin_id] = plugin
-        return self._plugins[plugin_id]
-
-    async def _read_again(self, view: VolumeView) -> Reading:
-        """Nomad has no check-and-set, so the best guard is a look just before the write."""
-        reading = await self._survey.one(*_key(view))
-        now = view_of(reading)
-        if (now.requested_bytes, now.capacity_bytes) != (view.requested_bytes, view.capacity_bytes):
-            raise Refused(f"{view.target}: someone else changed its size meanwhile; look at it and run this again")
-        return reading
-
-    async def _decide_resize(self, size_bytes: int, reading: Reading) -> Update:
-        volume, file = reading.volume, self._spec_file
-        if file:
-            updates.check_identity(volume, file)
-        update = updates.resize_update(reading, await self._plugin(volume.plugin_id), file, size_bytes)
-        if not self._no_secrets:
-            updates.check_secrets(volume, file)
-        return update
-
-    async def _decide_file(self, file: VolumeFile, reading: Reading) -> Update:
-        return files.file_update(reading, await self._plugin(file.volume.plugin_id), file)
-
-    async def _change(self, reading: Reading, decide: _Decide) -> VolumeView:
-        view = await send(self._client, await decide(reading))
-        self._retries[_key(view)] = decide
-        return view
-
-    def _must_write(self, file: VolumeFile, plan: Plan) -> bool:
-        """New secrets or mount flags look like no change, since Nomad hides the old ones."""
-        has_hidden = file.volume.secrets or (file.volume.mount_flags and self._no_secrets)
-        return plan.action is not Action.UNCHANGED or bool(has_hidden)
-
-    async def _plan_existing(self, volume: NomadVolume, file: VolumeFile) -> Plan:
-        reading = await self._survey.with_disk(volume)
-        plan = files.plan_existing(reading, await self._plugin(volume.plugin_id), file)
-        if self._must_write(file, plan):
-            await self._decide_file(file, reading)
-            if not self._no_secrets:
-                updates.check_secrets(volume, file)
-        return plan
-
-    async def _planned_reading(self, file: VolumeFile) -> Reading:
-        record = files.planned_record(file.volume)
-        return await self._survey.with_disk(record) if record.external_id else Reading(record)
-
-    async def _plan_new(self, file: VolumeFile) -> Plan:
-        spec = file.volume
-        # Nomad would notice only after the driver had made the disk, and then forget the disk.
-        if not await self._client.has_namespace(spec.namespace):
-            raise Refused(f"{file.source}: Nomad has no namespace {spec.namespace}; `nomad namespace list` shows them")
-        plugin = await self._plugin(spec.plugin_id)
-        plan = files.plan_new(await self._planned_reading(file), plugin, file)
-        if plan.action is Action.CREATED:
-            await self._reserve_name(file)
-        return plan
-
-    async def _reserve_name(self, file: VolumeFile) -> None:
-        """A driver answers a name that it knows with that disk, and two volumes would then share it."""
-        if self._disk_names is None:
-            stubs = await self._client.volume_stubs(ALL_NAMESPACES)
-            known = {(stub.plugin_id, stub.name): (stub.namespace, stub.id) for stub in stubs}
-            self._disk_names = known | (self._disk_names or {})
-        spec = file.volume
-        namespace, owner = self._disk_names.setdefault((spec.plugin_id, spec.name), (spec.namespace, spec.id))
-        if (namespace, owner) != (spec.namespace, spec.id):
-            problem = (
-                f"volume {owner} in namespace {namespace} has the name {spec.name!r} too, so they would share a disk"
-            )
-            raise Refused(f"{file.source}: {problem}; change the name")
-
-    async def _add(self, file: VolumeFile, plan: Plan) -> VolumeView:
-        planned = await self._planned_reading(file)
-        if await self._client.volume(*_key(plan.view)):
-            raise Refused(f"{plan.view.target}: someone else added it meanwhile; run this again")
-        await self._client.write(*files.first_write(planned, file.volume))
-        reading = replace(planned, volume=await read_record(self._client, *_key(plan.view)))
-        if plan.action is Action.REGISTERED and plan.size_bytes:
-            return await self._change(reading, partial(self._decide_file, file))
-        return view_of(reading)
+        return replace(file, volume=replace(file.volume, namespace=file.volume.namespace or self.one_namespace()))

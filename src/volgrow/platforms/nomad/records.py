@@ -14,6 +14,8 @@ class _Record(msgspec.Struct, frozen=True, kw_only=True, rename="pascal"):
 
 class Allocation(_Record, frozen=True):
     id: str = field(name="ID")
+    job_id: str = field(name="JobID", default="")
+    node_id: str = field(name="NodeID", default="")
     node_name: str = ""
     client_status: str = ""
 
@@ -32,33 +34,41 @@ class _MountOptions(_Record, frozen=True):
     mount_flags: list[str] | None = None  # ["[REDACTED]"] if there are any
 
 
-class NomadVolume(_Record, frozen=True):
-    """A whole volume. In a list, Nomad leaves out its sizes, options and claims."""
+class VolumeRecord(_Record, frozen=True, kw_only=True):
+    """What both types of volume have. In a list, Nomad leaves out most of it."""
 
     id: str = field(name="ID")
     namespace: str
     plugin_id: str = field(name="PluginID")
     name: str = ""
+    create_index: int = 0  # differs for a volume that was deleted and made again
+    modify_index: int = 0
+    requested_capabilities: list[_Capability | None] | None = None
+    parameters: dict[str, str] | None = None
+    allocations: list[Allocation] | None = None
+
+    @property
+    def capabilities(self) -> tuple[Capability, ...]:
+        requested = filter(None, self.requested_capabilities or ())
+        return tuple(Capability(each.access_mode, each.attachment_mode) for each in requested)
+
+
+class NomadVolume(VolumeRecord, frozen=True, kw_only=True):
+    """A CSI volume."""
+
     external_id: str = field(name="ExternalID", default="")
     snapshot_id: str = field(name="SnapshotID", default="")
     clone_id: str = field(name="CloneID", default="")
     capacity_bytes: int = field(name="Capacity", default=0)  # 0 after a registration
     min_bytes: int = field(name="RequestedCapacityMin", default=0)
     max_bytes: int = field(name="RequestedCapacityMax", default=0)
-    requested_capabilities: list[_Capability] | None = None
     requested_topologies: dict[str, list[dict[str, Any] | None] | None] | None = None
     mount_options: _MountOptions | None = None
-    parameters: dict[str, str] | None = None
     context: dict[str, str] | None = None
     access_mode: str = ""  # the modes in use
     attachment_mode: str = ""
     read_allocs: dict[str, Any] | None = None
     write_allocs: dict[str, Any] | None = None
-    allocations: list[Allocation] | None = None
-
-    @property
-    def capabilities(self) -> tuple[Capability, ...]:
-        return tuple(Capability(each.access_mode, each.attachment_mode) for each in self.requested_capabilities or ())
 
     @property
     def fs_type(self) -> str:
@@ -76,6 +86,42 @@ class NomadVolume(_Record, frozen=True):
     @property
     def size_range(self) -> tuple[int, int]:
         return self.min_bytes, self.max_bytes
+
+
+class DynamicVolume(VolumeRecord, frozen=True, kw_only=True):
+    """A dynamic host volume. One that was registered has no plugin."""
+
+    node_id: str = field(name="NodeID", default="")
+    node_pool: str = ""
+    host_path: str = ""
+    state: str = ""
+    capacity_bytes: int = 0  # as its plugin last answered
+    min_bytes: int = field(name="RequestedCapacityMinBytes", default=0)
+    max_bytes: int = field(name="RequestedCapacityMaxBytes", default=0)
+
+
+class DynamicVolumeReply(_Record, frozen=True):
+    volume: DynamicVolume
+
+
+class MountStats(_Record, frozen=True):
+    mountpoint: str = ""
+    size_bytes: int = field(name="Size", default=0)
+    used_bytes: int = field(name="Used", default=0)
+    available_bytes: int = field(name="Available", default=0)
+    inodes_used_percent: float = 0  # 0 too where a filesystem counts none
+
+
+class ClientStats(_Record, frozen=True):
+    timestamp: int = 0  # by that client's clock
+    disk_stats: list[MountStats] | None = None
+
+
+class Variable(_Record, frozen=True):
+    namespace: str
+    path: str
+    modify_index: int = 0
+    items: dict[str, str] | None = None  # left out of a list
 
 
 class _ControllerInfo(_Record, frozen=True):

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from http import HTTPStatus
@@ -16,23 +17,25 @@ from volgrow import __version__
 from volgrow.core.errors import CannotLook, Refused, Unfinished, VolgrowError
 from volgrow.core.text import redact, shorten
 from volgrow.platforms.nomad.config import NomadConfig
+from volgrow.service.clock import ServerClock
 from volgrow.service.http_failures import NEVER_SENT, NO_ANSWER, describe_failure
 from volgrow.service.proxies import proxy_for
 
 Decoded = TypeVar("Decoded")
 
 _CONNECT_SECONDS = 10
+_TOKEN_TRUST_SECONDS = 60
 _MAX_ERROR_LENGTH = 2000
 _ERROR_LIST = re.compile(r"\d+ errors? occurred:\s+\* ")
 _TLS_HINT = "check NOMAD_ADDR, NOMAD_CACERT, NOMAD_CLIENT_CERT and NOMAD_TLS_SERVER_NAME"
 
 
 class Rejected(Refused):
-    """Nomad's own refusal of a write. Its status is 500 whoever is at fault, so only `text` says anything."""
+    """Nomad's own refusal of a write. For a volume its status is 500 whoever is at fault."""
 
-    def __init__(self, action: str, text: str) -> None:
+    def __init__(self, action: str, text: str, status: int) -> None:
         super().__init__(f"Nomad could not {action}: {text}")
-        self.text = text
+        self.text, self.status = text, status
 
 
 class Unreadable(CannotLook):
@@ -64,6 +67,8 @@ class _NomadReply:
 class NomadTransport:
     def __init__(self, config: NomadConfig) -> None:
         self._config = config
+        self.clock = ServerClock()
+        self._token_valid_until = 0.0
         self._proxy = None if config.socket else proxy_for(config.origin)
         headers = {"User-Agent": f"volgrow/{__version__}"}
         if config.token:
@@ -103,6 +108,7 @@ class NomadTransport:
                     proxy=self._proxy,
                 ) as reply,
             ):
+                self.clock.observe(reply.headers.get("Date", ""))
                 return _NomadReply(reply.status, await reply.read(), reply.headers)
         except NO_ANSWER as error:
             problem = describe_failure(error)
@@ -126,16 +132,18 @@ class NomadTransport:
         elif reply.status in (HTTPStatus.BAD_GATEWAY, HTTPStatus.GATEWAY_TIMEOUT):
             return _unanswered(request, f"a proxy answered HTTP {reply.status}")
         else:
-            return Rejected(request.action, text)
+            return Rejected(request.action, text, reply.status)
         return Unreadable(message, reply.status) if request.body is None else Refused(message)
 
     async def _why_forbidden(self, request: NomadRequest) -> str:
         """Nomad gives one answer for a missing, an unknown and a weak token, but a valid token may read itself."""
         if not self._config.token:
             return f"Nomad needs a token to {request.action}; set NOMAD_TOKEN"
-        own = await self._exchange(NomadRequest("acl/token/self", "read the token", "nothing"))
-        if own.status == HTTPStatus.FORBIDDEN or b"ACL token" in own.body[:64]:
-            return "Nomad does not accept the token in NOMAD_TOKEN: it is unknown or has expired"
+        if time.monotonic() > self._token_valid_until:
+            own = await self._exchange(NomadRequest("acl/token/self", "read the token", "nothing"))
+            if own.status == HTTPStatus.FORBIDDEN or b"ACL token" in own.body[:64]:
+                return "Nomad does not accept the token in NOMAD_TOKEN: it is unknown or has expired"
+            self._token_valid_until = time.monotonic() + _TOKEN_TRUST_SECONDS
         return f"the token in NOMAD_TOKEN may not {request.action}; its policy needs {request.permission}"
 
 

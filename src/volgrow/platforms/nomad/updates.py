@@ -4,13 +4,13 @@ A write restates the whole volume, but a read shows no secrets and masks the mou
 back what was read would erase the one and corrupt the other, and both must come from the volume's file.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from volgrow.core.errors import Refused
-from volgrow.core.sizes import format_exact
 from volgrow.diagnosis.refusals import refusal
 from volgrow.platforms.nomad.client import Route
+from volgrow.platforms.nomad.limits import check_limit, limit_for
 from volgrow.platforms.nomad.reading import Reading, view_of
 from volgrow.platforms.nomad.records import NomadPlugin, NomadVolume
 from volgrow.spec.api import api_fields
@@ -28,6 +28,7 @@ class Update:
     fields: dict[str, Any] = field(repr=False)  # the body, without sizes
     sizes: SizeRange
     grows: bool
+    notes: tuple[str, ...] = ()  # what it does besides
 
     def size_ranges(self) -> list[SizeRange]:
         """The ranges to write in turn. The last is the one wanted, and any before it gets the driver called."""
@@ -60,31 +61,18 @@ def check_growth(reading: Reading, plugin: NomadPlugin, sizes: SizeRange) -> Non
             "it was registered without external_id, so Nomad cannot expand it; deregister it and apply it with one"
         )
         raise _refused(reading.volume, problem)
-    check_limit(reading, max(sizes[0], reading.volume_bytes), sizes[1])
+    check_limit(view_of(reading), max(sizes[0], reading.volume_bytes), sizes[1])
 
 
-def check_limit(reading: Reading, size_bytes: int, max_bytes: int) -> None:
-    if size_bytes > max_bytes > 0:
-        problem = (
-            f"{format_exact(size_bytes)} is above its capacity_max of {format_exact(max_bytes)} (size-over-limit); "
-            "raise capacity_max in its file, and run `volgrow apply --nomad FILE`"
-        )
-        raise _refused(reading.volume, problem, "size-over-limit")
-
-
-def check_secrets(volume: NomadVolume, file: VolumeFile | None) -> None:
-    if file and file.volume.secrets:
-        return
-    source = f"{file.source} has none. Add them there" if file else "none were given. Pass its file with --spec FILE"
+def secrets_unknown(volume: NomadVolume, file: VolumeFile | None) -> Refused:
+    source = f"{file.source} has none. Add them there" if file else "none were given. Name its volume file with --spec"
     problem = f"Nomad replaces a volume's secrets at every write and never shows them, and {source}"
-    raise _refused(volume, f"{problem}, or pass --no-secrets if it has none", "expand-secret-missing")
+    return _refused(volume, f"{problem}, or pass --no-secrets if it has none", "expand-secret-missing")
 
 
 def check_identity(volume: NomadVolume, file: VolumeFile) -> None:
     """Nomad lets none of these change. A file that leaves one out keeps it."""
     spec = file.volume
-    if (spec.id, namespace := spec.namespace or volume.namespace) != (volume.id, volume.namespace):
-        raise _refused(volume, f"{file.source} describes another volume: {spec.id} in namespace {namespace}")
     fixed = {
         "plugin_id": (spec.plugin_id, volume.plugin_id),
         "name": (spec.name, volume.name),
@@ -99,7 +87,7 @@ def check_identity(volume: NomadVolume, file: VolumeFile) -> None:
 
 def _topology_of(volume: NomadVolume) -> TopologyRequest:
     required, preferred = (
-        tuple(entry["Segments"] for entry in (volume.requested_topologies or {}).get(key) or () if entry)
+        tuple(entry.get("Segments") or {} for entry in (volume.requested_topologies or {}).get(key) or () if entry)
         for key in ("Required", "Preferred")
     )
     return TopologyRequest(required, preferred)
@@ -137,24 +125,36 @@ def kept_mount_options(volume: NomadVolume, file: VolumeFile | None) -> MountOpt
         return MountOptions(volume.fs_type)
     if file and file.volume.mount_flags:
         return MountOptions(volume.fs_type, file.volume.mount_flags)
-    source = f"{file.source} has none; add them there" if file else "none were given; pass its file with --spec FILE"
+    source = f"{file.source} has none; add them there" if file else "none were given; name its volume file with --spec"
     raise _refused(volume, f"it has mount flags, which Nomad never shows and every write must repeat, and {source}")
+
+
+def flags_note(volume: NomadVolume, file: VolumeFile) -> str:
+    if volume.claims:
+        fate = "which Nomad hides. It is in use, so Nomad refuses the write if they differ"
+    else:
+        fate = "which Nomad hides, so they may differ"
+    return f"nomad/{volume.id}: the mount flags in {file.source} will replace its own, {fate}"
 
 
 def restated(volume: NomadVolume, spec: VolumeSpec) -> dict[str, Any]:
     """The fields that Nomad would erase or refuse if they were left out. It keeps the others.
 
     The name is among those, so a volume that was deleted meanwhile cannot be created afresh by accident.
+    The context is not: up to 1.9.5 and 1.8.9, Nomad erases it.
     """
-    fields = api_fields(spec)
+    fields = api_fields(replace(spec, context=spec.context or volume.context or {}))
     keys = ("ID", "Namespace", "PluginID", "RequestedCapabilities", "MountOptions", "Secrets", "Context")
     return {key: fields[key] for key in keys} | {"RequestedTopologies": volume.requested_topologies}
 
 
-def resize_update(reading: Reading, plugin: NomadPlugin, file: VolumeFile | None, size_bytes: int) -> Update:
-    """Changes the size alone. The file supplies only what Nomad hides."""
+def resize_update(
+    reading: Reading, plugin: NomadPlugin, file: VolumeFile | None, size_bytes: int, *, keeps_limit: bool = False
+) -> Update:
+    """Changes the size alone. The file supplies what Nomad hides, and may raise the limit."""
     volume = reading.volume
-    sizes, grows = (size_bytes, volume.max_bytes), size_bytes > volume.capacity_bytes
+    most, notes = limit_for(view_of(reading), None if keeps_limit else file, max(size_bytes, reading.volume_bytes))
+    sizes, grows = (size_bytes, most), size_bytes > volume.capacity_bytes
     check_controller(reading, plugin)
     if grows:
         check_growth(reading, plugin, sizes)
@@ -166,7 +166,9 @@ def resize_update(reading: Reading, plugin: NomadPlugin, file: VolumeFile | None
         mount_options=kept_mount_options(volume, file),  # never null: in use, Nomad takes that for a change
         secrets=file.volume.secrets if file else {},
     )
-    return Update(reading, route_for(plugin), restated(volume, spec), sizes, grows)
+    if file and spec.mount_flags and not volume.claims:
+        notes += (flags_note(volume, file),)
+    return Update(reading, route_for(plugin), restated(volume, spec), sizes, grows, notes)
 
 
 def route_for(plugin: NomadPlugin) -> Route:
