@@ -17,6 +17,7 @@ from volgrow.core.sizes import parse_size as parse_size
 from volgrow.core.sizes import parse_size_request
 from volgrow.core.targets import Scope
 from volgrow.diagnosis.report import Finding as Finding
+from volgrow.operations import abort as aborting
 from volgrow.operations import explain as explaining
 from volgrow.operations import resize as resizing
 from volgrow.operations import status as looking
@@ -25,6 +26,7 @@ from volgrow.spec import files
 from volgrow.spec.volume import VolumeFile as VolumeFile
 from volgrow.spec.volume import VolumeSpec as VolumeSpec
 from volgrow.workflow.fields import change_fields, report_fields
+from volgrow.workflow.following import ChangeOptions
 from volgrow.workflow.growing import ResizeOptions
 from volgrow.workflow.platform import Dialogue, PlatformOptions
 
@@ -76,6 +78,14 @@ def _run(operation: Coroutine[Any, Any, _Result]) -> _Result:
         raise public(str(error), cause=error.cause) from error
 
 
+def _dialogue(*, yes: bool, allow_large: bool = False) -> Dialogue:
+    def confirm(question: str, flag: str) -> None:
+        if not {"--yes": yes, "--allow-large": allow_large}[flag]:
+            raise BadInput(f"{question}\nPass {flag.removeprefix('--').replace('-', '_')}=True to go ahead.")
+
+    return Dialogue(confirm, _log.info)
+
+
 def read_volume_file(path: str | os.PathLike[str]) -> VolumeFile:
     """Read and check one Nomad volume file."""
     return files.read_volume_file(os.fspath(path))
@@ -121,11 +131,6 @@ def resize(
 
     A request that is refused raises. One that was accepted is returned, whether its state is ready or not.
     """
-
-    def confirm(question: str, flag: str) -> None:
-        if not {"--yes": yes, "--allow-large": allow_large}[flag]:
-            raise BadInput(f"{question}\nPass {flag.removeprefix('--').replace('-', '_')}=True to go ahead.")
-
     options = ResizeOptions(
         dry_run=dry_run,
         wait=wait,
@@ -145,7 +150,7 @@ def resize(
         ),
     )
     request = parse_size_request(size if isinstance(size, str) else f"{size}B")
-    dialogue = Dialogue(confirm, _log.info)
+    dialogue = _dialogue(yes=yes, allow_large=allow_large)
     changes = _run(resizing.resize(parse_target(target), request, Scope(**where), options, dialogue))
     for change in changes:
         if change.error:
@@ -154,3 +159,17 @@ def resize(
         VolumeStatus(**change_fields(change), findings=change.report.findings, unseen=change.report.view.unseen)
         for change in changes
     ]
+
+
+def abort(
+    target: str,
+    *,
+    dry_run: bool = False,
+    timeout_seconds: float | None = 300,
+    yes: bool = False,
+    **where: Unpack[Where],
+) -> list[dict[str, Any]]:
+    """Undo the interrupted procedures of a PVC or a StatefulSet. Returns the fields of `-o json` for each."""
+    options = ChangeOptions(dry_run=dry_run, timeout_seconds=timeout_seconds)
+    aborted = _run(aborting.abort(parse_target(target), Scope(**where), options, _dialogue(yes=yes)))
+    return [each.fields for each in aborted]

@@ -11,7 +11,7 @@ STEP = "+8MiB"
 def start_set(workload):
     workload.start_driver()
     workload.start_resizer()
-    workload.running_stateful_set("db", 1)
+    workload.running_stateful_set("db", 1, spec={"template": {"spec": {"hostNetwork": True}}})  # as it was recorded
 
 
 def identity(workload):

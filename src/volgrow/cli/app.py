@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from volgrow import __version__
+from volgrow.cli.abort import abort
 from volgrow.cli.autoscale import autoscale
 from volgrow.cli.check_driver import check_driver
 from volgrow.cli.driver import driver
@@ -56,6 +57,7 @@ for command in (
     status,
     resize,
     explain,
+    abort,
     apply,
     validate,
     mount,

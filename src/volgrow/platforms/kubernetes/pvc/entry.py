@@ -11,8 +11,10 @@ from volgrow.core.view import VolumeView
 from volgrow.platforms.kubernetes.entry import KubernetesEntry
 from volgrow.workflow.changes import Change
 from volgrow.workflow.fleet import AutoscaleOptions, Fleet, ServiceOptions
+from volgrow.workflow.following import ChangeOptions
 from volgrow.workflow.growing import ResizeOptions, resize_views
 from volgrow.workflow.platform import Dialogue, Platform, PlatformOptions
+from volgrow.workflow.procedure import Aborted
 from volgrow.workflow.watching import VolumeWatch
 
 
@@ -23,6 +25,24 @@ class PvcEntry(KubernetesEntry):
         from volgrow.platforms.kubernetes.pvc.platform import open_platform
 
         return open_platform(scope, options)
+
+    async def resize(
+        self, target: Target, size: SizeRequest, scope: Scope, options: ResizeOptions, dialogue: Dialogue
+    ) -> list[Change]:
+        if not options.runs_procedure:
+            return await super().resize(target, size, scope, options, dialogue)
+        from volgrow.platforms.kubernetes.procedures.resizing import check_procedure_options, resize_by_procedure
+
+        check_procedure_options(target, options)
+        return await resize_by_procedure(target.name or "", size, scope, options, dialogue)
+
+    async def abort(self, target: Target, scope: Scope, options: ChangeOptions, dialogue: Dialogue) -> list[Aborted]:
+        from volgrow.platforms.kubernetes.procedures.aborting import abort_claim
+        from volgrow.platforms.kubernetes.pvc.platform import open_platform
+
+        async with open_platform(scope, options.platform) as platform:
+            namespace = scope.namespace or platform.client.config.namespace
+            return await abort_claim(platform, namespace, target.name or "", options, dialogue)
 
     async def grow(
         self,

@@ -18,6 +18,7 @@ from volgrow.kube.decoding import Undecodable
 from volgrow.kube.errors import ApiError
 from volgrow.kube.kubeconfig import load_config
 from volgrow.platforms.kubernetes.facts import PvcView, as_pvc
+from volgrow.platforms.kubernetes.procedures.interruptions import with_interruptions
 from volgrow.platforms.kubernetes.pvc.ceilings import with_ceilings
 from volgrow.platforms.kubernetes.pvc.checks import check_facts, check_kept, explain_refusal
 from volgrow.platforms.kubernetes.pvc.field_owners import give_up_size
@@ -60,6 +61,22 @@ class PvcPlatform:
         return replace(self, annotations=annotations)
 
     async def views(self, name: str | None) -> list[VolumeView]:
+        if not self.options.read_records:
+            return await self._existing(name)
+        views, absence = [], None
+        try:
+            views = await self._existing(name)
+        except NotFound as error:
+            absence = error  # a procedure may have been killed while the PVC was absent
+        namespace, is_filtered = self.scope.namespace_or(self.client.config.namespace), bool(self.scope.selector)
+        views = await with_interruptions(
+            self.client, views, namespace, name, self.command_flags, lambda *_: not is_filtered
+        )
+        if absence and not views:
+            raise absence
+        return views
+
+    async def _existing(self, name: str | None) -> list[VolumeView]:
         namespace = self.scope.namespace_or(self.client.config.namespace)
         if name is not None and namespace is not None:
             return await self.views_of([await self.get(name, namespace)])

@@ -13,6 +13,7 @@ from volgrow.core.view import VolumeView
 from volgrow.kube.objects import FullMetadata, Object, Part
 from volgrow.kube.resources import Resource
 from volgrow.platforms.kubernetes.objects import PODS, PVS, Pod, PodSpec
+from volgrow.platforms.kubernetes.procedures.interruptions import with_interruptions
 from volgrow.platforms.kubernetes.pvc.objects import PVCS, DetailedPvc
 from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform, open_platform
 from volgrow.workflow.platform import PlatformOptions
@@ -45,6 +46,15 @@ class WorkloadPlatform(PvcPlatform):
         return self.scope.namespace or self.client.config.namespace
 
     async def views(self, name: str | None) -> list[VolumeView]:
+        views = await self._existing(name)
+        if not self.options.read_records:
+            return views
+        only = views[0].name if len(views) == 1 else None
+        return await with_interruptions(
+            self.client, views, views[0].namespace, only, self.command_flags, lambda *_: False
+        )
+
+    async def _existing(self, name: str | None) -> list[VolumeView]:
         assert name is not None  # these kinds are known only with their slash
         if self.kind == "pv":
             return await self.views_of([await self._bound_to(name)])
