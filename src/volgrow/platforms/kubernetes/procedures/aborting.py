@@ -6,8 +6,10 @@ from functools import partial
 from importlib import import_module
 
 from volgrow.core.errors import NotFound, Refused
+from volgrow.kube.errors import ApiError
 from volgrow.platforms.kubernetes import procedures
 from volgrow.platforms.kubernetes.objects import PODS, PVCS
+from volgrow.platforms.kubernetes.procedures import migrate, rebind
 from volgrow.platforms.kubernetes.procedures.helper_pods import remove_helper
 from volgrow.platforms.kubernetes.procedures.holds import FinalizerHold
 from volgrow.platforms.kubernetes.procedures.leftovers import has_policy, release_holds
@@ -20,6 +22,7 @@ from volgrow.platforms.kubernetes.procedures.records import (
     find_record,
 )
 from volgrow.platforms.kubernetes.procedures.store import PvcRecord
+from volgrow.platforms.kubernetes.procedures.swapping.notes import find_note
 from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
 from volgrow.workflow.following import ChangeOptions
 from volgrow.workflow.platform import Dialogue
@@ -37,6 +40,19 @@ async def _from_record(platform: PvcPlatform, found: StoredRecord, dialogue: Dia
     return procedure
 
 
+async def _from_note(platform: PvcPlatform, namespace: str, name: str, dialogue: Dialogue) -> Procedure | None:
+    """A note on the PVs outranks the record, which could be made to release the pods with no PVC in place."""
+    try:
+        note = await find_note(platform.client, namespace, name)
+    except ApiError as error:
+        if error.missing_permission:  # and so is the right to lift the hold of a rebind or a migration
+            return None
+        raise
+    if note is None:
+        return None
+    return await (migrate if note.kind == "migrate" else rebind).from_name(platform, namespace, name, dialogue)
+
+
 async def _from_leftovers(
     platform: PvcPlatform, namespace: str, name: str, damaged: RecordConfigMap | None
 ) -> Procedure | None:
@@ -52,8 +68,8 @@ async def _from_leftovers(
             raise NotFound(f"pvc/{name} does not exist in namespace {namespace}, and neither does a record of it")
         raise Refused(
             f"pvc/{name} is absent and its record is {'damaged' if damaged else 'gone'}, so nothing was released: its "
-            "pods could start on an empty volume. Its PV is retained. Create the PVC again with that PV as its "
-            "spec.volumeName, remove the uid from the PV's spec.claimRef, and run this again."
+            "pods could start on an empty volume. An administrator can create it on its retained PV, with "
+            f"`volgrow rebind pvc/{name} --volume PV`."
         )
     if not (is_held or helpers or damaged):
         return None
@@ -73,7 +89,9 @@ async def abort_claim(
     platform: PvcPlatform, namespace: str, name: str, options: ChangeOptions, dialogue: Dialogue
 ) -> list[Aborted]:
     """Empty if nothing was interrupted."""
-    procedure: Procedure | None
+    procedure = await _from_note(platform, namespace, name, dialogue)
+    if procedure:
+        return [await abort_procedure(procedure, options, dialogue)]
     try:
         found = await find_record(platform.client, namespace, name)
         procedure = await (

@@ -18,6 +18,7 @@ from volgrow.platforms.kubernetes.procedures.rights import Right, rights
 from volgrow.platforms.kubernetes.statefulsets import ClaimTemplate, Ordinals
 
 NUDGED_AT = "volgrow.io/nudged-at"
+BY_HAND = "Stop it yourself, run this again, and then start it"
 
 
 class _ControllerSpec(Part, frozen=True):
@@ -80,7 +81,7 @@ async def _obstacle_in_set(client: ApiClient, pod: UserPod, owner: _PodControlle
     return None
 
 
-async def _check_one(client: ApiClient, pod: UserPod, target: str) -> str | None:
+async def _check_one(client: ApiClient, pod: UserPod, target: str, by_hand: str) -> str | None:
     def refusal(reason: str) -> Refused:
         return Refused(f"{target}: pod {pod.name} would have to stop, but {reason}. Nothing was changed.")
 
@@ -88,7 +89,7 @@ async def _check_one(client: ApiClient, pod: UserPod, target: str) -> str | None
     if any(volume.ephemeral for volume in pod.spec.volumes if f"pvc/{pod.name}-{volume.name}" == target):
         raise refusal("this is its ephemeral volume, which would be deleted with it")
     if reference is None or reference.kind == "Node":
-        raise refusal("nothing would create it again. Stop it yourself, run this again, and then start it")
+        raise refusal(f"nothing would create it again. {by_hand}")
     if resource is None:
         return f"pod {pod.name} comes back only if the operator of {reference.kind} {reference.name} creates it again"
     owner = await client.find(resource, reference.name, pod.metadata.namespace)
@@ -104,10 +105,12 @@ async def _check_one(client: ApiClient, pod: UserPod, target: str) -> str | None
     return None
 
 
-async def check_recreated(client: ApiClient, pods: Sequence[UserPod], pvc_name: str) -> list[str]:
+async def check_recreated(
+    client: ApiClient, pods: Sequence[UserPod], pvc_name: str, by_hand: str = BY_HAND
+) -> list[str]:
     """Raises unless each running pod would be replaced after its eviction. Returns warnings for the plan."""
     running = [pod for pod in pods if not (pod.has_ended or pod.is_leaving)]
-    return [warning for pod in running if (warning := await _check_one(client, pod, f"pvc/{pvc_name}"))]
+    return [warning for pod in running if (warning := await _check_one(client, pod, f"pvc/{pvc_name}", by_hand))]
 
 
 async def nudge(client: ApiClient, namespace: str, pvc_name: str) -> None:

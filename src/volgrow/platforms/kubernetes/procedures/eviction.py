@@ -1,5 +1,6 @@
 """Stopping a PVC's pods through the eviction API, which honours PodDisruptionBudgets. A pod is never just deleted."""
 
+import asyncio
 from collections.abc import Callable, Sequence
 from http import HTTPStatus
 
@@ -13,6 +14,7 @@ from volgrow.platforms.kubernetes.procedures.polling import Waiting, until_clear
 from volgrow.platforms.kubernetes.procedures.rights import rights
 
 EVICTION_RIGHTS = (*rights("get list", USER_PODS), *rights("create", USER_PODS, "eviction"))
+_BUDGET_SECONDS = 0.8  # a budget may stay closed for minutes, and each try is an audited write
 
 
 async def _evict(client: ApiClient, pod: UserPod, *, dry_run: bool = False) -> bool:
@@ -25,7 +27,7 @@ async def _evict(client: ApiClient, pod: UserPod, *, dry_run: bool = False) -> b
         "deleteOptions": {"preconditions": {"uid": pod.metadata.uid}},
     }
     try:
-        await client.create(evictions, body, pod.metadata.namespace, dry_run=dry_run)
+        await client.create(evictions, body, pod.metadata.namespace, dry_run=dry_run, patient=False)
     except ApiError as error:
         if error.status == HTTPStatus.TOO_MANY_REQUESTS:
             return False
@@ -72,6 +74,7 @@ async def stop_pods(
                 else:
                     forbidden.append(pod)
         if forbidden:
+            await asyncio.sleep(_BUDGET_SECONDS)
             return f"a PodDisruptionBudget to allow stopping pod {forbidden[0].name}"
         return f"pod {left[0].name} to stop" if left else None
 

@@ -1,0 +1,127 @@
+"""`volgrow rebind` and `volgrow migrate`."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from volgrow.cli import options
+from volgrow.cli.options import Format
+from volgrow.cli.output import note, print_json, say
+from volgrow.cli.terminal import Terminal
+from volgrow.core.errors import ExitCode
+from volgrow.core.sizes import format_size
+from volgrow.core.targets import Scope
+from volgrow.operations.targets import parse_target
+
+if TYPE_CHECKING:
+    from volgrow.workflow.moves import MigrateOptions, Move, RebindOptions
+
+
+def _lines(move: "Move") -> Iterator[str]:
+    size = move.volume_bytes or move.requested_bytes
+    facts = [
+        move.action.replace("-", " "),
+        size and format_size(size),
+        move.storage_class and f"class {move.storage_class}",
+        move.volume and f"on PV {move.volume}",
+        move.downtime_seconds and f"down for {move.downtime_seconds:.0f} s",
+    ]
+    yield f"{move.target}: {', '.join(str(fact) for fact in facts if fact)}"
+    if move.old_volume:
+        yield f"  The old PV {move.old_volume} is retained. To go back to it, without what is written from now on:"
+        yield f"    {move.back_command}"
+        yield "  To free it, which destroys the data on it:"
+        yield f"    {move.free_command}"
+
+
+def _run(target: str, scope: Scope, how: "RebindOptions | MigrateOptions", output: Format, *, yes: bool) -> None:
+    from volgrow.operations.moves import move
+
+    terminal = Terminal(yes=yes, runs_procedures=True)
+    moves = terminal.run(move(parse_target(target), scope, how, terminal.dialogue))
+    if output is Format.JSON:
+        print_json([asdict(each) for each in moves])
+    else:
+        say("\n".join(line for each in moves for line in _lines(each)))
+    for each in moves:
+        if each.waiting_for:
+            note(f"{each.target}: stopped waiting for {each.waiting_for}")
+            raise typer.Exit(ExitCode.UNFINISHED)
+
+
+def rebind(
+    target: Annotated[str, typer.Argument(metavar="TARGET", help="pvc/NAME")],
+    volume: Annotated[str | None, typer.Option(metavar="PV", help="Another retained PV to put the claim on.")] = None,
+    class_name: Annotated[
+        str | None, typer.Option("--class", metavar="NAME", help="A StorageClass to put the claim and its PV under.")
+    ] = None,
+    dry_run: options.DryRun = False,
+    timeout: options.Timeout = "5m",
+    yes: options.Yes = False,
+    output: options.Output = Format.TABLE,
+    namespace: options.Namespace = None,
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
+) -> None:
+    """Recreate a PVC on its PV, at that PV's real size. Its pods stop meanwhile.
+
+    This withdraws a request that cannot be lowered, and rescues a PVC that is Terminating.
+
+    Example: volgrow rebind pvc/data -n shop
+    """
+    from volgrow.workflow.moves import RebindOptions
+
+    how = RebindOptions(volume=volume, class_name=class_name, dry_run=dry_run, timeout_seconds=options.seconds(timeout))
+    _run(target, Scope(namespace=namespace, kubeconfig=kubeconfig, context=context), how, output, yes=yes)
+
+
+def migrate(
+    target: Annotated[str, typer.Argument(metavar="TARGET", help="pvc/NAME, or sts/NAME for each replica in turn.")],
+    image: Annotated[str, typer.Option("--image", metavar="IMAGE", help="An image with sh and rsync, for the copy.")],
+    size: Annotated[
+        str | None, typer.Option("--size", metavar="SIZE", help="Smaller or larger. Default: the present size.")
+    ] = None,
+    class_name: Annotated[
+        str | None, typer.Option("--class", metavar="NAME", help="The new StorageClass. Default: the present one.")
+    ] = None,
+    no_checksum: Annotated[
+        bool, typer.Option("--no-checksum", help="Verify all but the files' contents, for a shorter stop.")
+    ] = False,
+    template: Annotated[
+        str | None, typer.Option(metavar="NAME", help="StatefulSet: which of several claim templates.")
+    ] = None,
+    claims_only: Annotated[
+        bool, typer.Option("--claims-only", help="StatefulSet: move the claims and leave the template.")
+    ] = False,
+    dry_run: options.DryRun = False,
+    timeout: Annotated[
+        str, typer.Option("--timeout", metavar="DURATION", help="For each step but the copying itself; 0 never.")
+    ] = "5m",
+    yes: options.Yes = False,
+    output: options.Output = Format.TABLE,
+    namespace: options.Namespace = None,
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
+) -> None:
+    """Copy a PVC's data to a new volume, under the same name. The old PV is kept.
+
+    The pods run during the first copy, and stop for the second and for the verification.
+
+    Example: volgrow migrate pvc/data --size 20Gi --image IMAGE -n shop
+    """
+    from volgrow.operations.moves import parse_new_size
+    from volgrow.workflow.moves import MigrateOptions
+
+    how = MigrateOptions(
+        image=image,
+        size_bytes=None if size is None else parse_new_size(size),
+        class_name=class_name,
+        checksum=not no_checksum,
+        template=template,
+        claims_only=claims_only,
+        dry_run=dry_run,
+        timeout_seconds=options.seconds(timeout),
+    )
+    _run(target, Scope(namespace=namespace, kubeconfig=kubeconfig, context=context), how, output, yes=yes)

@@ -1,0 +1,299 @@
+"""`migrate`: copying a PVC's data to a new volume, and giving that the PVC's name."""
+
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import msgspec
+
+from volgrow.core.errors import NotFound, Refused
+from volgrow.core.sizes import format_request, format_size
+from volgrow.platforms.kubernetes.procedures.pods import pods_using
+from volgrow.platforms.kubernetes.procedures.records import StoredRecord
+from volgrow.platforms.kubernetes.procedures.swapping.checks import (
+    charge,
+    check_pods,
+    check_replaceable,
+    check_room,
+    provisioner_of,
+    rehearse_claim,
+    unchanged,
+)
+from volgrow.platforms.kubernetes.procedures.swapping.copying import COPY_RIGHTS, Copier, Placement, placement_of
+from volgrow.platforms.kubernetes.procedures.swapping.notes import (
+    RETAIN,
+    SWAP_PVCS,
+    SwapNote,
+    SwapPv,
+    SwapPvc,
+    claim_manifest,
+)
+from volgrow.platforms.kubernetes.procedures.swapping.results import (
+    PlannedMove,
+    make_move,
+    move_of,
+    source_warnings,
+)
+from volgrow.platforms.kubernetes.procedures.swapping.staging import StagingClaim
+from volgrow.platforms.kubernetes.procedures.swapping.standing import Standing, find_standing
+from volgrow.platforms.kubernetes.procedures.swapping.steps import Occupant, Swap
+from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
+from volgrow.workflow.moves import MigrateOptions, Move, MoveAction
+from volgrow.workflow.platform import Dialogue
+from volgrow.workflow.procedure import NotYet, Procedure, Step
+from volgrow.workflow.runner import confirm_plan
+
+Turn = Callable[[], Awaitable[None]]  # raises NotYet while the claim's pods must not stop
+
+_OVERHEAD_SHARE = 0.03  # an empty XFS reports about 2% of its size as used, which a copy does not carry along
+
+
+@dataclass(slots=True)
+class _Migration:
+    standing: Standing
+    swap: Swap
+    copier: Copier
+    staging: StagingClaim
+    checksum: bool = True
+    await_turn: Turn | None = None
+    _is_verified: bool = False  # by this run: an earlier one cannot show that its hold has stood ever since
+
+    @property
+    def _is_exclusive(self) -> bool:
+        return "ReadWriteOncePod" in self.swap.note.kept.access_modes
+
+    def steps(self) -> list[Step]:
+        swap, copier, note = self.swap, self.copier, self.swap.note
+        volume = f"{format_size(note.requested_bytes or 0)} of class {note.class_name}"
+        first = (
+            "check the image" if self._is_exclusive else "check that the files fit, and copy them while the pods run"
+        )
+        last = f"copy what is left, and compare {'every file' if self.checksum else 'all but the contents'}"
+        stop = swap.stop_steps(self.standing.pods)
+        return [
+            swap.retain_step(),
+            Step(sentence=f"create pvc/{self.staging.name}, {volume}", act=self._stage, undo=self.staging.discard),
+            Step(sentence=f"start a pod with the image {copier.image}" if copier.image else "", act=self._start_first),
+            Step(sentence=first, act=copier.follow, has_deadline=False),
+            Step(act=copier.remove, undo=copier.remove),
+            Step(act=self.await_turn),
+            *stop,
+            Step(act=partial(copier.start, "last", "contents" if self.checksum else "metadata")),
+            Step(sentence=last, act=copier.follow, has_deadline=False),
+            Step(is_done=self._is_adopted, act=self._adopt, is_landmark=True),
+            *(replace(step, sentence="", undo=None) for step in stop),  # for a run that resumes here
+            # It keeps the old PVC from going, so its undo comes before the hold's too.
+            Step(act=copier.remove, undo=copier.remove),
+            *swap.replace_steps(
+                "create the PVC on the new PV, and keep the old PV",
+                Step(is_done=self.staging.is_gone, act=self._unstage),
+            ),
+        ]
+
+    async def _stage(self) -> None:
+        note, client = self.swap.note, self.swap.client
+        if (staged := await self.staging.find()) is None:
+            if (old := await client.find(SWAP_PVCS, note.claim, note.namespace)) is None:
+                raise Refused(f"pvc/{note.claim} was deleted by someone else")
+            manifest = self.staging.manifest(old, note.class_name, note.requested_bytes or 0)
+            await client.create(SWAP_PVCS, manifest, note.namespace)
+        elif staged.is_terminating:
+            raise NotYet(f"waiting for an earlier pvc/{self.staging.name} to go")
+        elif (staged.class_name, staged.requested_bytes) != (note.class_name, note.requested_bytes):
+            raise Refused(f"pvc/{note.claim}: pvc/{self.staging.name} has another size or class than was asked for")
+
+    async def _start_first(self) -> None:
+        """A PV that is yet to be bound must prove to be empty; only one that was made for us may hold a first try."""
+        _, is_own = await self.staging.volume()
+        await self.copier.start("check" if self._is_exclusive else "first", "new" if is_own else "unknown")
+
+    async def _is_adopted(self) -> bool:
+        """Once the old PVC has gone, no pod can have written to it since the copy was verified."""
+        if self._is_verified or self.swap.note.target is None:
+            return self._is_verified
+        occupant, pvc = await self.swap.look()
+        if pvc and occupant is Occupant.OLD:
+            return pvc.is_terminating and not await pods_using(self.swap.client, self.swap.namespace, self.swap.claim)
+        return True
+
+    async def _adopt(self) -> None:
+        note, (pv, is_own) = self.swap.note, await self.staging.volume()
+        if pv is None or note.source is None:
+            raise Refused(f"pvc/{note.claim}: pvc/{self.staging.name} has lost its volume")
+        if note.target is None or note.target.name != pv.name:
+            # A policy that protected the data goes on doing so, whatever the new class says.
+            target = pv.noted(RETAIN if note.source.policy == RETAIN else None)
+            self.swap.pvs.note = msgspec.structs.replace(note, target=target, target_is_disposable=is_own)
+        await self.swap.retain()
+        self._is_verified = True
+
+    async def _unstage(self) -> None:
+        await self.swap.retain()
+        await self.staging.delete()
+
+
+def _migration(standing: Standing, note: SwapNote, image: str, place: Placement, *, checksum: bool) -> _Migration:
+    client, namespace, claim = standing.platform.client, standing.namespace, standing.claim
+    copier = Copier(client, namespace, claim, image, place, standing.tell)
+    return _Migration(standing, standing.swap(note), copier, StagingClaim(client, namespace, claim), checksum)
+
+
+def _subject(standing: Standing) -> tuple[SwapPvc, SwapPv]:
+    claim, pvc, pv = standing.claim, standing.pvc, standing.pv
+    if pvc is None:
+        raise NotFound(f"pvc/{claim} does not exist in namespace {standing.namespace}")
+    if pv is None:
+        raise unchanged(claim, "no PV is bound to it, so there is nothing to copy", "claim-not-bound")
+    if pvc.is_terminating:
+        rescue = standing.command("rebind", f"pvc/{claim}")
+        raise unchanged(claim, f"it is being deleted; rescue it first, with `{rescue}`", "claim-terminating")
+    if pvc.spec.volume_mode == "Block":
+        raise unchanged(claim, "its volume mode is Block, and only files can be copied to a volume of another size")
+    return pvc, pv
+
+
+def _new_note(standing: Standing, options: MigrateOptions) -> SwapNote:
+    pvc, pv = _subject(standing)
+    if not (class_name := options.class_name or pvc.class_name):
+        raise unchanged(
+            standing.claim, "it has no StorageClass; name one for the new volume with --class", "class-missing"
+        )
+    return SwapNote(
+        kind="migrate",
+        namespace=standing.namespace,
+        claim=standing.claim,
+        old_uid=pvc.metadata.uid,
+        kept=pvc.kept,
+        source=pv.noted(),
+        target=None,
+        class_name=class_name,
+        requested_bytes=options.size_bytes or pv.volume_bytes,
+    )
+
+
+async def _check_size(standing: Standing, note: SwapNote) -> list[str]:
+    """By the kubelet's figures, where there are any. The helper pod measures before it copies."""
+    [view] = await standing.platform.views(standing.claim)
+    usage, size_bytes = view.usage, note.requested_bytes or 0
+    # A filesystem that is larger than the volume is shared with others, and says nothing of this one.
+    is_its_own = usage is not None and usage.filesystem_bytes <= (view.volume_bytes or 0)
+    if usage and is_its_own and usage.used_bytes - _OVERHEAD_SHARE * usage.filesystem_bytes > size_bytes:
+        used, size = format_size(usage.used_bytes), format_size(size_bytes)
+        raise unchanged(
+            standing.claim, f"the kubelet last measured {used} in use, which is over {size}; give a larger --size"
+        )
+    if "ReadWriteOncePod" in note.kept.access_modes:
+        return ["it is ReadWriteOncePod, so its pods are stopped for the whole copy"]
+    return []
+
+
+async def _check_new(migration: _Migration) -> list[str]:
+    standing, note = migration.standing, migration.swap.note
+    client, namespace, claim, size_bytes = (
+        standing.platform.client,
+        note.namespace,
+        note.claim,
+        note.requested_bytes or 0,
+    )
+    pvc, pv = _subject(standing)
+    await provisioner_of(client, claim, note.class_name)
+    await migration.copier.rehearse()
+    warnings = await _check_size(standing, note) + await check_replaceable(client, note, pvc, [pv])
+    if await migration.staging.is_gone():
+        await check_room(
+            client, namespace, f"pvc/{claim}", charge(note.class_name, size_bytes), Counter(), standing.tell
+        )
+    await rehearse_claim(client, namespace, claim, migration.staging.manifest(pvc, note.class_name, size_bytes))
+    await rehearse_claim(client, namespace, claim, claim_manifest(note, pv, note.class_name, size_bytes))
+    return warnings
+
+
+def is_as_asked(standing: Standing, options: MigrateOptions) -> bool:
+    pvc, pv = standing.pvc, standing.pv
+    if pvc is None or pv is None or standing.note or not pvc.is_settled:
+        return False
+    # A driver may have rounded the size up, but a static PV can be far larger than its PVC.
+    is_sized = pvc.requested_bytes == options.size_bytes and (
+        pv.was_provisioned or pv.volume_bytes == options.size_bytes
+    )
+    return (options.size_bytes is None or is_sized) and options.class_name in (None, pvc.class_name)
+
+
+def _command(target: str, options: MigrateOptions) -> list[str]:
+    size = format_request(options.size_bytes) if options.size_bytes else None
+    flags = {"--size": size, "--class": options.class_name, "--template": options.template, "--image": options.image}
+    words = [word for flag, value in flags.items() if value for word in (flag, value)]
+    return ["migrate", target, *words, *(["--claims-only"] if options.claims_only else [])]
+
+
+async def plan_migration(
+    standing: Standing, target: str, options: MigrateOptions, *, is_next: bool = True, await_turn: Turn | None = None
+) -> PlannedMove:
+    """`target` is what the user named. A claim that is not next has its pods checked when its turn comes."""
+    client, note, command = standing.platform.client, standing.note, _command(target, options)
+    forecast = move_of(standing, MoveAction.WOULD_MIGRATE, standing.pvc, standing.pv)
+    if is_as_asked(standing, options):
+        if standing.is_swapped:
+            return PlannedMove(
+                standing, standing.procedure(command, standing.release_steps(is_finished=True)), forecast
+            )
+        if (options.size_bytes or options.class_name) and not standing.found:
+            return PlannedMove(standing, None, replace(forecast, action=MoveAction.UNCHANGED))
+    if note and (
+        options.size_bytes not in (None, note.requested_bytes) or options.class_name not in (None, note.class_name)
+    ):
+        size = format_size(note.requested_bytes or 0)
+        raise standing.must_abort(f"an unfinished migration is for {size} of class {note.class_name}")
+    standing = standing if note else standing.afresh()
+    place = await placement_of(client, standing.namespace, standing.pods)
+    if place:
+        standing = replace(
+            standing, details=msgspec.structs.replace(standing.details, tolerations=tuple(place.tolerations))
+        )
+    place = place or Placement(tolerations=standing.details.tolerations)
+    migration = _migration(
+        standing, note or _new_note(standing, options), options.image, place, checksum=options.checksum
+    )
+    migration.await_turn = await_turn
+    warnings = []
+    if note:
+        await standing.check_resumable(migration.swap)
+    else:
+        warnings = await _check_new(migration)
+        warnings += await check_pods(client, standing.namespace, standing.claim, standing.pods) if is_next else []
+    note = migration.swap.note
+    forecast = replace(
+        forecast, volume=None, volume_bytes=None, storage_class=note.class_name, requested_bytes=note.requested_bytes
+    )
+    if standing.pvc and target == forecast.target:
+        warnings += source_warnings(standing.pvc.metadata, forecast)
+    procedure = standing.procedure(command, migration.steps())
+    return PlannedMove(standing, procedure, forecast, warnings, migration.swap, migration.copier.seconds)
+
+
+async def migrate(
+    platform: PvcPlatform, namespace: str, claim: str, options: MigrateOptions, dialogue: Dialogue
+) -> Move:
+    standing = await find_standing(platform, "migrate", namespace, claim, dialogue, COPY_RIGHTS)
+    planned = await plan_migration(standing, f"pvc/{claim}", options)
+    heading = f"pvc/{claim} in namespace {namespace} will move to a new volume, and its pods stop for a part of that:"
+    if planned.procedure is None or not await confirm_plan(heading, planned.parts, options, dialogue):
+        return planned.forecast
+    return await make_move(planned, MoveAction.MIGRATED, options)
+
+
+async def from_record(platform: PvcPlatform, found: StoredRecord, dialogue: Dialogue) -> Procedure:
+    return await from_name(platform, found.namespace, found.header.claim, dialogue)
+
+
+async def from_name(platform: PvcPlatform, namespace: str, claim: str, dialogue: Dialogue) -> Procedure:
+    """For `abort`, which never starts a pod, and so has no use for the image that a record names."""
+    standing = await find_standing(platform, "migrate", namespace, claim, dialogue)
+    if standing.note:
+        steps = _migration(standing, standing.note, "", Placement(), checksum=True).steps()
+    else:
+        staging = StagingClaim(platform.client, standing.namespace, standing.claim)
+        is_finished = standing.is_swapped and await staging.is_gone()
+        steps = [Step(undo=staging.discard), *standing.release_steps(is_finished=is_finished)]
+    return standing.procedure(standing.recorded_command, steps)

@@ -1,0 +1,131 @@
+"""`migrate sts/NAME`: each replica's claim in turn, and then the template."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from volgrow.core.errors import BadInput, Unfinished, VolgrowError
+from volgrow.platforms.kubernetes.procedures.migrate import is_as_asked, plan_migration
+from volgrow.platforms.kubernetes.procedures.swapping.checks import charge, charge_of, check_room
+from volgrow.platforms.kubernetes.procedures.swapping.copying import COPY_RIGHTS
+from volgrow.platforms.kubernetes.procedures.swapping.results import (
+    PlannedMove,
+    make_move,
+    source_warnings,
+    wait_for_pods,
+)
+from volgrow.platforms.kubernetes.procedures.swapping.standing import Standing, find_standing
+from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
+from volgrow.platforms.kubernetes.statefulset.definition import Definition, TemplateChange
+from volgrow.platforms.kubernetes.statefulset.members import find_for_resize, read_members
+from volgrow.platforms.kubernetes.statefulset.offline import await_turn
+from volgrow.platforms.kubernetes.statefulset.recreation import finish_recreation, plan_recreation, refuse_if_deleting
+from volgrow.workflow.moves import MigrateOptions, Move, MoveAction
+from volgrow.workflow.platform import Dialogue
+from volgrow.workflow.procedure import Procedure
+from volgrow.workflow.runner import confirm_plan, run_procedure
+
+
+async def _standings(
+    platform: PvcPlatform, definition: Definition, template: str, dialogue: Dialogue
+) -> tuple[list[Standing], set[str]]:
+    """Those whose pods are down first, led by an interrupted one. Also the names of those that have a replica."""
+    namespace, parsed = definition.metadata.namespace, definition.parsed
+    in_use = [f"{parsed.claim_prefix(template)}-{ordinal}" for ordinal in parsed.ordinals]
+    existing = [each.metadata.name for each in await read_members(platform.client, definition, template)]
+    standings = [
+        await find_standing(platform, "migrate", namespace, claim, dialogue, COPY_RIGHTS)
+        for claim in dict.fromkeys([*in_use, *existing])
+    ]
+    present = [each for each in standings if each.pvc or each.is_interrupted]
+    return sorted(present, key=lambda each: (not each.is_interrupted, each.details.ready_pods > 0)), set(in_use)
+
+
+async def _check_quota(plans: Sequence[PlannedMove], target: str) -> None:
+    """Each new volume stands beside the old one for a while, and beside what the earlier replicas have added."""
+    added: Counter[str] = Counter()
+    freed: Counter[str] = Counter()
+    for planned in plans:
+        standing, forecast = planned.standing, planned.forecast
+        if standing.pvc and not standing.is_interrupted:
+            added += charge(forecast.storage_class or "", forecast.requested_bytes or 0)
+            await check_room(standing.platform.client, standing.namespace, target, added, freed, lambda _: None)
+            freed += charge_of(standing.pvc)
+
+
+async def _require_ready(standings: Sequence[Standing], target: str, options: MigrateOptions) -> None:
+    for standing in standings:
+        if awaited := await wait_for_pods(standing, 1, options.timeout_seconds):
+            raise Unfinished(f"{target}: stopped waiting for {awaited}, so the other replicas were left as they are")
+
+
+def _ways_back(moves: Sequence[Move]) -> list[str]:
+    return [f"{each.target} has moved; to go back: {each.back_command}" for each in moves if each.back_command]
+
+
+async def migrate_set(
+    platform: PvcPlatform, namespace: str, name: str, options: MigrateOptions, dialogue: Dialogue
+) -> list[Move]:
+    target = f"sts/{name}"
+    if options.size_bytes is None and options.class_name is None:
+        raise BadInput(f"{target}: give --size or --class, by which a later run can tell the replicas that have moved")
+    found = await find_for_resize(platform, name, namespace)
+    refuse_if_deleting(found)
+    if found.is_between_sets or (found.saved and not options.dry_run):
+        found = await finish_recreation(platform, found, {}, options, dialogue)
+    definition = found.definition
+    template = definition.choose_template(options.template)
+    standings, in_use = await _standings(platform, definition, template, dialogue)
+    is_held = any(each.is_interrupted for each in standings)
+    moved = [
+        each for each in standings if each.claim in in_use and not each.is_interrupted and is_as_asked(each, options)
+    ]
+    if not is_held and not options.dry_run:
+        await _require_ready(moved, target, options)
+
+    plans = []
+    for each in standings:
+        turn = partial(await_turn, platform.client, definition, each.claim) if each.claim in in_use else None
+        plans.append(await plan_migration(each, target, options, is_next=not is_held, await_turn=turn))
+    pending = [each for each in plans if each.procedure]
+    await _check_quota(pending, target)
+    recreation = None
+    if not options.claims_only and not found.is_between_sets:
+        changes = {template: TemplateChange(options.size_bytes, options.class_name, may_shrink=True)}
+        recreation = await plan_recreation(platform, definition, changes, dialogue, is_held=is_held)
+    whole_set = Move(
+        target=target,
+        namespace=namespace,
+        action=MoveAction.WOULD_UPDATE if recreation else MoveAction.UNCHANGED,
+        storage_class=options.class_name if recreation else None,
+        requested_bytes=(options.size_bytes if recreation else None) or definition.sizes[template],
+    )
+    parts: list[Procedure | str] = [part for each in pending for part in (f"pvc/{each.standing.claim}:", *each.parts)]
+    if recreation:
+        parts += [
+            f"{target}:",
+            recreation,
+            *(f"warning: {each}" for each in source_warnings(definition.metadata, whole_set)),
+        ]
+    heading = f"{target} in namespace {namespace} will move to new volumes, one replica at a time:"
+    if not parts or not await confirm_plan(heading, parts, options, dialogue):
+        return [*(each.forecast for each in plans), whole_set]
+
+    moves: list[Move] = []
+    try:
+        for planned in plans:
+            moves.append(
+                await make_move(planned, MoveAction.MIGRATED, options) if planned.procedure else planned.forecast
+            )
+            if moves[-1].waiting_for:
+                dialogue.note(f"{target}: the other replicas and the template were left as they are")
+                return moves
+            if planned.standing.claim in in_use and not planned.standing.details.ready_pods:
+                await _require_ready([planned.standing], target, options)
+        if recreation:
+            await run_procedure(recreation, options, dialogue)
+    except VolgrowError as error:
+        error.args = ("\n".join([str(error), *_ways_back(moves)]),)
+        raise
+    return [*moves, replace(whole_set, action=MoveAction.UPDATED) if recreation else whole_set]

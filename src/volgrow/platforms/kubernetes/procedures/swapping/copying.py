@@ -1,0 +1,228 @@
+"""The helper pod of a migration, which runs copy.sh: where it goes, and what its log says."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from importlib.resources import files
+
+from volgrow.core.durations import format_age
+from volgrow.core.errors import Refused
+from volgrow.core.sizes import format_size
+from volgrow.core.text import one_line
+from volgrow.kube.client import ApiClient
+from volgrow.kube.errors import ApiError
+from volgrow.kube.resources import Json
+from volgrow.platforms.kubernetes.procedures.helper_pods import (
+    HELPER_RIGHTS,
+    find_helper,
+    helper_manifest,
+    helper_name,
+    rehearse_helper,
+    remove_helper,
+    start_helper,
+)
+from volgrow.platforms.kubernetes.procedures.pods import USER_PODS, UserPod, pods_using
+from volgrow.platforms.kubernetes.procedures.polling import until_clear
+from volgrow.platforms.kubernetes.procedures.rights import rights
+from volgrow.platforms.kubernetes.procedures.swapping.checks import unchanged
+
+COPY_RIGHTS = (*HELPER_RIGHTS, *rights("get", USER_PODS, "log"))
+
+# What it takes to keep owners, modes, set-id bits, device nodes and file capabilities.
+_CAPABILITIES = ("CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "MKNOD", "SETFCAP")
+_LONGEST_COPY_SECONDS = 30 * 86400
+_LOOK_SECONDS = 0.25
+_PROGRESS_SECONDS = 3
+_LOG_LINES = 2000
+_NO_IMAGE = ("ErrImageNeverPull", "ImagePullBackOff", "InvalidImageName")
+_NO_COMMON_NODE = ("volume node affinity conflict", "match PersistentVolume's node affinity")
+_PHASES = {"verify": "verifying the copy", "repair": "copying again what differed"}
+_CORDON = {"key": "node.kubernetes.io/unschedulable", "operator": "Exists"}
+
+
+@dataclass(frozen=True, slots=True)
+class Placement:
+    """What a helper takes from the workload's pod, so that it can run wherever that does."""
+
+    node: str = ""
+    tolerations: Sequence[Json] = ()
+    pull_secrets: Sequence[Json] = ()
+    selinux: Json | None = None  # with another label, its mount would lock the workload out of its own files
+
+
+async def placement_of(client: ApiClient, namespace: str, pods: Sequence[UserPod]) -> Placement | None:
+    for pod in sorted(pods, key=lambda each: each.has_ended or not each.spec.node_name):
+        if found := await client.find(USER_PODS.read_as(Json), pod.name, namespace):
+            spec, node = found["spec"], "" if pod.has_ended else pod.spec.node_name
+            selinux = spec.get("securityContext", {}).get("seLinuxOptions")
+            return Placement(node, spec.get("tolerations", ()), spec.get("imagePullSecrets", ()), selinux)
+    return None
+
+
+@dataclass(frozen=True, slots=True)
+class CopyLog:
+    said: list[tuple[datetime, list[str]]]  # the script's own lines, as words
+    complaints: list[str]
+
+    @classmethod
+    def read(cls, text: str) -> "CopyLog":
+        log = cls([], [])
+        for line in text.split("\n"):
+            stamp, _, rest = line.partition(" ")
+            if rest.startswith("volgrow ") and stamp[:4].isdecimal():
+                log.said.append((datetime.fromisoformat(stamp), rest.split()[1:]))
+            elif rest.strip():
+                log.complaints.append(rest)
+        return log
+
+    @property
+    def phases(self) -> dict[str, datetime]:
+        return {words[1]: moment for moment, words in self.said if words[:1] == ["phase"] and len(words) == 2}
+
+    def progress(self, seconds: float) -> str | None:
+        match self.said[-1][1] if self.said else []:
+            case ["progress", copied, percent] if copied.isdecimal() and percent.isdecimal() and int(copied):
+                text = f"copied {format_size(int(copied))} ({percent}%)"
+                if 0 < int(percent) < 100:
+                    text += f", about {format_age(timedelta(seconds=seconds * (100 / int(percent) - 1)))} left"
+                return text
+            case ["phase", phase]:
+                return _PHASES.get(phase)
+        return None
+
+    @property
+    def failure(self) -> str | None:
+        tools = f" ({'; '.join(self.complaints[-3:])})" if self.complaints else ""
+        match self.said[-1][1] if self.said else []:
+            case ["bytes", needed, room] if needed.isdecimal() and room.isdecimal():
+                sizes = format_size(int(needed)), format_size(int(room))
+                return "its files take {}, and the new filesystem has room for {}; give a larger --size".format(*sizes)
+            case ["inodes", needed, room]:
+                return f"it has {needed} files, and the new filesystem has inodes for {room}; give a larger --size"
+            case ["failed", *words]:
+                return " ".join(words) + tools
+        return tools.strip(" ()") or None
+
+
+class Copier:
+    def __init__(
+        self, client: ApiClient, namespace: str, claim: str, image: str, place: Placement, tell: Callable[[str], None]
+    ) -> None:
+        self.client, self.namespace, self.claim, self.image = client, namespace, claim, image
+        self.name = helper_name("migrate", claim)  # of the pod, and of the temporary PVC
+        self.seconds: dict[str, float] = {}
+        self._place, self._tell = place, tell
+        self._uid: str | None = None
+
+    def _manifest(self, job: str, option: str) -> Json:
+        # The kubelet expands $(NAME) in a command, and reads $$ as $.
+        script = files(__package__).joinpath("copy.sh").read_text().replace("$", "$$")
+        mounts = {"/new": self.name} | ({} if job == "check" else {"/old": self.claim})
+        command = ["sh", "-c", script, "copy.sh", job, "/old", "/new", option]
+        manifest = helper_manifest(
+            self.name, self.image, command, mounts, _LONGEST_COPY_SECONDS, root_with=_CAPABILITIES
+        )
+        spec, place = manifest["spec"], self._place
+        for mount in spec["containers"][0]["volumeMounts"]:
+            mount["readOnly"] = mount["mountPath"] == "/old"
+        spec |= {"tolerations": list(place.tolerations), "imagePullSecrets": place.pull_secrets}
+        spec["securityContext"]["seLinuxOptions"] = place.selinux
+        if place.node:  # With `nodeName` instead, a PVC that waits for its first consumer would never be bound.
+            term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [place.node]}]}
+            required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
+            spec |= {"affinity": {"nodeAffinity": required}, "tolerations": [*place.tolerations, _CORDON]}
+        return manifest
+
+    async def rehearse(self) -> None:
+        try:
+            admitted = await rehearse_helper(self.client, self.namespace, self._manifest("first", "new"))
+        except Refused as error:
+            if "PodSecurity" not in str(error):
+                raise unchanged(self.claim, str(error)) from error
+            raise unchanged(
+                self.claim,
+                f"the copy must run as root to keep the files' owners, which the Pod Security level of namespace "
+                f"{self.namespace} forbids. The level baseline admits it",
+            ) from error
+        if admitted and admitted["spec"].get("securityContext", {}).get("fsGroup") is not None:
+            raise unchanged(
+                self.claim, "admission gives the helper pod an fsGroup, which would rewrite every file's group"
+            )
+
+    async def start(self, job: str, option: str) -> None:
+        """Returns once it runs, or has ended."""
+        live = await placement_of(
+            self.client, self.namespace, await pods_using(self.client, self.namespace, self.claim)
+        )
+        self._place = live or self._place
+        self._uid = (
+            await start_helper(self.client, self.namespace, self._manifest(job, option), self._wait)
+        ).metadata.uid
+
+        async def obstacle() -> str | None:
+            pod = await self._look()
+            if pod.status.phase != "Pending":
+                return None
+            if pod.trouble.startswith(_NO_IMAGE):
+                raise self._failure(f"the image {self.image} cannot be had: {pod.trouble}")
+            if "is being deleted" in pod.trouble:
+                raise self._failure(f"the helper pod cannot start: {pod.trouble}")
+            if self._place.node and any(words in pod.trouble for words in _NO_COMMON_NODE):
+                raise self._failure(f"node {self._place.node} cannot reach both volumes: {pod.trouble}")
+            return f"pod {self.name} to start ({one_line(pod.trouble)})"
+
+        await until_clear(obstacle, self._wait)
+
+    async def follow(self) -> None:
+        """Returns if the script succeeded."""
+        began, shown, shown_at = time.monotonic(), None, time.monotonic()
+        phases: dict[str, datetime] = {}
+        while not (pod := await self._look()).has_ended:
+            if time.monotonic() - shown_at >= _PROGRESS_SECONDS:
+                log, shown_at = await self._read_log(), time.monotonic()
+                phases |= log.phases
+                copying_for = (
+                    (log.said[-1][0] - phases["copy"]).total_seconds() if log.said and "copy" in phases else None
+                )
+                if (progress := log.progress(copying_for or shown_at - began)) not in (None, shown):
+                    self._tell(shown := str(progress))
+            await asyncio.sleep(_LOOK_SECONDS)
+        log = await self._read_log()
+        if pod.status.phase != "Succeeded":
+            raise self._failure(log.failure or self._why_it_ended(pod))
+        phases |= log.phases
+        if {"copy", "verify", "done"} <= phases.keys():
+            self.seconds["copy"] = round((phases["verify"] - phases["copy"]).total_seconds(), 2)
+            self.seconds["verify"] = round((phases["done"] - phases["verify"]).total_seconds(), 2)
+
+    async def remove(self) -> None:
+        await remove_helper(self.client, self.namespace, self.name, lambda _: None)
+
+    def _why_it_ended(self, pod: UserPod) -> str:
+        ended = next((each.state.terminated for each in pod.status.container_statuses), None)
+        if ended and "executable file not found" in ended.message:
+            return f"the image {self.image} lacks a shell, sh"
+        how = f"{ended.reason} {ended.message}, status {ended.exit_code}" if ended else ""
+        return f"the helper pod failed: {pod.status.message or how}"
+
+    async def _look(self) -> UserPod:
+        pod = await find_helper(self.client, self.namespace, self.name)
+        if pod is None or pod.metadata.uid != self._uid or pod.is_leaving:
+            raise self._failure(f"the helper pod {self.name} was deleted before it had finished")
+        return pod
+
+    async def _read_log(self) -> CopyLog:
+        """The pod's exit status decides, so a kubelet that does not answer costs only the progress."""
+        query = {"container": "helper", "timestamps": "true", "tailLines": str(_LOG_LINES)}
+        try:
+            return CopyLog.read(await self.client.get_text(USER_PODS.path(self.namespace, self.name, "log"), query))
+        except ApiError:
+            return CopyLog([], [])
+
+    def _wait(self, what: str) -> None:
+        self._tell(f"waiting for {what}")
+
+    def _failure(self, reason: str) -> Refused:
+        return Refused(f"pvc/{self.claim}: {one_line(reason)}")

@@ -1,0 +1,162 @@
+"""A claim as `rebind` or `migrate` finds it, with whatever an earlier run left."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Annotated
+
+import msgspec
+
+from volgrow.core.errors import Refused
+from volgrow.kube.resources import Json
+from volgrow.platforms.kubernetes.procedures.pods import UserPod, pods_using
+from volgrow.platforms.kubernetes.procedures.policy_hold import PolicyHold
+from volgrow.platforms.kubernetes.procedures.records import (
+    DamagedRecord,
+    RecordHeader,
+    StoredRecord,
+    find_record,
+    volgrow_command,
+)
+from volgrow.platforms.kubernetes.procedures.rights import Right, require_rights
+from volgrow.platforms.kubernetes.procedures.store import PvcRecord
+from volgrow.platforms.kubernetes.procedures.swapping.checks import SWAP_RIGHTS
+from volgrow.platforms.kubernetes.procedures.swapping.notes import (
+    SWAP_PVCS,
+    SWAP_PVS,
+    SwapNote,
+    SwapPv,
+    SwapPvc,
+    find_note,
+)
+from volgrow.platforms.kubernetes.procedures.swapping.retention import POLICY_FIELD
+from volgrow.platforms.kubernetes.procedures.swapping.steps import Occupant, Swap
+from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
+from volgrow.workflow.platform import Dialogue
+from volgrow.workflow.procedure import Procedure, Step
+
+TITLES = {"rebind": "rebind", "migrate": "migration"}
+_PvName = Annotated[str, msgspec.Meta(pattern=r"\A([a-z0-9][-a-z0-9.]{0,252})?\Z")]
+
+
+class MoveDetails(msgspec.Struct, frozen=True):
+    """Anyone in the namespace may write these, so they touch no PV: they only guide waits and reports."""
+
+    old_uid: str
+    old_volume: _PvName
+    ready_pods: Annotated[int, msgspec.Meta(ge=0)]
+    tolerations: tuple[Json, ...] = ()  # for a helper pod that starts when the workload's own have gone
+
+
+@dataclass(frozen=True, slots=True)
+class Standing:
+    platform: PvcPlatform
+    dialogue: Dialogue
+    kind: str
+    namespace: str
+    claim: str
+    pvc: SwapPvc | None
+    pv: SwapPv | None  # the one that is bound to it
+    pods: list[UserPod]
+    found: StoredRecord | None
+    details: MoveDetails
+    note: SwapNote | None
+
+    @property
+    def is_interrupted(self) -> bool:
+        return self.found is not None or self.note is not None
+
+    @property
+    def is_swapped(self) -> bool:
+        """An earlier run replaced the PVC and took its note off the PVs, so only the release can be left."""
+        pvc = self.pvc
+        return not self.note and pvc is not None and pvc.metadata.uid != self.details.old_uid
+
+    @property
+    def recorded_command(self) -> Sequence[str]:
+        return self.found.header.command if self.found else (self.kind, f"pvc/{self.claim}")
+
+    def afresh(self) -> "Standing":
+        """For a run that starts from the claim as it is now, whatever an earlier record says."""
+        uid, volume = self.pvc.metadata.uid if self.pvc else "", self.pv.name if self.pv else ""
+        return replace(self, details=MoveDetails(uid, volume, sum(pod.is_ready for pod in self.pods)))
+
+    def tell(self, text: str) -> None:
+        self.dialogue.note(f"pvc/{self.claim}: {text}")
+
+    def swap(self, note: SwapNote) -> Swap:
+        return Swap(self.platform, note, lambda what: self.tell(f"waiting for {what}"))
+
+    def command(self, *words: str) -> str:
+        return volgrow_command(words, self.namespace, self.platform.command_flags)
+
+    def kubectl(self, *words: str) -> str:
+        return shlex.join(["kubectl", *self.platform.command_flags, *words])
+
+    def set_policy_command(self, pv_name: str, policy: str) -> str:
+        return self.kubectl("patch", "pv", pv_name, "-p", f'{{"spec":{{"{POLICY_FIELD}":"{policy}"}}}}')
+
+    def must_abort(self, reason: str) -> Refused:
+        abort = self.command("abort", f"pvc/{self.claim}")
+        return Refused(f"pvc/{self.claim}: {reason}. End it first:\n  {abort}", cause="procedure-interrupted")
+
+    async def check_resumable(self, swap: Swap) -> None:
+        occupant, _ = await swap.look()
+        if occupant is Occupant.STRANGER:
+            raise swap.intrusion()
+        if occupant is Occupant.RESTORED and self.found:
+            raise self.must_abort(f"its {TITLES[self.kind]} was being undone")
+
+    def procedure(self, command: Sequence[str], steps: Sequence[Step]) -> Procedure:
+        header = RecordHeader(self.kind, self.claim, tuple(command))
+        record = PvcRecord(self.platform.client, self.namespace, header, self.details, self.found)
+        return record.procedure(TITLES[self.kind], steps, self.platform.command_flags)
+
+    def release_steps(self, *, is_finished: bool) -> list[Step]:
+        """All that a record can bring about with no note behind it."""
+        hold = PolicyHold(self.platform.client, self.namespace, self.claim, lifetime=None)
+
+        async def finished() -> bool:
+            return True
+
+        async def release() -> None:
+            if not await hold.is_released():
+                await hold.release()
+
+        if is_finished:
+            return [Step(is_done=finished, commits=True), Step(sentence="release the pods", act=release)]
+        return [Step(sentence="hold back new pods", undo=release)]
+
+
+async def find_standing(
+    platform: PvcPlatform, kind: str, namespace: str, claim: str, dialogue: Dialogue, more_rights: Sequence[Right] = ()
+) -> Standing:
+    client = platform.client
+    await require_rights(client, namespace, [*SWAP_RIGHTS, *more_rights], f"pvc/{claim}: a {TITLES[kind]}")
+    pvc, note = await client.find(SWAP_PVCS, claim, namespace), await find_note(client, namespace, claim)
+    if note and note.kind != kind:
+        raise Refused(
+            f"pvc/{claim} has an unfinished {TITLES.get(note.kind)}; run `volgrow {note.kind}` on it again",
+            cause="procedure-interrupted",
+        )
+    try:
+        found = await find_record(client, namespace, claim)
+        if found and note and found.header.kind != kind:
+            raise DamagedRecord(found.config_map, f"it is not that of a {TITLES[kind]}")
+        details = found.details(kind, MoveDetails, platform.command_flags) if found else None
+    except DamagedRecord as error:
+        if note is None:
+            raise
+        dialogue.note(f"warning: {error}. The note on its PVs has all that matters")
+        found, details = StoredRecord(error.config_map, RecordHeader(kind, claim, (kind, f"pvc/{claim}"))), None
+    pv = await client.find(SWAP_PVS, pvc.spec.volume_name) if pvc and pvc.spec.volume_name else None
+    pv = pv if pv and pv.is_bound_to(pvc) else None
+    pods = await pods_using(client, namespace, claim)
+    ready_pods = sum(pod.is_ready for pod in pods)
+    if note:
+        source = note.source.name if note.source else ""
+        details = msgspec.structs.replace(
+            details or MoveDetails("", "", ready_pods), old_uid=note.old_uid, old_volume=source
+        )
+    details = details or MoveDetails(pvc.metadata.uid if pvc else "", pv.name if pv else "", ready_pods)
+    return Standing(platform, dialogue, kind, namespace, claim, pvc, pv, pods, found, details, note)

@@ -1,0 +1,208 @@
+"""Replacing a PVC by another of its name: the steps that `rebind` and `migrate` end with.
+
+Two rules keep the data. The PVC is deleted only after every PV involved has been read back as Retain. A PV that has
+held the workload's data gets another policy only while a PVC that is not being deleted is bound to it.
+"""
+
+import time
+from enum import Enum, auto
+
+from msgspec.structs import replace
+
+from volgrow.core.errors import Refused
+from volgrow.core.sizes import parse_quantity
+from volgrow.kube.client import Propagation
+from volgrow.kube.errors import ApiError
+from volgrow.platforms.kubernetes.facts import as_pvc
+from volgrow.platforms.kubernetes.objects import PRE_RESIZE_CAPACITY
+from volgrow.platforms.kubernetes.procedures.controllers import check_recreated
+from volgrow.platforms.kubernetes.procedures.eviction import stop_pods
+from volgrow.platforms.kubernetes.procedures.pods import UserPod, pods_using
+from volgrow.platforms.kubernetes.procedures.policy_hold import PolicyHold
+from volgrow.platforms.kubernetes.procedures.polling import Waiting
+from volgrow.platforms.kubernetes.procedures.swapping.notes import (
+    SWAP_PVCS,
+    NotedPv,
+    SwapNote,
+    SwapPvc,
+    claim_manifest,
+)
+from volgrow.platforms.kubernetes.procedures.swapping.owners import living_owners
+from volgrow.platforms.kubernetes.procedures.swapping.retention import NotedPvs, patch_pv
+from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
+from volgrow.workflow.procedure import NotYet, Step
+
+
+class Occupant(Enum):
+    """Which PVC has the name."""
+
+    OLD = auto()
+    NONE = auto()
+    NEW = auto()
+    RESTORED = auto()  # by an abort
+    STRANGER = auto()
+
+
+class Swap:
+    def __init__(self, platform: PvcPlatform, note: SwapNote, waiting: Waiting) -> None:
+        self.platform, self.client, self.waiting = platform, platform.client, waiting
+        self.namespace, self.claim = note.namespace, note.claim
+        self.pvs = NotedPvs(self.client, note)
+        self.hold = PolicyHold(self.client, note.namespace, note.claim, lifetime=None)
+        self.stopped_at: float | None = None
+        self._created_uid: str | None = None
+
+    @property
+    def note(self) -> SwapNote:
+        return self.pvs.note
+
+    async def look(self) -> tuple[Occupant, SwapPvc | None]:
+        note, pvc = self.note, await self.client.find(SWAP_PVCS, self.claim, self.namespace)
+        if pvc is None:
+            return Occupant.NONE, None
+        if pvc.metadata.uid == note.old_uid:
+            return Occupant.OLD, pvc
+        if pvc.was_bound_by_volgrow or pvc.metadata.uid == self._created_uid:
+            if note.target and (pvc.spec.volume_name, pvc.class_name) == (note.target.name, note.class_name):
+                return Occupant.NEW, pvc
+            if note.source and pvc.spec.volume_name == note.source.name:
+                return Occupant.RESTORED, pvc
+        return Occupant.STRANGER, pvc
+
+    def intrusion(self) -> Refused:
+        holder = self.note.source or self.note.target
+        return Refused(
+            f"pvc/{self.claim}: someone else has created a PVC of that name, and it was left alone. The data is on PV "
+            f"{holder.name if holder else ''}, which is retained, and the pods are held back. Pause whatever made "
+            "that PVC, delete it once you are sure that it holds nothing, and run this again."
+        )
+
+    def retain_step(self) -> Step:
+        names = " and ".join(each.name for each in self.note.pvs)
+        return Step(sentence=f"set the reclaim policy of PV {names} to Retain", act=self.retain, undo=self.pvs.settle)
+
+    def stop_steps(self, pods: list[UserPod]) -> list[Step]:
+        names = ", ".join(pod.name for pod in pods)
+        return [
+            Step(sentence="hold back new pods, and keep the PVC's name", act=self._place_hold, undo=self._release),
+            Step(sentence=f"evict pod {names}" if pods else "", act=self._stop_pods),
+        ]
+
+    def replace_steps(self, creation: str, *between: Step) -> list[Step]:
+        """`between` are taken while there is no PVC."""
+        deletion = "delete the PVC" if self.note.old_uid else ""
+        return [
+            Step(sentence=deletion, is_done=self._is_deleted, act=self._delete, undo=self._restore),
+            *between,
+            Step(sentence=creation, is_done=self._is_created, act=self._create, commits=True),
+            Step(act=self._wait_until_bound),
+            Step(sentence="restore the reclaim policy, and release the pods", act=self._release),
+        ]
+
+    async def retain(self) -> None:
+        occupant, pvc = await self.look()
+        if occupant is Occupant.STRANGER:
+            raise self.intrusion()
+        old = pvc if occupant is Occupant.OLD else None
+        if old:
+            self.pvs.note = replace(self.note, kept=old.kept)
+        await self.pvs.retain()
+        if old:
+            await self._keep_node_step(old)
+
+    async def _place_hold(self) -> None:
+        if not await self.hold.is_placed():
+            # A first copy may have taken hours since the plan was checked.
+            await check_recreated(self.client, await pods_using(self.client, self.namespace, self.claim), self.claim)
+            await self.hold.place()
+
+    async def _stop_pods(self) -> None:
+        def evicted(_: UserPod) -> None:
+            self.stopped_at = self.stopped_at or time.monotonic()
+
+        await stop_pods(self.hold, self.waiting, evicted, until_gone=True)
+
+    async def _release(self) -> None:
+        # A note that outlived the hold would vouch for a copy that the pods have since outdated.
+        await self.pvs.settle()
+        if not await self.hold.is_released():
+            await self.hold.release()
+
+    async def _is_deleted(self) -> bool:
+        return (await self.look())[0] is not Occupant.OLD
+
+    async def _delete(self) -> None:
+        occupant, pvc = await self.look()
+        if pvc is None or occupant is not Occupant.OLD or pvc.is_terminating:
+            return
+        if not await self.hold.is_placed() or await pods_using(self.client, self.namespace, self.claim):
+            raise Refused(f"pvc/{self.claim}: someone has lifted the hold on its pods, so the PVC was not deleted")
+        [view] = await self.platform.views(self.claim)
+        if view.outcome_unknown and self.note.source == self.note.target:
+            raise NotYet("waiting for the outcome of a call to the driver")
+        if as_pvc(view).cluster.resource_version != pvc.metadata.resource_version:
+            raise NotYet
+        await self.retain()
+        uid, version = pvc.metadata.uid, pvc.metadata.resource_version
+        # What the PVC owns, such as snapshots, may hold data too.
+        await self.client.delete(
+            SWAP_PVCS, self.claim, self.namespace, uid=uid, version=version, propagation=Propagation.ORPHAN
+        )
+
+    async def _keep_node_step(self, pvc: SwapPvc) -> None:
+        """Without this annotation a new PVC would claim the disk's whole size, and its filesystem never grow."""
+        if self.note.source is None:
+            if pvc.status.phase == "Bound":
+                raise Refused(f"pvc/{self.claim} has been bound since the plan was made; run the command again")
+            return
+        pv, capacity = await self.pvs.read(self.note.source), pvc.status.capacity.storage
+        is_owed = capacity and parse_quantity(capacity) < pv.volume_bytes
+        if is_owed and PRE_RESIZE_CAPACITY not in pv.metadata.annotations:
+            await patch_pv(self.client, pv, {"annotations": {PRE_RESIZE_CAPACITY: capacity}}, {})
+
+    async def _is_created(self) -> bool:
+        return (await self.look())[0] is Occupant.NEW
+
+    async def _create(self) -> None:
+        assert self.note.target
+        if (await self.look())[0] is Occupant.NONE:
+            await self._create_on(self.note.target, self.note.class_name, self.note.requested_bytes)
+        elif not await self._is_created():
+            raise self.intrusion()
+
+    async def _create_on(self, noted: NotedPv, class_name: str, requested_bytes: int | None) -> None:
+        manifest = claim_manifest(self.note, await self.pvs.reserve(noted, class_name), class_name, requested_bytes)
+        manifest["metadata"]["ownerReferences"] = await living_owners(
+            self.client, self.namespace, self.note.kept.owners
+        )
+        try:
+            self._created_uid = (await self.client.create(SWAP_PVCS, manifest, self.namespace)).metadata.uid
+        except ApiError as error:
+            if "exceeded quota" in error.detail:  # it goes on counting the old PVC for a moment
+                raise NotYet(str(error)) from error
+            raise
+
+    async def _wait_until_bound(self) -> None:
+        occupant, pvc = await self.look()
+        if pvc is None or pvc.is_terminating or occupant is Occupant.STRANGER:
+            raise Refused(f"pvc/{self.claim} was deleted again by someone else; its PV is retained")
+        noted = next(each for each in self.note.pvs if each.name == pvc.spec.volume_name)
+        if pvc.status.phase != "Bound" or not (await self.pvs.read(noted)).is_bound_to(pvc):
+            raise NotYet
+
+    async def _restore(self) -> None:
+        """There is no way back to the deleted PVC, so this goes forward onto the PV that it had."""
+        occupant, pvc = await self.look()
+        home = self.note.source or self.note.target
+        if home is None or not self.note.old_uid or not await self.pvs.are_noted():
+            return
+        if occupant is Occupant.STRANGER:
+            raise self.intrusion()
+        if pvc and occupant is Occupant.OLD:
+            pods = await pods_using(self.client, self.namespace, self.claim)
+            if pvc.is_terminating and all(pod.is_leaving or not pod.spec.node_name for pod in pods):
+                raise NotYet("waiting for the old PVC to go")
+            return  # if it is Terminating under running pods, it was found so, and its PV stays retained
+        if pvc is None:
+            await self._create_on(home, home.class_name, None)
+        await self._wait_until_bound()
