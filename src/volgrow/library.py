@@ -19,6 +19,7 @@ from volgrow.core.targets import Scope
 from volgrow.diagnosis.report import Finding as Finding
 from volgrow.operations import abort as aborting
 from volgrow.operations import explain as explaining
+from volgrow.operations import moves as moving
 from volgrow.operations import resize as resizing
 from volgrow.operations import status as looking
 from volgrow.operations.targets import parse_target
@@ -28,6 +29,8 @@ from volgrow.spec.volume import VolumeSpec as VolumeSpec
 from volgrow.workflow.fields import change_fields, report_fields
 from volgrow.workflow.following import ChangeOptions
 from volgrow.workflow.growing import ResizeOptions
+from volgrow.workflow.moves import MigrateOptions, RebindOptions
+from volgrow.workflow.moves import Move as Move
 from volgrow.workflow.platform import Dialogue, PlatformOptions
 
 _log = logging.getLogger("volgrow")
@@ -159,6 +162,49 @@ def resize(
         VolumeStatus(**change_fields(change), findings=change.report.findings, unseen=change.report.view.unseen)
         for change in changes
     ]
+
+
+def rebind(
+    target: str,
+    *,
+    volume: str | None = None,
+    class_name: str | None = None,
+    dry_run: bool = False,
+    timeout_seconds: float | None = 300,
+    yes: bool = False,
+    **where: Unpack[Where],
+) -> list[Move]:
+    """Recreate a PVC on its own PV, or on another that is retained, at that PV's real size."""
+    options = RebindOptions(volume=volume, class_name=class_name, dry_run=dry_run, timeout_seconds=timeout_seconds)
+    return _run(moving.move(parse_target(target), Scope(**where), options, _dialogue(yes=yes)))
+
+
+def migrate(
+    target: str,
+    *,
+    image: str,
+    size: str | int | None = None,
+    class_name: str | None = None,
+    checksum: bool = True,
+    template: str | None = None,
+    claims_only: bool = False,
+    dry_run: bool = False,
+    timeout_seconds: float | None = 300,
+    yes: bool = False,
+    **where: Unpack[Where],
+) -> list[Move]:
+    """Copy a PVC, or each of a StatefulSet's, to a new volume under the same name. The old PV is kept."""
+    options = MigrateOptions(
+        image=image,
+        size_bytes=None if size is None else moving.parse_new_size(size if isinstance(size, str) else f"{size}B"),
+        class_name=class_name,
+        checksum=checksum,
+        template=template,
+        claims_only=claims_only,
+        dry_run=dry_run,
+        timeout_seconds=timeout_seconds,
+    )
+    return _run(moving.move(parse_target(target), Scope(**where), options, _dialogue(yes=yes)))
 
 
 def abort(

@@ -12,6 +12,7 @@ from volgrow.cli.driver import driver
 from volgrow.cli.explain import explain
 from volgrow.cli.host_volumes import delete, mount, unmount
 from volgrow.cli.monitor import monitor
+from volgrow.cli.moves import migrate, rebind
 from volgrow.cli.output import note, say
 from volgrow.cli.plugin import plugin
 from volgrow.cli.resize import resize
@@ -57,6 +58,8 @@ for command in (
     status,
     resize,
     explain,
+    rebind,
+    migrate,
     abort,
     apply,
     validate,

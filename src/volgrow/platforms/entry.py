@@ -20,6 +20,7 @@ from volgrow.workflow.changes import Change
 from volgrow.workflow.fleet import AutoscaleOptions, Fleet, Pace, ServiceOptions, Subject
 from volgrow.workflow.following import ChangeOptions
 from volgrow.workflow.growing import ResizeOptions, resize_views
+from volgrow.workflow.moves import MigrateOptions, Move, RebindOptions
 from volgrow.workflow.platform import Dialogue, Platform, PlatformOptions
 from volgrow.workflow.procedure import Aborted
 from volgrow.workflow.watching import VolumeWatch, polling
@@ -79,6 +80,11 @@ class Entry(ABC):
     ) -> list[Change]:
         """`views` are the volumes that the target was found to name."""
         return await resize_views(platform, views, size, options, dialogue)
+
+    async def move(
+        self, target: Target, scope: Scope, options: RebindOptions | MigrateOptions, dialogue: Dialogue
+    ) -> list[Move]:
+        raise BadInput(f"rebind and migrate are for Kubernetes, and {target} is not there; try pvc/NAME")
 
     async def abort(self, target: Target, scope: Scope, options: ChangeOptions, dialogue: Dialogue) -> list[Aborted]:
         """Undo the procedures that were interrupted there."""

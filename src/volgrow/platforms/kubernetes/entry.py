@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from datetime import timedelta
 
-from volgrow.core.targets import Scope
+from volgrow.core.targets import Scope, Target
 from volgrow.core.view import VolumeView
 from volgrow.diagnosis.report import Report
 from volgrow.platforms.entry import Entry
 from volgrow.workflow.fleet import Pace, Subject
+from volgrow.workflow.moves import MigrateOptions, Move, RebindOptions
 from volgrow.workflow.platform import Dialogue, Platform
 
 
@@ -22,6 +23,13 @@ class KubernetesEntry(Entry):
 
         assert isinstance(platform, PvcPlatform)
         return await read_subjects(platform.client, views)
+
+    async def move(
+        self, target: Target, scope: Scope, options: RebindOptions | MigrateOptions, dialogue: Dialogue
+    ) -> list[Move]:
+        from volgrow.platforms.kubernetes.procedures.moving import move
+
+        return await move(target, scope, options, dialogue)
 
     async def repair(self, reports: Sequence[Report], scope: Scope, dialogue: Dialogue) -> int:
         from volgrow.platforms.kubernetes.pvc.repairs import repair_all
