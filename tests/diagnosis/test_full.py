@@ -57,3 +57,8 @@ def test_a_stuck_resize_comes_first_and_no_second_size_is_offered():
     report = diagnose(with_free(0, TOO_LARGE))
     assert [finding.cause for finding in report.findings] == ["size-over-limit", "filesystem-full"]
     assert report.is_outage and "volgrow resize" not in report.findings[1].remedy
+
+
+def test_a_small_ext4_is_offered_a_size_that_adds_inodes():
+    small = replace(READY, requested_bytes=16 * MIB, volume_bytes=16 * MIB, capacity_bytes=16 * MIB)
+    assert " 192MiB " in diagnose(with_free(8 * MIB, small, inodes=4096, inodes_free=0)).findings[0].remedy

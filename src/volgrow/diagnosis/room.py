@@ -13,15 +13,13 @@ def describe_more_room(view: VolumeView, resize: Callable[[int], str], watch: st
     present = max(view.capacity_bytes or 0, view.volume_bytes or 0, view.usage.filesystem_bytes if view.usage else 0)
     budget = known.budget if (known := driver_facts(view.driver)) else None
     wanted = round_up(present * 2 if budget else present * 3 // 2, GIB if present >= 2 * GIB else 64 * MIB)
+    if view.usage and view.usage.inodes_free == 0:  # ext4 gains inodes only with a new block group, of 128 MiB
+        wanted = max(wanted, round_up(present, 128 * MIB) + 64 * MIB)
     own = Ceiling(view.limit_bytes or MAX_BYTES, "its limit")
     ceiling = min((own, *view.ceilings), key=lambda each: each.size_bytes)
     most = ceiling.size_bytes // MIB * MIB
     if wanted <= most:
-        why = (
-            f" by enough to last, as it may change only {budget.changes} times in {budget.hours} hours"
-            if budget
-            else ""
-        )
+        why = f" by enough to last, given {budget.changes} changes in {budget.hours} hours" if budget else ""
         return f"Grow it{why}, which cannot be undone:\n  {resize(wanted)}"
     if most <= present:
         return f"It cannot grow, since {ceiling.source} allows {format_size(most)}. Raise that, or free some space."
