@@ -50,7 +50,8 @@ async def _from_note(platform: PvcPlatform, namespace: str, name: str, dialogue:
         raise
     if note is None:
         return None
-    return await (migrate if note.kind == "migrate" else rebind).from_name(platform, namespace, name, dialogue)
+    from_name = migrate.from_name if note.kind == "migrate" else rebind.from_name
+    return await from_name(platform, namespace, name, dialogue)
 
 
 async def _from_leftovers(
