@@ -1,3 +1,4 @@
+# Links start with Prometheus's external label volgrow_docs: the address at which you serve volgrow's docs folder.
 groups:
   - name: volgrow-resizer
     rules:
@@ -27,6 +28,78 @@ groups:
           summary: "No resizer can reach {{ $labels.driver_name }}, so none of its claims can grow."
           description: "Read the log of the driver's container, in the resizer's pod."
 
+  - name: volgrow-monitor
+    rules:
+      - alert: VolumeCannotWrite
+        expr: max by (namespace, name, cause) (volgrow_volume_state{cause=~"filesystem-full|inodes-full|pod-cannot-start"})
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Volume {{ $labels.namespace }}/{{ $labels.name }} cannot take writes: {{ $labels.cause }}."
+          description: &explain >-
+            For the way out, run `volgrow explain pvc/{{ $labels.name }} -n {{ $labels.namespace }}`.
+            Outside Kubernetes, give it the volume's own target.
+          runbook_url: &runbook "{{ or $externalLabels.volgrow_docs \"docs\" }}/causes.md#{{ $labels.cause }}"
+
+      - alert: VolumeNearlyFull
+        expr: max by (namespace, name, cause) (volgrow_volume_state{cause="filesystem-nearly-full"})
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Volume {{ $labels.namespace }}/{{ $labels.name }} will soon be out of room: {{ $labels.cause }}."
+          description: *explain
+          runbook_url: *runbook
+
+      - alert: VolumeFillingUp
+        expr: >-
+          min by (namespace, name) (volgrow_volume_seconds_until_full) < 2 * 3600
+          and on (namespace, name) volgrow_volume_state{cause="filesystem-nearly-full"}
+        for: 10m
+        labels:
+          severity: critical
+          cause: filesystem-nearly-full
+        annotations:
+          summary: >-
+            Volume {{ $labels.namespace }}/{{ $labels.name }} is full in {{ $value | humanizeDuration }}:
+            filesystem-nearly-full.
+          description: *explain
+          runbook_url: "{{ or $externalLabels.volgrow_docs \"docs\" }}/causes.md#filesystem-nearly-full"
+
+      - alert: VolumeResizeFailed
+        expr: max by (namespace, name, cause) (volgrow_volume_state{state="failed", cause!="pod-cannot-start"})
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Volume {{ $labels.namespace }}/{{ $labels.name }} has failed to grow: {{ $labels.cause }}."
+          description: *explain
+          runbook_url: *runbook
+
+      # A claim that no pod uses finishes at its next mount, and harms nobody until then.
+      - alert: VolumeResizeStuck
+        expr: >-
+          max by (namespace, name, cause) (volgrow_volume_state{state=~"growing|waiting", cause!="waiting-for-pod"})
+          and on (namespace, name) volgrow_volume_unfinished_seconds > 30 * 60
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            Volume {{ $labels.namespace }}/{{ $labels.name }} has been growing for over half an hour:
+            {{ or $labels.cause "no error is recorded" }}.
+          description: *explain
+          runbook_url: *runbook
+
+      - alert: VolumeMonitorBlind
+        expr: max by (job, what) (volgrow_monitor_unseen{what="volumes"})
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The monitor cannot see the volumes, so its states are old."
+          description: "Its log names the server that does not answer, or the permission that is missing."
+
   - name: volgrow-autoscale
     rules:
       - alert: VolumeAutoscaleBlocked
@@ -35,8 +108,23 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: "Volume {{ $labels.name }} is not growing as it should: {{ $labels.problem }}."
-          description: "The claim's events, or the autoscaler's log, give the cause and the way out."
+          summary: >-
+            Volume {{ $labels.namespace }}/{{ $labels.name }} is not growing as it should:
+            {{ or $labels.cause $labels.problem }}.
+          description: *explain
+          runbook_url: *runbook
+
+      - alert: VolumeAutoscaleBlind
+        expr: volgrow_autoscale_blind == 1
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            Volume {{ $labels.namespace }}/{{ $labels.name }} cannot be measured, so it will not grow:
+            {{ or $labels.cause $labels.verdict }}.
+          description: *explain
+          runbook_url: *runbook
 
       - alert: VolumeAutoscaleWithoutStatistics
         expr: increase(volgrow_autoscale_statistics_errors_total[5m]) > 0

@@ -1,4 +1,4 @@
-"""`volgrow autoscale` running in the background, seen through its HTTP routes."""
+"""`volgrow autoscale` or `monitor` running in the background, seen through its HTTP routes."""
 
 import urllib.request
 
@@ -24,13 +24,22 @@ CLUSTER_RULES = [
     rule("csinodes volumeattachments", "get list watch", "storage.k8s.io"),
     rule("leases", "list watch", "coordination.k8s.io"),
 ]
+# As docs/monitoring.md lists them.
+MONITOR_RULES = [
+    rule("persistentvolumeclaims persistentvolumes pods events nodes", "list watch"),
+    rule("statefulsets", "list watch", "apps"),
+    rule("storageclasses csinodes volumeattachments", "list watch", "storage.k8s.io"),
+    rule("leases", "list watch", "coordination.k8s.io"),
+    rule("pods/log", "get"),
+]
 LEASE_RULES = [rule("leases", "get create update", "coordination.k8s.io")]
 
 
 class Service:
-    def __init__(self, start, *arguments, interval="200ms"):
+    def __init__(self, start, *arguments, command="autoscale", interval="200ms"):
+        self._prefix = {"autoscale": "volgrow_autoscale_", "monitor": "volgrow_volume_"}[command]
         self._address = f"127.0.0.1:{free_port()}"
-        self.program = start(VOLGROW, "autoscale", *arguments, "--interval", interval, "--http-endpoint", self._address)
+        self.program = start(VOLGROW, command, *arguments, "--interval", interval, "--http-endpoint", self._address)
         self.wait_for = self.program.wait_for
         self.wait_for(lambda: self.get("/healthz") == "ok", "the health route")
 
@@ -47,7 +56,7 @@ class Service:
         return sum(
             sample.value
             for sample in samples
-            if sample.name.removeprefix("volgrow_autoscale_") == metric_name and labels.items() <= sample.labels.items()
+            if sample.name.removeprefix(self._prefix) == metric_name and labels.items() <= sample.labels.items()
         )
 
     def wait_for_metric(self, metric_name, /, timeout=60, **labels):

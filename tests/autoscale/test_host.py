@@ -1,5 +1,8 @@
+import contextlib
+import itertools
 import json
 import os
+import sqlite3
 import time
 
 import pytest
@@ -90,6 +93,44 @@ def test_a_refused_size_is_neither_repeated_nor_added_to(driver, mounted):
     driver.scripts[EXPAND] = failing(Code.OUT_OF_RANGE)
     assert once(expect=1).only["action"] == "failed"
     assert once(expect=1).only["cause"] == "size-over-limit" and len(driver.requests(EXPAND)) == 1
+
+
+def test_a_total_that_drifts_gets_no_second_step_however_small_the_first(driver, mounted):
+    mounted()
+    totals = itertools.count(10 * GIB, 4096)
+
+    def drifting(_):
+        total = next(totals)
+        figures = {"unit": "BYTES", "total": total, "available": MIB, "used": total - MIB}
+        return csi_pb2.NodeGetVolumeStatsResponse(usage=[figures])
+
+    driver.scripts[STATISTICS] = drifting
+    assert [once("--max-step", "1%").only["action"] for _ in range(3)] == ["grown", "unchanged", "unchanged"]
+
+
+def test_its_own_step_that_did_not_fit_is_tried_again_and_a_persons_is_not(driver, mounted):
+    mounted("ours")
+    mounted("typo")
+    working = driver.scripts.get(EXPAND)
+    driver.scripts[EXPAND] = failing(Code.OUT_OF_RANGE, "not enough space in /images for 11GiB")
+    run_here("resize", "typo", "90GiB", expect=1)
+    assert [each["cause"] for each in json.loads(once(expect=1).stdout)] == ["backend-full"] * 2
+    driver.scripts[EXPAND] = working
+    found = json.loads(once("--budget", "1/6h", expect=1).stdout)
+    assert [(each["action"], each["capacity_bytes"] // GIB) for each in found] == [("grown", 11), ("unchanged", 10)]
+
+
+def test_a_damaged_record_is_named_and_stops_no_other_volume(driver, mounted, state_dir):
+    mounted("damaged")
+    mounted("sound")
+    with contextlib.closing(sqlite3.connect(state_dir / "volgrow.db")) as database, database:
+        database.execute("UPDATE volumes SET record = substr(record, 1, 40) WHERE id = 'damaged'")
+    ran = once(expect=1)
+    assert [(each["cause"], each["action"]) for each in json.loads(ran.stdout)] == [
+        ("record-damaged", "unchanged"),
+        (None, "grown"),
+    ]
+    assert "no-policy" not in ran.stderr and "record-damaged" in once("damaged", expect=1).stderr
 
 
 def test_an_interrupted_resize_is_finished_at_its_own_size(driver, mounted):

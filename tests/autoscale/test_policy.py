@@ -224,6 +224,10 @@ def test_a_resize_by_someone_else_counts_once_and_so_does_a_recorded_one():
     assert ledger.after(GrowthRecord((NOW - MINUTE,)), 2 * GIB, NOW).changes == (NOW - MINUTE,)
 
 
+def test_two_changes_within_one_second_count_as_two():
+    assert len(Ledger((NOW,), GIB).after(GrowthRecord((NOW,)), 2 * GIB, NOW).changes) == 2
+
+
 sizes = st.integers(MIB, 2**62)
 
 

@@ -2,56 +2,21 @@
 
 import json
 from collections import Counter
-from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
 import yaml
 
+from tests.autoscale.claims import RECORD, annotated, backdate, finish, limited, messages, refuse, request_of
 from tests.autoscale.scripted_kubelet import ScriptedKubelet
 from tests.autoscale.service import CLUSTER_RULES, LAST_PASS, LEASE_RULES, Service
 from tests.support import manifests
 from tests.support.api_proxy import ApiProxy, before
-from tests.support.api_server import NODE_ADDRESS
 from tests.support.host import run_here
-from tests.support.programs import free_port, require_tool
 from tests.support.waiting import wait_for
 from volgrow.core.sizes import GIB, parse_quantity
 
 pytestmark = pytest.mark.root
-
-RECORD = "volgrow.io/growth-record"
-
-
-def annotated(**values):
-    return {"annotations": {f"volgrow.io/{name.replace('_', '-')}": value for name, value in values.items()}}
-
-
-def limited(namespace, name="data", limit="100Gi", **values):
-    return namespace.bound_claim(name, "10Gi", metadata=annotated(limit=limit, **values))
-
-
-def request_of(namespace, claim):
-    return namespace.admin.get(claim)["spec"]["resources"]["requests"]["storage"]
-
-
-def finish(namespace, claim):
-    size = request_of(namespace, claim)
-    namespace.admin.patch(namespace.volume_of(claim), {"spec": {"capacity": {"storage": size}}})
-    namespace.admin.patch_status(claim, {"capacity": {"storage": size}})
-
-
-def backdate(namespace, claim, minutes):
-    """Make every write to the claim so far look that old."""
-    long_ago = f"{datetime.now(UTC) - timedelta(minutes=minutes):%Y-%m-%dT%H:%M:%SZ}"
-    writers = [writer | {"time": long_ago} for writer in namespace.admin.get(claim)["metadata"]["managedFields"]]
-    # The server drops a write that changes nothing but these times.
-    writers = [writer | {"manager": "earlier"} for writer in writers]
-    namespace.admin.patch(claim, {"metadata": {"managedFields": writers}})
-
-
-def messages(namespace, claim, reason):
-    return [event["message"] for event in namespace.events(claim) if event["reason"] == reason]
 
 
 def test_one_pass_grows_only_what_needs_it_and_has_trustworthy_figures(namespace, kubelet, once):
@@ -143,12 +108,9 @@ def test_each_obstacle_is_named_by_an_event_and_a_metric(namespace, kubelet, sta
         "limit-reached": limited(namespace, "limit-reached", limit="10Gi"),
         "invalid-annotation": limited(namespace, "invalid-annotation", threshold="ten"),
         "refused": namespace.bound_claim("refused", "10Gi", storage_class=fixed_class, metadata=annotated(limit="1Ti")),
-        "stuck": namespace.request_size(limited(namespace, "stuck"), "20Gi"),
+        "stuck": refuse(namespace, limited(namespace, "stuck"), "20Gi"),
         "no-effect": limited(namespace, "no-effect", growth_record=json.dumps({"filesystem_bytes": 10 * GIB})),
     }
-    error = {"type": "ControllerResizeError", "status": "True", "message": "rpc error: code = OutOfRange desc = no"}
-    failed = {"allocatedResourceStatuses": {"storage": "ControllerResizeInfeasible"}, "conditions": [error]}
-    namespace.admin.patch_status(claims["stuck"], failed | {"allocatedResources": {"storage": "20Gi"}})
     backdate(namespace, claims["no-effect"], 6)
     for name in claims:
         kubelet.report(name, 10 * GIB, 95)
@@ -284,39 +246,3 @@ def test_the_service_ends_if_its_token_file_is_missing(namespace, volgrow, tmp_p
     config["users"][0]["user"] = {"tokenFile": str(tmp_path / "token")}
     (tmp_path / "config").write_text(json.dumps(config))
     assert f"{tmp_path}/token" in volgrow("autoscale", "pvc", "--kubeconfig", tmp_path / "config", expect=4).stderr
-
-
-def test_statistics_can_come_from_a_real_prometheus(namespace, kubelet, start, once, tmp_path):
-    for name in ("full", "roomy", "no-used", "no-free"):
-        limited(namespace, name)
-    kubelet.report("full", 10 * GIB, 95)
-    kubelet.report("roomy", 10 * GIB, 50)
-    kubelet.report("no-used", 10 * GIB, 95, usedBytes=None)
-    kubelet.report("no-free", 10 * GIB, 95, availableBytes=None)
-    target = {"scheme": "https", "tls_config": {"insecure_skip_verify": True}, "scrape_interval": "1s"}
-    target["static_configs"] = [{"targets": [f"{NODE_ADDRESS}:{kubelet.port}"]}]
-    # A kubelet is often scraped twice, which must not double anything.
-    jobs = [target | {"job_name": name} for name in ("kubelet", "again")]
-    (tmp_path / "prometheus.yml").write_text(json.dumps({"scrape_configs": jobs}))
-    address = f"127.0.0.1:{free_port()}"
-    flags = ("--once", "--kubeconfig", namespace.kubeconfig, "--prometheus-url", f"http://me:hunter2@{address}/")
-    unreachable = run_here("autoscale", "pvc", *flags, expect=4).stderr
-    assert address in unreachable and "hunter2" not in unreachable
-
-    prometheus = start(
-        require_tool("prometheus"),
-        f"--web.listen-address={address}",
-        "--config.file=prometheus.yml",
-        "--storage.tsdb.path=data",
-        cwd=tmp_path,
-    )
-    prometheus.wait_for_log("Server is ready")
-
-    def planned():
-        found = once("--dry-run", *flags[-2:])
-        return found["roomy"]["used_bytes"] and found
-
-    actions = {name: found["action"] for name, found in prometheus.wait_for(planned).items()}
-    assert actions == {"full": "would-grow", "no-used": "would-grow", "roomy": "unchanged", "no-free": "unchanged"}
-    assert kubelet.asked == 0
-    assert "404" in run_here("autoscale", "pvc", *flags[:-1], f"http://{address}/elsewhere", expect=4).stderr

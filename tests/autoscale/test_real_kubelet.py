@@ -3,6 +3,7 @@
 import pytest
 
 from tests.autoscale.service import CLUSTER_RULES, Service
+from tests.support import manifests
 from tests.support.host import run_here
 from tests.support.waiting import wait_for
 from volgrow.core.sizes import MIB
@@ -52,3 +53,22 @@ def test_the_old_capacity_that_the_kubelet_still_reports_causes_no_second_growth
         return passes[0]["filesystem_bytes"] == old_bytes
 
     assert any(grow_and_meet_the_old_capacity() for _ in range(5))
+
+
+def test_a_pod_that_fills_its_disk_and_crashes_comes_back_with_no_command(workload, start):
+    workload.start_driver()
+    workload.start_resizer()
+    annotations = {"volgrow.io/limit": "10Gi", "volgrow.io/min-step": "50%"}
+    claim = workload.claim("data", "320Mi", metadata={"annotations": annotations})
+    container = manifests.pod_spec(["data"])["containers"][0]
+    container["command"] = ["sh", "-c", "dd if=/dev/zero of=/data/file bs=1M count=300 conv=notrunc && exec sleep 9999"]
+    pod = workload.create(manifests.pod("db", workload.name, [claim], spec={"containers": [container]}))
+    # Until then the kubelet may still show the sample that it took while the container ran.
+    wait_for(lambda: workload.admin.get(pod)["status"]["containerStatuses"][0]["restartCount"] >= 2, timeout=200)
+
+    account = workload.account(CLUSTER_RULES)
+    service = Service(start, "pvc", "--kubeconfig", account.kubeconfig)
+    service.wait_for_metric("growths_total", reason="out-of-space", timeout=200)
+    wait_for(lambda: workload.exec(pod, "stat", "-c", "%s", "/data/file") == f"{300 * MIB}\n", timeout=200)
+    service.wait_for_metric("volumes", verdict="enough-room")
+    assert workload.admin.get(claim)["status"]["capacity"]["storage"] == "480Mi" and not account.refusals()

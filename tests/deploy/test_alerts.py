@@ -1,13 +1,15 @@
 """The alert rules, evaluated by a real Prometheus on what the real programs serve."""
 
 import json
+import re
 
 import pytest
 import yaml
 
+from tests.autoscale.claims import crash, refuse
 from tests.deploy.pods import DEPLOY, http_get
 from tests.support.manifests import manifest
-from tests.support.programs import VOLGROW, free_ports, require_tool
+from tests.support.programs import VOLGROW, free_ports, require_tool, run
 from tests.support.scripted_driver import EXPAND, ScriptedDriver, failing
 from volgrow.core.failures import Code
 
@@ -38,6 +40,21 @@ class Prometheus:
             return True
 
         self._program.wait_for(alerting, names)
+
+
+def test_every_rule_has_a_promtool_test_and_passes_it():
+    tests = DEPLOY / "prometheus/alerts_test.yaml"
+    run(require_tool("promtool"), "test", "rules", tests)
+    groups = yaml.safe_load(RULES.read_text())["groups"]
+    assert all(each["alert"] in tests.read_text() for group in groups for each in group["rules"])
+
+
+def test_every_cause_that_a_rule_names_has_its_section_on_the_page_that_alerts_link_to():
+    named = re.findall(r'cause(?:=|=~|!=)"([a-z|-]+)"|causes\.md#([a-z-]+)', RULES.read_text())
+    causes = {cause for match in named for cause in "".join(match).split("|")}
+    assert causes and causes <= set(
+        re.findall(r"^### (\S+)$", (DEPLOY.parent / "docs/causes.md").read_text(), re.MULTILINE)
+    )
 
 
 @pytest.mark.root
@@ -77,7 +94,19 @@ def test_each_alert_rises_when_its_trouble_begins_and_not_before(namespace, star
         "VolumeResizerWithoutDriver", "VolumeAutoscaleBlocked", "VolumeAutoscaleWithoutStatistics"
     )
 
-    groups = yaml.safe_load(RULES.read_text())["groups"]
-    assert set(prometheus.seen) == {each["alert"] for group in groups for each in group["rules"]}
     assert prometheus.seen["VolumeExpansionFailed"] == f"1 claim(s) of {namespace.driver} failed to grow."
     assert "refused is not growing as it should: invalid-annotation" in prometheus.seen["VolumeAutoscaleBlocked"]
+
+
+@pytest.mark.root
+def test_the_monitors_series_raise_alerts_that_name_the_claim_and_the_cause(namespace, start, tmp_path):
+    monitor_port, port = free_ports(2)
+    refuse(namespace, namespace.bound_claim("typo"), "20Ti")
+    crash(namespace, namespace.pod("db", namespace.bound_claim("data")))
+    start(
+        VOLGROW, "monitor", "pvc", f"--kubeconfig={namespace.kubeconfig}", f"--http-endpoint=127.0.0.1:{monitor_port}"
+    )
+    prometheus = Prometheus(start, tmp_path, port, [monitor_port])
+    prometheus.wait_for_exactly("VolumeCannotWrite", "VolumeResizeFailed")
+    assert prometheus.seen["VolumeCannotWrite"] == f"Volume {namespace.name}/data cannot take writes: filesystem-full."
+    assert prometheus.seen["VolumeResizeFailed"] == f"Volume {namespace.name}/typo has failed to grow: size-over-limit."

@@ -6,6 +6,7 @@ import pytest
 import yaml
 
 from tests.deploy.pods import CHART, IMAGE, ON_NODE, helm, http_get
+from tests.support.manifests import manifest
 from tests.support.programs import require_tool, run
 from tests.support.waiting import wait_for
 from volgrow import __version__
@@ -92,3 +93,34 @@ def test_a_missing_image_or_a_misspelt_value_is_refused():
 
 def test_the_chart_is_for_this_version():
     assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == __version__
+
+
+MONITOR_ALONE = ("autoscale.enabled=false", "monitor.enabled=true")
+
+
+@pytest.mark.slow
+def test_the_monitor_alone_can_only_read():
+    assert {verb for verb, _ in grants(*MONITOR_ALONE)} == {"get", "list", "watch"}
+    assert {resource for verb, resource in grants(*MONITOR_ALONE) if verb == "get"} == {"pods/log"}
+    assert ("get", "nodes/proxy") in grants(*MONITOR_ALONE, "monitor.kubeletStatistics=true")
+    assert ("get", "pods/log") not in grants(*MONITOR_ALONE, "readLogs=false") | grants("readLogs=false")
+    assert "nothing to install" in render(f"image={IMAGE}", MONITOR_ALONE[0], expect=1).stderr
+
+
+@pytest.mark.root
+def test_the_installed_monitor_exports_a_claim_and_logs_in_to_prometheus_from_a_secret(workload, image):
+    claim = workload.bound_claim("data")
+    workload.create(manifest("v1", "Secret", "login", workload.name, stringData={"token": "hunter2"}))
+    prometheus = "prometheusUrl=http://127.0.0.1:1,prometheusSecret.name=login,prometheusHeaders.X-Scope-OrgID=7"
+    settings = (f"image={IMAGE}", *MONITOR_ALONE, prometheus, "prometheusLabels.cluster=prod")
+    placed = "--set-json=nodeSelector=" + json.dumps(ON_NODE)
+    helm(workload, "install", "watch", CHART, f"--set={','.join(settings)}", placed, "--wait", "--timeout=200s")
+    try:
+        (pod,) = workload.list("Pod")
+        series = (
+            f'volgrow_volume_state{{cause="",name="data",namespace="{claim["metadata"]["namespace"]}",state="ready"}} 1'
+        )
+        wait_for(lambda: series in (http_get(8080, "/metrics", host=pod["status"]["podIP"]) or ""), series, 200)
+        assert workload.sign_in("watch-monitor").refusals() == set()
+    finally:
+        helm(workload, "uninstall", "watch")

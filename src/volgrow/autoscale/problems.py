@@ -20,6 +20,7 @@ class ProblemKind(StrEnum):
     REFUSED = "refused"
     STUCK = "stuck"
     NO_EFFECT = "no-effect"
+    DAMAGED = "damaged"
     BLIND = "blind"
 
     @property
@@ -74,6 +75,11 @@ def stuck(report: Report) -> Problem:
     why = _in_words(report.findings[0]) if report.cause else "No error has been recorded."
     message = f"The resize to {format_size(report.view.requested_bytes or 0)} has not finished. {why}"
     return Problem(ProblemKind.STUCK, message, Change(report, Action.UNCHANGED))
+
+
+def damaged(view: VolumeView) -> Problem:
+    report = diagnose(view)
+    return Problem(ProblemKind.DAMAGED, " ".join(map(_in_words, report.findings)), Change(report, Action.UNCHANGED))
 
 
 def blind(view: VolumeView, doubt: Doubt, evidence: str) -> Problem:

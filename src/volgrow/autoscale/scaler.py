@@ -26,7 +26,7 @@ from volgrow.workflow.platform import Dialogue
 
 log = logging.getLogger(__name__)
 
-_VERDICTS = (GROW, NO_POLICY, ProblemKind.INVALID_ANNOTATION, *Rest, *Doubt)
+_VERDICTS = (GROW, NO_POLICY, ProblemKind.INVALID_ANNOTATION, ProblemKind.DAMAGED, *Rest, *Doubt)
 _STUCK_AFTER = timedelta(minutes=10)
 _REMIND_AFTER = timedelta(minutes=30)  # an event expires after an hour
 _LONGEST_RETRY_SECONDS = 300
@@ -111,6 +111,10 @@ class Scaler:
         """Decide, and return the work that the decision calls for."""
         view, tracked.subject = subject.view, subject
         tracked.history = observe(tracked.history, view, subject.record)
+        if subject.is_damaged:
+            self._note_verdict(tracked, ProblemKind.DAMAGED)
+            self._set_problem(tracked, problems.damaged(view))
+            return None
         if subject.invalid:
             self._note_verdict(tracked, ProblemKind.INVALID_ANNOTATION)
             self._set_problem(tracked, problems.held_back(view, ProblemKind.INVALID_ANNOTATION.value, subject.invalid))

@@ -106,7 +106,7 @@ def _use_cell(report: Report, width: int) -> Cell:
     if (usage := _usage(report.view)) is None:
         return Cell("-")
     used, free = "█░" if can_print("█░") else "#."
-    filled = round(usage.used_share * width)
+    filled = math.floor(round(usage.used_share, 2) * width)  # only 100% fills it
     style = "red" if report.is_outage else "yellow" if _is_out_of_room(report) else "green"
     return Cell(f"{used * filled}{free * (width - filled)} {usage.used_share:4.0%}", style)
 
@@ -176,10 +176,11 @@ def print_totals(reports: Sequence[Report]) -> None:
     used = f"{format_size(sum(usage.used_bytes for usage in samples))} used" if samples else "use unknown"
     if 0 < len(samples) < len(volumes):
         used += f" in {len(samples)} of {len(volumes)}"
+    out_of_room = sum(map(_is_out_of_room, reports))
     parts = (
         f"{format_size(sum(report.view.capacity_bytes or 0 for report in volumes))} provisioned",
         used,
-        f"{sum(map(_is_out_of_room, reports))} nearly full",
+        f"{out_of_room} nearly full" if samples or out_of_room else "",
         f"{sum(report.settled and report.state is not State.READY for report in reports)} stuck",
     )
-    say("\n" + textwrap.fill(f"Total: {', '.join(parts)}", room_on_screen() or 200))
+    say("\n" + textwrap.fill(f"Total: {', '.join(filter(None, parts))}", room_on_screen() or 200))

@@ -45,6 +45,7 @@ class Subject:
     policy: Policy | None  # None if it is not set to grow, or if `invalid` says why it cannot be read
     record: GrowthRecord = field(default_factory=GrowthRecord)
     invalid: str | None = None
+    is_damaged: bool = False  # not even its policy is known, and its view's cause says why
     out_of_space: Fault | None = None  # its workload failed for want of space, and left nothing to measure
     unseen: tuple[str, ...] = ()  # the kinds of object whose settings could not be read
 

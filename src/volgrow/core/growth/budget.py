@@ -77,7 +77,8 @@ class Ledger:
         # Times to come are left out, or a list of them could push out the real ones and then be erased.
         news = [change for change in record.changes if change <= now and change not in self.changes]
         if 0 < self.requested_bytes < requested_bytes and set(record.changes) <= set(self.changes):
-            news = [now.replace(microsecond=0)]
+            # Never at the time of another, with which it would merge.
+            news = [max([now.replace(microsecond=0), *(last + timedelta(seconds=1) for last in self.changes[-1:])])]
         return Ledger(latest_changes(*self.changes, *news), max(self.requested_bytes, requested_bytes))
 
 

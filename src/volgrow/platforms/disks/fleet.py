@@ -2,7 +2,6 @@
 
 import asyncio
 from dataclasses import replace
-from datetime import datetime
 
 from volgrow.core.errors import Refused
 from volgrow.core.growth.budget import GrowthRecord
@@ -30,7 +29,7 @@ class DiskFleet:
         self._platform = DiskPlatform(state_dir, options.platform)
         # If it is unmounted later, the path leads to the filesystem under it, which must not grow in its place.
         self._point = mount_holding(path).point
-        self._changes: tuple[datetime, ...] = ()
+        self._record = GrowthRecord(keeps_sample=False)
 
     async def lead(self, work: Work) -> None:
         """The machine's lock keeps two autoscalers apart."""
@@ -46,7 +45,7 @@ class DiskFleet:
         policy = combine(self._options.settings)
         if policy:  # an LV is rounded up to whole extents
             policy = replace(policy, limit_bytes=round_down(policy.limit_bytes, extent_bytes))
-        return Survey([Subject(view.name, view, policy, GrowthRecord(self._changes, keeps_sample=False))], [])
+        return Survey([Subject(view.name, view, policy, self._record)], [])
 
     def platform(self, subject: Subject) -> Platform:
         return self._platform
@@ -64,7 +63,7 @@ class DiskFleet:
         if self._options.dry_run:
             return Change(diagnose(view), plan.dry_run_action, plan)
         grown = await self._platform.request(view, size)
-        self._changes += (view.now,)
+        self._record = subject.record_after(size)
         return Change(diagnose(grown), plan.action, plan)
 
     async def attend(self, subject: Subject) -> Report:

@@ -16,6 +16,7 @@ from volgrow.core.targets import Scope
 from volgrow.core.view import VolumeView
 from volgrow.diagnosis.diagnose import diagnose
 from volgrow.diagnosis.report import Report
+from volgrow.platforms.host.facts import HostView
 from volgrow.platforms.host.platform import HostPlatform, open_platform
 from volgrow.workflow.changes import Change
 from volgrow.workflow.fleet import AutoscaleOptions, Subject, Survey, Tone, Work
@@ -60,7 +61,7 @@ class HostFleet:
         limit_bytes = view.limit_bytes and (view.limit_bytes // MIB * MIB or view.limit_bytes)
         policy = combine(PolicySettings(limit_bytes=limit_bytes), self._options.settings)
         if policy is None:
-            return Subject(view.name, view, policy)
+            return Subject(view.name, view, policy, is_damaged=isinstance(view, HostView) and bool(view.record_damage))
         record = GrowthRecord(keeps_sample=False)
         try:
             record = self._record(view, failures)

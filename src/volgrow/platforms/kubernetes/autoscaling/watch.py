@@ -43,6 +43,7 @@ _AROUND: tuple[tuple[Resource[Object], str | None], ...] = (
     (objects.STORAGE_CLASSES, None),
     (objects.NODES, None),
     (objects.CSI_NODES, None),
+    (objects.ATTACHMENTS, None),
 )
 
 
