@@ -1,33 +1,42 @@
-"""Run the whole suite as three pytest processes at once, since most tests wait on a server.
+"""Run the whole suite as several pytest processes at once, since most tests wait on a server.
 
 Workers of one pytest run would share its namespaces, and a test node would then pin other tests' mounts.
 """
 
 import subprocess
 import sys
-import tempfile
-from contextlib import ExitStack
+from concurrent.futures import ThreadPoolExecutor
 
-SHARES = (("platforms/host", "driver", "driver_check", "platforms/nomad"), ("resizer", "kube", "deploy", "model"))
+AT_ONCE = 3
+# The longest first. Whatever is not named here runs last.
+SHARES = (
+    ("platforms/kubernetes/procedures",),
+    ("platforms/disks",),
+    ("resizer", "model"),
+    ("platforms/host", "driver", "driver_check"),
+    ("platforms/kubernetes/statefulset", "release"),
+    ("autoscale", "deploy"),
+    ("platforms/nomad", "spec"),
+    ("platforms/kubernetes/pvc", "platforms/kubernetes/workloads", "kube"),
+)
+PYTEST = (sys.executable, "-m", "pytest", "-qra", "--durations=5", "-p", "no:cacheprovider")
+
+
+def passes(selection: list[str]) -> bool:
+    run = subprocess.run(
+        [*PYTEST, *selection], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace"
+    )
+    print(f"pytest {' '.join(selection)}\n{run.stdout}", flush=True)
+    return run.returncode == 0
 
 
 def main() -> int:
     selections = [[f"tests/{name}" for name in share] for share in SHARES]
     everything_else = [f"--ignore={path}" for selection in selections for path in selection]
-    pytest = [sys.executable, "-m", "pytest", "-ra", "--durations=5", "-p", "no:cacheprovider"]
-    with ExitStack() as stack:
-        logs = [stack.enter_context(tempfile.TemporaryFile("w+", errors="replace")) for _ in selections]
-        runs = [
-            stack.enter_context(subprocess.Popen([*pytest, *selection], stdout=log, stderr=log))
-            for selection, log in zip(selections, logs, strict=True)
-        ]
-        statuses = [subprocess.call([*pytest, *everything_else])]
-        for run, log in zip(runs, logs, strict=True):
-            statuses.append(run.wait())
-            log.seek(0)
-            print(log.read(), flush=True)
-    failed = sum(status != 0 for status in statuses)
-    print(f"{failed} of the {len(statuses)} runs above failed." if failed else "All of the runs above passed.")
+    with ThreadPoolExecutor(AT_ONCE) as pool:
+        results = list(pool.map(passes, [*selections, everything_else]))
+    failed = results.count(False)
+    print(f"{failed} of the {len(results)} runs above failed." if failed else "All of the runs above passed.")
     return 1 if failed else 0
 
 
