@@ -6,11 +6,11 @@ from typing import Annotated
 
 import typer
 
-from volgrow.cli import options
+from volgrow.cli import options, prometheus
 from volgrow.cli.options import Format
 from volgrow.cli.output import exit_code, note, print_json, say
 from volgrow.cli.terminal import Terminal
-from volgrow.core.errors import ExitCode
+from volgrow.core.errors import BadInput, ExitCode
 from volgrow.core.targets import Scope
 from volgrow.diagnosis.report import Report
 from volgrow.operations.targets import parse_target
@@ -23,7 +23,12 @@ def _print(reports: Sequence[Report], output: Format) -> None:
     if output is Format.JSON:
         print_json(
             [
-                report_fields(report) | {"findings": list(map(asdict, report.findings)), "unseen": report.view.unseen}
+                report_fields(report)
+                | {
+                    "findings": list(map(asdict, report.findings)),
+                    "unseen": report.view.unseen,
+                    "autoscaling": report.autoscaling and asdict(report.autoscaling),
+                }
                 for report in reports
             ]
         )
@@ -55,6 +60,11 @@ def explain(
     selector: options.Selector = None,
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
+    prometheus_url: prometheus.Url = None,
+    prometheus_token_file: prometheus.TokenFile = None,
+    prometheus_ca_file: prometheus.CaFile = None,
+    prometheus_header: prometheus.Headers = None,
+    prometheus_label: prometheus.Labels = None,
     state_dir: options.StateDir = None,
 ) -> None:
     """Say why a resize is stuck, whether that clears itself, and what to run next.
@@ -75,19 +85,24 @@ def explain(
         state_dir=state_dir,
     )
     wanted = operation.default_target(files or ()) if target is None else parse_target(target)
+    source = prometheus.source(
+        prometheus_url, prometheus_token_file, prometheus_ca_file, prometheus_header, prometheus_label
+    )
+    if source and files:
+        raise BadInput("--prometheus-url is for a live cluster, and -f reads a file; give one of them")
     if fix:
         operation.check_fixable(wanted, files or ())
     terminal = Terminal(yes=yes)
     if files:
         reports = operation.explain_dumps(files, wanted, scope)
     else:
-        reports = terminal.run(operation.explain(wanted, scope, spec or (), no_secrets=no_secrets))
+        reports = terminal.run(operation.explain(wanted, scope, source, spec or (), no_secrets=no_secrets))
     if fix and terminal.run(operation.fix(reports, wanted, scope, terminal.dialogue)):
-        reports = terminal.run(operation.explain(wanted, scope))
+        reports = terminal.run(operation.explain(wanted, scope, source))
     shown = [report for report in reports if report.needs_attention or not all_namespaces]
     _print(shown, output)
     if not reports:
         note("No volumes.")
     elif all_namespaces:
-        note(operation.sweep_summary(reports, wanted, files or ()))
+        note(operation.sweep_summary(reports, wanted, is_whole=bool(files or source)))
     raise typer.Exit(ExitCode.FAILED if any(report.is_outage for report in reports) else exit_code(reports))

@@ -31,6 +31,8 @@ def print_explanation(report: Report, write: Callable[[str], None] = say) -> Non
     lines = [_headline(report), *(["", *layers] if layers else [])]
     for finding in report.findings:
         lines += ["", *_finding_lines(finding, width)]
+    if scaling := report.autoscaling:
+        lines += ["", *_labelled("Autoscaler:", (one_line(f"{scaling.verdict}: {scaling.detail}"),), width)]
     if report.view.unseen:
         lines += ["", *_labelled("Not seen:", tuple(map(_unseen, report.view.unseen)), width)]
     write("\n".join(lines))

@@ -40,6 +40,15 @@ class Unseen(str):
 
 
 @dataclass(frozen=True, slots=True)
+class AutoscaleVerdict:
+    """What the autoscaler would decide now, with its default flags."""
+
+    verdict: str
+    detail: str
+    limit_bytes: int | None
+
+
+@dataclass(frozen=True, slots=True)
 class Report:
     view: VolumeView
     state: State
@@ -47,6 +56,7 @@ class Report:
     findings: tuple[Finding, ...]  # most important first
     passing: bool = False  # the wait may end at any moment, with nobody's help
     is_outage: bool = False
+    autoscaling: AutoscaleVerdict | None = None  # only `explain` looks for it
 
     @property
     def settled(self) -> bool:

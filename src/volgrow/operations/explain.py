@@ -6,9 +6,10 @@ from volgrow.core.errors import BadInput
 from volgrow.core.targets import Scope, Target
 from volgrow.diagnosis.diagnose import diagnose
 from volgrow.diagnosis.report import Report
-from volgrow.operations.status import status
+from volgrow.operations.status import status, status_with_verdicts
 from volgrow.operations.targets import entry_for
 from volgrow.workflow.platform import Dialogue, PlatformOptions
+from volgrow.workflow.statistics import PrometheusSource
 
 
 def default_target(dump_paths: Sequence[str]) -> Target:
@@ -16,18 +17,28 @@ def default_target(dump_paths: Sequence[str]) -> Target:
 
 
 async def explain(
-    target: Target, scope: Scope, spec_paths: Sequence[str] = (), *, no_secrets: bool = False
+    target: Target,
+    scope: Scope,
+    prometheus: PrometheusSource | None = None,
+    spec_paths: Sequence[str] = (),
+    *,
+    no_secrets: bool = False,
 ) -> list[Report]:
-    # A sweep costs a fixed number of lists, and statistics would add a request for each node.
+    # A sweep costs a fixed number of lists, and the kubelets' statistics would add a request for each node.
     options = PlatformOptions(
-        ask_drivers=True, read_usage=not scope.all_namespaces, spec_paths=tuple(spec_paths), no_secrets=no_secrets
+        ask_drivers=True,
+        read_usage=not scope.all_namespaces,
+        prometheus=prometheus,
+        spec_paths=tuple(spec_paths),
+        no_secrets=no_secrets,
     )
-    return await status(target, scope, options)
+    return await (status if scope.all_namespaces else status_with_verdicts)(target, scope, options)
 
 
-def sweep_summary(reports: Sequence[Report], target: Target, dump_paths: Sequence[str]) -> str:
+def sweep_summary(reports: Sequence[Report], target: Target, *, is_whole: bool) -> str:
+    """`is_whole` says that nothing was left out for being costly, as in a dump or with Prometheus."""
     count = f"{sum(report.needs_attention for report in reports)} of {len(reports)} volumes need attention."
-    return count if dump_paths else f"{count} {entry_for(target).sweep_caveat}".rstrip()
+    return count if is_whole else f"{count} {entry_for(target).sweep_caveat}".rstrip()
 
 
 def explain_dumps(paths: Sequence[str], target: Target, scope: Scope) -> list[Report]:

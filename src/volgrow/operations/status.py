@@ -22,6 +22,23 @@ async def status(target: Target, scope: Scope, options: PlatformOptions = _DEFAU
         return [diagnose(view) for view in await platform.views(target.name)]
 
 
+async def status_with_verdicts(target: Target, scope: Scope, options: PlatformOptions) -> list[Report]:
+    """Each report also says what the autoscaler would do. For one namespace at most."""
+    from volgrow.autoscale.verdicts import report_with_verdict
+
+    entry = entry_for(target)
+    entry.check_looking(target, scope, options)
+    async with entry.open(scope, options) as platform:
+        views = await platform.views(target.name)
+        subjects = {id(subject.view): subject for subject in await entry.subjects(platform, views)}
+    return [
+        report_with_verdict(subjects[id(view)], entry.pace.interval, entry.how_to_limit)
+        if id(view) in subjects
+        else diagnose(view)
+        for view in views
+    ]
+
+
 async def watch_status(
     target: Target, scope: Scope, options: PlatformOptions
 ) -> AsyncIterator[list[Report] | VolgrowError]:
