@@ -1,6 +1,7 @@
 """Writes docs/causes.md from the table of causes: python -m tests.diagnosis.causes_page"""
 
 import textwrap
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
@@ -31,6 +32,10 @@ SECTIONS = {
     "Only on a plain disk": disks.RULEBOOK.own_causes,
 }
 BY_ID = {cause.id: cause for causes in SECTIONS.values() for cause in causes}
+_VARIANTS = {
+    "class-missing": {"With no class": examples.with_facts(DIAGNOSED["class-missing"], class_name=None)},
+    "size-over-limit": {"Before Kubernetes 1.32": replace(DIAGNOSED["size-over-limit"], allocated_bytes=None)},
+}
 _GROWS = {"online": "in use", "offline": "only detached", "never": "never", "unenforced": "size is a label", None: None}
 _CLEARS = {True: "yes", False: "no", None: "perhaps"}
 _OPENING = """\
@@ -72,6 +77,8 @@ def _entry(cause):
     if any(family.cause == cause.id for family in FAMILIES):
         facts += " Other wordings are recognised by their meaning."
     blocks = [f"### {cause.id}", _paragraph(f"{cause.summary} {facts}"), *_remedy("", cause.remedy, view)]
+    for label, other in _VARIANTS.get(cause.id, {}).items():
+        blocks += _remedy(f"**{label}.** ", cause.remedy, other)
     elsewhere = {"On a host": on_host(view), "On Nomad": on_nomad(view, allocated_bytes=view.allocated_bytes)}
     for label, there in elsewhere.items() if cause.id in shared.BY_ID else ():
         if (remedy := there.rulebook.by_id[cause.id].remedy) != cause.remedy:

@@ -24,6 +24,7 @@ from volgrow.core.failures import Code
 from volgrow.core.sizes import GIB, MIB
 from volgrow.core.view import User
 from volgrow.diagnosis.diagnose import diagnose
+from volgrow.diagnosis.drivers import all_drivers
 from volgrow.diagnosis.refusals import refusal
 from volgrow.platforms.kubernetes.facts import PvcView
 
@@ -51,7 +52,7 @@ def test_each_rule_recognises_its_cause_and_no_other(cause):
     report = diagnose(DIAGNOSED[cause])
     assert [finding.cause for finding in report.findings] == [cause]
     assert report.cause == (cause if BY_ID[cause].is_fault else None)
-    assert report.state is BY_ID[cause].state
+    assert report.state in (BY_ID[cause].state, BY_ID[cause].as_remark)
     assert all(fault.message in "".join(report.findings[0].evidence) for fault in report.view.faults)
 
 
@@ -212,3 +213,50 @@ def test_a_workload_that_is_already_stopped_is_not_to_be_stopped_again():
     advice = remedy(replace(IN_USE, faults=(old_error,), users=()))
     assert "No pod uses it now" in advice and "--offline" not in advice
     assert commands(IN_USE) == ["volgrow resize pvc/data 100GiB --offline -n shop"]
+
+
+@pytest.mark.parametrize(
+    ("asked", "meant"), [(320 * 1024 * GIB, "320GiB"), (50 * 1024**5, "50TiB"), (200 * 10**12, "200GB")]
+)
+def test_a_size_in_the_wrong_unit_is_answered_with_the_size_that_was_meant(asked, meant):
+    view = controller_says(Code.INTERNAL, "the size is too large", requested_bytes=asked, allocated_bytes=asked)
+    assert commands(view)[0] == f"volgrow resize pvc/data {meant} -n shop"
+
+
+def test_where_a_request_cannot_be_lowered_it_is_withdrawn_first():
+    assert commands(replace(TOO_LARGE, allocated_bytes=None)) == [
+        "volgrow rebind pvc/data -n shop",
+        "volgrow resize pvc/data 20GiB -n shop",
+    ]
+
+
+@pytest.mark.parametrize("says", [controller_says, node_says])
+@pytest.mark.parametrize("code", [code for code in Code if code is not Code.OK])
+def test_a_code_alone_never_leads_to_a_command_that_stops_a_pod(says, code):
+    for view in (says(code, "oops"), replace(says(code, "oops"), allocated_bytes=None)):
+        assert not re.search("--offline|rebind|migrate", " ".join(commands(view)))
+
+
+def test_no_remedy_scales_a_workload_or_deletes_what_holds_data():
+    for view in DIAGNOSED.values():
+        assert not re.search(r" scale |delete (pvc|pv|sts|statefulset|persistent)", " ".join(commands(view)))
+
+
+@pytest.mark.parametrize("users", [(), AT_NODE.users])
+def test_a_request_that_was_raised_during_the_node_step_needs_another_controller_step(users):
+    (finding,) = diagnose(replace(AT_NODE, requested_bytes=200 * GIB, users=users)).findings
+    assert finding.evidence[-1] == "this node step gives 100GiB; another controller step must follow for 200GiB"
+
+
+def test_a_known_drivers_log_is_that_of_its_own_container():
+    assert commands(replace(DIAGNOSED["controller-error"], driver="ebs.csi.aws.com")) == [
+        "kubectl logs -n kube-system -l app=ebs-csi-controller -c ebs-plugin --tail 100"
+    ]
+    (on_the_node,) = commands(replace(DIAGNOSED["node-driver-error"], driver="ebs.csi.aws.com"))
+    assert "-l app=ebs-csi-node --field-selector spec.nodeName=node1" in on_the_node and "-c ebs-plugin" in on_the_node
+
+
+def test_every_signature_and_way_out_names_a_cause():
+    for facts in all_drivers():
+        named = {*(each.cause for each in facts.signatures), *facts.ways_out, *facts.suspects.values()}
+        assert named <= set(BY_ID), facts.title

@@ -16,7 +16,7 @@ SIGNATURES = [(facts, signature) for facts in all_drivers() for signature in fac
 CONTROLLER_WORDINGS = {
     "size-over-limit": [
         "size of 20000GiB is too large; the maximum is 16384GiB",
-        "Invalid value for field sizeGb: 70000. Must be less than or equal to 65536",
+        "Invalid value for field size: 70000. Must be less than or equal to 65536",
         "the maximum volume size was exceeded",
         "the size must be between 10 and 10240",
     ],
@@ -47,15 +47,15 @@ CONTROLLER_WORDINGS = {
     "replicas-unhealthy": ["replica r-2 is rebuilding", "cannot expand: the volume is degraded"],
     "replication-blocks": ["mirrored volumes can not be expanded"],
     "disk-setting-conflict": [
-        "Only Disk CachingType 'None' is supported",
-        "provisioned IOPS cannot be smaller than 3000",
+        "host caching is not supported above 4095 GB",
+        "the IOPS must be at least 3000",
     ],
     "backend-already-larger": [
         "volume size is to small",
         "size downgrade is not allowed",
         "new size is less than current",
     ],
-    "bad-capacity-reply": ['spec.capacity[storage]: Invalid value: "0": must be greater than zero'],
+    "bad-capacity-reply": ["the capacity must be greater than zero"],
     "expand-secret-missing": ["missing credentials in the request", "the secret is required"],
     "volume-not-expandable": ["this share type does not support expansion"],
     "volume-not-found": ["no such disk", "volume abc-1 does not exist"],
@@ -64,6 +64,9 @@ CONTROLLER_WORDINGS = {
     None: [
         "A problem occurred",
         "unable to check if volume is attached",
+        "failed to list attached volumes",
+        "failed to detach volume before resize",
+        "failed to retrieve snapshots, with error 7",
         "listen: address already in use",
         'volume "snapshot-quota" failed',
         "could not write /sys/x/size: No such file or directory",
@@ -79,7 +82,11 @@ NODE_WORDINGS = {
     "node-expansion-unsupported": ["NodeExpand is not supported by the CSI driver"],
     "node-offline-only": ["the filesystem must be unmounted to grow"],
     "backend-full": ["volume group has insufficient free space"],
-    None: ["Could not resize Luks volume: exit status 4", "/dev/sdb is mounted on /data; on-line resizing required"],
+    None: [
+        "Could not resize Luks volume: exit status 4",
+        "resize of /dev/sdb failed with error 1",
+        "/dev/sdb is mounted on /data; on-line resizing required",
+    ],
 }
 
 
@@ -178,3 +185,20 @@ def test_secrets_are_masked(text):
 def test_prose_about_secrets_is_left_alone():
     text = "failed to get token: timeout; error getting secret ceph in namespace x: no passphrase provided"
     assert mask_secrets(text) == text
+
+
+@pytest.mark.parametrize(
+    ("layer", "wrapping"),
+    [
+        (CONTROLLER, 'Error syncing PVC: resize volume "pv" by resizer "a.example.com" failed: {}'),
+        (CONTROLLER, "failed to expand pvc with {}"),
+        (CONTROLLER, 'error expanding volume "shop/data" of plugin "kubernetes.io/rbd": {}'),
+        (NODE, 'MountVolume.MountDevice failed while expanding volume for volume "pv" : {}'),
+        (NODE, "No retries permitted until 2030-01-01. Error: MapVolume.MarkVolumeAsMounted failed : {}"),
+        (NODE, "NodeExpandVolume.NodeExpandVolume failed : Expander.NodeExpand failed to expand the volume : {}"),
+    ],
+)
+@pytest.mark.parametrize("code", ["Internal", "FailedPrecondition"])
+def test_the_words_that_kubernetes_puts_around_an_error_mean_nothing(layer, wrapping, code):
+    for words in ("oops", "exit status 1", "invalid syntax", "unexpected EOF"):
+        assert cause_of(wrapping.format(error(words, code)), layer) == cause_of(error(words, code), layer), words

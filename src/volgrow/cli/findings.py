@@ -59,7 +59,7 @@ def _layers(report: Report) -> list[str]:
         "capacity": view.capacity_bytes,
         "filesystem": view.usage.filesystem_bytes if view.usage else None,
     }
-    if not view.name and not any(sizes.values()):
+    if not any(sizes.values()) and view.unseen:
         return []
     names = [f"{view.capacity_label if name == 'capacity' else name:<12}".upper() for name in sizes]
     values = [f"{'-' if size is None else format_size(size):<12}" for size in sizes.values()]

@@ -1,12 +1,13 @@
 """From a view to a report."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from volgrow.core.view import VolumeView
 from volgrow.diagnosis.cause import Cause, Evidence, Likely
 from volgrow.diagnosis.drivers import Confidence
-from volgrow.diagnosis.report import Finding, Report, State
-from volgrow.diagnosis.rulebook import rulebook_of, situation_of
+from volgrow.diagnosis.report import Finding, Report, State, Unseen
+from volgrow.diagnosis.rulebook import rulebook_of, situation_of, wording_of
 from volgrow.diagnosis.situation import Situation, Stage
 
 _RESUME = "No command is working on it, so nothing will retry. To carry on:\n  {again}"
@@ -31,6 +32,20 @@ def diagnose(view: VolumeView) -> Report:
     fault = min(faults, key=lambda cause: cause.state is State.READY, default=None)  # an unfinished procedure first
     state, cause_id = (fault.state, fault.id) if fault else (State.READY, None)
     return Report(view, state, cause_id, findings, is_outage=is_outage)
+
+
+def admitting_unmeasured(view: VolumeView) -> VolumeView:
+    """Records can say that a resize is done while the filesystem has not grown."""
+    is_unmeasured = view.usage is None and not view.is_block and situation_of(view).stage is Stage.DONE
+    if not is_unmeasured or not (command := wording_of(view).measure):
+        return view
+    return replace(
+        view,
+        unseen=(
+            *view.unseen,
+            Unseen.until("the filesystem, which may not have grown with the records. To see", command),
+        ),
+    )
 
 
 def _holding(causes: Iterable[Cause], situation: Situation) -> Iterator[tuple[Cause, Evidence]]:

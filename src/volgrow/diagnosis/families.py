@@ -19,7 +19,9 @@ class Family:
     code: Code | None = None
 
     def holds(self, places: dict[str, list[int]], layer: Layer | None, code: Code | None) -> bool:
-        if (self.layer and layer and layer is not self.layer) or (self.code and code is not self.code):
+        if (self.layer and layer and layer is not self.layer) or (
+            self.code and (code or Code.INTERNAL) is not self.code
+        ):
             return False
         if any(idea in places for idea in self.unless.split()):
             return False
@@ -38,7 +40,7 @@ class Family:
 
 
 # Advice that costs downtime needs the driver to say so, and nothing else that would explain its refusal.
-_NOT_ABOUT_DETACHING = "snapshot replica replication must_attach checking slow missing damaged read_only"
+_NOT_ABOUT_DETACHING = "snapshot replica replication must_attach checking unobtainable slow missing damaged read_only"
 
 # The first that holds wins, so the narrower meanings come first.
 FAMILIES = (
@@ -46,25 +48,36 @@ FAMILIES = (
     Family("bad-capacity-reply", "nothing size", layer=_CONTROLLER),
     Family("node-unavailable", "unregistered", layer=_NODE),
     Family("node-tool-missing", "not_installed", layer=_NODE),
+    Family("node-tool-missing", "running tool missing", layer=_NODE, within=4),
     Family("filesystem-errors", "damaged filesystem/tool/device", layer=_NODE, within=30),
-    Family("node-secret-missing", "passphrase missing/required/wrong", layer=_NODE),
-    Family("node-secret-missing", "secret missing/required", layer=_NODE, within=5),
+    Family("node-secret-missing", "passphrase missing/empty/required/wrong", layer=_NODE),
+    Family("node-secret-missing", "secret missing/empty/required", layer=_NODE, within=5),
     Family("read-only-mount", "read_only filesystem/volume/attached/device", layer=_NODE, within=4),
-    Family("provider-cooldown", "cooldown", unless="throttled"),
-    Family("provider-quota", "quota excess/too_large/no_room", unless="throttled not_larger", within=8),
+    Family("provider-cooldown", "cooldown"),
+    Family("provider-quota", "quota excess/no_room", unless="throttled not_larger", within=8),
     Family("provider-quota", "account maximum/too_large excess/too_large", unless="throttled", within=6),
     Family("backend-full", "no_room"),
     Family("backend-full", "pool scarce", within=5),
-    Family("expand-secret-missing", "secret missing/required", layer=_CONTROLLER, unless="forbidden", within=5),
-    Family("provider-forbidden", "forbidden", unless="throttled snapshot attached must_detach too_large not_larger"),
-    Family("snapshots-block", "snapshot cannot/unsupported/exists/required/only", unless="missing slow", within=8),
+    Family("expand-secret-missing", "secret missing/empty/required", layer=_CONTROLLER, unless="forbidden", within=5),
+    Family(
+        "provider-forbidden",
+        "forbidden",
+        unless="throttled snapshot attached must_detach too_large not_larger replication",
+    ),
+    Family(
+        "snapshots-block",
+        "snapshot cannot/unsupported/exists/required/only",
+        unless="missing slow checking unobtainable",
+        within=8,
+    ),
     Family("replicas-unhealthy", "replica unhealthy", layer=_CONTROLLER),
-    Family("replication-blocks", "replication cannot/unsupported/wrong/exists/required", layer=_CONTROLLER),
+    Family("replication-blocks", "replication cannot/unsupported/wrong/exists/required", layer=_CONTROLLER, within=14),
     Family("disk-setting-conflict", "setting wrong/cannot/unsupported/excess/only/required/too_large/not_larger"),
     Family("needs-attachment", "must_attach", layer=_CONTROLLER),
-    Family("offline-only", "must_detach", unless="must_attach unhealthy damaged slow snapshot"),
+    Family("offline-only", "must_detach", unless="must_attach unhealthy damaged snapshot checking"),
     Family("offline-only", "online unsupported/cannot", unless="snapshot slow", within=5),
     Family("offline-only", "attached cannot/unsupported grow", unless=_NOT_ABOUT_DETACHING, layer=_CONTROLLER),
+    Family("offline-only", "attached wrong grow", unless=_NOT_ABOUT_DETACHING, layer=_CONTROLLER, within=5),
     Family("offline-only", "attached volume", unless=_NOT_ABOUT_DETACHING, layer=_CONTROLLER, within=2),
     Family("offline-only", "attached", unless=_NOT_ABOUT_DETACHING, code=Code.FAILED_PRECONDITION),
     Family("needs-attachment", "unattached volume/cannot/grow", unless="checking", layer=_CONTROLLER, within=5),
@@ -79,8 +92,11 @@ FAMILIES = (
     Family("volume-not-expandable", "only maximum grow", layer=_CONTROLLER, within=3),
     Family("device-missing", "device missing/unattached", unless="slow", layer=_NODE, within=6),
     Family("device-missing", "device required", unless="slow", layer=_NODE, within=1),
+    Family("device-missing", "device unobtainable", unless="slow size filesystem", layer=_NODE, within=4),
     Family("device-missing", "volume unattached", layer=_NODE, within=3),
+    Family("device-missing", "volume missing", unless="slow", layer=_NODE, within=3, code=Code.INTERNAL),
     Family("volume-not-found", "volume missing", unless="device slow", within=3),
+    Family("volume-not-found", "volume unobtainable missing", unless="device slow", layer=_CONTROLLER, within=20),
     Family("provider-forbidden", "denied/forbidden", unless="throttled", layer=_CONTROLLER),
     Family("provider-throttled", "throttled"),
     Family("backend-timeout", "slow"),

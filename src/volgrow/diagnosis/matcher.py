@@ -81,7 +81,14 @@ class Match:
 @lru_cache(maxsize=256)  # every rule asks about the same few errors
 def recognise(message: str, layer: Layer | None = None, driver: str | None = None) -> Match | None:
     """Takes time in proportion to the message. Without a layer, the causes of both steps are considered."""
-    text = unescaped(message)
+    match = _recognise(unescaped(message), layer, driver)
+    if "\n" in message and not (match and match.is_telling):  # a terminal may have broken a line in mid-word
+        joined = _recognise(unescaped(message.replace("\n", "")), layer, driver)
+        return joined if joined and joined.is_telling else match
+    return match
+
+
+def _recognise(text: str, layer: Layer | None, driver: str | None) -> Match | None:
     matches = list(_by_signature(squeezed(text), driver_facts(driver)))
     if not any(
         match.basis is Basis.HEARSAY or (match.is_telling and match.basis is Basis.SIGNATURE) for match in matches

@@ -32,8 +32,8 @@ class Rulebook:
             stage: self._merged(rows, (cause for cause in causes if stage in cause.stages))
             for stage, rows in shared.BY_STAGE.items()
         }
-        self.remarks = self._merged(shared.REMARKS, (cause for cause in causes if not cause.stages))
-        self.remarks += [replace(cause, state=cause.as_remark) for cause in self.by_id.values() if cause.as_remark]
+        remarks = self._merged(shared.REMARKS, (cause for cause in causes if cause.as_remark or not cause.stages))
+        self.remarks = [replace(cause, state=cause.as_remark or cause.state) for cause in remarks]
 
     def _merged(self, rows: Sequence[Cause], own: Iterable[Cause]) -> list[Cause]:
         places = {cause.id: place for place, cause in enumerate(rows)}

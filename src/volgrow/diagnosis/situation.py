@@ -5,10 +5,11 @@ from enum import Enum, auto
 from functools import cached_property
 
 from volgrow.core.expansion import CONTROLLER_STATES
+from volgrow.core.failures import Code, code_in
 from volgrow.core.sizes import MIB
 from volgrow.core.view import Fault, Layer, User, VolumeView
 from volgrow.diagnosis.drivers import DriverFacts, driver_facts
-from volgrow.diagnosis.matcher import Match, recognise_among
+from volgrow.diagnosis.matcher import Basis, Match, recognise_among
 
 
 class Stage(Enum):
@@ -34,7 +35,11 @@ class Situation:
     @cached_property
     def match(self) -> Match | None:
         """What the present errors mean."""
-        return recognise_among(self.faults, self.view.driver)
+        match, facts = recognise_among(self.faults, self.view.driver), self.driver_facts if self.faults else None
+        if match is None and facts and facts.expansion == "offline" and self.stage is Stage.CONTROLLER:
+            is_refused = code_in(self.faults[0].message) is Code.FAILED_PRECONDITION
+            return Match("offline-only", Basis.CODE) if is_refused else None
+        return match
 
     @property
     def driver_facts(self) -> DriverFacts | None:

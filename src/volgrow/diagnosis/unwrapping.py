@@ -21,7 +21,11 @@ _NAMED = re.compile(
     r"""(?i)\b(volume|pvc|pv|claims?|persistentvolumeclaims?|pod|disk|namespace|name|resizer|plugin|user|secrets?)"""
     r"""[:=]? ?(?:"[^" ]{1,253}"|'[^' ]{1,253}')"""
 )
-_LOCATION = re.compile(r"\bhttps?://\S++|\b\w{1,60}\.go:\d++")
+# Addresses, places in the source, and the kubelet's names for its steps.
+_LOCATION = re.compile(
+    r"\bhttps?://\S++|\b\w{1,60}\.go:\d++|\b(?:Mount|Map|Attach)Volume\.\w++|Expander\.NodeExpand failed to expand"
+    r"|NodeExpandVolume\.\w++"
+)
 _CHUNK = re.compile(r"[\w./'@-]++|[<>]")
 _WORD = re.compile(r"[A-Z]{2,}s?(?![a-z])|[A-Z]?[a-z]+|[<>]")
 _TOOL = re.compile(
@@ -86,6 +90,8 @@ def _words_in(chunk: str) -> Iterator[str]:
         yield "devicepath"
     elif lowered.startswith("/") and "kubelet" in lowered:
         yield "mountpath"
+    elif lowered == "fork/exec":
+        yield "exec"
     elif lowered in ("i/o", "input/output"):
         yield "io"
     elif lowered in _CONTRACTIONS or lowered.endswith("n't"):

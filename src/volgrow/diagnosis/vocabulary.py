@@ -14,7 +14,7 @@ from volgrow.diagnosis.unwrapping import singular
 _GROW = "resize/resized/resizing/expand/expanded/expanding/expansion/extend/extended/extending/extension/grow/growing"
 _HELD = "attached/published/mounted/mapped/exported"
 _MORE = "greater/larger/bigger/more/higher"
-_LESS = "less/smaller/lower"
+_LESS = "less/lesser/smaller/lower"
 _ROOM = "space/capacity/storage/room/extent"
 _EXCEED = "exceed/exceeded/exceeding/reached/hit"
 
@@ -23,11 +23,11 @@ _PHRASES = {
     "volume": "volume/disk/lun/share/image/pvc/pv/dataset/zvol/vol/vdi/subvolume/fileset, file/block share/storage",
     "filesystem": "filesystem/fs/superblock/inode/journal, file system, super block",
     "device": "device/devicepath/mountpath/multipath/mpath/mountpoint/wwn, mount/staging/volume/target path/point/info",
-    "tool": "tool/executable/binary/command/exec/sh/bash/chroot",
+    "tool": "tool/executable/binary/command/sh/bash/chroot",
     "size": "size/capacity/gb/gib/tb/tib/byte/mb/mib/large/big/volsize",
     "pool": "pool/aggregate/datastore/vg/zpool/thinpool/array/osd/cpg, volume group",
     "account": "account/project/subscription/tenant/tenancy/region/regional/organization/compartment/customer/total",
-    "quota": "quota/quotum, service/resource/account/usage limit",
+    "quota": "quota/quotum, service/resource/account/usage limit, total capacity/storage limit",
     "snapshot": "snapshot/checkpoint, linked clone",
     "replica": "replica/drbd/nexus, up to date",
     "replication": "replication/replicated/mirror/mirrored/mirroring/snapmirror/srdf/rdf/metro/hypermetro/standby, "
@@ -35,22 +35,27 @@ _PHRASES = {
     "secret": "secret/credential/password, api/admin/user/access key",
     "passphrase": "passphrase/keyslot/keyring, key file, encryption/volume/luks key",
     "encryption": "luks/encrypted/encryption/crypt/crypto",
-    "setting": "iops/iop/throughput/caching/bursting/mbps, cache/caching type/mode, performance tier/level",
+    "setting": "iops/iop/throughput/caching/bursting/mbps, cache/caching type/mode, performance tier/level, "
+    "at least greater/larger",
     "node_step": f"node {_GROW}, expandfs",
     "elsewhere": "manually/console/unisphere/portal/gui, on/from/through/via array/backend/appliance/nas, "
-    "parent/source/backing/backend/underlying volume/pvc/claim, host/infra/supervisor cluster",
+    "parent/source/backing/backend/underlying volume/pvc/claim, host/infra/supervisor cluster, "
+    "on/from/through/via storage array/backend/appliance/system",
     # What was tried
     "grow": f"{_GROW}/enlarge/increase/increased/modify/modified/change/changed/resizable/expandable",
-    "checking": "check/determine/verify/see if/whether, wait/waiting for/on/until, target state",
+    "checking": "check/determine/verify/see if/whether, wait/waiting for/on/until, target state, "
+    "failed/unable to list/rescan/check/query/fetch/retrieve/detach/unmount/unpublish/connect/refresh/update",
     # What stood in the way
-    "cannot": "can/could/may not, unable/refusing/refused/impossible/disallowed, not allowed/permitted/possible",
-    "unsupported": "unsupported/unimplemented, "
-    "not support/supported/implemented/implement/capable/expandable/resizable, "
-    "no support, invalid/unknown command/method",
+    "cannot": "can/could/may not, unable/refusing/refused/impossible/disallowed, "
+    "not allowed/permitted/possible, operation not permitted",
+    "unsupported": "unsupported/unimplemented, not "
+    "support/supported/implemented/implement/capable/expandable/resizable, no support, invalid/unknown command/method",
     "only": "only",
-    "missing": "missing/absent/nonexistent/empty/nil/404/vanished/disappeared, not found/exist/present/provided/set, "
-    "no such, no longer exist, unable/failed to find/locate/discover, can/could not find/locate, not find, "
-    "no file or directory",
+    "missing": "missing/absent/nonexistent/404/vanished/disappeared/enoent, not found/exist/present, no such, "
+    "no longer exist, unable/failed to find/locate/discover, can/could not find/locate, not find, no file or directory",
+    "empty": "empty/nil/null, not provided/set/supplied",
+    "unobtainable": "failed/unable to get/determine/resolve/identify, can/could not get/determine/resolve/identify",
+    "running": "exec/execute/spawn, run/start command, fork",
     "required": "require/required/need/needed/without/no",
     "wrong": "invalid/incorrect/wrong/bad/must/should/conflict/ratio, too high/low, at least/most",
     "exists": "exist/existing/active/present/with/contain/dependent/delete/remove/while/because",
@@ -58,67 +63,69 @@ _PHRASES = {
     "maximum": "maximum/max/limit/allowed/largest/ceiling/supported/permitted",
     "too_large": f"too large/big, out of range/bound, must/should between/within, must/should {_LESS} than, "
     f"must/should at most, must/should/can/may not exceed, must/should/can/may not {_MORE} than, must/should <, "
-    "outside allowed/supported/valid range, not in/within range, not in/within valid/allowed/supported range",
-    "not_larger": f"shrink/shrinking/shrunk/downgrade/downsize/downsizing/decrease/decreased/reduce/reduced/reducing, "
-    f"must/should {_MORE} than current/existing/old/original/previous/actual, must/should {_MORE}, "
-    f"need to {_MORE}, {_LESS}/< than current/existing/old/original/previous/actual/before, not {_MORE} than, "
+    "outside allowed/supported/valid range, not in/within range, not in/within valid/allowed/supported range, "
+    "initial geometry",
+    "not_larger": "shrink/shrinking/shrunk/downgrade/downsize/downsizing/decrease/decreased/reduce/reduced/reducing, "
+    f"must/should {_MORE} than current/existing/old/original/previous/actual, must/should {_MORE}, need to {_MORE}, "
+    f"{_LESS}/< than current/existing/old/original/previous/actual/before, not {_MORE} than, "
     f"{_LESS} than or equal to current/existing, {_LESS} or equal current/existing, same size, "
-    "same as current/existing, "
-    f"already {_MORE}/resized/expanded/extended, already at/of size/requested, equal to current/existing, "
-    "only grow/increase/increased, only resized/sized up, size too/to small, can not smaller, smaller size",
+    f"same as current/existing, already {_MORE}/resized/expanded/extended, already at/of size/requested, "
+    "equal to current/existing, only grow/increase/increased, only resized/sized up, size too/to small, "
+    "can not smaller, smaller size",
     "no_room": f"enospc/507, no/not enough/sufficient {_ROOM}, "
     "no/not enough/sufficient free/available/disk/usable/physical, "
     f"insufficient/inadequate {_ROOM}/free/available/disk/physical/pool, out of {_ROOM}/stock, "
-    f"no {_ROOM} left/available, "
-    f"no free/available {_ROOM}, lack of {_ROOM}, {_ROOM} insufficient/exhausted, {_ROOM} not enough/sufficient, "
-    f"{_EXCEED} available/free/remaining, {_MORE} than available/free/remaining, overprovisioning/overcommit, "
-    "over provisioning/subscription, pool/datastore/aggregate/cluster full",
+    f"no {_ROOM} left/available, no free/available {_ROOM}, lack of {_ROOM}, {_ROOM} insufficient/exhausted, "
+    f"{_ROOM} not enough/sufficient, {_EXCEED} available/free/remaining, {_MORE} than available/free/remaining, "
+    "overprovisioning/overcommit, over provisioning/subscription, pool/datastore/aggregate/cluster full, "
+    "no space, of available space/capacity",
     "scarce": "insufficient/full/exhausted, not enough",
-    "throttled": f"throttled/throttling/throttle/ratelimit/429, rate limit/limited/limiting/limiter, too many request, "
-    f"rate/request limit {_EXCEED}, rate {_EXCEED}, slow down, request per second/minute, query per second/minute",
+    "throttled": "throttled/throttling/throttle/ratelimit/429, rate limit/limited/limiting/limiter, "
+    f"too many request, rate/request limit {_EXCEED}, rate {_EXCEED}, slow down, request per second/minute, "
+    "query per second/minute",
     "cooldown": "cooldown/optimizing, cool down, modification rate/state, wait at least, between modification, "
-    "once every/per, too soon/recently/frequently, recently modified/resized, within/in last hour, per/in/every hour",
+    "once every/per, too soon/recently/frequently, recently modified/resized, within/in last hour, "
+    "per/in/every hour, until hour after, hour since/after last, once in/within",
     "forbidden": "unauthorized/unauthorised/unauthenticated/forbidden/401/403, "
-    "not authorized/authorised/authenticated, "
-    "access denied, authorization/authentication/auth/login failed/failure/error/required, no permission, "
+    "not authorized/authorised/authenticated, access denied, "
+    "authorization/authentication/auth/login failed/failure/error/required, no permission, "
     "failed/unable to authenticate/authorize/login, insufficient/missing/lack permission/privilege/scope/right, "
     "not permission/authorization/privilege, invalid/expired/bad/wrong token/credential/password/grant/client, "
     "token/credential/session expired/invalid, invalid api/access key/token, policy not allow, "
-    "no valid provider/credential, "
-    "failed to refresh/retrieve token/credential/cached, permission check failed",
+    "no valid provider/credential, failed to refresh/retrieve token/credential/cached, permission check failed",
     "denied": "permission denied, operation not permitted",
     "rbac": "can not list/watch/patch/get/update/create resource",
     "attached": f"{_HELD}/inuse, in use, in used, used by pod/node/vm/instance/server, running vm/instance/server",
-    "must_detach": f"must/should detached/unattached/unmounted/offline/unpublished/deallocated/stopped/available, "
+    "must_detach": "must/should detached/unattached/unmounted/offline/unpublished/deallocated/stopped/available, "
     f"need/required to detached/unattached/unmounted/offline/detach/unmount, must/should/can not {_HELD}, "
-    f"offline {_GROW}, "
-    f"detach/unmount/unpublish first/before, detach/unmount/unpublish volume/disk first/before, {_GROW} offline, "
-    "only/when/while detached/unattached/unmounted/offline, "
-    "only on/for/when/while detached/unattached/unmounted/offline, "
-    "not detached, stop/deallocate vm/instance/server, once volume unmounted, must in available/detached state/status",
+    f"offline {_GROW}, detach/unmount/unpublish first/before, detach/unmount/unpublish volume/disk first/before, "
+    f"{_GROW} offline, only/when/while detached/unattached/unmounted/offline, "
+    "only on/for/when/while detached/unattached/unmounted/offline, not detached, "
+    "stop/deallocate vm/instance/server, once volume unmounted, must in available/detached state/status, "
+    "change in disk property of vm",
     "online": f"online/live/hot {_GROW}/volume/disk, on line {_GROW}, {_GROW} online",
     "unattached": f"not/never {_HELD}, unattached/unpublished/detached, no attachment, not in use",
-    "must_attach": f"must/should {_HELD}, need to {_HELD}, only/unless/until {_HELD}, only when/while/for/on {_HELD}, "
-    "attach first, attach volume first, must in use",
-    "unhealthy": "degraded/rebuilding/rebuild/faulted/unhealthy/unscheduled/resync/resyncing/syncing/outdated/"
-    "inconsistent/offline/down, not healthy/scheduled/ready/online, scheduling",
-    "damaged": "corrupt/corrupted/corruption/inconsistency/unclean, need cleaning/repair, contain/with error, "
-    "run tool first/manually, bad message, checksum not match",
+    "must_attach": f"must/should {_HELD}, need to {_HELD}, only/unless/until {_HELD}, "
+    f"only when/while/for/on {_HELD}, attach first, attach volume first, must in use",
+    "unhealthy": "degraded/rebuilding/rebuild/faulted/unhealthy/unscheduled/resync/resyncing/outdated/inconsistent, "
+    "not healthy/scheduled/ready/online, scheduling",
+    "damaged": "corrupt/corrupted/corruption/inconsistency/unclean, need cleaning/repair, contain error, "
+    "filesystem with error, error in filesystem, run tool first/manually, bad message, checksum not match",
     "read_only": "readonly/erofs, read only",
     "not_installed": "command/executable/binary/tool not found, executable file not found, not installed, "
-    "status/code 127, not found in path, tool no such file, no such command",
+    "status/code 127, not found in path, no such command, tool not found, tool enoent",
     "unregistered": "not found in list of registered",
     "slow": "timeout/timedout/408/502/503/504/unreachable, timed/time out, deadline exceeded, "
-    "context canceled/cancelled, "
-    "connection refused/reset/closed, no route to host, no such host, transport closing, service unavailable, "
-    "try again later, in progress, another/pending/ongoing operation, operation pending/ongoing, "
-    "status/state extending/resizing/updating, being resized/expanded/extended/modified/updated",
+    "context canceled/cancelled, connection refused/reset/closed, no route to host, no such host, "
+    "transport closing, service unavailable, try again later, in progress, another/pending/ongoing operation, "
+    "operation pending/ongoing, status/state extending/resizing/updating, "
+    "being resized/expanded/extended/modified/updated, locked/busy",
     "nothing": "must greater than zero",
     # Phrases that only keep their words from meaning something else.
-    "": "address/port/name/id already in use, address/port in use, mounted on/at mountpath, on line resizing required, "
-    "set/update/modify/modifying/setting/fetching/get quota, tree/qtree quota, snapshot reserve, "
-    "retry/retries limit/exceeded, "
-    "max/maximum retry/retries/attempt, unattached/unmounted volume, limit byte, no error",
+    "": "address/port/name/id already in use, address/port in use, mounted on/at mountpath, "
+    "on line resizing required, set/update/modify/modifying/setting/fetching/get quota, tree/qtree quota, "
+    "snapshot reserve, retry/retries limit/exceeded, max/maximum retry/retries/attempt, "
+    "unattached/unmounted volume, limit byte, no error, with error/err, valid filesystem superblock",
 }
 
 

@@ -79,6 +79,11 @@ class Wording:
         return self._volgrow("explain")
 
     @property
+    def measure(self) -> str | None:
+        """The command that shows the filesystem's size, on a platform where volgrow may be unable to."""
+        return None
+
+    @property
     def again(self) -> str:
         """The command that repeats the present request."""
         return self._resize(self._view.requested_bytes)

@@ -1,10 +1,11 @@
 """Why volumes are stuck, on a live platform or in a dump, and the repairs that are safe."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from volgrow.core.errors import BadInput
 from volgrow.core.targets import Scope, Target
-from volgrow.diagnosis.diagnose import diagnose
+from volgrow.diagnosis.diagnose import admitting_unmeasured, diagnose
 from volgrow.diagnosis.report import Report
 from volgrow.operations.status import status, status_with_verdicts
 from volgrow.operations.targets import entry_for
@@ -32,7 +33,10 @@ async def explain(
         spec_paths=tuple(spec_paths),
         no_secrets=no_secrets,
     )
-    return await (status if scope.all_namespaces else status_with_verdicts)(target, scope, options)
+    if scope.all_namespaces:
+        return await status(target, scope, options)
+    reports = await status_with_verdicts(target, scope, options)
+    return [replace(report, view=admitting_unmeasured(report.view)) for report in reports]
 
 
 def sweep_summary(reports: Sequence[Report], target: Target, *, is_whole: bool) -> str:

@@ -18,7 +18,7 @@ BUDGET_SPENT = Cause(
 )
 INVALID_ANNOTATION = Cause(
     id="invalid-annotation",
-    summary="An autoscaling annotation cannot be read, so the claim does not grow.",
-    remedy="Correct or remove the annotation.",
+    summary="An autoscaling setting or record cannot be read, so the volume does not grow.",
+    remedy="Correct or remove what the evidence names.",
 )
 CAUSES = (LIMIT_REACHED, BUDGET_SPENT, INVALID_ANNOTATION)

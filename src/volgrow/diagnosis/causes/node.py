@@ -2,6 +2,7 @@
 
 from volgrow.core.expansion import ResizeState
 from volgrow.core.failures import Code, code_in
+from volgrow.core.sizes import format_size
 from volgrow.diagnosis.cause import Cause, Evidence, Recognised, errors
 from volgrow.diagnosis.report import State
 from volgrow.diagnosis.situation import Situation
@@ -19,7 +20,7 @@ def _offline_only(situation: Situation) -> Evidence:
     return () if situation.view.users is not None and not situation.mounts else _IN_USE(situation)
 
 
-def _read_only(situation: Situation) -> Evidence:
+def read_only(situation: Situation) -> Evidence:
     if situation.mounts and all(user.read_only for user in situation.mounts):
         return (f"every mount is read-only: {_mounted_by(situation)}", *errors(situation))
     # The kubelet says it of each read-only user, and a writable one then does the work. A tool says it of the disk.
@@ -42,12 +43,22 @@ def not_mounted(situation: Situation) -> Evidence:
     users = situation.view.users
     if users is None or situation.mounts:
         return ()
-    return ("nothing has it mounted", *(f"{user.name} is not running" for user in users))
+    return ("nothing has it mounted", *(f"{user.name} is not running" for user in users), *steps_to_follow(situation))
+
+
+def steps_to_follow(situation: Situation) -> Evidence:
+    """The request was raised after the disk had grown."""
+    size, requested = situation.view.volume_bytes or situation.view.allocated_bytes, situation.view.requested_bytes
+    if not size or not requested or requested <= size:
+        return ()
+    return (
+        f"this node step gives {format_size(size)}; another controller step must follow for {format_size(requested)}",
+    )
 
 
 def _running(situation: Situation) -> Evidence:
     if situation.mounts:
-        return (f"mounted by {_mounted_by(situation)}", "no error is recorded")
+        return (f"mounted by {_mounted_by(situation)}", "no error is recorded", *steps_to_follow(situation))
     return ("a kubelet has begun the step",) if situation.view.state is ResizeState.NODE_IN_PROGRESS else ()
 
 
@@ -77,7 +88,7 @@ CAUSES = (
         id="read-only-mount",
         summary="A filesystem grows only through a writable mount.",
         state=State.WAITING,
-        rule=_read_only,
+        rule=read_only,
         remedy="Mount it writable, once. {then_retry}",
     ),
     Cause(
@@ -119,7 +130,7 @@ LAST_RESORTS = (
     ),
     Cause(
         id="waiting-for-pod",
-        summary="Only the node step remains, which runs at the next mount.",
+        summary="The disk has grown, and the node step runs at the next mount.",
         state=State.WAITING,
         rule=not_mounted,
         remedy="Mount it, now or whenever it is next needed.",

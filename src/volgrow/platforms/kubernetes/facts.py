@@ -1,6 +1,6 @@
 """The views of a PVC and of a StatefulSet, with what only Kubernetes knows of them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -22,6 +22,7 @@ class ClusterFacts:
     uid: str = ""
     resource_version: str = ""
     from_dump: bool = False
+    no_space_line: str | None = None  # a workload's, in pasted text
     is_partial: bool = False  # pasted text shows the PVC in part, or not at all: its request and state are unknown
     told_stage: Stage | None = None  # where pasted text tells how far the resize came, and no status does
     phase: str = "Bound"
@@ -80,6 +81,10 @@ class PvcView(VolumeView):
     capacity_label = "claim"
 
     cluster: ClusterFacts
+
+    def renamed(self, name: str) -> "PvcView":
+        values = {each.name: getattr(self, each.name) for each in fields(self)}
+        return replace((PvcView if name else UnnamedView)(**values), name=name)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

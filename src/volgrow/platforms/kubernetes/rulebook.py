@@ -20,11 +20,11 @@ RULEBOOK = Rulebook(
     PvcWording,
     causes=(
         *procedures.CAUSES,
+        *finished.CAUSES,
         *refused.CAUSES,
         *idle.CAUSES,
         *controller.CAUSES,
         *node.CAUSES,
-        *finished.CAUSES,
         *crashes.CAUSES,
         *statefulsets.CAUSES,
     ),

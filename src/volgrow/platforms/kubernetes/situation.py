@@ -34,7 +34,7 @@ class PvcSituation(Situation):
     @cached_property
     def match(self) -> Match | None:
         """An error that gives no reason may be explained by the class."""
-        match, facts = recognise_among(self.faults, self.view.driver), self.driver_facts
+        match, facts = super().match, self.driver_facts
         if (
             facts
             and self.faults
@@ -122,7 +122,8 @@ class PvcSituation(Situation):
             or (stage is Stage.NODE and is_met and self.view.capacity_bytes and not self.cluster.told_stage)
         ):
             return Stage.NODE if self._late_error_is_real() else Stage.DONE
-        return stage
+        has_grown = self.view.allocated_bytes is not None
+        return Stage.NODE if stage is Stage.DONE and has_grown and self._telling_mount_failures() else stage
 
     def _late_error_is_real(self) -> bool:
         match = recognise_among(self.node_faults, self.view.driver)
@@ -133,8 +134,9 @@ class PvcSituation(Situation):
 
     def _faults(self) -> tuple[Fault, ...]:
         faults = super()._faults()
-        if faults or self.stage is not Stage.NODE:
-            return faults
+        return faults if faults or self.stage is not Stage.NODE else self._telling_mount_failures()
+
+    def _telling_mount_failures(self) -> tuple[Fault, ...]:
         matches = ((fault, recognise(fault.message, Layer.NODE)) for fault in self.cluster.mount_failures)
         return tuple(fault for fault, match in matches if match and match.cause in _NODE_TROUBLE)
 

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import json
+import tracemalloc
 
 import pytest
 import yaml
@@ -318,3 +319,28 @@ def test_people_see_the_layers_where_growth_stopped_and_no_escape_code(volgrow):
     assert lines[4].index("^ stopped at the controller step") == lines[2].index("BACKEND")
     assert "volgrow resize pvc/xfs-big 2GiB -n default" in map(str.strip, lines)
     assert "\\x1b[2J" in "".join(lines)
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [
+        lambda items: json.dumps({"items": items}, ensure_ascii=False),
+        lambda items: yaml.dump({"items": items}, Dumper=yaml.CSafeDumper, allow_unicode=True),
+    ],
+    ids=["json", "yaml"],
+)
+def test_a_large_dump_is_read_in_three_times_its_size(spell, tmp_path):
+    notes = {f"note-{number}": "x" for number in range(60)}
+    pods = [
+        {"kind": "Pod", "metadata": {"name": f"pod-{number}", "annotations": notes | {"wide": "\U0001f4be"}}}
+        for number in range(2500)
+    ]
+    (path := tmp_path / "dump").write_text(spell([*ITEMS[SAMPLE], *pods]))
+    read_dumps([str(DUMPS / "healthy.yaml")])  # what is loaded once is not the dump's
+    tracemalloc.start()
+    try:
+        (view,) = read_dumps([str(path)])
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert diagnose(view).cause == SAMPLE and peak < 3 * path.stat().st_size

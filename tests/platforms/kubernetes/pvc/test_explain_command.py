@@ -44,7 +44,7 @@ def stale(namespace, name="data"):
 
 
 def failed(namespace, name="data"):
-    error = condition("ControllerResizeError", "rpc error: code = Internal desc = strange {details}")
+    error = condition("ControllerResizeError", "rpc error: code = Internal desc = strange\n{details}")
     claim = namespace.request_size(namespace.bound_claim(name), "2Gi")
     return in_state(namespace, claim, "ControllerResizeInProgress", "2Gi", error)
 

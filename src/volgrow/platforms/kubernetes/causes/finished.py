@@ -1,12 +1,18 @@
 """PVCs whose status says that nothing is under way."""
 
+import re
+
 from volgrow.core.sizes import format_exact
 from volgrow.core.view import Layer
-from volgrow.diagnosis.cause import Cause, Evidence, Rule, describe_fault
+from volgrow.diagnosis.cause import Cause, Evidence, Likely, Rule, describe_fault, errors
 from volgrow.diagnosis.causes.finished import not_grown, rounded_up
 from volgrow.diagnosis.report import State
 from volgrow.diagnosis.situation import Stage
 from volgrow.platforms.kubernetes.situation import PvcSituation
+
+_DEPLOYER = re.compile(
+    r"(?i)upgrade failed|cannot patch|failed to apply|\bsync|dry-run failed|reconcil|\bhelm|argo|terraform"
+)
 
 
 def _edited_by_hand(situation: PvcSituation) -> Evidence:
@@ -27,6 +33,9 @@ def _spurious_node_error(situation: PvcSituation) -> Evidence:
 
 
 def _manifest_conflict(situation: PvcSituation) -> Evidence:
+    if situation.stage is Stage.REFUSED:
+        is_shrink = situation.match is not None and situation.match.cause in ("shrink-refused", "recovery-unavailable")
+        return Likely(errors(situation)) if is_shrink and _DEPLOYER.search(situation.faults[0].message) else ()
     applied, requested = situation.cluster.manifest_bytes, situation.view.requested_bytes
     if applied is None or requested is None or applied >= requested or situation.request_is_in_doubt:
         return ()
@@ -66,9 +75,10 @@ CAUSES = (
     ),
     Cause(
         id="manifest-conflict",
+        stages=(Stage.REFUSED,),
+        as_remark=State.READY,
         before="size-rounded",
         summary="The claim's manifest holds an older size, so applying it again will be refused.",
-        state=State.READY,
         rule=_manifest_conflict,
         remedy="Set spec.resources.requests.storage to {request_quantity} in the manifest, or have the tool that "
         "applies it ignore that field.",

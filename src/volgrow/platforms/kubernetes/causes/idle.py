@@ -96,6 +96,7 @@ CAUSES = (
         id="size-not-enforced",
         stages=(Stage.REQUESTED, Stage.CONTROLLER),
         as_remark=State.READY,
+        before="size-rounded",
         summary="The size is only a label: the volume is a folder of a share or of the node's disk, with no quota.",
         rule=_not_enforced,
         remedy="No resize gives it more room. Grow the share or the node's disk, and do not autoscale on its figures.",

@@ -2,7 +2,7 @@
 
 from volgrow.core.expansion import ResizeState
 from volgrow.diagnosis.cause import Cause, Evidence, Likely, Recognised, Rule, describe_fault, errors
-from volgrow.diagnosis.causes.node import not_mounted
+from volgrow.diagnosis.causes.node import not_mounted, read_only, steps_to_follow
 from volgrow.diagnosis.report import State
 from volgrow.diagnosis.situation import Stage
 from volgrow.platforms.kubernetes.situation import PvcSituation
@@ -20,7 +20,12 @@ def _waiting_for_pod(situation: PvcSituation) -> Evidence:
     view = situation.view
     # A dump of a namespace that has no pods cannot be told from one that left them out.
     if view.users is None and situation.cluster.from_dump and view.state is not ResizeState.NODE_IN_PROGRESS:
-        return Likely(["no pod is shown; if one does mount the claim, the kubelet will grow it with no restart"])
+        return Likely(
+            [
+                "no pod is shown; if one does mount the claim, the kubelet will grow it with no restart",
+                *steps_to_follow(situation),
+            ]
+        )
     return not_mounted(situation)
 
 
@@ -37,7 +42,16 @@ def _unsupported(situation: PvcSituation) -> Evidence:
     return () if situation.has_no_driver else Recognised("node-expansion-unsupported")(situation)
 
 
-RULES: dict[str, Rule] = {"waiting-for-pod": _waiting_for_pod, "node-expansion-unsupported": _unsupported}
+def _read_only(situation: PvcSituation) -> Evidence:
+    """Pasted text does not show how each pod mounts the volume."""
+    return Recognised("read-only-mount")(situation) if situation.cluster.is_partial else read_only(situation)
+
+
+RULES: dict[str, Rule] = {
+    "read-only-mount": _read_only,
+    "waiting-for-pod": _waiting_for_pod,
+    "node-expansion-unsupported": _unsupported,
+}
 CAUSES = (
     Cause(
         id="node-unavailable",

@@ -40,7 +40,8 @@ CAUSES = (
         stages=(Stage.REFUSED,),
         summary="The StorageClass does not allow expansion.",
         rule=_class_forbids,
-        remedy="Confirm that the driver can expand volumes, then allow it. That covers existing claims too:\n"
+        remedy="Confirm that the driver can expand volumes, then set allowVolumeExpansion: true on the class. "
+        "That covers existing claims too:\n"
         """  {kubectl} patch storageclass {storage_class} -p '{{"allowVolumeExpansion":true}}'""",
     ),
     Cause(

@@ -38,7 +38,7 @@ REMEDIES = {
     ),
     "node-expansion-unsupported": (
         "Keep the pod running: a new one cannot mount the volume until this is fixed. Upgrade or reconfigure {driver} "
-        "so that its node plugin can expand, and the kubelet finishes. Its log on that node:\n  {driver_log}"
+        "so that its node plugin can expand, and the kubelet finishes. To reach its log on that node:\n  {driver_log}"
     ),
     "node-secret-missing": (
         "For new volumes, set csi.storage.k8s.io/node-expand-secret-name and -namespace in the StorageClass. For this "
@@ -46,11 +46,11 @@ REMEDIES = {
     ),
     "node-tool-missing": (
         "Keep the pod running: until this is fixed a new one cannot mount the volume. Upgrade {driver}, or install the "
-        "program where it looks for it, and the kubelet finishes. Its log on that node:\n  {driver_log}"
+        "program where it looks for it, and the kubelet finishes. To reach its log on that node:\n  {driver_log}"
     ),
     "device-missing": (
         "Keep the pod running: a new one may fail to mount the volume. Repair the path that the error names on "
-        "{node_in_words}; the kubelet keeps trying. The driver's log there:\n  {driver_log}"
+        "{node_in_words}; the kubelet keeps trying. To reach the driver's log there:\n  {driver_log}"
     ),
     "read-only-mount": "Run a pod that mounts {name} without readOnly, once.",
     "node-offline-only": "This stops the pods that use it, and starts them again; the new mount grows it:\n  {offline}",

@@ -1,60 +1,17 @@
-"""The placeholders of Kubernetes' remedies."""
+"""The placeholders of Kubernetes' remedies that stand for advice, which depends on what is known."""
 
 import json
 import re
 import shlex
 
 from volgrow.core.durations import format_age
-from volgrow.core.sizes import format_exact, format_request
+from volgrow.core.sizes import format_exact
 from volgrow.diagnosis.situation import Stage
-from volgrow.diagnosis.wording import Wording, word
-from volgrow.platforms.kubernetes.causes.log_commands import controller_log, node_log
-from volgrow.platforms.kubernetes.objects import STORAGE_RESIZER
-from volgrow.platforms.kubernetes.situation import PvcSituation
-
-# Stands for a name or size that a pasted text does not give. A command that would need it is never printed.
-_UNKNOWN = "\0"
+from volgrow.diagnosis.wording import word
+from volgrow.platforms.kubernetes.causes.commands import PvcCommands
 
 
-class PvcWording(Wording):
-    _situation: PvcSituation
-
-    def __init__(self, situation: PvcSituation) -> None:
-        super().__init__(situation)
-        self._cluster = situation.cluster
-
-    def fill(self, template: str) -> str:
-        text = super().fill(template)
-        if _UNKNOWN not in text:
-            return text
-        lines: list[str] = []
-        for line in text.splitlines():
-            if not (line.startswith("  ") and _UNKNOWN in line):
-                lines.append(line.replace(word(_UNKNOWN), "it"))
-            elif lines and lines[-1].endswith(":"):
-                named = re.match(r"  (volgrow \w+).*?( --offline| --finish)?(?: --image.*| -n .*)?$", line)
-                lines[-1] = lines[-1][:-1].removesuffix(", for example") + (
-                    f" (`{named[1]}{named[2] or ''}`)." if named else "."
-                )
-        return "\n".join([*lines, "With the cluster at hand, this gives the exact command:", f"  {self.find}"])
-
-    @property
-    def find(self) -> str:
-        return self.explain if self._view.name else "volgrow explain pvc -A"
-
-    @property
-    def measure(self) -> str:
-        if mounts := self._situation.mounts:
-            return f"{self.kubectl} exec {word(mounts[0].name)} {self.in_namespace} -- df -h"
-        return self.explain
-
-    @property
-    def _target(self) -> str:
-        return self._view.target if self._view.name else _UNKNOWN
-
-    def _resize(self, size_bytes: int | None, *flags: str) -> str:
-        return super()._resize(size_bytes, *flags) if size_bytes else self._volgrow("resize", _UNKNOWN, *flags)
-
+class PvcWording(PvcCommands):
     @property
     def _is_in_drivers_words(self) -> bool:
         match = self._situation.match
@@ -67,61 +24,6 @@ class PvcWording(Wording):
         return re.sub(r"\$\{([^}]*)\}", lambda found: values.get(found[1]) or found[0], template)
 
     @property
-    def kubectl(self) -> str:
-        return shlex.join(["kubectl", *self._view.command_flags])
-
-    @property
-    def name(self) -> str:
-        return super().name if self._view.name else "the PVC"
-
-    @property
-    def in_namespace(self) -> str:
-        return f"-n {self.namespace}" if self._view.namespace else ""
-
-    @property
-    def claim(self) -> str:
-        return f"pvc {word(self._view.name or _UNKNOWN)} {self.in_namespace}".rstrip()
-
-    @property
-    def volume(self) -> str:
-        return word(self._cluster.volume_name or _UNKNOWN)
-
-    @property
-    def storage_class(self) -> str:
-        return word(self._cluster.class_name or _UNKNOWN)
-
-    @property
-    def attachment(self) -> str:
-        return " ".join(word(name) for name, _ in self._cluster.attachments or ())
-
-    @property
-    def _node(self) -> str | None:
-        nodes = [name for name, _ in self._cluster.unavailable_nodes] + [self._cluster.failing_node]
-        return next(filter(None, nodes + [user.node for user in self._situation.mounts]), None)
-
-    @property
-    def node(self) -> str:
-        return word(self._node or _UNKNOWN)
-
-    @property
-    def node_in_words(self) -> str:
-        return self.node if self._node else "the pod's node"
-
-    @property
-    def last_log(self) -> str:
-        crash = self._cluster.crashes[0]
-        previous = " --previous" if crash.has_restarted else ""
-        return f"{self.kubectl} logs {shlex.join([crash.pod, '-c', crash.container])} -n {self.namespace}{previous}"
-
-    @property
-    def request_quantity(self) -> str:
-        return format_request(self._view.requested_bytes or 0)
-
-    @property
-    def fix(self) -> str:
-        return self._volgrow("explain", "--fix")
-
-    @property
     def then_retry(self) -> str:
         return f"It is then retried within {self.backoff}."
 
@@ -131,25 +33,17 @@ class PvcWording(Wording):
         return "five minutes" if flag is None else f"{format_age(flag)} (the resizer's --retry-interval-max)"
 
     @property
-    def rebind(self) -> str:
-        return self._volgrow("rebind")
-
-    @property
-    def offline(self) -> str:
-        return self._resize(self._view.requested_bytes, "--offline")
-
-    @property
-    def finish(self) -> str:
-        return self._resize(self._view.requested_bytes, "--finish", "--image", "busybox")
-
-    @property
-    def annotate_resizer(self) -> str:
-        return f"{self.kubectl} annotate {self.claim} {word(f'{STORAGE_RESIZER}={self._view.driver or _UNKNOWN}')}"
-
-    @property
     def a_little_more(self) -> str:
         is_known = self._view.requested_bytes or self._situation.stage is Stage.DONE
         return super().a_little_more if is_known else self._resize(None)
+
+    @property
+    def more_room(self) -> str:
+        return (
+            f"Grow it, which cannot be undone:\n  {self._resize(None)}"
+            if self._cluster.is_partial
+            else super().more_room
+        )
 
     @property
     def _smaller_size(self) -> int | None:
@@ -167,6 +61,8 @@ class PvcWording(Wording):
                 "Only the gRPC code says so. Before moving the data, confirm it in the driver's log:\n"
                 f"  {self.driver_log}"
             )
+        if self._view.is_block:
+            return f"Unless a newer driver can, copy the device to a larger volume.{self.or_withdraw}"
         text = f"Unless a newer driver can, copy the data to a larger volume under the same name. {self._migrate()}"
         return text + self.or_withdraw
 
@@ -206,15 +102,6 @@ class PvcWording(Wording):
         return super().lower
 
     @property
-    def resize_statefulset(self) -> str:
-        name = self._cluster.statefulset
-        size = max(self._view.requested_bytes or 0, self._cluster.template_bytes or 0, *self._cluster.member_requests)
-        which = ("--template", self._cluster.template_name) if self._cluster.template_name else ()
-        return self._volgrow(
-            "resize", format_exact(size) if size else _UNKNOWN, *which, target=f"sts/{name or _UNKNOWN}"
-        )
-
-    @property
     def clear_node_error(self) -> str:
         if self._cluster.has_node_error_condition:
             return f"To clear the condition:\n  {self.fix}"
@@ -241,21 +128,6 @@ class PvcWording(Wording):
         )
 
     @property
-    def resume_procedure(self) -> str:
-        if not (self._cluster.procedure and self._cluster.procedure.command):
-            return ""
-        verb, target, *arguments = self._cluster.procedure.command
-        return f"Carry on with it:\n  {self._volgrow(verb, *arguments, target=target)}\n"
-
-    @property
-    def abort_procedure(self) -> str:
-        return self._volgrow("abort")
-
-    @property
-    def saved_copy(self) -> str:
-        return f"configmap {shlex.quote(self._cluster.saved_copy or 'NAME')} -n {self.namespace}"
-
-    @property
     def supply_expand_secret(self) -> str:
         if self._cluster.expand_secret is None:
             if self._cluster.class_expand_secret is None:
@@ -279,10 +151,6 @@ class PvcWording(Wording):
         )
 
     @property
-    def retain(self) -> str:
-        return f"""{self.kubectl} patch pv {self.volume} -p '{{"spec":{{"persistentVolumeReclaimPolicy":"Retain"}}}}'"""
-
-    @property
     def get_bound(self) -> str:
         if self._cluster.phase != "Lost":
             return "Wait until it is bound; with WaitForFirstConsumer that takes a pod."
@@ -304,17 +172,3 @@ class PvcWording(Wording):
             f"Create a StorageClass named {self.storage_class} again, with provisioner {self.driver} and "
             "allowVolumeExpansion: true."
         )
-
-    @property
-    def driver_log(self) -> str:
-        if self._situation.stage is Stage.NODE:
-            return self.node_log
-        return controller_log(self.kubectl, self._situation, of_resizer=False)
-
-    @property
-    def resizer_log(self) -> str:
-        return controller_log(self.kubectl, self._situation, of_resizer=True)
-
-    @property
-    def node_log(self) -> str:
-        return node_log(self.kubectl, self._situation, self._node)

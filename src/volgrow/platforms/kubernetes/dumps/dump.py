@@ -3,6 +3,7 @@
 import codecs
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
@@ -17,6 +18,7 @@ from volgrow.kube.objects import Object
 from volgrow.platforms.kubernetes.dumps.doubts import with_doubts
 from volgrow.platforms.kubernetes.facts import PvcView
 from volgrow.platforms.kubernetes.pasted.cleaning import cleaned
+from volgrow.platforms.kubernetes.pasted.merging import merged_objects
 from volgrow.platforms.kubernetes.pasted.notice import Form, Notice
 from volgrow.platforms.kubernetes.pasted.scanning import Paste, scan
 from volgrow.platforms.kubernetes.pasted.separating import separate
@@ -49,6 +51,7 @@ class Dump:
         self._kinds: set[str] = set()
         self._newest: datetime | None = None
         self._texts: list[str] = []
+        self._fragments: list[str] = []
 
     def add(self, data: bytes, source: str) -> None:
         if len(data) > _LARGEST_MIXTURE:
@@ -59,7 +62,8 @@ class Dump:
                 return
         if len(data) + sum(map(len, self._texts)) > MAX_TEXT_BYTES:
             raise BadInput(f"{source} takes the text over {MAX_TEXT_BYTES // MIB}MiB; give the lines about the volume")
-        blocks, rest = separate(cleaned(decode_text(data, source)))
+        blocks, fragments, rest = separate(cleaned(decode_text(data, source)))
+        self._fragments += fragments
         for lines_before, block in blocks:
             try:
                 self._add_documents(block.encode(), source)
@@ -74,6 +78,8 @@ class Dump:
         self._around.complete = self._kinds & {"Pod", "VolumeAttachment"}
         self._around.unseen = {kind: phrase for kind, phrase in _MISSED.items() if kind not in self._kinds}
         now = self._newest or datetime.now(UTC)
+        if self._fragments and not any(claim.status.phase for claim in self._claims.values()):
+            self._add_fragment(self._fragments[-1])
         if self._texts or not self._claims:
             views = self._with_text(scan("\n\n".join(self._texts)), now)
         else:
@@ -85,43 +91,44 @@ class Dump:
             )
         return [with_doubts(view, name if len(views) == 1 else None, namespace) for view in views]
 
+    def _add_fragment(self, text: str) -> None:
+        """A PVC's spec and status with its head cut off. If that is not YAML either, it has been read as text."""
+        from volgrow.platforms.kubernetes.dumps.syntax import read_documents
+
+        with suppress(BadInput):
+            for item in read_documents(text.encode(), "the text"):
+                claim = _decoded("PersistentVolumeClaim", item, "the text")
+                if isinstance(claim, DetailedPvc) and claim.status.phase and claim.spec.resources.requests.storage:
+                    self._claims[pvc_key(claim)] = claim
+
     def _view(self, claim: DetailedPvc, now: datetime) -> PvcView:
         try:
-            return pvc_view(claim, now, self._around)
+            view = pvc_view(claim, now, self._around)
+            return view if view.name else view.renamed("")
         except BadInput as error:
             raise BadInput(f"the claim {shorten(claim.key, 320)}, or its volume: {error}") from error
 
     def _with_text(self, paste: Paste, now: datetime) -> list[PvcView]:
         whole = {key: claim for key, claim in self._claims.items() if claim.status.phase}
-        partial = {claim.metadata.name: claim for claim in self._claims.values() if not claim.status.phase}
-        for item in [*self._claims_behind_volumes(paste), *paste.objects]:
-            found = _decoded(item["kind"], _without_nulls(item), "the text")
+        manifests = {claim.metadata.name: claim for claim in self._claims.values() if not claim.status.phase}
+        partial = []
+        for item in merged_objects(paste, has_claims=bool(self._claims)):
+            found = _decoded(item["kind"], item, "the text")
             if isinstance(found, DetailedPvc):
-                if (
-                    not (earlier := partial.get(found.metadata.name))
-                    or len(found.metadata.annotations) >= len(earlier.metadata.annotations)
-                    or not earlier.status.phase
-                ):
-                    partial[found.metadata.name] = found
+                partial.append(found)
+                manifests.pop(found.metadata.name, None)
             elif found.metadata.name not in self._around.volumes:
                 self._around.add(found)
         names = {name for _, name in whole}
         shown = [self._view(claim, now) for _, claim in sorted(whole.items())]
-        shown += [self._partial_view(claim, now) for name, claim in partial.items() if name not in names]
+        shown += [
+            self._partial_view(claim, now)
+            for claim in (*partial, *manifests.values())
+            if claim.metadata.name not in names
+        ]
         if not whole:
             paste.notices += _as_notices(self._around, now)
         return told_by(paste, shown, now)
-
-    def _claims_behind_volumes(self, paste: Paste) -> Iterator[dict[str, Any]]:
-        """A PV or a pod that is shown without any PVC still names one."""
-        if self._claims or any(item["kind"] == "PersistentVolumeClaim" for item in paste.objects):
-            return
-        volumes = [item for item in paste.objects if item.get("spec", {}).get("claimRef")]
-        references = [(each["spec"]["claimRef"], each["metadata"]["name"]) for each in volumes]
-        for pod in (each for each in paste.descriptions if each.kind == "Pod" and len(each.claim_names) == 1):
-            references += [] if volumes else [({"namespace": pod.namespace, "name": pod.claim_names[0]}, None)]
-        for metadata, volume in references:
-            yield {"kind": "PersistentVolumeClaim", "metadata": metadata, "spec": {"volumeName": volume}}
 
     def _partial_view(self, claim: DetailedPvc, now: datetime) -> PvcView:
         """A manifest's size may be the old one or the new."""
@@ -166,11 +173,6 @@ def _decoded(kind: str, item: dict[str, Any], source: str) -> Object:
         return msgspec.convert(item, _SHAPES[kind], strict=False)
     except (msgspec.ValidationError, UnicodeError) as error:
         raise BadInput(f"{source}: a {kind} is not as Kubernetes writes it: {shorten(str(error), 200)}") from error
-
-
-def _without_nulls(value: Any) -> Any:
-    is_mapping = isinstance(value, dict)
-    return {key: _without_nulls(each) for key, each in value.items() if each is not None} if is_mapping else value
 
 
 def _as_notices(around: Surroundings, now: datetime) -> Iterator[Notice]:

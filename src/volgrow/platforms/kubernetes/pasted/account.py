@@ -4,17 +4,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from volgrow.core.text import one_line
 from volgrow.core.view import Fault, Layer
 from volgrow.diagnosis.drivers import driver_named_in
+from volgrow.diagnosis.masking import mask_secrets
 from volgrow.diagnosis.matcher import Match, recognise
 from volgrow.diagnosis.situation import Stage
 from volgrow.platforms.kubernetes.pasted.notice import Form, Notice
 from volgrow.platforms.kubernetes.pasted.selection import (
+    MODIFY_FAILURES,
     Progress,
     errors_among,
     is_mount_failure,
     newest_first,
     progress_in,
+    says_disk_is_full,
 )
 
 _REFUSALS = (
@@ -25,7 +29,7 @@ _REFUSALS = (
     "quota-exceeded",
     "template-immutable",
 )
-_OF_A_NODE = ("node-", "filesystem-errors", "device-missing", "read-only-mount")
+_OF_A_NODE = ("node-", "filesystem-errors", "read-only-mount")
 _STAGES = {
     Progress.REQUESTED: Stage.REQUESTED,
     Progress.CONTROLLER: Stage.CONTROLLER,
@@ -43,6 +47,12 @@ class Account:
     driver: str | None
     volume: str | None
     needed_no_node_step: bool
+    modify_problem: str | None
+    no_space_line: str | None
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.stage or self.modify_problem or self.no_space_line)
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,20 +89,31 @@ def account_of(notices: Sequence[Notice], now: datetime, known_driver: str | Non
     def fault(notice: Notice, layer: Layer) -> Fault:
         return Fault(layer, notice.message, None if notice.age is None else now - notice.age)
 
-    shown = [each for each in errors if leading and each.layer is leading.layer]
+    # A log holds each error several times, in different wrappings.
+    distinct = {
+        each.notice.message.rpartition("rpc error")[2]: each
+        for each in reversed(errors)
+        if leading and each.layer is leading.layer
+    }
+    shown = [each for each in errors if distinct.get(each.notice.message.rpartition("rpc error")[2]) is each]
     shown = [each for place, each in enumerate(shown) if place < _MOST_FAULTS or each is leading]
     mounts = [each for each in failures if is_mount_failure(each)]
+    mounts = [each for each in mounts if not _was_overcome(_Error(each, Layer.NODE, None), steps, places)]
     mounts.sort(key=lambda each: "Unable to" in each.message)  # which says only that the wait timed out
     stage = _stage(leading, progress, needed_no_node_step)
     if stage is None and any(each.reason == "ProvisioningFailed" for each in notices):
         stage = Stage.UNBOUND
     return Account(
-        stage=stage or (Stage.NODE if mounts else None),
+        stage=Stage.NODE if mounts and not leading else stage,
         faults=tuple(fault(each.notice, each.layer) for each in shown),
         mount_failures=tuple(fault(each, Layer.NODE) for each in mounts[:_MOST_FAULTS]),
         driver=driver,
         volume=next(filter(None, (each.volume for each in notices)), None),
         needed_no_node_step=needed_no_node_step,
+        modify_problem=next(
+            (mask_secrets(each.message) or each.reason for each in ordered if each.reason in MODIFY_FAILURES), None
+        ),
+        no_space_line=next((one_line(mask_secrets(each.message)) for each in ordered if says_disk_is_full(each)), None),
     )
 
 

@@ -9,11 +9,15 @@ _SPACES = str.maketrans({"\xa0": " ", "\u200b": ""})
 _MARGIN = re.compile(r"^(?: {0,3}> ?){1,8}|^ {0,8}[\u2502\u2503\u2577\u2575] ?|[\u2502\u2503] {0,8}$", re.MULTILINE)
 _FENCE = re.compile(r"^[ \t]{0,40}(?:```|~~~)[\w-]{0,20}[ \t]{0,40}$", re.MULTILINE)
 _MARKUP = re.compile(r"```|</?(?:pre|code|details|summary)>")
-_SHELL = r"(?:\[?[\w.-]{1,40}@[^\n$#]{1,200}[$#]|PS [^\n>]{0,200}>|\S{0,80}[$%>#\u276f\u279c\u03bb])"
+_SHELL = (
+    r"(?:\u279c {1,2}\S{1,80}(?: git:\S{1,80})?(?: \u2717)?|\[?[\w.-]{1,40}@[^\n$#]{1,200}[$#]|PS [^\n>]{0,200}>"
+    r"|\S{0,80}[$%>#\u276f\u279c\u03bb])"
+)
 _PROGRAM = r"(?:sudo )?(?:microk8s[. ]|k3s )?(?:kubectl|oc|k|helm|df|lsblk)\b"
 _COMMAND = re.compile(
     rf"[ \t]{{0,40}}(?:(?:{_SHELL} {{0,4}})?{_PROGRAM}(?: |$)|[$\u276f] |\[?[\w.-]{{1,40}}@[^\n$#]{{1,200}}[$#](?: |$))"
 )
+_FEWEST_FULL_LINES = 4  # fewer may be equally long by chance
 _TERMINAL_WIDTHS = range(40, 400)
 
 
@@ -31,7 +35,7 @@ def unwrapped(lines: list[str], starts_something: Callable[[str], bool]) -> list
     lengths = Counter(map(len, lines))
     width = max(lengths, default=0)
     nearly = sum(lengths[length] for length in range(width - 10, width - 1))
-    if width not in _TERMINAL_WIDTHS or lengths[width] < max(2, 3 * nearly):
+    if width not in _TERMINAL_WIDTHS or lengths[width] < max(_FEWEST_FULL_LINES, 3 * nearly):
         return lines
     joined: list[list[str]] = []
     for line in lines:

@@ -26,7 +26,7 @@ _LAYER = re.compile(
     r"|error expanding volume|ControllerResizeError)"
     r"|FileSystemResizeFailed|FailedMount|Node(?:Expand|Stage|Publish|ResizeError)|(?:Mount|Map|Attach)Volume"
     r"|node[_ ]?server|kubelet|resize2fs|xfs_growfs|fsck|fsadm"
-    r"|resizefs|cryptsetup|\bluks\b|/dev/|resiz\w{1,3} (?:the )?file ?system"
+    r"|resizefs|cryptsetup|multipath|\bdevice path|mount path|\bluks\b|/dev/|resiz\w{1,3} (?:the )?file ?system"
 )
 
 

@@ -9,18 +9,21 @@ from volgrow.platforms.kubernetes.pasted.describe import Description, is_field, 
 from volgrow.platforms.kubernetes.pasted.events import condition_in, event_in
 from volgrow.platforms.kubernetes.pasted.logs import as_event, log_line_in
 from volgrow.platforms.kubernetes.pasted.notice import NAME, Form, Notice
-from volgrow.platforms.kubernetes.pasted.tables import DfRow, df_row_in, is_heading, object_in
+from volgrow.platforms.kubernetes.pasted.tables import DfRow, df_row_in, is_heading, object_in, resizer_trouble_in
 
 _OPENING = re.compile(
-    r"""[\s`"'*-]{0,40}(?:[Rr]esize volume |(?:Mount|Map|Attach|NodeExpand)Volume\.|[Ee]rror(?::| from server"""
-    r"""| expanding)"""
-    r"|Unable to (?:expand|attach|mount) |The (?:PersistentVolumeClaim|StatefulSet) |message\"?: |failed to expand pvc)"
+    r"""[\s`"'*-]{0,40}(?:[Rr]esize volume |(?:Mount|Map|Attach|NodeExpand)Volume\.|message"?: |failed to expand pvc"""
+    r"|[Ee]rror(?:: (?:persistent|stateful|UPGRADE)| from server| expanding| syncing)|Unable to (?:expand"
+    r"|attach|mount) "
+    r"|The (?:PersistentVolumeClaim|StatefulSet) )"
 )
 _A_PROGRAMS = re.compile(r"rpc error|(?:Mount|Map|Attach|NodeExpand)Volume\.|by resizer|is (?:forbidden|invalid):")
 _A_PERSONS = re.compile(
     r"""[^"'=:{]{0,200}?(?:\b(?:I|[Ww]e|[Mm]y|[Oo]ur|[Aa]ny(?:one| ideas?)|[Tt]hanks|Hi|Hello)\b[ ',!]|\?\s*$)"""
 )
 _QUOTES = str.maketrans("\u201c\u201d\u2018\u2019", "\"\"''")
+_CONTAINER = re.compile(r" {0,12}([a-z][a-z0-9-]{0,62}):")
+_CRASH = re.compile(r" {0,20}Reason: {1,20}(CrashLoopBackOff|OOMKilled)")
 _CALL = re.compile(r"/csi\.v1\.\w{1,20}/(\w{1,40})")
 _NAMESPACE_FLAG = re.compile(r"\s(?:-n ?|--namespace[ =])([a-z0-9-]{1,63})")
 _DESCRIBED = re.compile(rf"\bdescribe (?:-n ?\S+ )?(pvc|persistentvolumeclaim|pod)s?[ /](?:-n ?\S+ )?({NAME})")
@@ -32,6 +35,7 @@ class Paste:
     descriptions: list[Description] = field(default_factory=list)
     notices: list[Notice] = field(default_factory=list)
     df_rows: list[DfRow] = field(default_factory=list)
+    resizer_trouble: list[str] = field(default_factory=list)
     users: dict[str, list[str]] = field(default_factory=dict)  # the pods that each described PVC lists
 
 
@@ -57,9 +61,10 @@ class _Scanner:
         self._notices: list[tuple[Notice, list[str]]] = []  # each with its further lines
         self._is_open = False  # the last notice may go on in the next line
         self._description: Description | None = None
-        self._command = self._heading = self._call = ""
+        self._command = self._heading = self._call = self._container = ""
 
     def take(self, line: str) -> None:
+        self._note_resizer(line)
         was_open, self._is_open = self._is_open, False
         if not line.strip():
             return
@@ -87,6 +92,15 @@ class _Scanner:
             self._is_open = True
         elif not is_field(line):
             self._add(Notice(Form.PROSE, line))
+
+    def _note_resizer(self, line: str) -> None:
+        """People paste one container's part of a pod's description, so this needs none of the rest."""
+        if found := _CONTAINER.fullmatch(line):
+            self._container = found[1]
+        elif "resizer" in self._container and (found := _CRASH.fullmatch(line)):
+            self._paste.resizer_trouble.append(f"container {self._container}: {found[1]}")
+        elif trouble := resizer_trouble_in(line):
+            self._paste.resizer_trouble.append(trouble)
 
     @property
     def _last_line(self) -> str:

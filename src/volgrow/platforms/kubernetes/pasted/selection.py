@@ -8,10 +8,11 @@ from enum import IntEnum
 from volgrow.core.view import Layer
 from volgrow.diagnosis.masking import mask_secrets
 from volgrow.diagnosis.matcher import Basis, recognise
+from volgrow.platforms.kubernetes.crashes import says_no_space
 from volgrow.platforms.kubernetes.pasted.notice import Form, Notice
 from volgrow.platforms.kubernetes.pasted.scanning import is_a_persons, scan
 
-_RESIZE = re.compile(r"(?i)resiz|expan[ds]|extend|\bgrow|lvextend|requests\.storage")
+_RESIZE = re.compile(r"(?i)resiz(?!er)|by resizer|expan[ds]|extend|\bgrow|lvextend|requests\.storage")
 _STORAGE = re.compile(
     r"(?i)volume|\bpvc?s?\b|disk|storage|file ?system|\blun\b|share|/dev/|mount|\bpool\b|resize2fs|xfs|dataset"
 )
@@ -31,15 +32,17 @@ _MOUNT = re.compile(
     r"(?:Mount|Map|Attach)Volume\.|Unable to (?:attach or )?mount|Multi-Attach|Node(?:Stage|Publish)Volume"
 )
 _NOT_A_CLAIMS_VOLUME = re.compile(
-    r'(?:configmap|secret)s? \\?"[^"]{1,253}" not|kube-api-access|sync (?:configmap|secret) cache'
+    r'(?:configmap|secret)s? \\?"[^"]{1,253}" not|for volume .{0,3}kube-api-access|sync (?:configmap|secret) cache'
 )
-_VOLUME_REASON = re.compile("Resiz|Expand|Mount|MapVolume|AttachVolume|Modify")
+_VOLUME_REASON = re.compile("Resiz|Expand|Mount|MapVolume|AttachVolume")
 _OTHER_REASONS = ("FailedScheduling", "ProvisioningFailed", "FailedBinding")
 _CONFLICT = "Operation cannot be fulfilled"  # a write that lost a race, and is repeated at once
 _REFUSED_RESOURCE = re.compile(
     r'serviceaccount:.{1,400}? cannot \w+ resource \\?"(?:pods|persistentvolume|volumeattributes|secrets|leases)'
 )
 _A_PERSONS_RIGHT = re.compile(r'User \\?"(?!system:)[^"]{1,253}" cannot \w{1,20} resource')
+_A_DRIVERS = re.compile(r"(?i)rpc error|resiz|expan[ds]|growfs|lvextend|Volume\.")
+MODIFY_FAILURES = ("VolumeModifyFailed", "ModifyVolumeError")
 _MOST_ERRORS = 200  # the newest; a log repeats itself
 
 
@@ -77,8 +80,15 @@ def is_mount_failure(notice: Notice) -> bool:
 
 
 def newest_first(notices: Sequence[Notice]) -> list[Notice]:
-    """By age where the text gives one. Otherwise a text runs from old to new."""
-    return sorted(notices, key=lambda notice: notice.age or timedelta(), reverse=True)[::-1]
+    """By age where the text gives one, and otherwise as a text runs, from old to new. A condition holds now."""
+    ages = [each.age for each in notices if each.age is not None]
+
+    def age(notice: Notice) -> timedelta:
+        is_a_stray_step = notice.form is not Form.CONDITION and progress_in(notice) is not None
+        return notice.age if notice.age is not None else oldest if is_a_stray_step else timedelta()
+
+    oldest = max(ages, default=timedelta())
+    return sorted(notices, key=age, reverse=True)[::-1]
 
 
 def errors_among(notices: Sequence[Notice]) -> list[Notice]:
@@ -88,12 +98,27 @@ def errors_among(notices: Sequence[Notice]) -> list[Notice]:
     is_plain = set(map(id, plain))
     others = [each for each in failures.values() if id(each) not in is_plain][-_MOST_ERRORS:]
     kept = is_plain | {id(each) for each in others if _is_known(each) or (not plain and _may_be_about_one(each))}
-    return [each for each in newest_first(notices) if id(each) in kept][:_MOST_ERRORS]
+    errors = [each for each in newest_first(notices) if id(each) in kept]
+    # What a call answered says more than the lines that were logged around it.
+    return sorted(errors, key=lambda each: each.form is Form.LOG and "rpc error" not in each.message)[:_MOST_ERRORS]
+
+
+def says_disk_is_full(notice: Notice) -> bool:
+    """A workload's own words, as opposed to those of a driver or a tool that was growing the volume."""
+    is_a_workloads = notice.form in (Form.LOG, Form.ERROR, Form.PROSE) and not _A_DRIVERS.search(notice.message)
+    return is_a_workloads and says_no_space(notice.message)
 
 
 def _is_failure(notice: Notice) -> bool:
     text = notice.message
-    if not text or _CONFLICT in text or _NOT_A_CLAIMS_VOLUME.search(text) or _A_PERSONS_RIGHT.search(text):
+    if says_disk_is_full(notice) or notice.reason in MODIFY_FAILURES:
+        return False
+    if (
+        not text
+        or _CONFLICT in text
+        or (_MOUNT.search(text) and _NOT_A_CLAIMS_VOLUME.search(text) and not _RESIZE.search(text))
+        or _A_PERSONS_RIGHT.search(text)
+    ):
         return False
     if progress_in(notice) is not None and "error" not in text.lower():
         return False
@@ -101,7 +126,9 @@ def _is_failure(notice: Notice) -> bool:
         is_about_volumes = _VOLUME_REASON.search(notice.reason) or _RESIZE.search(text) or "volumeclaim" in text.lower()
         return notice.is_warning and bool(is_about_volumes) and notice.reason not in _OTHER_REASONS
     if notice.form is Form.LOG:
-        return (notice.is_warning or bool(_LOGGED_FAILURE.search(text))) and not _OTHER_WORK.search(text)
+        return (notice.is_warning or bool(_LOGGED_FAILURE.search(text))) and not _OTHER_WORK.search(
+            f"{notice.source} {text}"
+        )
     return notice.is_warning or notice.form is not Form.CONDITION
 
 

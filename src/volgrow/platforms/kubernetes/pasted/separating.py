@@ -10,17 +10,20 @@ from volgrow.platforms.kubernetes.pasted.scanning import starts_something
 _YAML_LINE = re.compile(r" {0,40}(?:- {1,8}){0,2}(?!error:|message: [a-z]+ .* rpc error)[a-z][\w.-]{0,80}:(?:\s|$)")
 _JSON_START = re.compile(r'\s*+(?:\[\s*+){0,2}(?:\{\s*+(?:"|$)|$)')
 _YAML_OBJECT = re.compile(r"^ {0,40}(?:- )?(?:apiVersion|items):(?:\s|$)|^(?:- |  )?kind: |^metadata:", re.MULTILINE)
+_FRAGMENT = re.compile(r"^ {2,42}phase: Bound$", re.MULTILINE)
 _JSON_OBJECT = re.compile(r'"kind": ?"(?!Status")[A-Z]|"(?:apiVersion": ?"[\w./]{1,60}",\s*+"items|items)": ?\[')
 
 
-def separate(text: str) -> tuple[list[tuple[int, str]], str]:
-    """The blocks that hold Kubernetes objects, each with the number of lines before it, and the rest."""
-    lines, blocks = text.split("\n"), []
+def separate(text: str) -> tuple[list[tuple[int, str]], list[str], str]:
+    """Whole objects, each with the number of lines before it; headless pieces of a PVC; and the rest."""
+    lines, blocks, fragments = text.split("\n"), [], []
     for start, end, marker in list(_candidates(lines)):
         if marker.search(block := "\n".join(lines[start:end])):
             blocks.append((start, block))
             lines[start:end] = [""] * (end - start)
-    return blocks, "\n".join(lines)
+        elif marker is _YAML_OBJECT and _FRAGMENT.search(block):
+            fragments.append(block)
+    return blocks, fragments, "\n".join(lines)
 
 
 def _candidates(lines: list[str]) -> Iterator[tuple[int, int, re.Pattern[str]]]:

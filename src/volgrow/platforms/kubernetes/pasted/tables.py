@@ -22,6 +22,9 @@ _CLASS = re.compile(
     rf"(?:storageclass\S{{0,20}}/)?(?P<name>{NAME})(?: \(default\))? (?P<provisioner>\S{{1,253}}) (?:Retain|Delete) "
     r"(?:Immediate|WaitForFirstConsumer) (?P<expands>true|false)"
 )
+_CRASHING_POD = re.compile(
+    rf"(?:{NAME} )?(?:pod/)?({NAME}) \d\d?/\d\d? (CrashLoopBackOff|OOMKilled|Error|ImagePullBackOff)\b"
+)
 _DF_SIZE = r"\d{1,15}(?:[.,]\d{1,3})?[KMGTP]?"
 _DF = re.compile(
     rf"(?:(?P<device>\S+) )?(?:[a-z]\w{{1,10}} )?({_DF_SIZE}) ({_DF_SIZE}) ({_DF_SIZE}) \d{{1,3}}% (?P<point>/\S*)$"
@@ -86,6 +89,12 @@ def object_in(line: str, heading: str) -> dict[str, Any] | None:
         fields = {"provisioner": row["provisioner"], "allowVolumeExpansion": row["expands"] == "true"}
         return {"kind": "StorageClass", "metadata": {"name": row["name"]}, **fields}
     return None
+
+
+def resizer_trouble_in(line: str) -> str | None:
+    """A row of `kubectl get pods` for a resizer, or for a driver's controller, that keeps crashing."""
+    row = _CRASHING_POD.match(_cells(line))
+    return f"pod {row[1]} is {row[2]}" if row and re.search("resizer|csi.*(?:controller|provisioner)", row[1]) else None
 
 
 def df_row_in(line: str) -> DfRow | None:

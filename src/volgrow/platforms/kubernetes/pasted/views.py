@@ -22,18 +22,16 @@ def told_by(paste: Paste, shown: Sequence[PvcView], now: datetime) -> list[PvcVi
     for subject in dict.fromkeys([*views, *groups]):
         view, notices = views.get(subject), groups.get(subject, [])
         account = account_of(notices, now, view.driver if view else None)
-        if view is None and account.stage is None:
+        if view is None and account.is_empty:
             continue
         view = _with_account(view or _blank(subject, now), account)
         views[subject] = _with_users(view, paste, [each.pod for each in notices if each.pod])
-    told = list(views.values())
+    told = list(views.values()) or [_blank(Subject(), now)]
     if paste.df_rows:
-        told = [_measured(view, paste.df_rows, is_alone=len(told) <= 1) for view in told or [_blank(Subject(), now)]]
-    told = [
-        view
-        for view in told
-        if view.name or view.usage or view.cluster.told_stage not in (None, Stage.DONE) or view.faults
-    ]
+        told = [_measured(view, paste.df_rows, is_alone=len(told) == 1) for view in told]
+    if paste.resizer_trouble:
+        told = [_with_resizer_down(view, paste.resizer_trouble, is_alone=len(told) == 1) for view in told]
+    told = [view for view in told if views or view.usage or view.cluster.told_stage]
     # A table may list many other PVCs beside the one that the text is about.
     return sorted(told, key=lambda view: (not view.faults, view.cluster.told_stage is None))
 
@@ -62,6 +60,8 @@ def _with_account(view: PvcView, account: Account) -> PvcView:
         told_stage=stage,
         phase="Pending" if stage is Stage.UNBOUND and not view.capacity_bytes else cluster.phase,
         volume_name=cluster.volume_name or account.volume,
+        modify_problem=cluster.modify_problem or account.modify_problem,
+        no_space_line=account.no_space_line,
         mount_failures=(*cluster.mount_failures, *account.mount_failures),
         node_step_was_waived=cluster.node_step_was_waived or account.needed_no_node_step,
     )
@@ -69,6 +69,11 @@ def _with_account(view: PvcView, account: Account) -> PvcView:
         cluster = replace(cluster, told_stage=None)
     faults = account.faults if cluster.is_partial or stage or not view.is_settled else ()
     return replace(view, driver=account.driver, faults=(*view.faults, *faults), cluster=cluster)
+
+
+def _with_resizer_down(view: PvcView, trouble: list[str], *, is_alone: bool) -> PvcView:
+    stage = view.cluster.told_stage or (Stage.REQUESTED if view.cluster.is_partial and is_alone else None)
+    return replace(view, cluster=replace(view.cluster, resizer_trouble=tuple(trouble[:3]), told_stage=stage))
 
 
 def _disk_is_ahead(view: PvcView) -> bool:

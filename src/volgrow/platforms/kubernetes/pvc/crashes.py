@@ -12,14 +12,11 @@ from volgrow.diagnosis.masking import mask_secrets
 from volgrow.kube.client import ApiClient
 from volgrow.kube.errors import ApiError
 from volgrow.platforms.kubernetes.containers import ContainerHealth
-from volgrow.platforms.kubernetes.crashes import Crash
+from volgrow.platforms.kubernetes.crashes import Crash, says_no_space
 from volgrow.platforms.kubernetes.pvc.objects import PODS, DetailedPod, parse_time
 
 Logs = dict[tuple[str, str, str], str]  # by namespace, pod and container
 
-# ENOSPC as the C library, Go, Node, MySQL and SQLite word it.
-_NO_SPACE = re.compile(r"no space left on device|\bENOSPC\b|disk (?:is )?full|errno:? 28\b", re.IGNORECASE)
-_OTHER_ENOSPC = re.compile("inotify|file watchers|semget|shmget|shared memory", re.IGNORECASE)
 _PATH = re.compile(r"(?<![\w./:])/[\w.][\w./-]*")
 _MOST_LOGS = 20
 _LOG_QUERY = {"tailLines": "100", "limitBytes": "262144"}
@@ -44,7 +41,7 @@ def _crashes(pod: DetailedPod, pvc_name: str, logs: Mapping[tuple[str, str, str]
             continue
         log = logs.get((pod.metadata.namespace, pod.metadata.name, container.name), "")
         lines = (shorten(line, _LINE_LENGTH) for line in reversed(f"{log}\n{stop.message}".splitlines()))
-        line = next((line for line in lines if _says_no_space(line) and _may_be_about(line, places, pvc_name)), None)
+        line = next((line for line in lines if says_no_space(line) and _may_be_about(line, places, pvc_name)), None)
         yield Crash(
             pod.metadata.name,
             container.name,
@@ -54,10 +51,6 @@ def _crashes(pod: DetailedPod, pvc_name: str, logs: Mapping[tuple[str, str, str]
             no_space=line and one_line(mask_secrets(line)),
             is_sole_volume=set(filter(None, (places or pvcs).values())) == {pvc_name},
         )
-
-
-def _says_no_space(text: str) -> bool:
-    return bool(_NO_SPACE.search(text)) and not _OTHER_ENOSPC.search(text)
 
 
 def _may_be_about(line: str, places: Mapping[str, str | None], pvc_name: str) -> bool:
@@ -86,7 +79,7 @@ async def read_last_logs(client: ApiClient, pods: Iterable[DetailedPod]) -> Logs
         (pod, container)
         for pod in pods
         for container in pod.status.crashing
-        if container.crash and not _says_no_space(container.crash.message)
+        if container.crash and not says_no_space(container.crash.message)
     ]
     await asyncio.gather(*(read(*each) for each in silent[:_MOST_LOGS]))
     return logs

@@ -1,0 +1,175 @@
+"""The placeholders of Kubernetes' remedies that stand for a name or a whole command."""
+
+import re
+import shlex
+
+from volgrow.core.sizes import format_exact, format_request
+from volgrow.diagnosis.situation import Stage
+from volgrow.diagnosis.wording import Wording, word
+from volgrow.platforms.kubernetes.causes.log_commands import controller_log, node_log
+from volgrow.platforms.kubernetes.objects import STORAGE_RESIZER
+from volgrow.platforms.kubernetes.situation import PvcSituation
+
+# Stands for a name or size that a pasted text does not give. A command that would need it is never printed.
+_UNKNOWN = "\0"
+
+
+class PvcCommands(Wording):
+    _situation: PvcSituation
+
+    def __init__(self, situation: PvcSituation) -> None:
+        super().__init__(situation)
+        self._cluster = situation.cluster
+
+    def fill(self, template: str) -> str:
+        text = super().fill(template)
+        if _UNKNOWN not in text:
+            return text
+        lines: list[str] = []
+        for line in text.splitlines():
+            if not (line.startswith("  ") and _UNKNOWN in line):
+                lines.append(line.replace(word(_UNKNOWN), "it"))
+            elif lines and lines[-1].endswith(":"):
+                named = re.match(r"  (volgrow \w+).*?( --offline| --finish)?(?: --image.*| -n .*)?$", line)
+                lines[-1] = lines[-1][:-1].removesuffix(", for example") + (
+                    f" (`{named[1]}{named[2] or ''}`)." if named else "."
+                )
+        is_refusal = self._situation.stage is Stage.REFUSED
+        lead = (
+            "This shows its class and size:"
+            if is_refusal
+            else "With the cluster at hand, this gives the exact command:"
+        )
+        return "\n".join([*lines, lead, f"  {self.find}"])
+
+    @property
+    def find(self) -> str:
+        if self._situation.stage is Stage.REFUSED:  # which leaves nothing on the PVC to explain
+            return f"{self.kubectl} get {self.claim if self._view.name else 'pvc -A'}"
+        return self.explain if self._view.name else "volgrow explain pvc -A"
+
+    @property
+    def measure(self) -> str | None:
+        if mounts := self._situation.mounts:
+            return f"{self.kubectl} exec {word(mounts[0].name)} {self.in_namespace} -- df -h"
+        return self.find if self._cluster.from_dump else None
+
+    @property
+    def _target(self) -> str:
+        return self._view.target if self._view.name else _UNKNOWN
+
+    def _resize(self, size_bytes: int | None, *flags: str) -> str:
+        return super()._resize(size_bytes, *flags) if size_bytes else self._volgrow("resize", _UNKNOWN, *flags)
+
+    @property
+    def kubectl(self) -> str:
+        return shlex.join(["kubectl", *self._view.command_flags])
+
+    @property
+    def name(self) -> str:
+        return super().name if self._view.name else "the PVC"
+
+    @property
+    def in_namespace(self) -> str:
+        return f"-n {self.namespace}" if self._view.namespace else ""
+
+    @property
+    def claim(self) -> str:
+        return f"pvc {word(self._view.name or _UNKNOWN)} {self.in_namespace}".rstrip()
+
+    @property
+    def volume(self) -> str:
+        return word(self._cluster.volume_name or _UNKNOWN)
+
+    @property
+    def storage_class(self) -> str:
+        return word(self._cluster.class_name or _UNKNOWN)
+
+    @property
+    def attachment(self) -> str:
+        return " ".join(word(name) for name, _ in self._cluster.attachments or ())
+
+    @property
+    def _node(self) -> str | None:
+        nodes = [name for name, _ in self._cluster.unavailable_nodes] + [self._cluster.failing_node]
+        return next(filter(None, nodes + [user.node for user in self._situation.mounts]), None)
+
+    @property
+    def node(self) -> str:
+        return word(self._node or _UNKNOWN)
+
+    @property
+    def node_in_words(self) -> str:
+        return self.node if self._node else "the pod's node"
+
+    @property
+    def last_log(self) -> str:
+        crash = self._cluster.crashes[0]
+        previous = " --previous" if crash.has_restarted else ""
+        return f"{self.kubectl} logs {shlex.join([crash.pod, '-c', crash.container])} -n {self.namespace}{previous}"
+
+    @property
+    def request_quantity(self) -> str:
+        return format_request(self._view.requested_bytes) if self._view.requested_bytes else "the PVC's present request"
+
+    @property
+    def fix(self) -> str:
+        return self._volgrow("explain", "--fix")
+
+    @property
+    def rebind(self) -> str:
+        return self._volgrow("rebind")
+
+    @property
+    def offline(self) -> str:
+        return self._resize(self._view.requested_bytes, "--offline")
+
+    @property
+    def finish(self) -> str:
+        return self._resize(self._view.requested_bytes, "--finish", "--image", "busybox")
+
+    @property
+    def annotate_resizer(self) -> str:
+        return f"{self.kubectl} annotate {self.claim} {word(f'{STORAGE_RESIZER}={self._view.driver or _UNKNOWN}')}"
+
+    @property
+    def resize_statefulset(self) -> str:
+        name = self._cluster.statefulset
+        size = max(self._view.requested_bytes or 0, self._cluster.template_bytes or 0, *self._cluster.member_requests)
+        which = ("--template", self._cluster.template_name) if self._cluster.template_name else ()
+        return self._volgrow(
+            "resize", format_exact(size) if size else _UNKNOWN, *which, target=f"sts/{name or _UNKNOWN}"
+        )
+
+    @property
+    def resume_procedure(self) -> str:
+        if not (self._cluster.procedure and self._cluster.procedure.command):
+            return ""
+        verb, target, *arguments = self._cluster.procedure.command
+        return f"Carry on with it:\n  {self._volgrow(verb, *arguments, target=target)}\n"
+
+    @property
+    def abort_procedure(self) -> str:
+        return self._volgrow("abort")
+
+    @property
+    def saved_copy(self) -> str:
+        return f"configmap {shlex.quote(self._cluster.saved_copy or 'NAME')} -n {self.namespace}"
+
+    @property
+    def retain(self) -> str:
+        return f"""{self.kubectl} patch pv {self.volume} -p '{{"spec":{{"persistentVolumeReclaimPolicy":"Retain"}}}}'"""
+
+    @property
+    def driver_log(self) -> str:
+        if self._situation.stage is Stage.NODE:
+            return self.node_log
+        return controller_log(self.kubectl, self._situation, of_resizer=False)
+
+    @property
+    def resizer_log(self) -> str:
+        return controller_log(self.kubectl, self._situation, of_resizer=True)
+
+    @property
+    def node_log(self) -> str:
+        return node_log(self.kubectl, self._situation, self._node)
