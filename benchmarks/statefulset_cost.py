@@ -11,6 +11,7 @@ import json
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 from tests.support import manifests
 from tests.support.api_proxy import ApiProxy
@@ -30,9 +31,10 @@ def counting(sizes):
             return response
         async with exchange.forward() as reply:
             response = await exchange.stream(reply.status)
-            async for chunk in reply.content.iter_any():
-                sizes.append(len(chunk))
-                await response.write(chunk)
+            with suppress(ConnectionError):  # the command has closed its watch
+                async for chunk in reply.content.iter_any():
+                    await response.write(chunk)
+                    sizes.append(len(chunk))
             return response
 
     return action
