@@ -3,8 +3,8 @@
     sudo .venv/bin/python -m benchmarks.offline_downtime
 
 Both are timed from outside, from the pod's deletion mark until its replacement is ready. The node is cordoned for the
-plain deletion, since a replacement on the same node may take over the attachment. Nothing is allowed for the driver's
-own time, which only the resize has to spend.
+plain deletion, since a replacement on the same node may take over the attachment. The ratio leaves out the time of the
+driver's successful expansion calls, which only the resize has to spend.
 """
 
 import argparse
@@ -16,11 +16,24 @@ from tests.support.cluster import Cluster
 from tests.support.isolation import isolate
 from tests.support.node import DEFAULT_SYNC
 from tests.support.programs import run_volgrow
+from tests.support.scripted_driver import EXPAND, NODE_EXPAND
 from tests.support.waiting import wait_for
 from tests.support.workload import Workload
 
 
-def seconds_down(workload, disrupt):
+def time_expansions(plugin, spent):
+    def script(request):
+        started_at = time.monotonic()
+        reply = plugin.handle(request)
+        spent.append(time.monotonic() - started_at)
+        return reply
+
+    plugin.scripts.update({EXPAND: script, NODE_EXPAND: script})
+
+
+def seconds_down(workload, disrupt, spent):
+    """The downtime, and the driver's part of it."""
+    spent.clear()
     path = f"/api/v1/namespaces/{workload.name}/pods/db-0"
     old = workload.admin.get(path)
 
@@ -42,7 +55,7 @@ def seconds_down(workload, disrupt):
         wait_for(is_back, "its replacement", 300)
         seconds = time.monotonic() - stopped_at
         disrupting.result()
-    return seconds
+    return seconds, sum(spent)
 
 
 def main():
@@ -52,6 +65,9 @@ def main():
     with Cluster(isolate() / "cluster", DEFAULT_SYNC) as cluster, Workload(cluster) as workload:
         workload.start_driver(nodes=2, offline=True).detach_seconds = 2
         workload.start_resizer()
+        spent = []
+        for plugin in workload.csi.plugins.values():
+            time_expansions(plugin, spent)
         workload.running_stateful_set("db", 1)
 
         def cordon(pod, *, is_cordoned):
@@ -73,11 +89,12 @@ def main():
             "--offline as an administrator": resizing(workload.kubeconfig),
             "--offline with the edit role": resizing(workload.editor().kubeconfig),
         }
-        rounds = [[seconds_down(workload, disrupt) for disrupt in ways.values()] for _ in range(runs)]
-    baseline = statistics.median(each[0] for each in rounds)
+        rounds = [[seconds_down(workload, disrupt, spent) for disrupt in ways.values()] for _ in range(runs)]
+    baseline = statistics.median(each[0][0] for each in rounds)
     for name, times in zip(ways, zip(*rounds, strict=True), strict=True):
-        median = statistics.median(times)
-        print(f"{name}: {median:.1f} s, ratio {median / baseline:.2f} ({', '.join(f'{each:.1f}' for each in times)})")
+        ratio = statistics.median(down - driver for down, driver in times) / baseline
+        runs = ", ".join(f"{down:.1f} s ({driver:.1f} in the driver)" for down, driver in times)
+        print(f"{name}: ratio {ratio:.2f}; {runs}")
 
 
 if __name__ == "__main__":

@@ -5,14 +5,12 @@ from dataclasses import dataclass, field, replace
 
 from volgrow.core.errors import Refused, Unfinished, VolgrowError
 from volgrow.core.expansion import CONTROLLER_STATES, ResizeState
-from volgrow.core.retry import Backoff
 from volgrow.core.sizes import SizeRequest, format_exact, format_size
 from volgrow.core.text import one_line
 from volgrow.core.view import Layer, VolumeView
 from volgrow.diagnosis.diagnose import diagnose
 from volgrow.diagnosis.report import Report, State
-from volgrow.kube.client import PatchType
-from volgrow.platforms.kubernetes.objects import STORAGE_RESIZER
+from volgrow.platforms.kubernetes.procedures.prodding import ProdTimer, prod_resizer, remove_prod
 from volgrow.platforms.kubernetes.pvc.objects import PVCS, DetailedPvc
 from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
 from volgrow.platforms.kubernetes.pvc.views import pvc_view
@@ -22,8 +20,6 @@ from volgrow.workflow.platform import Dialogue
 from volgrow.workflow.procedure import NotYet, Overtaken, Procedure, Step
 from volgrow.workflow.runner import run_procedure
 
-_OUR_MARK = "volgrow"
-_BETWEEN_PRODS = Backoff(0.5, 2)
 _LOOK_AROUND_SECONDS = 2
 # An error that we do not know may well be a driver's way of saying that the disk is attached.
 _UNRECOGNISED = ("controller-error", "node-driver-error", "node-infeasible")
@@ -55,8 +51,7 @@ class PvcGrowth:
     _errors_are_new: bool = False
     _change: Change | None = None
     _failure: Report | None = None
-    _prods: int = 0
-    _next_prod_at: float = 0
+    _prods: ProdTimer = field(default_factory=ProdTimer)
     _next_look_at: float = 0
 
     def request_step(self) -> Step:
@@ -106,10 +101,8 @@ class PvcGrowth:
             if is_hopeless(report) or is_refused or (is_infeasible and self._errors_are_new and report.settled):
                 self._fail(report)
             has_error = has_error or any(fault.layer is Layer.CONTROLLER for fault in report.view.faults)
-        if has_error and time.monotonic() >= self._next_prod_at:
-            self._prods += 1
-            self._next_prod_at = time.monotonic() + _BETWEEN_PRODS.delay(self._prods)
-            await self._prod_resizer(claim)
+        if has_error and self._prods.take_turn(claim, time.monotonic()):
+            await prod_resizer(self.platform.client, claim)
         if has_error:
             raise NotYet(f"the driver last said: {one_line(view.faults[0].message)}" if view.faults else "")
 
@@ -121,9 +114,8 @@ class PvcGrowth:
             self._fail(report)
 
     async def remove_mark(self) -> None:
-        claim = await self._find()
-        if claim and claim.metadata.annotations.get(STORAGE_RESIZER) == _OUR_MARK:
-            await self._mark(claim, None)
+        if claim := await self._find():
+            await remove_prod(self.platform.client, claim)
 
     async def run(self, procedure: Procedure) -> Change:
         """A failure becomes the change, with the PVC as it is afterwards."""
@@ -171,27 +163,15 @@ class PvcGrowth:
         return view is not None and view.requested_bytes == self.size_bytes
 
     async def _request(self) -> None:
-        view = await self._view(await self._claim())
+        view = replace(
+            pvc_view(await self._claim(), self.platform.client.now()), command_flags=self.platform.command_flags
+        )
         if self.plan and view.requested_bytes != self.plan.view.requested_bytes:
             asked = format_exact(view.requested_bytes or 0)
             raise Refused(f"{view.target}: someone else asked for {asked} meanwhile; look at it, and ask again")
         self._errors_are_new = self.is_detached and not view.faults
         await self.platform.request(view, self.size_bytes)
-
-    async def _prod_resizer(self, claim: DetailedPvc) -> None:
-        """A resizer backs off for up to five minutes, but tries at once when this annotation changes.
-
-        On a migrated in-tree volume it has a meaning, and is left alone.
-        """
-        present = claim.metadata.annotations.get(STORAGE_RESIZER)
-        if present in (None, _OUR_MARK):
-            await self._mark(claim, None if present else _OUR_MARK)
-
-    async def _mark(self, claim: DetailedPvc, value: str | None) -> None:
-        patch = {
-            "metadata": {"resourceVersion": claim.metadata.resource_version, "annotations": {STORAGE_RESIZER: value}}
-        }
-        await self.platform.client.patch(PVCS, self.name, self.namespace, patch, PatchType.MERGE)
+        self._next_look_at = time.monotonic() + _LOOK_AROUND_SECONDS / 2  # most disks have grown by then
 
     async def _follow(self) -> None:
         async def read() -> VolumeView:
