@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from tests.support.scripted_driver import EXPAND, answering
 from volgrow.core.growth.policy import PolicySettings
 from volgrow.core.sizes import GIB, SizeRequest
 from volgrow.core.targets import Scope, Target
@@ -72,6 +73,17 @@ async def test_a_pass_of_the_autoscaler_reads_only_what_has_changed(agent, drive
         survey = await fleet.survey()
     assert Counter(subject.view.capacity_bytes for subject in survey.subjects) == {GIB: 29, 2 * GIB: 1}
     assert requests == {"volumes": 1, "vars": 1, "volume": 1, "var": 1}
+
+
+async def test_after_growing_many_the_driver_is_asked_once_and_still_not_taken_at_its_word(agent, driver, requests):
+    register(agent, driver, "many-members", [f"db[{index}]" for index in range(20)])
+    lie = answering(2 * GIB)
+    driver.scripts[EXPAND] = lambda request: lie(request) if request.volume_id.endswith("[7]") else None
+    options = ResizeOptions(platform=PlatformOptions(no_secrets=True, per_alloc=True))
+    changes = await resize(Target("nomad", "db"), SizeRequest(2 * GIB), Scope(namespace="many-members"), options, QUIET)
+    outcomes = [(change.action, change.report.cause, change.report.view.volume_bytes) for change in changes]
+    assert outcomes.pop(7) == ("failed", "record-ahead", GIB) and outcomes == [("grown", None, 2 * GIB)] * 19
+    assert requests["volumes/external"] == 3  # before, after the first, and after the rest
 
 
 def test_a_volume_that_cannot_be_read_is_reported_and_hides_no_other(agent, driver, volgrow):

@@ -10,6 +10,8 @@ from volgrow.core.errors import BadInput, CannotLook, Refused
 from volgrow.core.growth.budget import GrowthRecord
 from volgrow.core.retry import COMMAND_BACKOFF
 from volgrow.core.view import VolumeView
+from volgrow.diagnosis.diagnose import diagnose
+from volgrow.diagnosis.report import State
 from volgrow.platforms.nomad import files, updates
 from volgrow.platforms.nomad.client import ALL_NAMESPACES, NomadClient, is_addressable
 from volgrow.platforms.nomad.facts import as_nomad
@@ -20,7 +22,7 @@ from volgrow.platforms.nomad.spec_files import SpecFiles
 from volgrow.platforms.nomad.updates import Update
 from volgrow.platforms.nomad.writing import Expansion, Overtaken, read_back, write
 from volgrow.spec.volume import VolumeFile
-from volgrow.workflow.changes import Action, Plan
+from volgrow.workflow.changes import Action, Change, Plan
 
 _Key = tuple[str, str]  # namespace and id
 _Decide = Callable[[Reading], Awaitable[Update]]
@@ -37,6 +39,7 @@ class CsiVolumes:
         self._stubs = SharedReads[str, dict[tuple[str, str], _Key]]()
         self._planned: dict[_Key, tuple[VolumeFile, Plan]] = {}
         self._retries: dict[_Key, _Decide] = {}
+        self._lists_disks = True
 
     async def check(self, view: VolumeView, size_bytes: int) -> tuple[str, ...]:
         """Returns what else the write will do."""
@@ -50,6 +53,30 @@ class CsiVolumes:
         reading = replace(await self._read_again(view_of(seen)), history=seen.history)
         update = await self._decide_resize(size_bytes, reading, keeps_limit=True)
         return await Expansion(self._client, self._survey, update).run(record)
+
+    async def with_one_listing(self, growing: Awaitable[list[Change]]) -> list[Change]:
+        """A driver can only list all its disks, so after growing many we ask it once, at the end."""
+        self._lists_disks = False
+        try:
+            changes = await growing
+        finally:
+            self._lists_disks = True
+        self._survey.begin()
+        return [await self._with_disk(change) for change in changes]
+
+    async def _with_disk(self, change: Change) -> Change:
+        view = as_nomad(change.report.view)
+        if view.host_id or view.volume_bytes or view.faults or change.error or _key(view) not in self._retries:
+            return change
+        record = NomadVolume(
+            id=view.name, namespace=_key(view)[0], plugin_id=view.driver or "", external_id=view.external_id
+        )
+        listed = view_of(await self._survey.with_disk(record))
+        unseen = tuple(dict.fromkeys((*listed.unseen, *view.unseen)))
+        report = diagnose(
+            replace(view, volume_bytes=listed.volume_bytes, driver_warning=listed.driver_warning, unseen=unseen)
+        )
+        return replace(change, report=report, action=Action.FAILED if report.state is State.FAILED else change.action)
 
     async def follow(self, view: VolumeView) -> AsyncGenerator[VolumeView]:
         """Nomad retries nothing, so we do, for as long as the caller thinks that worthwhile."""
@@ -132,7 +159,7 @@ class CsiVolumes:
         if not update.grows:
             await write(self._client, update)
             return view_of(replace(reading, volume=await read_back(self._client, reading.volume)))
-        view = await Expansion(self._client, self._survey, update).run(None)
+        view = await Expansion(self._client, self._survey, update, lists_disks=self._lists_disks).run(None)
         self._retries[_key(view)] = decide
         return view
 

@@ -42,7 +42,7 @@ class NomadEntry(Entry):
         assert isinstance(platform, NomadPlatform)
         platform.warn = dialogue.note
         if options.platform.per_alloc:
-            return await grow_members(platform, views, size, options, dialogue)
+            return await grow_members(platform, platform.csi, views, size, options, dialogue)
         if target.name:
             first = as_nomad(views[0])
             if target.name not in (first.label, first.host_id):
@@ -51,7 +51,8 @@ class NomadEntry(Entry):
                 choices = ", ".join(view.target for view in views)
                 raise Refused(f"{target}: several nodes have a host volume of that name; choose one of {choices}")
             platform.files.check_describes(first.namespace or "", first.label, is_host=bool(first.host_id))
-        return await super().grow(platform, target, views, size, options, dialogue)
+        growing = super().grow(platform, target, views, size, options, dialogue)
+        return await (growing if target.name else platform.csi.with_one_listing(growing))
 
     async def subjects(self, platform: Platform, views: Sequence[VolumeView]) -> list[Subject]:
         from volgrow.platforms.nomad.facts import as_nomad

@@ -47,6 +47,7 @@ class NomadView(VolumeView):
     kind = "nomad"
 
     create_index: int = 0
+    external_id: str = ""
     lost_users: tuple[User, ...] = ()  # allocations whose claims Nomad's write of the new size erased
     last_request: LastRequest | None = None
     growth: GrowthRecord = field(default_factory=GrowthRecord)

@@ -8,6 +8,7 @@ from volgrow.core.sizes import SizeRequest, format_size
 from volgrow.core.view import VolumeView
 from volgrow.diagnosis.diagnose import diagnose
 from volgrow.diagnosis.report import State
+from volgrow.platforms.nomad.csi_volumes import CsiVolumes
 from volgrow.workflow.changes import Action, Change, Plan
 from volgrow.workflow.checks import confirm_large, plan_all
 from volgrow.workflow.following import carry_out_all, without_raising
@@ -35,7 +36,12 @@ async def _plans(platform: Platform, members: Sequence[VolumeView], size: SizeRe
 
 
 async def grow_members(
-    platform: Platform, members: Sequence[VolumeView], size: SizeRequest, options: ResizeOptions, dialogue: Dialogue
+    platform: Platform,
+    csi: CsiVolumes,
+    members: Sequence[VolumeView],
+    size: SizeRequest,
+    options: ResizeOptions,
+    dialogue: Dialogue,
 ) -> list[Change]:
     plans = await _plans(platform, members, size)
     if not options.dry_run:
@@ -51,7 +57,8 @@ async def grow_members(
     tried = await without_raising(trial, partial(grow, trial))
     rest = [plan for plan in plans if plan is not trial]
     if tried.report.state is State.READY:
-        changes = await carry_out_all([(plan, partial(without_raising, plan, partial(grow, plan))) for plan in rest])
+        work = [(plan, partial(without_raising, plan, partial(grow, plan))) for plan in rest]
+        changes = await csi.with_one_listing(carry_out_all(work))
     else:
         dialogue.note(f"{trial.view.target} did not grow, so the others were not asked; run this again to go on")
         changes = [Change(diagnose(plan.view), Action.UNCHANGED) for plan in rest]

@@ -81,6 +81,7 @@ def view_of(reading: Reading) -> NomadView:
         being_worked_on=False,
         driver_warning=(one_line(disk.status) or "its condition is abnormal") if disk and disk.is_abnormal else None,
         create_index=volume.create_index,
+        external_id=volume.external_id,
         last_request=reading.history.request,
         growth=reading.history.growth,
         variable_damage=reading.history.damage,

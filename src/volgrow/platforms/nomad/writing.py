@@ -51,7 +51,9 @@ def _new_request(update: Update) -> LastRequest:
 class Expansion:
     """One request for growth: noted in the volume's variable, sent, and read back."""
 
-    def __init__(self, client: NomadClient, survey: NomadSurvey, update: Update) -> None:
+    def __init__(self, client: NomadClient, survey: NomadSurvey, update: Update, *, lists_disks: bool = True) -> None:
+        """Without `lists_disks`, the caller will ask the driver about a growth that succeeded."""
+        self._lists_disks = lists_disks
         self._client, self._survey, self._update = client, survey, update
         self._before = update.reading
         self._request = _new_request(update)
@@ -74,7 +76,7 @@ class Expansion:
             await self._note_end(failed if layer is Layer.NODE else earlier.request or answered, earlier.growth)
             if layer is None:
                 raise
-            view = view_of(await self._read_back(earlier))
+            view = view_of(await self._read_back(earlier, lists_disks=True))
             return replace(
                 view,
                 requested_bytes=self._update.sizes[0],
@@ -83,7 +85,9 @@ class Expansion:
                 request_dropped=True,
                 being_worked_on=True,
             )
-        after = await self._measure(await self._read_back(VolumeHistory(request=answered)))
+        after = await self._measure(
+            await self._read_back(VolumeHistory(request=answered), lists_disks=self._lists_disks)
+        )
         view = replace(view_of(after), lost_users=_lost_users(versions, after.volume))
         if view.usage and not is_left_behind(view):  # the next growth may come while nothing can be measured
             disk_bytes = max(after.volume_bytes, after.capacity_bytes)
@@ -108,9 +112,10 @@ class Expansion:
             with contextlib.suppress(VolgrowError):  # a request that stays unanswered is forgotten in minutes
                 await self._survey.histories.swap(self._before.volume, self._index, request, growth)
 
-    async def _read_back(self, history: VolumeHistory) -> Reading:
+    async def _read_back(self, history: VolumeHistory, *, lists_disks: bool) -> Reading:
         since = time.monotonic()
-        fresh = await self._survey.with_disk(await read_back(self._client, self._before.volume), since)
+        volume = await read_back(self._client, self._before.volume)
+        fresh = await self._survey.with_disk(volume, since) if lists_disks else Reading(volume)
         now = self._client.now()
         return replace(
             self._before, volume=fresh.volume, disk=fresh.disk, disk_unseen=fresh.disk_unseen, history=history, now=now
