@@ -35,14 +35,17 @@ class PowerCut(Exception):
 @dataclass
 class Disk:
     name: str
-    bus: str  # virtio; scsi, which keeps its old size until it is rescanned; or multipath, which is two SCSI paths
+    bus: (
+        str  # virtio; nvme; scsi, which keeps its old size until it is rescanned; or multipath, which is two SCSI paths
+    )
     sector_bytes: int
     image: Path
 
     @property
     def path(self):
         """Its name in the guest, on every boot. Partition 1 is that with `-part1`."""
-        return f"/dev/disk/by-id/{'virtio-' if self.bus == 'virtio' else 'scsi-0QEMU_QEMU_HARDDISK_'}{self.name}"
+        prefix = {"virtio": "virtio-", "nvme": "nvme-QEMU_NVMe_Ctrl_"}.get(self.bus, "scsi-0QEMU_QEMU_HARDDISK_")
+        return f"/dev/disk/by-id/{prefix}{self.name}"
 
     @property
     def device_ids(self):
@@ -54,7 +57,7 @@ class Guest:
         if not (INSTALLED / "installed-from").exists():
             unavailable("the test guest is missing: run scripts/test")
         self.folder, self.preload = Path(folder), preload
-        self.disks = []
+        self.disks, self._spare = [], []
         self._made = 0
         self._running = contextlib.ExitStack()
 
@@ -102,37 +105,51 @@ class Guest:
         return result
 
     def add_disk(self, size_bytes, bus="virtio", sector_bytes=512):
+        if disk := next((each for each in self._spare if (each.bus, each.sector_bytes) == (bus, sector_bytes)), None):
+            self._spare.remove(disk)
+            self.enlarge(disk, size_bytes)
+            return disk
         self._made += 1
         disk = Disk(f"disk{self._made}", bus, sector_bytes, self.folder / f"disk{self._made}.img")
         with disk.image.open("wb") as image:
             image.truncate(size_bytes)
         self.disks.append(disk)
         self._plug(disk)
-        self.run(f"until [ -e {disk.path} ]; do sleep 0.05; done; udevadm settle")
+        self._until(f"[ -e {disk.path} ]")
+        self.run("udevadm settle")
         return disk
 
-    def remove_disks(self):
-        """Unplug them all. Nothing may be using them."""
-        for disk in self.disks:
+    def discard_disks(self):
+        """Nothing may be using them. A virtio disk is blanked for its next use, as the guest can miss a replugging."""
+        for disk in [each for each in self.disks if each not in self._spare]:
+            if disk.bus == "virtio":
+                self.run(f"blockdev --flushbufs {disk.path}")
+                self.enlarge(disk, 0)
+                self.run(f"udevadm settle; blockdev --rereadpt {disk.path}")
+                self._spare.append(disk)
+                continue
             for path in disk.device_ids:
                 self._qmp("device_del", id=path)
+            self.disks.remove(disk)
             disk.image.unlink()
-        self.disks = []
-        self.run("while compgen -G '/sys/block/[sv]d*' > /dev/null; do sleep 0.05; done")
+        self._until("[[ ! $(echo /sys/block/*) =~ /(sd|nvme) ]]")
+
+    def _until(self, condition):
+        self.run(f"tries=0; until {condition}; do ((++tries < 600)); sleep 0.1; done")
 
     def enlarge(self, disk, size_bytes):
         """As a hypervisor does."""
         self._qmp("block_resize", **{"node-name": disk.name, "size": size_bytes})
         if disk.bus == "virtio":  # It tells the guest, a moment later.
-            self.run(f'until [ "$(blockdev --getsize64 {disk.path})" = {size_bytes} ]; do sleep 0.05; done')
+            self._until(f'[ "$(blockdev --getsize64 {disk.path})" = {size_bytes} ]')
 
     def _plug(self, disk):
         file = {"driver": "file", "filename": str(disk.image), "locking": "off"}
         self._qmp("blockdev-add", driver="raw", file=file, cache={"no-flush": True}, **{"node-name": disk.name})
         sectors = {"logical_block_size": disk.sector_bytes, "physical_block_size": disk.sector_bytes}
         common = {"drive": disk.name, "serial": disk.name, **sectors}
-        if disk.bus == "virtio":
-            common["driver"] = "virtio-blk-pci"
+        if disk.bus in ("virtio", "nvme"):
+            common["driver"] = {"virtio": "virtio-blk-pci", "nvme": "nvme"}[disk.bus]
         else:
             common |= {"driver": "scsi-hd", "wwn": 0x5 << 60 | int(disk.name.removeprefix("disk")), "share-rw": True}
         for path in disk.device_ids:

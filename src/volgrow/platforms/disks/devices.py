@@ -1,10 +1,12 @@
 """Block devices as sysfs shows them, and questions put to the storage tools."""
 
+import json
 import os
 import subprocess
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from volgrow.core.errors import Refused
 from volgrow.linux.errors import ToolMissing
@@ -66,6 +68,14 @@ def ask(tool: str, *arguments: str) -> subprocess.CompletedProcess[str]:
     if done.returncode:
         raise Refused(str(ToolResult(tool, done.returncode, done.stderr or done.stdout)))
     return done
+
+
+def json_in(answer: subprocess.CompletedProcess[str]) -> Any:
+    """Some versions print their warnings before it."""
+    try:
+        return json.loads(answer.stdout[answer.stdout.index("{") :], strict=False)
+    except ValueError as error:
+        raise Refused(f"{answer.args[0]} printed no valid JSON: {error}") from error
 
 
 def cause_of(error: Refused) -> str | None:

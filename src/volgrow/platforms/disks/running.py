@@ -52,14 +52,15 @@ def save_table(disk: str, steps: Sequence[LayerStep]) -> str:
         path.write_text(dump)
     except OSError as error:
         raise Refused(f"cannot save the partition table of {disk} as {path}: {error.strerror}") from error
-    lines = [f"The partition table of {disk} is saved as {path}, until the next boot:"]
-    lines += [f"  {line}" for line in dump.splitlines() if line]
-    lines.append(
-        "If the power fails while it is written, and the disk then shows no partitions, boot another system and run:"
-    )
-    lines += [f"  {step.command_line}" for step in steps if step.table_of == disk]
-    lines.append("Until a layer above has grown, and never after, this restores the old table:")
-    lines.append(f"  sfdisk --no-reread --wipe never --wipe-partitions never {disk} < {path}")
+    lines = [
+        f"The partition table of {disk} is saved as {path}, until the next boot:",
+        *(f"  {line}" for line in dump.splitlines() if line),
+        "If the power fails during the write and the disk then shows no partitions, boot a rescue system. Run this,",
+        "with the disk's name there:",
+        *(f"  {step.command_line}" for step in steps if step.table_of == disk),
+        "Until a layer above has grown, and never after, this restores the old table:",
+        f"  sfdisk --no-reread --wipe never --wipe-partitions never {disk} < {path}",
+    ]
     return "\n".join(lines)
 
 

@@ -1,6 +1,5 @@
 """Reading an LV and its group from LVM's own report."""
 
-import json
 import os
 from dataclasses import replace
 from functools import partial
@@ -8,7 +7,7 @@ from typing import Any
 
 from volgrow.core.errors import Refused
 from volgrow.core.sizes import MIB, format_size, round_up
-from volgrow.platforms.disks.devices import BlockDevice, ReadLayer, ask, unread
+from volgrow.platforms.disks.devices import BlockDevice, ReadLayer, ask, json_in, unread
 from volgrow.platforms.disks.layers.lvm import LogicalVolume, PhysicalVolume, ThinVolume, VolumeGroup
 from volgrow.platforms.disks.stack import BlockLayer, Obstacle
 
@@ -70,7 +69,7 @@ def read_logical_volume(device: BlockDevice, read: ReadLayer) -> BlockLayer:
 
 def _find(device: BlockDevice) -> tuple[dict[str, list[_Row]], _Row]:
     choices = [word for part, fields in _FIELDS.items() for word in ("--configreport", part, "-o", fields)]
-    for report in json.loads(ask("lvm", "fullreport", *_FORMAT, *choices).stdout)["report"]:
+    for report in json_in(ask("lvm", "fullreport", *_FORMAT, *choices))["report"]:
         for row in report["lv"]:
             if f"{row['lv_kernel_major']}:{row['lv_kernel_minor']}" == device.text("dev"):
                 return report, row
@@ -113,7 +112,7 @@ def _physical_volume(row: _Row, group: VolumeGroup, used: set[BlockDevice], read
 
 
 def _pv_bytes(name: str) -> int:
-    return int(json.loads(ask("pvs", *_FORMAT, "-o", "pv_size", name).stdout)["report"][0]["pv"][0]["pv_size"])
+    return int(json_in(ask("pvs", *_FORMAT, "-o", "pv_size", name))["report"][0]["pv"][0]["pv_size"])
 
 
 def _can_back_up() -> bool:

@@ -28,14 +28,14 @@ class Mirror(BlockLayer):
         return self._size_with(min(below_bytes))
 
     def obstacle(self, missing_bytes: int) -> Obstacle | None:
-        smallest, *_, largest = sorted(self.below * 2, key=lambda member: member.reach_bytes)
+        smallest = min(self.below, key=lambda member: member.reach_bytes)
         if self._size_with(smallest.reach_bytes) > self.reach_bytes:
             detail = (
                 f"{self.name} keeps its metadata at the end of each member, so a stop between growing the members "
                 "and growing the array would leave it unable to start"
             )
             return Obstacle("layer-unsupported", detail)
-        if self._size_with(largest.reach_bytes) > self.reach_bytes:
+        if self._size_with(max(member.reach_bytes for member in self.below)) > self.reach_bytes:
             detail = f"{self.name} is held to its smallest member, {smallest.name}"
             return smallest.obstacle(0) or Obstacle("disk-too-small", detail)
         return None

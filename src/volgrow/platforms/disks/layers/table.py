@@ -1,12 +1,11 @@
 """A partition table as sfdisk reads it from the disk, and the one write that is ever made to it."""
 
-import json
 import re
 from dataclasses import dataclass, replace
 
 from volgrow.core.errors import Refused
 from volgrow.core.sizes import format_size, round_up
-from volgrow.platforms.disks.devices import ask
+from volgrow.platforms.disks.devices import ask, json_in
 from volgrow.platforms.disks.stack import LayerStep
 
 _EXTENDED_TYPES = ("5", "f", "85")
@@ -86,8 +85,7 @@ class PartitionTable:
 
 def read_table(disk: str) -> PartitionTable:
     answer = ask("sfdisk", "--json", disk)
-    # Some versions put their warnings before the JSON.
-    table = json.loads(answer.stdout[answer.stdout.index("{") :], strict=False)["partitiontable"]
+    table = json_in(answer)["partitiontable"]
     sector_bytes = table.get("sectorsize") or int(ask("blockdev", "--getss", disk).stdout)
     entries = tuple(
         TableEntry(
