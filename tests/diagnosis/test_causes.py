@@ -5,6 +5,7 @@ import shlex
 from dataclasses import replace
 
 import pytest
+import typer
 
 from tests.diagnosis import causes_page
 from tests.diagnosis.causes_page import BY_ID, DIAGNOSED, REFUSED, SECTIONS
@@ -20,6 +21,7 @@ from tests.diagnosis.examples import (
     on_nomad,
     with_facts,
 )
+from volgrow.cli.app import app
 from volgrow.core.failures import Code
 from volgrow.core.sizes import GIB, MIB
 from volgrow.core.view import User
@@ -260,3 +262,11 @@ def test_every_signature_and_way_out_names_a_cause():
     for facts in all_drivers():
         named = {*(each.cause for each in facts.signatures), *facts.ways_out, *facts.suspects.values()}
         assert named <= set(BY_ID), facts.title
+
+
+@pytest.mark.parametrize("cause", DIAGNOSED)
+def test_each_volgrow_command_of_a_remedy_is_one_that_the_command_line_takes(cause):
+    root = typer.main.get_command(app)
+    for words in map(shlex.split, commands(DIAGNOSED[cause])):
+        if words[0] == "volgrow":
+            root.commands[words[1]].make_context(words[1], words[2:])

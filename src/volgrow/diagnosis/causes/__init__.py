@@ -8,7 +8,13 @@ BY_STAGE: dict[Stage, tuple[Cause, ...]] = {
     Stage.UNBOUND: (),
     Stage.REFUSED: (*refused.CAUSES, controller.NOT_EXPANDABLE),
     Stage.REQUESTED: (controller.NOT_EXPANDABLE, *idle.CAUSES),
-    Stage.CONTROLLER: (idle.RESIZER_DOWN, node.FILESYSTEM_ERRORS, *controller.CAUSES, idle.INTERRUPTED),
+    Stage.CONTROLLER: (
+        idle.RESIZER_DOWN,
+        idle.NO_RESIZER,
+        node.FILESYSTEM_ERRORS,
+        *controller.CAUSES,
+        idle.INTERRUPTED,
+    ),
     Stage.NODE: (*node.CAUSES, *controller.AT_EITHER_STEP, *node.LAST_RESORTS, idle.INTERRUPTED, *node.PROGRESS),
     Stage.DONE: finished.FAULTS,
 }

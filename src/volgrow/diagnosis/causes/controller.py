@@ -204,6 +204,6 @@ CAUSES = (
 # Some drivers do the backend's work on the node.
 _ALSO_ON_A_NODE = (
     "snapshots-block provider-throttled provider-quota provider-forbidden replication-blocks backend-full "
-    "disk-setting-conflict bad-capacity-reply volume-not-found volume-not-expandable backend-timeout"
+    "disk-setting-conflict bad-capacity-reply volume-not-found volume-not-expandable size-over-limit backend-timeout"
 )
 AT_EITHER_STEP = tuple(cause for cause in CAUSES if cause.id in _ALSO_ON_A_NODE.split())

@@ -17,6 +17,12 @@ RESIZER_DOWN = Cause(
     summary="The driver's resizer is not running.",
     remedy="Find out why it stopped:\n  {driver_log}",
 )
+NO_RESIZER = Cause(
+    id="no-resizer",
+    summary="Nothing has taken up the request: the driver has no resizer, or cannot expand volumes.",
+    state=State.WAITING,
+    remedy="Upgrade {driver} to one that can expand volumes, or copy the data to a larger volume.",
+)
 INTERRUPTED = Cause(
     id="interrupted",
     summary="The command that was changing this volume ended before it had finished.",
@@ -27,11 +33,6 @@ INTERRUPTED = Cause(
 
 CAUSES = (
     RESIZER_DOWN,
-    Cause(
-        id="no-resizer",
-        summary="Nothing has taken up the request: the driver has no resizer, or cannot expand volumes.",
-        state=State.WAITING,
-        remedy="Upgrade {driver} to one that can expand volumes, or copy the data to a larger volume.",
-    ),
+    NO_RESIZER,
     INTERRUPTED,
 )

@@ -344,3 +344,29 @@ def test_a_large_dump_is_read_in_three_times_its_size(spell, tmp_path):
     finally:
         tracemalloc.stop()
     assert diagnose(view).cause == SAMPLE and peak < 3 * path.stat().st_size
+
+
+@pytest.mark.parametrize(
+    ("message", "cause"),
+    [
+        ("Expander.NodeExpand found CSI plugin x to not support node expansion", "node-expansion-unsupported"),
+        ("Unable to attach or mount volumes: unmounted volumes=[data], unattached volumes=[]", "pod-cannot-start"),
+        (
+            "Unable to attach or mount volumes: unmounted volumes=[config], unattached volumes=[data]",
+            "node-expansion-running",
+        ),
+    ],
+)
+def test_a_pods_event_that_names_no_pv_is_placed_by_the_pods_volumes(message, cause):
+    waiting = {
+        "status": {"phase": "Pending"},
+        "spec": {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "xfs-data"}}]},
+    }
+    failure = event("FailedMount", message, "2027-01-01T00:00:00Z", kind="Pod")
+    assert report_of(edited("node-expansion-running", failure, Pod=waiting)).cause == cause
+
+
+def test_an_error_that_only_an_event_holds_counts_in_a_dump():
+    calling = merged(UNTOUCHED, {"status": {"allocatedResourceStatuses": {"storage": "ControllerResizeInProgress"}}})
+    said = event("VolumeResizeFailed", "rpc error: code = Internal desc = quota exceeded", "2027-01-01T00:00:00Z")
+    assert report_of(edited("healthy", said, PersistentVolumeClaim=calling)).cause == "provider-quota"

@@ -170,6 +170,17 @@ DF = "Filesystem  Size  Used Avail Use% Mounted on\noverlay  90G  9G  81G  10% /
             "spec:\n  resources: {requests: {storage: 2Gi}}\nstatus:\n  capacity: {storage: 1Gi}\n  phase: Bound",
             "no-resizer",
         ),
+        ("panic: oops\ngithub.com/kubernetes-csi/external-resizer/pkg/controller.sync(0x0)", "resizer-down"),
+        (f"{KLOG}CSI driver neither supports controller resize nor node resize", "no-resizer"),
+        (
+            f"resize volume failed: rpc error: code = Internal desc = 400\n  {'-' * 80}\n  quota exceeded",
+            "provider-quota",
+        ),
+        (
+            "status:\n  allocatedResourceStatuses: {storage: NodeResizePending}\n  allocatedResources: {storage: 2Gi}\n"
+            "  capacity: {storage: 2Gi}\n  phase: Bound",
+            "stale-resize-status",
+        ),
         (f"{DUMP}\nWhy does it not grow?", "size-over-limit"),
     ],
     ids=lambda value: value if value is None or len(value) < 30 else "",

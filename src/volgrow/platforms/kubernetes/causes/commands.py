@@ -130,7 +130,10 @@ class PvcCommands(Wording):
 
     @property
     def annotate_resizer(self) -> str:
-        return f"{self.kubectl} annotate {self.claim} {word(f'{STORAGE_RESIZER}={self._view.driver or _UNKNOWN}')}"
+        return (
+            f"{self.kubectl} annotate --overwrite {self.claim} "
+            f"{word(f'{STORAGE_RESIZER}={self._view.driver or _UNKNOWN}')}"
+        )
 
     @property
     def resize_statefulset(self) -> str:

@@ -34,10 +34,14 @@ def _stale_status(situation: PvcSituation) -> Evidence:
 
 def _resizer_down(situation: PvcSituation) -> Evidence:
     trouble = situation.cluster.resizer_trouble
-    return (*trouble, *errors(situation)) if trouble and not situation.request_is_moments_old else ()
+    if not trouble or (situation.request_is_moments_old and not situation.cluster.from_dump):
+        return ()
+    return Likely([*trouble, *errors(situation)]) if situation.cluster.is_partial else (*trouble, *errors(situation))
 
 
 def _no_resizer(situation: PvcSituation) -> Evidence:
+    if situation.stage is not Stage.REQUESTED:
+        return Recognised("no-resizer")(situation)
     if situation.request_is_new:
         return ()
     age = situation.age(situation.cluster.requested_at)

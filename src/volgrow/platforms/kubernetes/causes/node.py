@@ -43,8 +43,8 @@ def _unsupported(situation: PvcSituation) -> Evidence:
 
 
 def _read_only(situation: PvcSituation) -> Evidence:
-    """Pasted text does not show how each pod mounts the volume."""
-    return Recognised("read-only-mount")(situation) if situation.cluster.is_partial else read_only(situation)
+    """Pasted text does not show how each pod mounts the volume, and whoever made a dump had waited for a writer."""
+    return read_only(situation) or (Recognised("read-only-mount")(situation) if situation.cluster.from_dump else ())
 
 
 RULES: dict[str, Rule] = {

@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
+from msgspec import structs
 
 from volgrow.core.errors import BadInput
 from volgrow.core.sizes import MIB
@@ -17,6 +18,7 @@ from volgrow.core.view import VolumeView
 from volgrow.kube.objects import Object
 from volgrow.platforms.kubernetes.dumps.doubts import with_doubts
 from volgrow.platforms.kubernetes.facts import PvcView
+from volgrow.platforms.kubernetes.objects import PvcResources
 from volgrow.platforms.kubernetes.pasted.cleaning import cleaned
 from volgrow.platforms.kubernetes.pasted.merging import merged_objects
 from volgrow.platforms.kubernetes.pasted.notice import Form, Notice
@@ -98,7 +100,12 @@ class Dump:
         with suppress(BadInput):
             for item in read_documents(text.encode(), "the text"):
                 claim = _decoded("PersistentVolumeClaim", item, "the text")
-                if isinstance(claim, DetailedPvc) and claim.status.phase and claim.spec.resources.requests.storage:
+                if not isinstance(claim, DetailedPvc) or not claim.status.phase:
+                    continue
+                if not claim.spec.resources.requests.storage:  # the size last tried stands in for the request
+                    resources = PvcResources(claim.status.allocated_resources)
+                    claim = structs.replace(claim, spec=structs.replace(claim.spec, resources=resources))
+                if claim.spec.resources.requests.storage:
                     self._claims[pvc_key(claim)] = claim
 
     def _view(self, claim: DetailedPvc, now: datetime) -> PvcView:

@@ -22,6 +22,7 @@ _A_PERSONS = re.compile(
     r"""[^"'=:{]{0,200}?(?:\b(?:I|[Ww]e|[Mm]y|[Oo]ur|[Aa]ny(?:one| ideas?)|[Tt]hanks|Hi|Hello)\b[ ',!]|\?\s*$)"""
 )
 _QUOTES = str.maketrans("\u201c\u201d\u2018\u2019", "\"\"''")
+_RULE = re.compile(r" {0,40}-{20,200}")
 _CONTAINER = re.compile(r" {0,12}([a-z][a-z0-9-]{0,62}):")
 _CRASH = re.compile(r" {0,20}Reason: {1,20}(CrashLoopBackOff|OOMKilled)")
 _CALL = re.compile(r"/csi\.v1\.\w{1,20}/(\w{1,40})")
@@ -68,7 +69,9 @@ class _Scanner:
         was_open, self._is_open = self._is_open, False
         if not line.strip():
             return
-        if is_command(line):
+        if was_open and _RULE.fullmatch(line):  # Azure draws them inside its errors
+            self._is_open = True
+        elif is_command(line):
             self._description, self._command, self._heading = None, line, ""
         elif is_heading(line):
             self._heading = line if line.strip("- |") else self._heading
@@ -99,6 +102,8 @@ class _Scanner:
             self._container = found[1]
         elif "resizer" in self._container and (found := _CRASH.fullmatch(line)):
             self._paste.resizer_trouble.append(f"container {self._container}: {found[1]}")
+        elif line.startswith("github.com/kubernetes-csi/external-resizer/") and not self._paste.resizer_trouble:
+            self._paste.resizer_trouble.append(f"the resizer panicked in {line[:200]}")
         elif trouble := resizer_trouble_in(line):
             self._paste.resizer_trouble.append(trouble)
 

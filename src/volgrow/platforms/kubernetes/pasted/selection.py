@@ -22,7 +22,7 @@ _FAILURE = re.compile(
     r"|insufficient|must|only|unsupported|unauthori|too "
 )
 _LOGGED_FAILURE = re.compile(
-    r"(?i)fail|\berror\b(?!:? ?(?:<nil>|null|=null))|\berr=(?!null|\"?<nil>)|can ?not|could ?not|unable"
+    r"(?i)fail|\berror\b(?![:=]? ?\"?(?:<nil>|null))|\berr=(?!null|\"?<nil>)|can ?not|could ?not|unable"
 )
 _OTHER_WORK = re.compile(
     r"(?i)(?:Create|Delete)(?:Volume|Snapshot)|(?:to|error) provision|Unpublish|Unstage|VolumeStats"
@@ -120,7 +120,7 @@ def _is_failure(notice: Notice) -> bool:
         or _A_PERSONS_RIGHT.search(text)
     ):
         return False
-    if progress_in(notice) is not None and "error" not in text.lower():
+    if progress_in(notice) is not None and not re.search("(?i)error|fail", text):
         return False
     if notice.form is Form.EVENT:
         is_about_volumes = _VOLUME_REASON.search(notice.reason) or _RESIZE.search(text) or "volumeclaim" in text.lower()

@@ -23,7 +23,7 @@ _CLASS = re.compile(
     r"(?:Immediate|WaitForFirstConsumer) (?P<expands>true|false)"
 )
 _CRASHING_POD = re.compile(
-    rf"(?:{NAME} )?(?:pod/)?({NAME}) \d\d?/\d\d? (CrashLoopBackOff|OOMKilled|Error|ImagePullBackOff)\b"
+    rf"(?:{NAME} )?(?:pod/)?({NAME}) \d\d?/(\d\d?) (CrashLoopBackOff|OOMKilled|Error|ImagePullBackOff)\b"
 )
 _DF_SIZE = r"\d{1,15}(?:[.,]\d{1,3})?[KMGTP]?"
 _DF = re.compile(
@@ -94,7 +94,9 @@ def object_in(line: str, heading: str) -> dict[str, Any] | None:
 def resizer_trouble_in(line: str) -> str | None:
     """A row of `kubectl get pods` for a resizer, or for a driver's controller, that keeps crashing."""
     row = _CRASHING_POD.match(_cells(line))
-    return f"pod {row[1]} is {row[2]}" if row and re.search("resizer|csi.*(?:controller|provisioner)", row[1]) else None
+    if row and ("resizer" in row[1] or (row[2] != "1" and re.search("csi.*(?:controller|provisioner)", row[1]))):
+        return f"pod {row[1]} is {row[3]}"
+    return None
 
 
 def df_row_in(line: str) -> DfRow | None:

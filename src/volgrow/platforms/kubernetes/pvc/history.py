@@ -32,7 +32,9 @@ class ResizeHistory:
     grew_at: datetime | None  # unlike `expanded_at`, never the time at which it was bound
 
 
-def history_of(claim: DetailedPvc, record: Claim, claim_events: list[Event], pod_events: list[Event]) -> ResizeHistory:
+def history_of(
+    claim: DetailedPvc, record: Claim, claim_events: list[Event], pod_events: list[Event], *, from_dump: bool
+) -> ResizeHistory:
     uid = claim.metadata.uid
     own = [event for event in claim_events if not uid or event.subject.uid in ("", uid)]
     succeeded_at = _latest(event.last_at for event in own if event.reason in _SUCCESSES)
@@ -48,7 +50,10 @@ def history_of(claim: DetailedPvc, record: Claim, claim_events: list[Event], pod
         kept = [event for event in events if _CONFLICT not in event.text and (event.last_at or earliest) >= earliest]
         return sorted(kept, key=lambda event: (_IN_USE not in event.text, event.last_at or earliest), reverse=True)
 
-    controller = _controller_faults(claim, current(filter(_is_controller_error, own)))
+    errors = current(filter(_is_controller_error, own))
+    controller = _controller_faults(claim, errors)
+    if from_dump and not controller and record.capacity_bytes < record.requested_bytes and not record.node_step_owed:
+        controller = _faults(Layer.CONTROLLER, None, errors)  # people trim what they paste, and had waited
     mount_events = sorted(
         (each for each in pod_events if not _is_about_the_step(each)),
         key=lambda each: each.last_at or _LONG_AGO,

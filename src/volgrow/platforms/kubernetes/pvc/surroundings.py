@@ -24,6 +24,7 @@ Key = tuple[str, str]  # namespace and name
 
 _POD_REASONS = ("VolumeResizeFailed", "FileSystemResizeFailed", "FailedMount", "FailedMapVolume", "FailedAttachVolume")
 _CLAIM_REASONS = re.compile("Resiz|Expand")
+_UNMOUNTED = re.compile(r"unmounted volumes=\[([^\]]{0,5000})\]")
 _VOLUME_IN_TEXT = re.compile(r'volume "([^"]{1,253})"')
 
 
@@ -43,6 +44,7 @@ class Surroundings:
     resizer_pods: dict[Key, DetailedPod] = field(default_factory=dict)
     events_by_claim: dict[Key, list[Event]] = field(default_factory=lambda: defaultdict(list))
     events_by_volume: dict[Key, list[Event]] = field(default_factory=lambda: defaultdict(list))
+    events_by_pod: dict[Key, list[Event]] = field(default_factory=lambda: defaultdict(list))  # those that name no PV
     attachments: dict[str, list[VolumeAttachment]] = field(default_factory=lambda: defaultdict(list))  # by PV
     logged_errors: dict[Key, list[str]] = field(default_factory=dict)  # from the resizer's log, by PVC
     leases: dict[str, list[Lease]] = field(default_factory=lambda: defaultdict(list))
@@ -80,6 +82,18 @@ class Surroundings:
     def pods_using(self, claim: Key) -> list[DetailedPod]:
         return list(self.pods_by_claim.get(claim, {}).values())
 
+    def pod_events(self, claim: Key, volume_name: str) -> list[Event]:
+        """An event that names no PV counts if it names the pod's own volume, or if the pod has no other PVC."""
+        events = list(self.events_by_volume.get((claim[0], volume_name), ()))
+        for pod in self.pods_using(claim) if self.events_by_pod else ():
+            sources = zip(pod.spec.volumes, pod.claims(), strict=True)
+            names = {volume.name for volume, source in sources if source.claim_name == claim[1]}
+            for event in self.events_by_pod.get((claim[0], pod.metadata.name), ()):
+                unmounted = _UNMOUNTED.search(event.text)
+                if names & set(unmounted[1].split()) if unmounted else len(pod.spec.volumes) == 1:
+                    events.append(event)
+        return events
+
     def _add_pod(self, pod: DetailedPod, namespace: str) -> None:
         for source in pod.claims():
             self.pods_by_claim[namespace, source.claim_name][pod.metadata.name] = pod
@@ -89,9 +103,8 @@ class Surroundings:
     def _add_event(self, event: Event, namespace: str) -> None:
         if event.subject.kind == "PersistentVolumeClaim" and _CLAIM_REASONS.search(event.reason):
             self.events_by_claim[namespace, event.subject.name].append(event)
-        elif (
-            event.subject.kind == "Pod"
-            and event.reason in _POD_REASONS
-            and (volume := _VOLUME_IN_TEXT.search(event.text))
-        ):
-            self.events_by_volume[namespace, volume[1]].append(event)  # it names the PV, and not the PVC
+        elif event.subject.kind == "Pod" and event.reason in _POD_REASONS:
+            if volume := _VOLUME_IN_TEXT.search(event.text):  # it names the PV, and not the PVC
+                self.events_by_volume[namespace, volume[1]].append(event)
+            else:
+                self.events_by_pod[namespace, event.subject.name].append(event)

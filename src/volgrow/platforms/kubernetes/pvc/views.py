@@ -60,9 +60,9 @@ def pvc_view(claim: DetailedPvc, now: datetime, around: Surroundings | None = No
     around = around or Surroundings()
     namespace, name = key = pvc_key(claim)
     status, volume = claim.status, around.volumes.get(claim.spec.volume_name)
-    pod_events = around.events_by_volume.get((namespace, claim.spec.volume_name), [])
+    pod_events = around.pod_events(key, claim.spec.volume_name)
     record = read_status(claim.spec.resources, status, parse_quantity if around.from_dump else accepted_size)
-    history = history_of(claim, record, around.events_by_claim.get(key, []), pod_events)
+    history = history_of(claim, record, around.events_by_claim.get(key, []), pod_events, from_dump=around.from_dump)
     requested, capacity = record.requested_bytes or None, record.capacity_bytes or None
     volume_bytes = _size(volume.spec.capacity, around) if volume else None
     state = record.state
@@ -104,7 +104,13 @@ def _driver(claim: DetailedPvc, volume: DetailedPv | None) -> str | None:
         return volume.spec.csi.driver
     annotations = claim.metadata.annotations
     migrated_to = MIGRATED_TO.get(volume.spec.volume_type or "") if volume else annotations.get(_MIGRATED_TO)
-    return annotations.get(STORAGE_RESIZER) or migrated_to
+    return _csi_resizer(claim) or migrated_to or annotations.get(STORAGE_RESIZER)
+
+
+def _csi_resizer(claim: DetailedPvc) -> str | None:
+    """An in-tree plugin that once grew the volume has left its own name there."""
+    name = claim.metadata.annotations.get(STORAGE_RESIZER)
+    return None if name is None or name.startswith("kubernetes.io/") else name
 
 
 def _logged_faults(history: ResizeHistory, lines: list[str]) -> list[Fault]:
@@ -188,7 +194,7 @@ def _facts(
         class_switches=storage_class.switches if storage_class else (),
         provisioner=next(filter(None, map(annotations.get, _PROVISIONER)), None),
         volume_type=volume_type,
-        lacks_resizer_annotation=is_migrated and STORAGE_RESIZER not in annotations,
+        lacks_resizer_annotation=is_migrated and not _csi_resizer(claim),
         is_terminating=claim.metadata.deletion_timestamp is not None,
         node_step_was_waived=history.needed_no_node_step or NODE_EXPANSION_NOT_REQUIRED in annotations,
         modify_problem=_modify_problem(claim),
