@@ -2,6 +2,7 @@
 
 import contextlib
 import shlex
+import signal
 import subprocess
 
 import pytest
@@ -107,3 +108,35 @@ def test_a_set_moves_one_replica_at_a_time_and_then_its_template(workload, start
     for each in (template, *workload.list("PersistentVolumeClaim")):
         assert (each["spec"]["storageClassName"], each["spec"]["resources"]["requests"]["storage"]) == (other, "320Mi")
     assert {each["action"] for each in db.move(*command)} == {"unchanged"}
+
+
+def test_an_exclusive_volume_moves_with_the_documented_rights_and_ctrl_c_undoes(workload, start):
+    csi = workload.start_driver()
+    claim = workload.claim("data", spec={"accessModes": ["ReadWriteOncePod"]})
+    workload.running_deployment("web", claim)
+    workload.exec(workload.list("Pod")[0], "sh", "-c", "echo kept > /data/file")
+    admission = "admissionregistration.k8s.io"
+    account = workload.editor(
+        [
+            manifests.rule("persistentvolumes", "get list patch"),
+            manifests.rule("validatingadmissionpolicies", "get create patch delete", admission),
+            manifests.rule("validatingadmissionpolicybindings", "get create delete", admission),
+        ]
+    )
+    command, env = (
+        (VOLGROW, "migrate", "pvc/data", "--size", "400Mi", *COPYING, "--yes"),
+        {"KUBECONFIG": account.kubeconfig},
+    )
+
+    run = start(*command, env=env)
+    run.wait_for(lambda: "pvc/data: check the image" in run.log(), "the helper pod")
+    run.process.send_signal(signal.SIGINT)
+    assert run.process.wait(300) == 3 and "was undone" in run.log(), run.log()
+    wait_for(lambda: len(csi.volumes()) == 1)
+
+    run = start(*command, env=env)
+    assert run.process.wait(600) == 0, run.log()
+    print(run.log())
+    [pod] = workload.list("Pod")
+    assert workload.exec(pod, "cat", "/data/file") == "kept\n"
+    assert workload.admin.get(claim)["status"]["capacity"]["storage"] == "400Mi"

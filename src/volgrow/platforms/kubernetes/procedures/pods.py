@@ -4,10 +4,10 @@ from msgspec import field
 
 from volgrow.core.errors import CannotLook
 from volgrow.kube.client import ApiClient
-from volgrow.kube.objects import Condition, FullMetadata, Object, OwnerReference, Part
-from volgrow.kube.resources import Resource
+from volgrow.kube.objects import Condition, FullMetadata, OwnerReference, Part
 from volgrow.platforms.kubernetes.objects import PODS, Pod, PodStatus
 from volgrow.platforms.kubernetes.procedures.polling import Waiting, until_clear
+from volgrow.platforms.kubernetes.pvc.objects import ATTACHMENTS as ATTACHMENTS
 
 HELPER_LABEL = "volgrow.io/helper"
 
@@ -72,21 +72,7 @@ class UserPod(Pod, frozen=True):
         return self.status.message or self.status.phase
 
 
-class _AttachmentSource(Part, frozen=True):
-    persistent_volume_name: str = ""
-
-
-class _AttachmentTerms(Part, frozen=True):
-    node_name: str = ""
-    source: _AttachmentSource = _AttachmentSource()
-
-
-class _Attachment(Object, frozen=True):
-    spec: _AttachmentTerms = _AttachmentTerms()
-
-
 USER_PODS = PODS.read_as(UserPod)
-ATTACHMENTS = Resource("storage.k8s.io/v1", "VolumeAttachment", "volumeattachments", _Attachment, namespaced=False)
 
 
 async def pods_using(client: ApiClient, namespace: str, pvc_name: str) -> list[UserPod]:
