@@ -2,6 +2,8 @@
 
 import contextlib
 import json
+import subprocess
+import sys
 import textwrap
 
 import pytest
@@ -271,3 +273,11 @@ def test_the_command_gives_a_null_target_unless_it_is_told_the_name(volgrow):
     assert (unnamed["target"], unnamed["findings"][0]["confidence"]) == (None, "likely")
     named = volgrow("explain", "pvc/data", "-n", "shop", "-f", "-", stdin=ERROR, expect=1).stdout
     assert named.startswith("pvc/data in shop: failed (backend-full)")
+
+
+@pytest.mark.slow
+def test_a_pasted_error_loads_no_http_client_and_no_yaml_parser():
+    command = [sys.executable, "-X", "importtime", "-m", "volgrow", "explain", "-f", "-"]
+    result = subprocess.run(command, input=ERROR, capture_output=True, text=True, check=False)
+    loaded = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert "backend-full" in result.stdout and not loaded & {"aiohttp", "yaml", "grpc"}

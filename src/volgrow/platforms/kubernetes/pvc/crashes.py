@@ -6,14 +6,17 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime
 from pathlib import PurePosixPath
+from typing import TYPE_CHECKING
 
 from volgrow.core.text import one_line, shorten
 from volgrow.diagnosis.masking import mask_secrets
-from volgrow.kube.client import ApiClient
 from volgrow.kube.errors import ApiError
 from volgrow.platforms.kubernetes.containers import ContainerHealth
 from volgrow.platforms.kubernetes.crashes import Crash, says_no_space
 from volgrow.platforms.kubernetes.pvc.objects import PODS, DetailedPod, parse_time
+
+if TYPE_CHECKING:  # reading a dump needs no HTTP client, which takes long to load
+    from volgrow.kube.client import ApiClient
 
 Logs = dict[tuple[str, str, str], str]  # by namespace, pod and container
 
@@ -63,7 +66,7 @@ def _may_be_about(line: str, places: Mapping[str, str | None], pvc_name: str) ->
     return not places or not owners or pvc_name in owners
 
 
-async def read_last_logs(client: ApiClient, pods: Iterable[DetailedPod]) -> Logs:
+async def read_last_logs(client: "ApiClient", pods: Iterable[DetailedPod]) -> Logs:
     """The end of each crashing container's last log, as far as it may be read."""
     logs: Logs = {}
 

@@ -8,7 +8,6 @@ from volgrow.core.durations import format_age, parse_duration
 from volgrow.core.errors import BadInput
 from volgrow.platforms.kubernetes.pvc.objects import DetailedPod, parse_time
 from volgrow.platforms.kubernetes.pvc.surroundings import Key, Surroundings
-from volgrow.platforms.kubernetes.resizer_lease import resizer_lease_name
 
 _LEASE_LAPSE = timedelta(seconds=90)  # well beyond any usual duration, and the time that a standby takes
 _SIDECAR = re.compile(
@@ -21,7 +20,7 @@ def find_resizer(
     around: Surroundings, driver: str | None, active_at: datetime | None, now: datetime
 ) -> tuple[Key | None, tuple[str, ...]]:
     """The pod that holds the driver's Lease, and the signs that no resizer is running."""
-    leases = around.leases.get(resizer_lease_name(driver), []) if driver else []
+    leases = around.leases_of(driver)
     renewals = [(renewed, lease) for lease in leases if (renewed := parse_time(lease.spec.renew_time))]
     if not renewals:
         # Nothing ties a resizer to its driver, so a broken one counts only while no resizer has touched the claim.

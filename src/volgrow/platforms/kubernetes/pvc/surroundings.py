@@ -17,7 +17,6 @@ from volgrow.platforms.kubernetes.pvc.objects import (
     StorageClass,
     VolumeAttachment,
 )
-from volgrow.platforms.kubernetes.resizer_lease import RESIZER_LEASE_PREFIX
 from volgrow.platforms.kubernetes.statefulsets import StatefulSet
 
 Key = tuple[str, str]  # namespace and name
@@ -72,8 +71,8 @@ class Surroundings:
                 self.attachments[found.spec.source.persistent_volume_name].append(found)
             case Event():
                 self._add_event(found, namespace)
-            case Lease() if name.startswith(RESIZER_LEASE_PREFIX):
-                self.leases[name].append(found)
+            case Lease():
+                self._add_lease(found)
             case StatefulSet():
                 for template in found.spec.volume_claim_templates:
                     prefix = found.claim_prefix(template.metadata.name)
@@ -93,6 +92,20 @@ class Surroundings:
                 if names & set(unmounted[1].split()) if unmounted else len(pod.spec.volumes) == 1:
                     events.append(event)
         return events
+
+    def leases_of(self, driver: str | None) -> list[Lease]:
+        if not (driver and self.leases):
+            return []
+        from volgrow.platforms.kubernetes.resizer_lease import resizer_lease_name
+
+        return self.leases.get(resizer_lease_name(driver), [])
+
+    def _add_lease(self, lease: Lease) -> None:
+        # That module brings in the HTTP client, which would double the time that a pasted error takes.
+        from volgrow.platforms.kubernetes.resizer_lease import RESIZER_LEASE_PREFIX
+
+        if lease.metadata.name.startswith(RESIZER_LEASE_PREFIX):
+            self.leases[lease.metadata.name].append(lease)
 
     def _add_pod(self, pod: DetailedPod, namespace: str) -> None:
         for source in pod.claims():
