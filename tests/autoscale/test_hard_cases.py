@@ -39,6 +39,12 @@ def test_a_record_with_absurd_figures_stops_only_its_own_claim(namespace, kubele
     assert (found["odd"]["cause"], found["full"]["action"]) == ("invalid-annotation", "requested")
 
 
+def test_a_claim_on_a_full_share_without_quotas_is_not_grown(namespace, kubelet, once):
+    claim = namespace.bound_claim("data", "10Gi", driver="nfs.csi.k8s.io", metadata=annotated(limit="1Ti"))
+    kubelet.report("data", 500 * GIB, 95)
+    assert once(expect=1)["data"]["cause"] == "size-not-enforced" and request_of(namespace, claim) == "10Gi"
+
+
 @pytest.mark.parametrize("hours", [-9, 9])
 def test_a_budget_holds_on_a_machine_whose_clock_is_hours_wrong(namespace, kubelet, once, monkeypatch, hours):
     class Wrong(datetime):

@@ -67,6 +67,11 @@ def test_a_user_with_the_edit_role_sees_use_and_when_each_volume_will_be_full(fl
     assert first[header.index("FULL IN") :].startswith("5h")
 
 
+def test_explain_gives_the_rate_as_evidence(flags):
+    found = by_name("explain", "pvc/filling", *flags)["filling"]
+    assert "at its recent rate it is full in 5h" in found["findings"][0]["evidence"]
+
+
 def test_the_monitor_exports_the_same_forecast(flags, start):
     monitor = Service(start, "pvc", *flags, command="monitor")
     assert monitor.wait_for_metric("seconds_until_full") == pytest.approx(6 * GIB / (20 * MIB) * 60, rel=0.02)

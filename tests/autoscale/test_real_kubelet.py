@@ -55,6 +55,11 @@ def test_the_old_capacity_that_the_kubelet_still_reports_causes_no_second_growth
     assert any(grow_and_meet_the_old_capacity() for _ in range(5))
 
 
+def restarts(pod):
+    return sum(each["restartCount"] for each in pod["status"].get("containerStatuses", ()))
+
+
+@pytest.mark.timeout(900)
 def test_a_pod_that_fills_its_disk_and_crashes_comes_back_with_no_command(workload, start):
     workload.start_driver()
     workload.start_resizer()
@@ -64,11 +69,12 @@ def test_a_pod_that_fills_its_disk_and_crashes_comes_back_with_no_command(worklo
     container["command"] = ["sh", "-c", "dd if=/dev/zero of=/data/file bs=1M count=300 conv=notrunc && exec sleep 9999"]
     pod = workload.create(manifests.pod("db", workload.name, [claim], spec={"containers": [container]}))
     # Until then the kubelet may still show the sample that it took while the container ran.
-    wait_for(lambda: workload.admin.get(pod)["status"]["containerStatuses"][0]["restartCount"] >= 2, timeout=200)
+    wait_for(lambda: restarts(workload.admin.get(pod)) >= 2, timeout=200)
 
     account = workload.account(CLUSTER_RULES)
     service = Service(start, "pvc", "--kubeconfig", account.kubeconfig)
     service.wait_for_metric("growths_total", reason="out-of-space", timeout=200)
     wait_for(lambda: workload.exec(pod, "stat", "-c", "%s", "/data/file") == f"{300 * MIB}\n", timeout=200)
     service.wait_for_metric("volumes", verdict="enough-room")
-    assert workload.admin.get(claim)["status"]["capacity"]["storage"] == "480Mi" and not account.refusals()
+    # The rest of the file is written in a burst, which may be measured and earn a step of its own.
+    assert service.metric("growths_total", reason="out-of-space") == 1 and not account.refusals()

@@ -11,6 +11,7 @@ from volgrow.core.growth.budget import Ledger, latest_changes, unrecorded
 from volgrow.core.sizes import SizeRequest
 from volgrow.core.targets import Scope
 from volgrow.diagnosis.diagnose import diagnose
+from volgrow.diagnosis.refusals import refusal
 from volgrow.diagnosis.report import Report
 from volgrow.kube.client import ApiClient, PatchType
 from volgrow.kube.config import pod_namespace
@@ -30,6 +31,7 @@ from volgrow.platforms.kubernetes.pvc.prometheus import Prometheus
 from volgrow.platforms.kubernetes.pvc.shared_lists import SharedLists
 from volgrow.platforms.kubernetes.pvc.surroundings import Surroundings
 from volgrow.platforms.kubernetes.pvc.views import pvc_key, pvc_view
+from volgrow.platforms.kubernetes.situation import PvcSituation
 from volgrow.workflow.changes import Change
 from volgrow.workflow.fleet import AutoscaleOptions, ServiceOptions, Subject, Survey, Tone, Work, taking_turns
 from volgrow.workflow.growing import plan_resize, resize_volume
@@ -181,6 +183,8 @@ class PvcFleet:
         record = replace(subject, view=replace(subject.view, now=self._client.now())).record_after(size_bytes)
         platform = self.platform(subject).annotating(record_annotations(record, annotated("pvc", claim)))
         [view] = await platform.views_of([claim])
+        if PvcSituation(view).limits_nothing:  # each claim on a full share would otherwise take a step
+            raise refusal("size-not-enforced", view, "a larger size would give it no more room")
         try:
             plan = await plan_resize(platform, replace(view, usage=usage), SizeRequest(size_bytes))
             change = await resize_volume(platform, plan, self._options, self._dialogue)

@@ -1,0 +1,61 @@
+"""What `explain` says that the autoscaler would do, and why it holds back."""
+
+import json
+from datetime import UTC, datetime
+
+import pytest
+
+from tests.autoscale.claims import annotated, backdate, crash, limited
+from tests.support.host import run_here
+from volgrow.core.sizes import GIB
+
+pytestmark = pytest.mark.root
+
+
+def explained(namespace, target, *arguments):
+    ran = run_here("explain", target, "-o", "json", "--kubeconfig", namespace.kubeconfig, *arguments, expect=None)
+    return {found["target"].removeprefix("pvc/"): found for found in json.loads(ran.stdout)}
+
+
+def test_each_claim_gets_the_verdict_that_a_pass_then_acts_on(namespace, kubelet, once):
+    spent = json.dumps({"changes": [datetime.now(UTC).isoformat()]})
+    claims = {
+        "grow": limited(namespace, "grow"),
+        "enough-room": limited(namespace, "enough-room"),
+        "limit-reached": limited(namespace, "limit-reached", limit="10Gi"),
+        "budget-spent": limited(namespace, "budget-spent", budget="1/6h", growth_record=spent),
+        "invalid-annotation": limited(namespace, "invalid-annotation", threshold="ten"),
+        "no-statistics": limited(namespace, "no-statistics"),
+        "no-policy": namespace.bound_claim("no-policy", "10Gi"),
+    }
+    for name, claim in claims.items():
+        backdate(namespace, claim, 10)
+        if name != "no-statistics":
+            namespace.pod(name, claim, node=f"{namespace.name}-node")
+            kubelet.report(name, 10 * GIB, 50 if name == "enough-room" else 95)
+    found = explained(namespace, "pvc")
+    assert {name: each["autoscaling"]["verdict"] for name, each in found.items()} == {name: name for name in claims}
+    assert "allows no change until" in found["budget-spent"]["autoscaling"]["detail"]
+    assert "11GiB" in found["grow"]["autoscaling"]["detail"]
+    planned = {
+        name: each["requested_bytes"]
+        for name, each in once("--dry-run", expect=1).items()
+        if each["action"] == "would-grow"
+    }
+    assert planned == {"grow": 11 * GIB}
+
+
+def test_the_remedy_keeps_within_the_limit_and_unread_settings_are_admitted(namespace):
+    namespace.admin.patch(f"/api/v1/namespaces/{namespace.name}", {"metadata": annotated(limit="12Gi")})
+    crash(namespace, namespace.pod("db", namespace.bound_claim("data", "10Gi")))
+    editor = namespace.editor().kubeconfig
+    found = explained(namespace, "pod/db", "--kubeconfig", editor)["data"]
+    assert "volgrow resize pvc/data 12GiB" in found["findings"][0]["remedy"]
+    assert (
+        found["autoscaling"]["limit_bytes"] == 12 * GIB
+        and "StorageClass could not be read" in found["autoscaling"]["detail"]
+    )
+    assert (
+        "Autoscaler:      grow: If it is running"
+        in run_here("explain", "pod/db", "--kubeconfig", editor, expect=1).stdout
+    )
