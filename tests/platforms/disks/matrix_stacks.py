@@ -71,7 +71,7 @@ def test_a_loop_device_learns_that_its_file_has_grown(bench):
 
 def test_a_mirror_grows_once_both_members_can(bench):
     other = bench.disk()
-    table = f"echo , | sfdisk -q {other.path}; udevadm settle"
+    table = f"echo , | sfdisk -q -X gpt {other.path}; udevadm settle"
     first = bench.build("gpt", table, f"{_MIRROR} --metadata 1.2 $d {other.path}-part1; d=/dev/md0", "ext4")
     bench.enlarge(first, 256)
     bench.refuses("disk-too-small")

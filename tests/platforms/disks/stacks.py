@@ -45,6 +45,7 @@ def partition(below, *entries, number=1, label="gpt", sector_bytes=512, is_prima
 def luks(below, size_bytes=None, **facts):
     size_bytes = size_bytes or below.size_bytes - 16 * MIB
     common = {"kind": "LUKS2", "name": "/dev/mapper/safe", "device": NOWHERE, "header_bytes": 16 * MIB}
+    common["holder_path"] = below.name
     return Luks(size_bytes=size_bytes, below=(below,), sector_bytes=4096, needs_key=True, **common, **facts)
 
 

@@ -16,6 +16,7 @@ _USUAL_HEADER_BYTES = {"LUKS1": 2 * MIB, "LUKS2": 16 * MIB}
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Luks(BlockLayer):
     device: BlockDevice
+    holder_path: str  # an LV's name is no path
     header_bytes: int
     sector_bytes: int = SYSFS_SECTOR_BYTES
     needs_key: bool = False
@@ -39,20 +40,22 @@ class Luks(BlockLayer):
             summary=f"{self} to {format_size(size)}",
             command=("cryptsetup", "resize", *(["--key-file", "-"] if self.needs_key else []), Path(self.name).name),
             is_done=self.device.has(size),
-            key_of=holder.name if self.needs_key else None,
+            key_of=self.holder_path if self.needs_key else None,
         )
         return LayerPlan(size, (*lower.steps, step))
 
 
 def read_luks(device: BlockDevice, read: ReadLayer) -> Luks:
     version, size_bytes = device.text("dm/uuid").split("-")[1], device.size_bytes()
-    holder = read(device.slaves()[0])
+    lower = device.slaves()[0]
+    holder = read(lower)
     seen = Luks(
         kind=version,
         name=device.path,
         size_bytes=size_bytes,
         below=(holder,),
         device=device,
+        holder_path=lower.path,
         header_bytes=min(holder.size_bytes - size_bytes, _USUAL_HEADER_BYTES[version]),
     )
     if any(layer.is_suspended for layer in holder.walk()):

@@ -110,18 +110,19 @@ def _kernel_entry(device: BlockDevice) -> TableEntry:
 def _read(
     device: BlockDevice, disk: BlockLayer, own: TableEntry, siblings: tuple[TableEntry, ...], update: tuple[str, ...]
 ) -> Partition:
+    disk_path = update[-1]
     seen = Partition(
         kind="partition",
         name=device.path,
         size_bytes=own.size_bytes,
         below=(disk,),
         device=device,
-        table=PartitionTable(disk=disk.name, label="", entries=siblings),
+        table=PartitionTable(disk=disk_path, label="", entries=siblings),
         entry=own,
         update_command=update,
     )
     try:
-        table = read_table(disk.name)
+        table = read_table(disk_path)
     except Refused as error:
         return replace(seen, fault=unread(f"the partition table of {disk.name}", error))
     entry = table.entry(own.number)
