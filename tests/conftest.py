@@ -126,8 +126,3 @@ def slow_workload(cluster):
     cluster.set_sync_frequency(DEFAULT_SYNC)
     with Workload(cluster) as fresh:
         yield fresh
-
-
-@pytest.fixture(scope="session")
-def node(cluster):
-    return cluster
