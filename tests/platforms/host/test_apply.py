@@ -34,6 +34,7 @@ def test_json_has_the_promised_fields(cli, data, file):
         "capacity_bytes": 2 * GIB,
         "filesystem_bytes": None,
         "used_bytes": None,
+        "seconds_until_full": None,
         "action": "grown",
     }
 
