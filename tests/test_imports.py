@@ -1,8 +1,13 @@
-"""import-linter checks the layers. It cannot see a cycle of files within one of them."""
+"""What import-linter cannot see: a cycle of files within one layer, and a name with two meanings."""
 
 import graphlib
+import re
+from collections import Counter
+from pathlib import Path
 
 import grimp
+
+import volgrow
 
 
 def test_no_files_import_each_other():
@@ -11,3 +16,9 @@ def test_no_files_import_each_other():
     imports["volgrow"].remove("volgrow.library")  # only for type checkers
     order = list(graphlib.TopologicalSorter(imports).static_order())  # raises CycleError, with the files
     assert order.index("volgrow.core.errors") < order.index("volgrow.cli.app")
+
+
+def test_a_class_name_is_used_once():
+    sources = (path.read_text() for path in Path(volgrow.__file__).parent.rglob("*.py"))
+    names = Counter(name for text in sources for name in re.findall(r"^class (\w+)", text, re.MULTILINE))
+    assert "VolumeView" in names and [name for name, count in names.items() if count > 1] == []

@@ -16,8 +16,8 @@ from volgrow.core.retry import Backoff
 from volgrow.kube.config import ClusterConfig
 from volgrow.kube.decoding import Undecodable, WatchEvent, decode, decode_event, decode_page
 from volgrow.kube.errors import ApiError
-from volgrow.kube.objects import Part, object_key
-from volgrow.kube.resources import Resource
+from volgrow.kube.objects import FullObject, Part, object_key
+from volgrow.kube.resources import Resource, path_segment
 from volgrow.kube.throttle import Lane, Limits
 from volgrow.kube.transport import ApiRequest, ApiTransport
 
@@ -52,6 +52,8 @@ class Listing(Generic[T]):
 
 class _ServedKind(Part, frozen=True):
     kind: str = ""
+    name: str = ""
+    namespaced: bool = True
 
 
 class _Discovery(Part, frozen=True):
@@ -122,14 +124,21 @@ class ApiClient:
 
     async def serves(self, resource: Resource[object]) -> bool:
         """Whether the server has this kind in this version."""
-        request = ApiRequest("GET", resource.root, f"get {resource.root}")
+        return await self.discover(resource.api_version, resource.kind) is not None
+
+    async def discover(self, api_version: str, kind: str) -> Resource[FullObject] | None:
+        """Where the server keeps a kind that we know only by name, as from an owner reference."""
+        version = "/".join(map(path_segment, api_version.split("/", 1)))
+        root = Resource(version, kind, "", FullObject).root
+        request = ApiRequest("GET", root, f"get {root}")
         try:
             found = decode(await self._transport.send(request), _Discovery, request.action)
         except ApiError as error:
             if error.is_not_found:
-                return False
+                return None
             raise
-        return any(served.kind == resource.kind for served in found.resources)
+        served = (each for each in found.resources if each.kind == kind and "/" not in each.name)
+        return next((Resource(version, kind, each.name, FullObject, each.namespaced) for each in served), None)
 
     async def get(self, resource: Resource[T], name: str, namespace: str | None = None, *, lane: Lane = Lane.WORK) -> T:
         action = _action("get", resource, name, namespace)

@@ -53,19 +53,19 @@ def _azure_file_id(source: InTreeSource, volume: Pv) -> str:
 
 
 @dataclass(frozen=True, slots=True)
-class _Migration:
+class _CsiMigration:
     field: str  # of the volume's spec
     volume_id: Callable[[InTreeSource, Pv], str]
 
 
 MIGRATIONS = {
-    "ebs.csi.aws.com": _Migration("aws_elastic_block_store", _aws_id),
-    _GCE_DRIVER: _Migration("gce_persistent_disk", _gce_id),
-    "disk.csi.azure.com": _Migration("azure_disk", _azure_disk_id),
-    "file.csi.azure.com": _Migration("azure_file", _azure_file_id),
-    "cinder.csi.openstack.org": _Migration("cinder", lambda source, _: source.volume_id),
-    "csi.vsphere.vmware.com": _Migration("vsphere_volume", lambda source, _: source.volume_path),
-    _PORTWORX_DRIVER: _Migration("portworx_volume", lambda source, _: source.volume_id),
+    "ebs.csi.aws.com": _CsiMigration("aws_elastic_block_store", _aws_id),
+    _GCE_DRIVER: _CsiMigration("gce_persistent_disk", _gce_id),
+    "disk.csi.azure.com": _CsiMigration("azure_disk", _azure_disk_id),
+    "file.csi.azure.com": _CsiMigration("azure_file", _azure_file_id),
+    "cinder.csi.openstack.org": _CsiMigration("cinder", lambda source, _: source.volume_id),
+    "csi.vsphere.vmware.com": _CsiMigration("vsphere_volume", lambda source, _: source.volume_path),
+    _PORTWORX_DRIVER: _CsiMigration("portworx_volume", lambda source, _: source.volume_id),
 }
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from volgrow.core.text import MASK, quoted
-from volgrow.spec.tree import Block, Document, Entry, Items, Scalar
+from volgrow.spec.tree import Block, Document, Items, Scalar, TreeEntry
 from volgrow.spec.values import (
     advice,
     block_of,
@@ -18,7 +18,7 @@ from volgrow.spec.values import (
 from volgrow.spec.volume import ATTACHMENT_MODES, Capability, MountOptions, TopologyRequest
 
 
-def members_of(document: Document, entry: Entry, keys: Sequence[str]) -> dict[str, list[Entry]]:
+def members_of(document: Document, entry: TreeEntry, keys: Sequence[str]) -> dict[str, list[TreeEntry]]:
     """Inside these blocks Nomad refuses an unknown key, and case matters."""
     members = block_of(document, entry).entries
     for member in members:
@@ -28,7 +28,7 @@ def members_of(document: Document, entry: Entry, keys: Sequence[str]) -> dict[st
     return by_key(member for member in members if not is_null(member.value))
 
 
-def read_capability(document: Document, entry: Entry, access_modes: Sequence[str]) -> Capability:
+def read_capability(document: Document, entry: TreeEntry, access_modes: Sequence[str]) -> Capability:
     allowed = {"access_mode": access_modes, "attachment_mode": ATTACHMENT_MODES}
     members = members_of(document, entry, tuple(allowed))
     modes = []
@@ -43,7 +43,7 @@ def read_capability(document: Document, entry: Entry, access_modes: Sequence[str
     return Capability(*modes)
 
 
-def read_mount_options(document: Document, entry: Entry) -> MountOptions:
+def read_mount_options(document: Document, entry: TreeEntry) -> MountOptions:
     members = members_of(document, entry, ("fs_type", "mount_flags"))
     fs_type = ""
     if "fs_type" in members:
@@ -60,7 +60,7 @@ def read_mount_options(document: Document, entry: Entry) -> MountOptions:
     return MountOptions(fs_type, tuple(flags))
 
 
-def read_topology_request(document: Document, entry: Entry) -> TopologyRequest:
+def read_topology_request(document: Document, entry: TreeEntry) -> TopologyRequest:
     members = members_of(document, entry, ("required", "preferred"))
     return TopologyRequest(
         required=_topologies(document, members.get("required", [])),
@@ -68,7 +68,7 @@ def read_topology_request(document: Document, entry: Entry) -> TopologyRequest:
     )
 
 
-def _topologies(document: Document, entries: Sequence[Entry]) -> tuple[Mapping[str, str], ...]:
+def _topologies(document: Document, entries: Sequence[TreeEntry]) -> tuple[Mapping[str, str], ...]:
     """The first block that names any segment counts."""
     readings = [(block, tuple(_segments(document, block))) for entry in entries for block in blocks_of(document, entry)]
     filled = [(block, reading) for block, reading in readings if reading]

@@ -1,7 +1,7 @@
 """The constraint blocks that choose a dynamic host volume's node."""
 
 from volgrow.spec.blocks import members_of
-from volgrow.spec.tree import Document, Entry
+from volgrow.spec.tree import Document, TreeEntry
 from volgrow.spec.values import read_text, winner
 from volgrow.spec.volume import Constraint
 
@@ -10,7 +10,7 @@ _SHORTHANDS = ("version", "semver", "regexp", "set_contains")
 _DISTINCT = ("distinct_hosts", "distinct_property")
 
 
-def read_constraint(document: Document, entry: Entry) -> Constraint:
+def read_constraint(document: Document, entry: TreeEntry) -> Constraint:
     members = members_of(document, entry, ("attribute", "operator", "value", *_SHORTHANDS, *_DISTINCT))
     texts = {key: read_text(document, winner(document, group, -1)) for key, group in members.items()}
     operator, value = texts.get("operator") or "=", texts.get("value", "")

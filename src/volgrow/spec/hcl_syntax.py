@@ -3,7 +3,7 @@
 import re
 
 from volgrow.spec.tokens import Tokens
-from volgrow.spec.tree import Block, Document, Entry, Items, Kind, Scalar, Value
+from volgrow.spec.tree import Block, Document, Items, Kind, Scalar, TreeEntry, Value
 
 # Possessive repeats keep every match linear. "quote" starts a string that has escapes or ${...}.
 _TOKEN = re.compile(
@@ -37,17 +37,17 @@ def parse_hcl(document: Document) -> Block:
     return Block(0, entries)
 
 
-def _entry(tokens: Tokens, depth: int) -> Entry:
+def _entry(tokens: Tokens, depth: int) -> TreeEntry:
     offset = tokens.offset
     key = _key(tokens)
     if tokens.accept("="):
-        return Entry(offset, key, _value(tokens, depth))
+        return TreeEntry(offset, key, _value(tokens, depth))
     return _block_entry(tokens, offset, key, depth)
 
 
-def _block_entry(tokens: Tokens, offset: int, key: str, depth: int) -> Entry:
+def _block_entry(tokens: Tokens, offset: int, key: str, depth: int) -> TreeEntry:
     if tokens.kind == "{":
-        return Entry(offset, key, _value(tokens, depth))
+        return TreeEntry(offset, key, _value(tokens, depth))
     if tokens.text == ":":
         raise tokens.document.error(tokens.offset, "write = here, not a colon; a volume file is HCL or JSON, not YAML")
     if tokens.kind == "other":
@@ -60,7 +60,7 @@ def _block_entry(tokens: Tokens, offset: int, key: str, depth: int) -> Entry:
     if tokens.kind != "{" and "\n" in tokens.document.text[offset : tokens.offset]:
         raise tokens.document.error(offset, "expected `key = value` or `key { ... }` here")
     inner = _block_entry(tokens, label_offset, label, depth + 1)
-    return Entry(offset, key, Block(label_offset, [inner]), labelled=True)
+    return TreeEntry(offset, key, Block(label_offset, [inner]), labelled=True)
 
 
 def _key(tokens: Tokens) -> str:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from volgrow.spec.tokens import Tokens
-from volgrow.spec.tree import Block, Document, Entry, Items, Kind, Scalar, Value
+from volgrow.spec.tree import Block, Document, Items, Kind, Scalar, TreeEntry, Value
 
 _TOKEN = re.compile(
     r"""[ \t\n]*+
@@ -63,11 +63,11 @@ def _block(tokens: Tokens, offset: int, depth: int) -> Block:
     return Block(offset, entries)
 
 
-def _as_hcl_entries(offset: int, key: str, value: Value) -> list[Entry]:
+def _as_hcl_entries(offset: int, key: str, value: Value) -> list[TreeEntry]:
     """As Nomad maps JSON to HCL: a list of objects is a repeated block, and an object of objects has labels."""
     if isinstance(value, Items) and value.values and all(isinstance(item, Block) for item in value.values):
-        return [Entry(item.offset, key, item, _holds_only_objects(item)) for item in value.values]
-    return [Entry(offset, key, value, _holds_only_objects(value))]
+        return [TreeEntry(item.offset, key, item, _holds_only_objects(item)) for item in value.values]
+    return [TreeEntry(offset, key, value, _holds_only_objects(value))]
 
 
 def _holds_only_objects(value: Value) -> bool:

@@ -12,7 +12,7 @@ from volgrow.core.text import quoted
 from volgrow.spec.blocks import read_capability, read_mount_options, read_topology_request
 from volgrow.spec.constraints import read_constraint
 from volgrow.spec.placeholders import placeholders
-from volgrow.spec.tree import Block, Document, Entry, Kind, Scalar
+from volgrow.spec.tree import Block, Document, Kind, Scalar, TreeEntry
 from volgrow.spec.values import closest, is_null, read_map, read_size, read_text, winner
 from volgrow.spec.volume import ACCESS_MODES, HOST_ACCESS_MODES, HostVolumeFields, TopologyRequest, VolumeSpec
 
@@ -110,7 +110,7 @@ class _TopLevel:
     def __init__(self, document: Document, root: Block) -> None:
         self._document = document
         self._offset = root.entries[0].offset if root.entries else root.offset
-        self._entries: dict[str, list[Entry]] = {}
+        self._entries: dict[str, list[TreeEntry]] = {}
         self._labelled: set[str] = set()
         types = [entry.value for entry in root.entries if entry.key.lower() == "type" and not is_null(entry.value)]
         self.is_host = bool(types) and isinstance(types[-1], Scalar) and types[-1].text.lower() == "host"
@@ -126,7 +126,7 @@ class _TopLevel:
         for key in (*_TEXTS, *_MAPS):
             self._keep_preferred_spelling(key)
 
-    def _drop_unknown(self, entry: Entry) -> None:
+    def _drop_unknown(self, entry: TreeEntry) -> None:
         key, value = entry.key.lower(), entry.value
         if key == "capacity" and isinstance(value, Scalar) and value.kind is Kind.STRING and not value.text.isdigit():
             raise self._document.error(entry.offset, "capacity cannot be set; did you mean capacity_min?")
@@ -136,7 +136,7 @@ class _TopLevel:
             hint = f"did you mean {guess}?"
         self._document.warn(entry.offset, f"unknown key {quoted(entry.key)} is ignored; {hint or 'remove it'}")
 
-    def _drop_labelled(self, entry: Entry) -> None:
+    def _drop_labelled(self, entry: TreeEntry) -> None:
         self._labelled.add(entry.key.lower())
         is_json = self._document.text.lstrip().startswith("{")
         hint = "put each object inside it in a list: [{...}]" if is_json else f"write {entry.key} {{ with no label"
@@ -153,10 +153,10 @@ class _TopLevel:
                 if entry.key != spelling:
                     self._document.warn(entry.offset, f"{entry.key!r} is ignored, since {spelling!r} is also given")
 
-    def every(self, key: str) -> list[Entry]:
+    def every(self, key: str) -> list[TreeEntry]:
         return self._entries.get(key, [])
 
-    def one(self, key: str, index: int) -> Entry | None:
+    def one(self, key: str, index: int) -> TreeEntry | None:
         return winner(self._document, self._entries[key], index) if key in self._entries else None
 
     def text(self, key: str) -> str:

@@ -33,14 +33,14 @@ class Items:
 @dataclass(slots=True)
 class Block:
     offset: int
-    entries: "list[Entry]"
+    entries: "list[TreeEntry]"
 
 
 Value = Scalar | Items | Block
 
 
 @dataclass(slots=True)
-class Entry:
+class TreeEntry:
     offset: int
     key: str
     value: Value

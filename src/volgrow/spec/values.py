@@ -9,7 +9,7 @@ from difflib import get_close_matches
 from volgrow.core.errors import BadInput
 from volgrow.core.sizes import MIB, parse_size
 from volgrow.core.text import quoted, shorten
-from volgrow.spec.tree import Block, Document, Entry, Items, Kind, Scalar, Value, describe
+from volgrow.spec.tree import Block, Document, Items, Kind, Scalar, TreeEntry, Value, describe
 
 _SHOWN_LENGTH = 60
 _OCTAL = re.compile(r"-?0[0-9]+")
@@ -33,19 +33,19 @@ def is_null(value: Value) -> bool:
     return isinstance(value, Scalar) and value.kind is Kind.NULL
 
 
-def block_of(document: Document, entry: Entry) -> Block:
+def block_of(document: Document, entry: TreeEntry) -> Block:
     if not isinstance(entry.value, Block):
         raise wrong_kind(document, entry.key, entry.value, f"a block, as in {entry.key} {{ ... }}")
     return entry.value
 
 
-def blocks_of(document: Document, entry: Entry) -> list[Block]:
+def blocks_of(document: Document, entry: TreeEntry) -> list[Block]:
     """In maps and topology, a list of blocks is the same as repeating the key."""
     values = entry.value.values if isinstance(entry.value, Items) else [entry.value]
-    return [block_of(document, Entry(entry.offset, entry.key, value)) for value in values]
+    return [block_of(document, TreeEntry(entry.offset, entry.key, value)) for value in values]
 
 
-def winner(document: Document, entries: Sequence[Entry], index: int) -> Entry:
+def winner(document: Document, entries: Sequence[TreeEntry], index: int) -> TreeEntry:
     """The one that counts among entries with the same key. Which it is depends on the key."""
     chosen = entries[index]
     for entry in entries:
@@ -55,8 +55,8 @@ def winner(document: Document, entries: Sequence[Entry], index: int) -> Entry:
     return chosen
 
 
-def by_key(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
-    groups: dict[str, list[Entry]] = {}
+def by_key(entries: Iterable[TreeEntry]) -> dict[str, list[TreeEntry]]:
+    groups: dict[str, list[TreeEntry]] = {}
     for entry in entries:
         groups.setdefault(entry.key, []).append(entry)
     return groups
@@ -94,7 +94,7 @@ def _text(document: Document, name: str, value: Value, *, secret: bool) -> str:
     return text
 
 
-def read_text(document: Document, entry: Entry) -> str:
+def read_text(document: Document, entry: TreeEntry) -> str:
     return _text(document, entry.key, entry.value, secret=False)
 
 
@@ -107,7 +107,7 @@ def read_verbatim(document: Document, name: str, value: Value) -> str:
     return value.text
 
 
-def read_map(document: Document, entries: Sequence[Entry], *, secret: bool = False) -> dict[str, str]:
+def read_map(document: Document, entries: Sequence[TreeEntry], *, secret: bool = False) -> dict[str, str]:
     """Repeated blocks merge, and the last value of a key counts."""
     members = [member for entry in entries for block in blocks_of(document, entry) for member in block.entries]
     return {
@@ -116,7 +116,7 @@ def read_map(document: Document, entries: Sequence[Entry], *, secret: bool = Fal
     }
 
 
-def read_size(document: Document, entry: Entry) -> int:
+def read_size(document: Document, entry: TreeEntry) -> int:
     value = entry.value
     if not isinstance(value, Scalar):
         document.warn(value.offset, f'{entry.key} is {describe(value)}, so it is ignored; write a size: "10GiB"')

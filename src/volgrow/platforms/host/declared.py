@@ -15,7 +15,7 @@ from volgrow.platforms.host.machine import Machine
 from volgrow.platforms.host.rebuilding import rebuilt
 from volgrow.platforms.host.reconciler import rules_for, with_request
 from volgrow.platforms.host.record import HostVolume, Setback, accesses, only_reads, usual_access
-from volgrow.platforms.host.store import DamagedRecord
+from volgrow.platforms.host.store import DamagedRow
 from volgrow.platforms.host.views import view_of
 from volgrow.spec.volume import MountOptions, VolumeSpec
 from volgrow.workflow.changes import Action, Plan
@@ -29,7 +29,7 @@ def require_expansion(driver: HostDriver, view: VolumeView) -> None:
 
 
 async def plan_declared(
-    machine: Machine, stored: HostVolume | DamagedRecord | None, spec: VolumeSpec
+    machine: Machine, stored: HostVolume | DamagedRow | None, spec: VolumeSpec
 ) -> tuple[Plan, HostVolume]:
     """The plan, and the record to save in order to carry it out. Changes nothing."""
     if isinstance(stored, HostVolume) and not stored.external_id and not stored.claim.outcome_unknown:

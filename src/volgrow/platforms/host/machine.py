@@ -14,7 +14,7 @@ from volgrow.platforms.host.drivers import Drivers, HostDriver
 from volgrow.platforms.host.ids import host_target
 from volgrow.platforms.host.locks import Locks
 from volgrow.platforms.host.record import HostVolume
-from volgrow.platforms.host.store import DamagedRecord, Store
+from volgrow.platforms.host.store import DamagedRow, Store
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Machine:
         has_image = volume.spec.plugin_id == BUILTIN_PLUGIN and volume.external_id
         return self.directory / "images" / f"{volume.external_id}.img" if has_image else None
 
-    def record(self, volume_id: str) -> HostVolume | DamagedRecord:
+    def record(self, volume_id: str) -> HostVolume | DamagedRow:
         found = self.store.record(volume_id)
         if found is None:
             raise NotFound(f"there is no volume {volume_id!r} in {self.directory}; `volgrow status` lists them")
@@ -49,11 +49,11 @@ class Machine:
 
     def volume(self, volume_id: str) -> HostVolume:
         found = self.record(volume_id)
-        if isinstance(found, DamagedRecord):
+        if isinstance(found, DamagedRow):
             raise self.refusal_of(found)
         return found
 
-    def refusal_of(self, damaged: DamagedRecord) -> Refused:
+    def refusal_of(self, damaged: DamagedRow) -> Refused:
         return Refused(
             f"{damaged.id}: its record in {self.directory} is damaged: {damaged.problem} (record-damaged)\n"
             f"Apply its file to rebuild the record, or run `{self.command('delete', damaged.id)} --keep-data`.",

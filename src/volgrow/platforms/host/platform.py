@@ -22,7 +22,7 @@ from volgrow.platforms.host.facts import HostView
 from volgrow.platforms.host.machine import Held, Machine, open_machine
 from volgrow.platforms.host.reconciler import advance, refresh_health, with_request
 from volgrow.platforms.host.record import HostVolume, Setback
-from volgrow.platforms.host.store import DamagedRecord
+from volgrow.platforms.host.store import DamagedRow
 from volgrow.platforms.host.views import as_missing, view_of, view_of_damaged
 from volgrow.spec.volume import VolumeFile
 from volgrow.workflow.changes import Plan
@@ -33,14 +33,14 @@ class HostPlatform:
     def __init__(self, machine: Machine, options: PlatformOptions) -> None:
         self._machine, self._options = machine, options
         # By id: the record that a file's plan started from, and the one that carries it out.
-        self._planned: dict[str, tuple[HostVolume | DamagedRecord | None, HostVolume]] = {}
+        self._planned: dict[str, tuple[HostVolume | DamagedRow | None, HostVolume]] = {}
 
     async def views(self, name: str | None) -> list[VolumeView]:
         machine, table = self._machine, kernel.mount_table()
         silent: dict[str, str] = {}
         views: list[VolumeView] = []
         for found in machine.store.records() if name is None else [machine.record(name)]:
-            if isinstance(found, DamagedRecord):
+            if isinstance(found, DamagedRow):
                 views.append(view_of_damaged(machine, found))
                 continue
             view = view_of(machine, found, worked_on=machine.locks.is_worked_on(found.id), table=table)

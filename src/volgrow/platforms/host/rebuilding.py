@@ -11,7 +11,7 @@ from volgrow.platforms.host import kernel
 from volgrow.platforms.host.kernel import MountEntry
 from volgrow.platforms.host.machine import Machine
 from volgrow.platforms.host.record import HostVolume, RecordedMount, usual_access
-from volgrow.platforms.host.store import DamagedRecord, creation_name
+from volgrow.platforms.host.store import DamagedRow, creation_name
 from volgrow.spec.volume import VolumeSpec
 
 
@@ -22,7 +22,7 @@ def _mounts(machine: Machine, volume_id: str) -> tuple[list[MountEntry], list[Mo
     return staged, [each for each in entries if each not in staged and any(map(each.shows_part_of, staged))]
 
 
-def require_unstaged(machine: Machine, damaged: DamagedRecord) -> None:
+def require_unstaged(machine: Machine, damaged: DamagedRow) -> None:
     staged, published = _mounts(machine, damaged.id)
     if staged:
         unmount = shlex.join(["umount", *(entry.point for entry in (*reversed(published), *staged))])
@@ -38,7 +38,7 @@ def _recovered_mount(machine: Machine, spec: VolumeSpec) -> RecordedMount | None
     return RecordedMount(place=place, access=usual_access(spec), boot_id=kernel.boot_id(), device=entry.device)
 
 
-def rebuilt(machine: Machine, damaged: DamagedRecord, volume: HostVolume) -> HostVolume:
+def rebuilt(machine: Machine, damaged: DamagedRow, volume: HostVolume) -> HostVolume:
     """The file's volume, on the same disk as before. Its size is then read from the driver."""
     spec = volume.spec
     is_same_name = damaged.created_as is not None and creation_name(volume) == damaged.created_as

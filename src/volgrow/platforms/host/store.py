@@ -42,7 +42,7 @@ def creation_name(volume: HostVolume) -> str | None:
 
 
 @dataclass(frozen=True, slots=True)
-class DamagedRecord:
+class DamagedRow:
     """A row whose record cannot be trusted. Its other columns still say which disk it was."""
 
     id: str
@@ -56,7 +56,7 @@ def _keys(volume: HostVolume) -> tuple[str | None, ...]:
     return volume.id, volume.spec.plugin_id, creation_name(volume), volume.external_id or None
 
 
-def _decode(row: tuple[Any, ...]) -> HostVolume | DamagedRecord:
+def _decode(row: tuple[Any, ...]) -> HostVolume | DamagedRow:
     *keys, record = row
     try:
         volume = _DECODER.decode(record or b"")
@@ -68,7 +68,7 @@ def _decode(row: tuple[Any, ...]) -> HostVolume | DamagedRecord:
             return volume
         problem = f"{part} is impossible" if part else "it names another volume or disk than its row does"
     volume_id, plugin_id, created_as, external_id = (None if key is None else str(key) for key in keys)
-    return DamagedRecord(volume_id or "", plugin_id or "", created_as, external_id, problem)
+    return DamagedRow(volume_id or "", plugin_id or "", created_as, external_id, problem)
 
 
 class Store:
@@ -82,14 +82,14 @@ class Store:
         if self._connection:
             self._connection.close()
 
-    def records(self) -> list[HostVolume | DamagedRecord]:
+    def records(self) -> list[HostVolume | DamagedRow]:
         return list(map(_decode, self._read(f"{_SELECT} ORDER BY id")))
 
     def volumes(self) -> list[HostVolume]:
         """The sound ones."""
         return [each for each in self.records() if isinstance(each, HostVolume)]
 
-    def record(self, volume_id: str) -> HostVolume | DamagedRecord | None:
+    def record(self, volume_id: str) -> HostVolume | DamagedRow | None:
         return next(map(_decode, self._read(f"{_SELECT} WHERE id = ?", volume_id)), None)
 
     def ids_on(self, plugin_id: str) -> list[str]:

@@ -12,10 +12,10 @@ from volgrow.platforms.host.causes import RULEBOOK
 from volgrow.platforms.host.facts import HostView
 from volgrow.platforms.host.machine import Machine
 from volgrow.platforms.host.record import HostVolume, RecordedMount
-from volgrow.platforms.host.store import DamagedRecord
+from volgrow.platforms.host.store import DamagedRow
 
 
-def view_of_damaged(machine: Machine, damaged: DamagedRecord) -> HostView:
+def view_of_damaged(machine: Machine, damaged: DamagedRow) -> HostView:
     return HostView(
         rulebook=RULEBOOK,
         name=damaged.id,

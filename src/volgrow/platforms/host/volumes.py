@@ -12,7 +12,7 @@ from volgrow.platforms.host import deletion, mounting
 from volgrow.platforms.host.machine import Held, Machine
 from volgrow.platforms.host.rebuilding import require_unstaged
 from volgrow.platforms.host.record import HostVolume
-from volgrow.platforms.host.store import DamagedRecord
+from volgrow.platforms.host.store import DamagedRow
 from volgrow.platforms.host.views import view_of
 from volgrow.workflow.patience import patiently
 from volgrow.workflow.platform import Dialogue
@@ -42,7 +42,7 @@ class HostVolumes:
         records = self.machine.store.records()
         places = {each.id: each.mount.place for each in records if isinstance(each, HostVolume) and each.mount}
         results: list[Report | VolgrowError] = [
-            self.machine.refusal_of(each) for each in records if isinstance(each, DamagedRecord)
+            self.machine.refusal_of(each) for each in records if isinstance(each, DamagedRow)
         ]
         for volume_id, place in sorted(places.items(), key=lambda item: item[1].publish_path):
             try:
@@ -56,7 +56,7 @@ class HostVolumes:
 
     async def delete(self, volume_id: str, *, keep_data: bool) -> str:
         """Returns the driver's id for the volume, by which one that was kept can be registered again."""
-        if keep_data and isinstance(damaged := self.machine.record(volume_id), DamagedRecord):
+        if keep_data and isinstance(damaged := self.machine.record(volume_id), DamagedRow):
             return await self._forget_damaged(damaged)
         volume = self.machine.volume(volume_id)
         if not keep_data:
@@ -71,7 +71,7 @@ class HostVolumes:
         await self._change(volume_id, step)
         return volume.external_id
 
-    async def _forget_damaged(self, damaged: DamagedRecord) -> str:
+    async def _forget_damaged(self, damaged: DamagedRow) -> str:
         require_unstaged(self.machine, damaged)
         self.dialogue.confirm(f"{damaged.id}, whose record is damaged, will be forgotten, and its data kept.", "--yes")
         async with self.machine.locks.exclusive(damaged.id):

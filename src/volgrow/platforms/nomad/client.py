@@ -12,10 +12,10 @@ import msgspec
 
 from volgrow.platforms.nomad.records import (
     ClientStats,
-    Disk,
     DiskPage,
     DynamicVolume,
     DynamicVolumeReply,
+    ListedDisk,
     NomadPlugin,
     NomadVolume,
     Variable,
@@ -107,7 +107,7 @@ class NomadClient:
         request = NomadRequest("volumes", f"list the volumes in {_where(namespace)}", "csi-read-volume", query)
         return [stub async for page in self._pages(request, list[NomadVolume]) for stub in page]
 
-    async def disks(self, namespace: str, plugin_id: str) -> dict[str, Disk]:
+    async def disks(self, namespace: str, plugin_id: str) -> dict[str, ListedDisk]:
         """What the driver itself lists, by external id. The namespace serves only to check the token."""
         query = {"namespace": namespace, "plugin_id": plugin_id}
         request = NomadRequest("volumes/external", f"list the disks of plugin {plugin_id}", "csi-read-volume", query)

@@ -20,7 +20,7 @@ from volgrow.platforms.nomad.records import NomadPlugin, NomadVolume
 from volgrow.platforms.nomad.shared_reads import SharedReads
 from volgrow.platforms.nomad.spec_files import SpecFiles
 from volgrow.platforms.nomad.updates import Update
-from volgrow.platforms.nomad.writing import Expansion, Overtaken, read_back, write
+from volgrow.platforms.nomad.writing import ChangedMeanwhile, NomadExpansion, read_back, write
 from volgrow.spec.volume import VolumeFile
 from volgrow.workflow.changes import Action, Change, Plan
 
@@ -52,7 +52,7 @@ class CsiVolumes:
         """Raises `Overtaken` unless the volume and its variable are both as they were seen."""
         reading = replace(await self._read_again(view_of(seen)), history=seen.history)
         update = await self._decide_resize(size_bytes, reading, keeps_limit=True)
-        return await Expansion(self._client, self._survey, update).run(record)
+        return await NomadExpansion(self._client, self._survey, update).run(record)
 
     async def with_one_listing(self, growing: Awaitable[list[Change]]) -> list[Change]:
         """A driver can only list all its disks, so after growing many we ask it once, at the end."""
@@ -88,7 +88,7 @@ class CsiVolumes:
             self._survey.begin()
             reading = await self._survey.one(*_key(view))
             if reading.volume.create_index != as_nomad(view).create_index:
-                raise Overtaken(view.target, "replaced it")
+                raise ChangedMeanwhile(view.target, "replaced it")
             view = await self._change(reading, self._retries[_key(view)])
             yield view
 
@@ -129,13 +129,13 @@ class CsiVolumes:
         reading = await self._survey.one(*_key(view))
         now = view_of(reading)
         if now.create_index != as_nomad(view).create_index:
-            raise Overtaken(view.target, "replaced it")
+            raise ChangedMeanwhile(view.target, "replaced it")
         if (now.requested_bytes, now.capacity_bytes, now.limit_bytes) != (
             view.requested_bytes,
             view.capacity_bytes,
             view.limit_bytes,
         ):
-            raise Overtaken(view.target)
+            raise ChangedMeanwhile(view.target)
         return reading
 
     async def _decide_resize(self, size_bytes: int, reading: Reading, *, keeps_limit: bool = False) -> Update:
@@ -159,7 +159,7 @@ class CsiVolumes:
         if not update.grows:
             await write(self._client, update)
             return view_of(replace(reading, volume=await read_back(self._client, reading.volume)))
-        view = await Expansion(self._client, self._survey, update, lists_disks=self._lists_disks).run(None)
+        view = await NomadExpansion(self._client, self._survey, update, lists_disks=self._lists_disks).run(None)
         self._retries[_key(view)] = decide
         return view
 
@@ -212,7 +212,7 @@ class CsiVolumes:
     async def _add(self, file: VolumeFile, plan: Plan) -> VolumeView:
         planned = await self._planned_reading(file)
         if await self._client.volume(*_key(plan.view)):
-            raise Overtaken(plan.view.target, "added it")
+            raise ChangedMeanwhile(plan.view.target, "added it")
         await self._client.write(*files.first_write(planned, file.volume))
         reading = replace(planned, volume=await read_record(self._client, *_key(plan.view)))
         if plan.action is Action.REGISTERED and plan.size_bytes:

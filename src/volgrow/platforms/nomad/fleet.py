@@ -23,7 +23,7 @@ from volgrow.platforms.nomad.per_alloc import member_index
 from volgrow.platforms.nomad.platform import NomadPlatform, open_platform
 from volgrow.platforms.nomad.reading import Reading, view_of
 from volgrow.platforms.nomad.records import NomadVolume
-from volgrow.platforms.nomad.writing import Overtaken
+from volgrow.platforms.nomad.writing import ChangedMeanwhile
 from volgrow.workflow.changes import Action, Change, Plan
 from volgrow.workflow.fleet import AutoscaleOptions, Subject, Survey, Tone, Work
 from volgrow.workflow.following import carry_out
@@ -142,7 +142,7 @@ class NomadFleet:
         send = partial(self._platform.csi.request_for_autoscaler, seen, size_bytes, subject.record_after(size_bytes))
         try:
             change = await carry_out(self._platform, plan, send, self._options, self._dialogue)
-        except Overtaken:
+        except ChangedMeanwhile:
             return None
         if change.report.view.request_dropped:  # nothing is under way, so the autoscaler must back off and ask again
             finding = change.report.findings[0]

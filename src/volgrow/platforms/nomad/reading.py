@@ -13,10 +13,10 @@ from volgrow.platforms.nomad.causes import RULEBOOK
 from volgrow.platforms.nomad.client import NomadClient, is_addressable
 from volgrow.platforms.nomad.facts import NomadView
 from volgrow.platforms.nomad.history import Histories, VolumeHistory
-from volgrow.platforms.nomad.records import Disk, NomadVolume
+from volgrow.platforms.nomad.records import ListedDisk, NomadVolume
 from volgrow.platforms.nomad.shared_reads import SharedReads
 from volgrow.platforms.nomad.spec_files import SpecFiles
-from volgrow.platforms.nomad.usage import Measurement, UsageReader, csi_mounts
+from volgrow.platforms.nomad.usage import NomadMeasurement, UsageReader, csi_mounts
 from volgrow.spec.volume import BLOCK_DEVICE
 
 READS_AT_ONCE = 16  # Nomad allows one address 100 connections
@@ -25,9 +25,9 @@ READS_AT_ONCE = 16  # Nomad allows one address 100 connections
 @dataclass(frozen=True, slots=True)
 class Reading:
     volume: NomadVolume
-    disk: Disk | None = None
+    disk: ListedDisk | None = None
     disk_unseen: str | None = None  # why the driver's size is not known
-    measured: Measurement = field(default_factory=Measurement)
+    measured: NomadMeasurement = field(default_factory=NomadMeasurement)
     history: VolumeHistory = field(default_factory=VolumeHistory)
     write_flags: tuple[str, ...] = ()
     unreadable: str | None = None
@@ -107,7 +107,7 @@ class NomadSurvey:
         self.usage, self.histories = UsageReader(client), Histories(client)
         self.began = time.monotonic()
         self._client, self._files = client, files
-        self._disks = SharedReads[str, dict[str, Disk]]()
+        self._disks = SharedReads[str, dict[str, ListedDisk]]()
         self._records: dict[tuple[str, str], NomadVolume] = {}  # from the last list
 
     def begin(self) -> None:

@@ -152,7 +152,7 @@ class NomadPlugin(_Record, frozen=True):
         return any(info.supports_create_delete for info in self._infos)
 
 
-class Disk(_Record, frozen=True):
+class ListedDisk(_Record, frozen=True):
     """A volume as its driver lists it."""
 
     external_id: str = field(name="ExternalID")
@@ -162,5 +162,5 @@ class Disk(_Record, frozen=True):
 
 
 class DiskPage(_Record, frozen=True):
-    volumes: list[Disk] | None = None
+    volumes: list[ListedDisk] | None = None
     next_token: str = ""

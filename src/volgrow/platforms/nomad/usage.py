@@ -29,7 +29,7 @@ class Mounts:
 
 
 @dataclass(frozen=True, slots=True)
-class Measurement:
+class NomadMeasurement:
     usage: Usage | None = None
     unseen: tuple[str, ...] = ()
     failure: str | None = None  # of a request for statistics
@@ -67,7 +67,7 @@ class UsageReader:
         stats = await self._client.client_stats(node_id)
         return stats.timestamp, {_key(mount.mountpoint): mount for mount in stats.disk_stats or () if mount.size_bytes}
 
-    async def measure(self, mounts: Mounts, since: float) -> Measurement:
+    async def measure(self, mounts: Mounts, since: float) -> NomadMeasurement:
         found, stamps, failure = [], {}, None
         replies = [self._nodes.get(node_id, since, partial(self._fetch, node_id)) for node_id, _ in mounts.places]
         for (node_id, key), reply in zip(mounts.places, await asyncio.gather(*replies), strict=True):
@@ -78,7 +78,7 @@ class UsageReader:
                 found.append(reply[1][key])
         if not found:
             why = failure or mounts.if_absent
-            return Measurement(unseen=(f"{_SUBJECT}: {why}",) if why else (), failure=failure)
+            return NomadMeasurement(unseen=(f"{_SUBJECT}: {why}",) if why else (), failure=failure)
         mount = min(found, key=lambda each: each.size_bytes)  # each node has a step of its own to take
         # A reply is as fresh as the client can give, and the client's own clock may be wrong.
         usage = Usage(
@@ -88,9 +88,9 @@ class UsageReader:
             self._client.now(),
             inodes_used_percent=mount.inodes_used_percent or None,
         )
-        return Measurement(usage, stamps=stamps)
+        return NomadMeasurement(usage, stamps=stamps)
 
-    async def measure_after_growth(self, mounts: Mounts, has_grown: Callable[[Usage], bool]) -> Measurement:
+    async def measure_after_growth(self, mounts: Mounts, has_grown: Callable[[Usage], bool]) -> NomadMeasurement:
         """A client serves its last sample, so a small filesystem counts only in a later one."""
         began = time.monotonic()
         first = latest = await self.measure(mounts, began)
@@ -99,7 +99,7 @@ class UsageReader:
             if waited > _GRACE_SECONDS and all(first.stamps.get(node) != at for node, at in latest.stamps.items()):
                 break
             if waited > _SAMPLE_SECONDS:
-                return Measurement(unseen=(f"{_SUBJECT}: its client has taken no sample since the resize",))
+                return NomadMeasurement(unseen=(f"{_SUBJECT}: its client has taken no sample since the resize",))
             asked_at = time.monotonic()
             await asyncio.sleep(_POLL_SECONDS)
             latest = await self.measure(mounts, asked_at)

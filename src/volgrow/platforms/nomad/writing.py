@@ -23,7 +23,7 @@ from volgrow.platforms.nomad.usage import csi_mounts
 _STEPS = {"CSI.NodeExpandVolume": Layer.NODE, "unable to expand volume": Layer.CONTROLLER}
 
 
-class Overtaken(Refused):
+class ChangedMeanwhile(Refused):
     """Someone else changed the volume after we had read it, and we sent nothing."""
 
     def __init__(self, target: str, change: str = "changed its size") -> None:
@@ -48,7 +48,7 @@ def _new_request(update: Update) -> LastRequest:
     return request
 
 
-class Expansion:
+class NomadExpansion:
     """One request for growth: noted in the volume's variable, sent, and read back."""
 
     def __init__(self, client: NomadClient, survey: NomadSurvey, update: Update, *, lists_disks: bool = True) -> None:
@@ -105,7 +105,7 @@ class Expansion:
             if is_required:
                 raise
         if is_required and self._index is None:
-            raise Overtaken(view_of(before).target)
+            raise ChangedMeanwhile(view_of(before).target)
 
     async def _note_end(self, request: LastRequest, growth: GrowthRecord) -> None:
         if self._index is not None:

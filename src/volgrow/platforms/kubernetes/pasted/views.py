@@ -8,7 +8,7 @@ from volgrow.core.view import Usage, User
 from volgrow.diagnosis.situation import Stage
 from volgrow.platforms.kubernetes.facts import ClusterFacts, PvcView, UnnamedView
 from volgrow.platforms.kubernetes.pasted.account import Account, account_of
-from volgrow.platforms.kubernetes.pasted.grouping import Subject, by_subject
+from volgrow.platforms.kubernetes.pasted.grouping import NamedPvc, by_subject
 from volgrow.platforms.kubernetes.pasted.scanning import Paste
 from volgrow.platforms.kubernetes.pasted.tables import DfRow
 from volgrow.platforms.kubernetes.rulebook import RULEBOOK
@@ -16,7 +16,7 @@ from volgrow.platforms.kubernetes.rulebook import RULEBOOK
 
 def told_by(paste: Paste, shown: Sequence[PvcView], now: datetime) -> list[PvcView]:
     """`shown` are the views of the PVCs that the input has as objects, whole or in part."""
-    views = {Subject(view.namespace, view.name, view.cluster.volume_name): view for view in shown}
+    views = {NamedPvc(view.namespace, view.name, view.cluster.volume_name): view for view in shown}
     pods = {each.name: each.claim_names for each in paste.descriptions if each.kind == "Pod"}
     groups = by_subject(paste.notices, list(views), pods)
     for subject in dict.fromkeys([*views, *groups]):
@@ -26,7 +26,7 @@ def told_by(paste: Paste, shown: Sequence[PvcView], now: datetime) -> list[PvcVi
             continue
         view = _with_account(view or _blank(subject, now), account)
         views[subject] = _with_users(view, paste, [each.pod for each in notices if each.pod])
-    told = list(views.values()) or [_blank(Subject(), now)]
+    told = list(views.values()) or [_blank(NamedPvc(), now)]
     if paste.df_rows:
         told = [_measured(view, paste.df_rows, is_alone=len(told) == 1) for view in told]
     if paste.resizer_trouble:
@@ -36,7 +36,7 @@ def told_by(paste: Paste, shown: Sequence[PvcView], now: datetime) -> list[PvcVi
     return sorted(told, key=lambda view: (not view.faults, view.cluster.told_stage is None))
 
 
-def _blank(subject: Subject, now: datetime) -> PvcView:
+def _blank(subject: NamedPvc, now: datetime) -> PvcView:
     return (PvcView if subject.claim else UnnamedView)(
         rulebook=RULEBOOK,
         name=subject.claim or "",

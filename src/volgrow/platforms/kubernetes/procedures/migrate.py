@@ -20,7 +20,7 @@ from volgrow.platforms.kubernetes.procedures.swapping.checks import (
     rehearse_claim,
     unchanged,
 )
-from volgrow.platforms.kubernetes.procedures.swapping.copying import COPY_RIGHTS, Copier, Placement, placement_of
+from volgrow.platforms.kubernetes.procedures.swapping.copying import COPY_RIGHTS, Copier, PodPlacement, placement_of
 from volgrow.platforms.kubernetes.procedures.swapping.notes import (
     RETAIN,
     SWAP_PVCS,
@@ -133,7 +133,7 @@ class _Migration:
         await self.staging.delete()
 
 
-def _migration(standing: Standing, note: SwapNote, image: str, place: Placement, *, checksum: bool) -> _Migration:
+def _migration(standing: Standing, note: SwapNote, image: str, place: PodPlacement, *, checksum: bool) -> _Migration:
     client, namespace, claim = standing.platform.client, standing.namespace, standing.claim
     copier = Copier(client, namespace, claim, image, place, standing.tell)
     return _Migration(standing, standing.swap(note), copier, StagingClaim(client, namespace, claim), checksum)
@@ -251,7 +251,7 @@ async def plan_migration(
         standing = replace(
             standing, details=msgspec.structs.replace(standing.details, tolerations=tuple(place.tolerations))
         )
-    place = place or Placement(tolerations=standing.details.tolerations)
+    place = place or PodPlacement(tolerations=standing.details.tolerations)
     migration = _migration(
         standing, note or _new_note(standing, options), options.image, place, checksum=options.checksum
     )
@@ -291,7 +291,7 @@ async def from_name(platform: PvcPlatform, namespace: str, claim: str, dialogue:
     """For `abort`, which never starts a pod, and so has no use for the image that a record names."""
     standing = await find_standing(platform, "migrate", namespace, claim, dialogue)
     if standing.note:
-        steps = _migration(standing, standing.note, "", Placement(), checksum=True).steps()
+        steps = _migration(standing, standing.note, "", PodPlacement(), checksum=True).steps()
     else:
         staging = StagingClaim(platform.client, standing.namespace, standing.claim)
         is_finished = standing.is_swapped and await staging.is_gone()

@@ -15,7 +15,7 @@ from volgrow.core.text import one_line
 from volgrow.kube.client import ApiClient
 from volgrow.kube.errors import ApiError
 from volgrow.kube.objects import FullObject, OwnerReference, Part
-from volgrow.kube.resources import Json, Resource, path_segment
+from volgrow.kube.resources import Json, Resource
 from volgrow.platforms.kubernetes.objects import PODS, Pod
 from volgrow.platforms.kubernetes.pvc.objects import PVCS, DetailedPvc
 from volgrow.platforms.kubernetes.pvc.views import accepted_size
@@ -51,16 +51,6 @@ class _ShownSpec(Part, frozen=True):
     template: _PodTemplate
     service_name: str = ""
     persistent_volume_claim_retention_policy: _Retention = _Retention()
-
-
-class _ServedResource(Part, frozen=True):
-    name: str
-    kind: str
-    namespaced: bool
-
-
-class _Discovery(Part, frozen=True):
-    resources: tuple[_ServedResource, ...] = ()
 
 
 def ordinal_of(pod: FullObject, definition: Definition) -> int | None:
@@ -155,19 +145,14 @@ def _harms_to_claims(
 async def _is_gone(client: ApiClient, owner: OwnerReference, namespace: str) -> bool:
     """The garbage collector deletes a set whose owners are gone, and with it the pods. False if we may not look."""
     try:
-        parts = "/".join(map(path_segment, owner.api_version.split("/")))
-        page = await client.get_text(f"/{'apis' if '/' in parts else 'api'}/{parts}")
-        for each in msgspec.json.decode(page, type=_Discovery).resources:
-            if each.kind == owner.kind and "/" not in each.name:
-                resource = Resource(owner.api_version, owner.kind, each.name, FullObject, each.namespaced)
-                return (await client.get(resource, owner.name, namespace)).metadata.uid != owner.uid
-    except (BadInput, msgspec.DecodeError):
+        resource = await client.discover(owner.api_version, owner.kind)
+        return resource is None or (await client.get(resource, owner.name, namespace)).metadata.uid != owner.uid
+    except BadInput:
         return True
     except ApiError as error:
         if error.is_transient:
             raise
         return not error.missing_permission
-    return True
 
 
 def _description(manifest: Definition, shown: _ShownSpec) -> list[str]:

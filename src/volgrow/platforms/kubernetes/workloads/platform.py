@@ -21,13 +21,13 @@ from volgrow.workflow.platform import PlatformOptions
 T = TypeVar("T")
 
 
-class _PodTemplate(Part, frozen=True):
+class _DeploymentTemplate(Part, frozen=True):
     metadata: FullMetadata = field(default_factory=FullMetadata)
     spec: PodSpec = PodSpec()
 
 
 class _DeploymentSpec(Part, frozen=True):
-    template: _PodTemplate = field(default_factory=_PodTemplate)
+    template: _DeploymentTemplate = field(default_factory=_DeploymentTemplate)
 
 
 class _Deployment(Object, frozen=True):

@@ -17,7 +17,7 @@ from volgrow.platforms.nomad.host_volumes.updates import HostWrite
 from volgrow.platforms.nomad.reading import no_such_volume
 from volgrow.platforms.nomad.records import DynamicVolume
 from volgrow.platforms.nomad.spec_files import SpecFiles
-from volgrow.platforms.nomad.writing import Overtaken
+from volgrow.platforms.nomad.writing import ChangedMeanwhile
 from volgrow.spec.volume import VolumeFile
 from volgrow.workflow.changes import Action, Plan
 
@@ -52,7 +52,7 @@ class DynamicVolumes:
         volume = await self._read(view.namespace or "default", view.host_id or "")
         now = self._survey.view_of(volume, view.name)
         if (now.requested_bytes, now.capacity_bytes) != (view.requested_bytes, view.capacity_bytes):
-            raise Overtaken(view.target)
+            raise ChangedMeanwhile(view.target)
         files = self._files.candidates(volume.namespace, volume.name, is_host=True)
         file = next((file for file in files if _describes(file, volume)), None)
         return updates.resize_write(volume, now, file, size_bytes)
@@ -112,7 +112,7 @@ class DynamicVolumes:
         # Without an id, Nomad would put a second volume of this name on another node.
         now = await (self._read(volume.namespace, volume.id) if volume else self._find(file, time.monotonic()))
         if (now and now.modify_index) != (volume and volume.modify_index):
-            raise Overtaken(plan.view.target, "changed it" if volume else "added it")
+            raise ChangedMeanwhile(plan.view.target, "changed it" if volume else "added it")
         is_shared = await self._name_is_shared(file, volume)
         view = await self._send(write, as_nomad(plan.view))
         return replace(view, name=view.host_id or view.name) if is_shared else view

@@ -14,10 +14,10 @@ from volgrow.platforms.nomad.reading import READS_AT_ONCE, NomadSurvey
 from volgrow.platforms.nomad.records import DynamicVolume
 from volgrow.platforms.nomad.shared_reads import SharedReads
 from volgrow.platforms.nomad.spec_files import SpecFiles
-from volgrow.platforms.nomad.usage import Measurement, host_mounts
+from volgrow.platforms.nomad.usage import NomadMeasurement, host_mounts
 
 
-def _with(view: NomadView, measured: Measurement) -> NomadView:
+def _with(view: NomadView, measured: NomadMeasurement) -> NomadView:
     return replace(view, usage=measured.usage, unseen=measured.unseen)
 
 

@@ -43,7 +43,7 @@ _CORDON = {"key": "node.kubernetes.io/unschedulable", "operator": "Exists"}
 
 
 @dataclass(frozen=True, slots=True)
-class Placement:
+class PodPlacement:
     """What a helper takes from the workload's pod, so that it can run wherever that does."""
 
     node: str = ""
@@ -52,12 +52,12 @@ class Placement:
     selinux: Json | None = None  # with another label, its mount would lock the workload out of its own files
 
 
-async def placement_of(client: ApiClient, namespace: str, pods: Sequence[UserPod]) -> Placement | None:
+async def placement_of(client: ApiClient, namespace: str, pods: Sequence[UserPod]) -> PodPlacement | None:
     for pod in sorted(pods, key=lambda each: each.has_ended or not each.spec.node_name):
         if found := await client.find(USER_PODS.read_as(Json), pod.name, namespace):
             spec, node = found["spec"], "" if pod.has_ended else pod.spec.node_name
             selinux = spec.get("securityContext", {}).get("seLinuxOptions")
-            return Placement(node, spec.get("tolerations", ()), spec.get("imagePullSecrets", ()), selinux)
+            return PodPlacement(node, spec.get("tolerations", ()), spec.get("imagePullSecrets", ()), selinux)
     return None
 
 
@@ -108,7 +108,13 @@ class CopyLog:
 
 class Copier:
     def __init__(
-        self, client: ApiClient, namespace: str, claim: str, image: str, place: Placement, tell: Callable[[str], None]
+        self,
+        client: ApiClient,
+        namespace: str,
+        claim: str,
+        image: str,
+        place: PodPlacement,
+        tell: Callable[[str], None],
     ) -> None:
         self.client, self.namespace, self.claim, self.image = client, namespace, claim, image
         self.name = helper_name("migrate", claim)  # of the pod, and of the temporary PVC
