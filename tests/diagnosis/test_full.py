@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from tests.diagnosis.examples import DIAGNOSED, READY, TOO_LARGE, ago, on_host, on_nomad, with_free
+from tests.diagnosis.examples import DIAGNOSED, READY, TOO_LARGE, ago, on_host, on_nomad, with_facts, with_free
 from volgrow.core.sizes import GIB, MIB, TIB
 from volgrow.core.view import Ceiling
 from volgrow.diagnosis.diagnose import diagnose
@@ -62,3 +62,16 @@ def test_a_stuck_resize_comes_first_and_no_second_size_is_offered():
 def test_a_small_ext4_is_offered_a_size_that_adds_inodes():
     small = replace(READY, requested_bytes=16 * MIB, volume_bytes=16 * MIB, capacity_bytes=16 * MIB)
     assert " 192MiB " in diagnose(with_free(8 * MIB, small, inodes=4096, inodes_free=0)).findings[0].remedy
+
+
+def test_a_full_share_is_offered_no_resize_and_is_no_guide_to_a_size():
+    share = replace(READY, usage=with_free(0, HUGE).usage)
+    assert diagnose(share).findings[0].remedy.endswith("pvc/data 15GiB -n shop")
+    assert not any("volgrow resize" in each.remedy for each in diagnose(with_facts(share, volume_type="nfs")).findings)
+
+
+def test_figures_that_prometheus_scraped_from_the_kubelets_cache_do_not_undo_a_resize():
+    sizes = dict.fromkeys(("requested_bytes", "allocated_bytes", "volume_bytes", "capacity_bytes"), 20 * GIB)
+    grown = replace(with_free(0, may_lag=True), **sizes)
+    assert diagnose(replace(grown, expanded_at=ago(seconds=40))).findings == ()
+    assert diagnose(replace(grown, expanded_at=ago(minutes=10))).cause == "filesystem-not-grown"

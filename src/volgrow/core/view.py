@@ -31,6 +31,7 @@ class Usage:
     inodes: int | None = None
     inodes_free: int | None = None
     inodes_used: int | None = None
+    may_lag: bool = False  # `sampled_at` is when it was collected, and the figures may be minutes older
     inodes_used_percent: float | None = None  # from a source that gives no counts
 
     @property

@@ -10,7 +10,10 @@ from volgrow.diagnosis.drivers import driver_facts
 def describe_more_room(view: VolumeView, resize: Callable[[int], str], watch: str) -> str:
     if not view.is_settled:
         return f"The resize that was asked for gives it room once that has finished:\n  {watch}"
-    present = max(view.capacity_bytes or 0, view.volume_bytes or 0, view.usage.filesystem_bytes if view.usage else 0)
+    # A filesystem that is larger than its volume is a share, whose size is no guide.
+    present = max(view.capacity_bytes or 0, view.volume_bytes or 0) or (
+        view.usage.filesystem_bytes if view.usage else 0
+    )
     budget = known.budget if (known := driver_facts(view.driver)) else None
     wanted = round_up(present * 2 if budget else present * 3 // 2, GIB if present >= 2 * GIB else 64 * MIB)
     if view.usage and view.usage.inodes_free == 0:  # ext4 gains inodes only with a new block group, of 128 MiB

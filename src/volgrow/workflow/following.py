@@ -9,7 +9,7 @@ from volgrow.core.errors import Unfinished, VolgrowError
 from volgrow.core.sizes import format_exact, format_size
 from volgrow.core.view import VolumeView
 from volgrow.diagnosis.causes.controller import BACKEND_TIMEOUT
-from volgrow.diagnosis.diagnose import diagnose
+from volgrow.diagnosis.diagnose import admitting_unmeasured, diagnose
 from volgrow.diagnosis.report import Report, State
 from volgrow.workflow.changes import Action, Change, Plan
 from volgrow.workflow.checks import VOLUMES_AT_ONCE
@@ -89,6 +89,7 @@ async def carry_out(
             dialogue.interrupted(f"{target}: {format_size(plan.size_bytes)} {sent}, and that request {fate}")
         raise
     view = reports[0].view if reports else await _look_again(platform, plan.view)
+    view = admitting_unmeasured(view) if plan.action is Action.GROWN else view
     report = diagnose(replace(view, being_worked_on=False) if view.being_worked_on else view)
     if error := _shortfall(plan, report):
         return Change(report, Action.FAILED, plan, error)

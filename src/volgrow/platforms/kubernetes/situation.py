@@ -7,13 +7,14 @@ from volgrow.core.expansion import NODE_TURN_STATES, ResizeState
 from volgrow.core.view import Fault, Layer, VolumeView
 from volgrow.diagnosis.drivers import DriverFacts, driver_facts
 from volgrow.diagnosis.matcher import Basis, Match, recognise, recognise_among
-from volgrow.diagnosis.situation import Situation, Stage
+from volgrow.diagnosis.situation import Situation, Stage, filesystem_falls_short
 from volgrow.platforms.kubernetes.facts import as_pvc
 
 # A resizer reacts in milliseconds, but a new leader may have to wait out a Lease, and then work through a queue.
 _TIME_TO_REACT = timedelta(minutes=2)
 # An error stamped this soon after a request may be the answer to the request before it.
 _OVERLAP = timedelta(seconds=5)
+_KUBELET_CACHE = timedelta(minutes=3)  # it renews its figures every one to two minutes, and a scrape then follows
 _USUAL_BACKOFF = timedelta(minutes=5)
 _LABELLED_TYPES = ("hostPath", "nfs", "cephfs")
 _FIXED_TYPES = ("local", "flexVolume", "iscsi", "fc")
@@ -71,7 +72,13 @@ class PvcSituation(Situation):
         usage, expanded_at = self.view.usage, self.view.expanded_at
         if usage is None or self.cluster.from_dump:
             return usage is not None
-        return expanded_at is not None and usage.sampled_at > expanded_at + timedelta(seconds=1)
+        if expanded_at is None:
+            return False
+        capacity = self.view.capacity_bytes or 0
+        looks_old = self.view.allocated_bytes == capacity and filesystem_falls_short(usage.filesystem_bytes, capacity)
+        return usage.sampled_at > expanded_at + (
+            _KUBELET_CACHE if usage.may_lag and looks_old else timedelta(seconds=1)
+        )
 
     @property
     def longest_backoff(self) -> timedelta:

@@ -21,6 +21,7 @@ def test_resize_ends_when_the_running_pod_has_the_space(slow_workload, resizer_c
     result = volgrow("resize", "pvc/data", "640Mi", "--kubeconfig", workload.kubeconfig)
 
     assert result.stdout == "pvc/data: grown, 320MiB -> 640MiB\n"
+    assert "not seen: the filesystem" in result.stderr and " -- df -h" in result.stderr
     assert workload.filesystem_bytes(pod, "/data") > 560 * MIB
     assert workload.exec(pod, "cat", "/data/file") == "precious\n"
     after = workload.admin.get(pod)

@@ -87,7 +87,7 @@ def bound_elsewhere(namespace):
         (naming_a_secret, "expand-secret-missing", "in namespace test-"),
         (older_than_its_secret, "expand-secret-missing", '"namespace":"kube-system","name":"key"'),
         (bound_elsewhere, "binding-mismatch", "UID another"),
-        (without_a_driver("local", {"path": "/mnt/a"}), "volume-not-expandable", "which no driver can grow"),
+        (without_a_driver("local", {"path": "/mnt/a"}), "volume-not-expandable", "migrate pvc/data --size 3GiB"),
         (without_a_driver("nfs", {"server": "nas", "path": "/a"}), "size-not-enforced", "Grow the share"),
     ],
 )

@@ -41,3 +41,14 @@ def test_what_leads_to_no_claim_says_so(namespace, volgrow):
         f"pv/{namespace.name}-old": "is bound to no claim",
     }.items():
         assert words in volgrow("status", target, "--kubeconfig", namespace.kubeconfig, expect=1).stderr
+
+
+def test_a_procedure_that_left_a_claim_absent_is_found_through_its_workload(namespace, volgrow, as_json):
+    gone, labels = {"metadata": {"name": "data"}, "spec": {}}, {"labels": {"volgrow.io/record": "procedure"}}
+    namespace.create(manifests.deployment("web", namespace.name, [gone]))
+    namespace.create(manifests.manifest("v1", "ConfigMap", "volgrow-procedure-data", namespace.name, metadata=labels))
+    (result,) = as_json(namespace, "explain", "deploy/web", expect=3)
+    assert (result["target"], result["cause"]) == ("pvc/data", "procedure-interrupted")
+    namespace.bound_claim()
+    said = volgrow("resize", "deploy/web", "2Gi", "--dry-run", "--kubeconfig", namespace.kubeconfig).stderr
+    assert "pvc/data has an unfinished procedure" in said

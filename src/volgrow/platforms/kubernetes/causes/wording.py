@@ -39,6 +39,8 @@ class PvcWording(PvcCommands):
 
     @property
     def more_room(self) -> str:
+        if self._situation.limits_nothing:
+            return "No resize gives it more room. Free some space, or grow the share or the node's disk that holds it."
         return (
             f"Grow it, which cannot be undone:\n  {self._resize(None)}"
             if self._cluster.is_partial
@@ -69,7 +71,7 @@ class PvcWording(PvcCommands):
     @property
     def or_withdraw(self) -> str:
         view = self._view
-        is_pending = (view.requested_bytes or 0) > (view.capacity_bytes or 0)
+        is_pending = (view.requested_bytes or 0) > (view.capacity_bytes or 0) and not view.request_dropped
         if not is_pending or view.outcome_unknown or not self._is_in_drivers_words or self._cannot_lower:
             return ""
         return (

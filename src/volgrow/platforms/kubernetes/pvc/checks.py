@@ -38,6 +38,7 @@ def check_facts(view: VolumeView, facts: ClusterFacts, size_bytes: int) -> None:
 def _check_driver(view: VolumeView, size_bytes: int) -> None:
     situation = PvcSituation(view)
     known = situation.driver_facts
+    view = replace(view, requested_bytes=size_bytes, request_dropped=True)  # the way out is for the size that is wanted
     if situation.has_no_driver:
         cause = "size-not-enforced" if situation.limits_nothing else "volume-not-expandable"
         raise refusal(cause, view, f"its PV is of type {situation.cluster.volume_type}, which no driver can grow")
@@ -48,7 +49,7 @@ def _check_driver(view: VolumeView, size_bytes: int) -> None:
             f"no disk of {known.title} is known to be larger than {format_exact(known.max_bytes)}; "
             "if that has changed, make the request with kubectl"
         )
-        raise refusal("size-over-limit", replace(view, requested_bytes=size_bytes, limit_bytes=known.max_bytes), detail)
+        raise refusal("size-over-limit", replace(view, limit_bytes=known.max_bytes), detail)
 
 
 def explain_refusal(error: ApiError, view: VolumeView, size_bytes: int) -> VolgrowError:

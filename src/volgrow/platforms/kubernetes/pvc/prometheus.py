@@ -80,7 +80,8 @@ def _usage(figures: dict[str, float]) -> Usage | None:
         return None
     # pvc-autoresizer does not need the bytes used, so a server that was set up for it may drop them.
     used_bytes = whole.get("used_bytes", total_bytes - available_bytes)
-    return Usage(total_bytes, used_bytes, available_bytes, sampled_at, *map(whole.get, _INODES))
+    inodes, inodes_free, inodes_used = map(whole.get, _INODES)
+    return Usage(total_bytes, used_bytes, available_bytes, sampled_at, inodes, inodes_free, inodes_used, may_lag=True)
 
 
 def _seconds_until_full(usage: Usage, figures: dict[str, float]) -> float | None:

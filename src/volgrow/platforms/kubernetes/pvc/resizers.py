@@ -9,7 +9,7 @@ from volgrow.core.errors import BadInput
 from volgrow.platforms.kubernetes.pvc.objects import DetailedPod, parse_time
 from volgrow.platforms.kubernetes.pvc.surroundings import Key, Surroundings
 
-_LEASE_LAPSE = timedelta(seconds=90)  # well beyond any usual duration, and the time that a standby takes
+LEASE_LAPSE = timedelta(seconds=90)  # well beyond any usual duration, and the time that a standby takes
 _SIDECAR = re.compile(
     "attacher|provisioner|snapshot|resizer|liveness|registrar|health|metrics|proxy|syncer|addons|modifier"
 )
@@ -32,7 +32,7 @@ def find_resizer(
     holders = [(lease.metadata.namespace, name) for name in (identity, identity.rpartition("-")[0])]
     pod = next((holder for holder in holders if holder in around.resizer_pods), None)
     # A Lease outlives the use of leader election, so later work on the claim overrules it.
-    if now - renewed < _LEASE_LAPSE or (active_at is not None and active_at - renewed > _LEASE_LAPSE):
+    if now - renewed < LEASE_LAPSE or (active_at is not None and active_at - renewed > LEASE_LAPSE):
         return pod, ()
     return pod, (f"the Lease {lease.key} was last renewed {format_age(now - renewed)} ago", *_troubles(around, pod))
 

@@ -13,12 +13,12 @@ from volgrow.kube.objects import FullMetadata, FullObject
 from volgrow.kube.resources import STATEFULSETS, Resource
 from volgrow.platforms.kubernetes.facts import as_pvc
 from volgrow.platforms.kubernetes.ownership import operator_of, source_of
+from volgrow.platforms.kubernetes.procedures.records import claim_named_by, list_records
 from volgrow.platforms.kubernetes.pvc.objects import LEASES, PVCS, parse_time
+from volgrow.platforms.kubernetes.pvc.resizers import LEASE_LAPSE
 from volgrow.platforms.kubernetes.resizer_lease import resizer_lease_name
 from volgrow.workflow.changes import Plan
 from volgrow.workflow.platform import Dialogue
-
-_LEASE_LAPSE = timedelta(seconds=90)
 
 
 async def review(
@@ -26,6 +26,8 @@ async def review(
 ) -> None:
     growing = [plan for plan in plans if plan.size_bytes]
     await warn_of_drivers(client, growing, dialogue, is_offline=is_offline)
+    if not is_offline:
+        await _warn_of_procedures(client, growing, dialogue)
     fights, sets = [], {}
     for plan in growing:
         view, size = plan.view, format_request(plan.size_bytes or 0)
@@ -49,6 +51,18 @@ async def review(
         dialogue.note("\n".join(fights))
     elif fights:
         dialogue.confirm("\n".join(fights), "--yes")
+
+
+async def _warn_of_procedures(client: ApiClient, plans: Sequence[Plan], dialogue: Dialogue) -> None:
+    """No refusal: a full disk may need the room now, and anyone in the namespace can write a record."""
+    for namespace in {plan.view.namespace for plan in plans}:
+        with suppress(ApiError):
+            busy = set(map(claim_named_by, await list_records(client, namespace)))
+            for view in (plan.view for plan in plans if plan.view.namespace == namespace and plan.view.name in busy):
+                dialogue.note(
+                    f"warning: {view.target} has an unfinished procedure, which may be about to replace the PV that "
+                    "this grows; `volgrow explain` says more"
+                )
 
 
 def _labelled_operator(metadata: FullMetadata) -> str | None:
@@ -82,7 +96,7 @@ async def warn_of_drivers(
     for driver in sorted({plan.view.driver for plan in plans if plan.size_bytes and plan.view.driver}):
         if silence := await _resizer_silence(client, driver):
             dialogue.note(
-                f"warning: the resizer of {driver} seems to be down, so the request would wait: "
+                f"warning: the resizer of {driver} is down, unless it has stopped using leader election: "
                 f"its Lease was last renewed {format_age(silence)} ago (resizer-down)"
             )
         if (known := driver_facts(driver)) is None:
@@ -103,4 +117,4 @@ async def _resizer_silence(client: ApiClient, driver: str) -> timedelta | None:
     except ApiError:
         return None
     renewed = max(filter(None, (parse_time(lease.spec.renew_time) for lease in leases)), default=None)
-    return client.now() - renewed if renewed and client.now() - renewed > _LEASE_LAPSE else None
+    return client.now() - renewed if renewed and client.now() - renewed > LEASE_LAPSE else None

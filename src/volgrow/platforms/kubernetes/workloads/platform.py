@@ -46,26 +46,27 @@ class WorkloadPlatform(PvcPlatform):
         return self.scope.namespace or self.client.config.namespace
 
     async def views(self, name: str | None) -> list[VolumeView]:
-        views = await self._existing(name)
-        if not self.options.read_records:
-            return views
-        only = views[0].name if len(views) == 1 else None
-        return await with_interruptions(
-            self.client, views, views[0].namespace, only, self.command_flags, lambda *_: False
-        )
-
-    async def _existing(self, name: str | None) -> list[VolumeView]:
         assert name is not None  # these kinds are known only with their slash
-        if self.kind == "pv":
-            return await self.views_of([await self._bound_to(name)])
-        names = await self._of_pod(name) if self.kind == "pod" else await self._of_deployment(name)
-        found = {each: await self.client.find(PVCS, each, self._namespace) for each in sorted(names)}
+        found = await self._pvcs(name)
+        views = await self.views_of([pvc for pvc in found.values() if pvc])
+        if self.options.read_records and found:  # a procedure may have been killed while a PVC was absent
+            namespace = views[0].namespace if views else self._namespace
+            only = next(iter(found)) if len(found) == 1 else None
+            views = await with_interruptions(
+                self.client, views, namespace, only, self.command_flags, lambda _, pvc_name: pvc_name in found
+            )
         absent = tuple(f"pvc/{each}, which does not exist" for each, pvc in found.items() if pvc is None)
-        if not any(found.values()):
+        if not views:
             problem = f"uses {'; '.join(absent)}" if absent else "uses no PersistentVolumeClaim"
             raise NotFound(f"{self.kind}/{name} in namespace {self._namespace} {problem}")
-        views = await self.views_of([pvc for pvc in found.values() if pvc])
         return [replace(view, unseen=(*view.unseen, *absent)) for view in views]
+
+    async def _pvcs(self, name: str) -> dict[str, DetailedPvc | None]:
+        if self.kind == "pv":
+            pvc = await self._bound_to(name)
+            return {pvc.metadata.name: pvc}
+        names = await self._of_pod(name) if self.kind == "pod" else await self._of_deployment(name)
+        return {each: await self.client.find(PVCS, each, self._namespace) for each in sorted(names)}
 
     async def _require(self, resource: Resource[T], name: str) -> T:
         if (found := await self.client.find(resource, name, self._namespace)) is None:
