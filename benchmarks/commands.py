@@ -1,6 +1,7 @@
 """Whole commands on this host, timed from outside, and the wait for usable space on a real kubelet."""
 
 import statistics
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,6 +13,11 @@ from tests.support.workload import Workload
 from volgrow.core.sizes import MIB, parse_quantity
 
 _KUBELET_CLAIMS = 5
+_MEASURE = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 def seconds_of(*arguments, env=None):
@@ -22,6 +28,13 @@ def seconds_of(*arguments, env=None):
 
 def median_seconds(repeats, *arguments, env=None):
     return statistics.median(seconds_of(*arguments, env=env) for _ in range(repeats))
+
+
+def seconds_and_mib(*command):
+    """Through a small parent, since a child's peak memory starts from its parent's."""
+    started_at = time.monotonic()
+    peak_kib = run(sys.executable, "-Sc", _MEASURE, *command, timeout=600).stdout
+    return time.monotonic() - started_at, int(peak_kib) / 1024
 
 
 def volume_files(folder, count, repeats):

@@ -8,7 +8,7 @@ that one process. The parts are:
     bursts    1,000 claims: default flags, and a slow driver
     start     1,000 claims: from the start to the first driver call
     fairness  the wait of a healthy claim behind 600 whose calls hang
-    scale     1,000 and 10,000 claims at equal settings; `explain pvc -A`; the idle resizer
+    scale     1,000 and 10,000 claims at equal settings; the idle resizer; `explain` beside kubectl
     largest   100,000 claims: memory, and the Lease while listing. Only if named: it needs about 16 GiB
     kubelet   from a request to usable space in a running pod
     host      `--help`, `status`, `resize` and `apply`
@@ -27,7 +27,10 @@ from pathlib import Path
 from benchmarks import commands, turns
 from benchmarks.fleet import open_fleet
 from benchmarks.turns import OURS
+from tests.support.api_server import ApiServer
 from tests.support.isolation import isolate
+from tests.support.namespace import Namespace
+from tests.support.programs import VOLGROW, require_tool
 
 ON_API_SERVER = ("bursts", "start", "fairness", "scale", "largest")
 PARTS = (*ON_API_SERVER, "kubelet", "host")
@@ -125,10 +128,26 @@ async def _scale(fleet, options):
     small, large = costs
     titles = (f"{count:,} claims" for count in options.claims)
     print_table("volgrow", *titles, [(name, small[name], large[name]) for name in small])
+    await asyncio.to_thread(_explain, fleet, options)
     requests = await turns.idle_requests(fleet, IDLE_SECONDS)
     print(
         f"\nRequests of an idle leader in {IDLE_SECONDS} s:", ", ".join(f"{n} {what}" for what, n in requests.items())
     )
+
+
+def _explain(fleet, options):
+    listing = (require_tool("kubectl"), "get", "pvc,pv,pods", "-A", "-o", "json")
+    pair, cluster = (listing, (VOLGROW, "explain", "pvc", "-A")), ("--kubeconfig", fleet.server.kubeconfig)
+    runs = [[commands.seconds_and_mib(*command, *cluster) for command in pair] for _ in range(options.repeats)]
+    rows = [(name, *([run[who][at] for run in runs] for who in (0, 1))) for at, name in enumerate(("Seconds", "MiB"))]
+    print_table(f"{len(fleet.names):,} claims", "kubectl get", "`explain pvc -A`", rows)
+    with ApiServer(fleet.server.folder.with_name("empty")) as empty:
+        places = [Namespace(server) for server in (empty, fleet.server)]
+        for place in places:
+            place.pod("app", place.bound_claim())
+        asks = [partial(commands.seconds_of, "explain", "pvc/data", "--kubeconfig", each.kubeconfig) for each in places]
+        runs = [[ask() for ask in asks] for _ in range(options.close_repeats)]
+    print_table("`explain pvc/NAME`", "Alone", "Among those", [("Seconds", *map(list, zip(*runs, strict=True)))])
 
 
 async def _on_api_server(folder, options):
