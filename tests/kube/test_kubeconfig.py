@@ -168,3 +168,14 @@ def test_the_environments_proxy_is_used_unless_exempt(monkeypatch, server, exemp
 def test_a_socks_proxy_is_refused_by_name():
     with pytest.raises(BadInput, match="socks5 proxies are not supported"):
         proxy_for("https://kube.test", "socks5://localhost:1080")
+
+
+@pytest.mark.parametrize("layout", [{"indent": "\t"}, {"separators": (",", ":")}, {"ensure_ascii": False}])
+def test_json_is_read_as_its_writers_save_it(saved, layout):
+    document = {
+        "current-context": "\U0001f680",
+        "contexts": [{"name": "\U0001f680", "context": {"cluster": "c", "namespace": "shop"}}],
+        "clusters": [{"name": "c", "cluster": {"server": "https://127.0.0.1:1", "insecure-skip-tls-verify": True}}],
+    }
+    text = json.dumps(document, **layout).replace("/", "\\/")
+    assert load_config(saved(f"\t{text}\n\t\n")).namespace == "shop"

@@ -123,15 +123,6 @@ def _without_nulls(value: Any, seen: set[int]) -> Any:
     return value
 
 
-def _parse(text: str, path: Path) -> Any:
-    try:
-        return msgspec.json.decode(text)
-    except msgspec.DecodeError:
-        from volgrow.kube.plain_yaml import load_first_document  # a pod never pays for YAML
-
-        return load_first_document(text, str(path))
-
-
 def _read(path: Path) -> _File:
     try:
         with path.open("rb") as file:
@@ -140,10 +131,9 @@ def _read(path: Path) -> _File:
         raise BadInput(f"cannot read the kubeconfig {path}: {error.strerror}") from error
     if len(data) > _MAX_FILE_BYTES:
         raise BadInput(f"{path} is over 16MiB, which is too large for a kubeconfig")
-    try:
-        document = _without_nulls(_parse(decode_text(data, str(path)), path), set())
-    except RecursionError:
-        raise BadInput(f"{path} is nested too deeply for a kubeconfig") from None
+    from volgrow.kube.plain_yaml import load_first_document  # a pod has no kubeconfig, and never pays for YAML
+
+    document = _without_nulls(load_first_document(decode_text(data, str(path)), str(path)), set())
     return _convert(document, _File, f"{path} is not a kubeconfig")
 
 

@@ -1,5 +1,6 @@
 """YAML in which a name such as `2024`, `no` or `1.10` is still a name, and whose errors quote nothing."""
 
+import json
 import re
 from typing import Any
 
@@ -16,6 +17,7 @@ _SLIPS = {
     r"(^ *|[:-])\xa0": "has a no-break space; use a plain one",
     r"^```": "is a Markdown fence; delete it",
 }
+_SURROGATE_PAIR = re.compile(r"\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}", re.IGNORECASE)
 FAST_LOADER: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
@@ -52,6 +54,8 @@ def _likely_slip(text: str) -> str:
 
 
 def load_first_document(text: str, source: str) -> Any:
+    """JSON is YAML too, but for outer tabs and its two escapes for one emoji, which libyaml refuses."""
+    text = _SURROGATE_PAIR.sub(lambda pair: json.loads(f'"{pair[0]}"'), text.lstrip("\t").rstrip() + "\n")
     try:
         _check_shape(text, source)
         return next(filter(None, yaml.load_all(text, _Loader)), None)
