@@ -50,6 +50,12 @@ def forge(namespace, command, **details):
     namespace.create(manifests.merged(manifests.manifest("v1", "ConfigMap", "", namespace.name), body))
 
 
+def as_if_rebound(namespace, claim):
+    fields = {"fieldsType": "FieldsV1", "fieldsV1": {"f:spec": {"f:volumeName": {}}}}
+    writer = {"manager": "volgrow", "operation": "Update", "apiVersion": "v1"} | fields
+    return namespace.admin.patch(claim, {"metadata": {"managedFields": [writer]}})
+
+
 def test_rebind_refuses_what_could_lose_data(namespace, refusal):
     claim = namespace.bound_claim("data", volume=DELETE)
     theirs = namespace.bound_claim("theirs")["spec"]["volumeName"]
@@ -117,7 +123,7 @@ def test_bad_usage_is_named(run, line):
     "command", [["rebind", "pvc/data"], ["migrate", "pvc/data", *COPYING]], ids=lambda each: each[0]
 )
 def test_a_forged_record_reaches_no_other_volume(namespace, run, refusal, command):
-    claim = namespace.bound_claim("data", volume=DELETE)
+    claim = as_if_rebound(namespace, namespace.bound_claim("data", volume=DELETE))
     victim = released_volume(namespace, "victim", "payroll", "data")
     forge(namespace, command, old_volume=victim)
     assert victim not in refusal("abort", "pvc/data", expect=0)
@@ -131,6 +137,16 @@ def test_a_forged_record_reaches_no_other_volume(namespace, run, refusal, comman
     assert "does not exist" in refusal(*command)
     refusal("abort", "pvc/data", expect=0)
     assert_no_procedure(namespace)
+
+
+def test_a_record_alone_does_not_show_that_a_rebind_is_done(namespace, run):
+    claim = namespace.bound_claim("data")
+    forge(namespace, ["rebind", "pvc/data"])
+    assert "delete the PVC" in run("rebind", "pvc/data", "--dry-run", expect=0).stderr
+    as_if_rebound(namespace, claim)
+    assert "delete the PVC" not in run("rebind", "pvc/data", "--dry-run", expect=0).stderr
+    namespace.request_size(claim, "320Ti")
+    assert "delete the PVC" in run("rebind", "pvc/data", "--dry-run", expect=0).stderr
 
 
 def test_a_forged_command_cannot_take_another_namespaces_volume(namespace, refusal):

@@ -70,23 +70,22 @@ class _Migration:
             "check the image" if self._is_exclusive else "check that the files fit, and copy them while the pods run"
         )
         last = f"copy what is left, and compare {'every file' if self.checksum else 'all but the contents'}"
-        stop = swap.stop_steps(self.standing.pods)
         return [
             swap.retain_step(),
             Step(sentence=f"create pvc/{self.staging.name}, {volume}", act=self._stage, undo=self.staging.discard),
             Step(sentence=f"start a pod with the image {copier.image}" if copier.image else "", act=self._start_first),
             Step(sentence=first, act=copier.follow, has_deadline=False),
-            Step(act=copier.remove, undo=copier.remove),
+            Step(act=copier.remove),
             Step(act=self.await_turn),
-            *stop,
+            *swap.stop_steps(self.standing.pods),
             Step(act=partial(copier.start, "last", "contents" if self.checksum else "metadata")),
             Step(sentence=last, act=copier.follow, has_deadline=False),
             Step(is_done=self._is_adopted, act=self._adopt, is_landmark=True),
-            *(replace(step, sentence="", undo=None) for step in stop),  # for a run that resumes here
-            # It keeps the old PVC from going, so its undo comes before the hold's too.
-            Step(act=copier.remove, undo=copier.remove),
+            Step(act=self._stop_if_resumed),
+            Step(act=copier.remove),
             *swap.replace_steps(
                 "create the PVC on the new PV, and keep the old PV",
+                Step(undo=copier.remove),  # the first undo, since the pod keeps a deleted PVC from going
                 Step(is_done=self.staging.is_gone, act=self._unstage),
             ),
         ]
@@ -127,6 +126,11 @@ class _Migration:
             self.swap.pvs.note = msgspec.structs.replace(note, target=target, target_is_disposable=is_own)
         await self.swap.retain()
         self._is_verified = True
+
+    async def _stop_if_resumed(self) -> None:
+        if not self._is_verified:  # holding again would hide that the hold was lifted, and the copy outdated
+            await self.swap.place_hold()
+            await self.swap.stop_pods()
 
     async def _unstage(self) -> None:
         await self.swap.retain()
@@ -228,9 +232,9 @@ def _command(target: str, options: MigrateOptions) -> list[str]:
 
 
 async def plan_migration(
-    standing: Standing, target: str, options: MigrateOptions, *, is_next: bool = True, await_turn: Turn | None = None
+    standing: Standing, target: str, options: MigrateOptions, *, is_due: bool = True, await_turn: Turn | None = None
 ) -> PlannedMove:
-    """`target` is what the user named. A claim that is not next has its pods checked when its turn comes."""
+    """`target` is what the user named. A claim that is not yet due has its pods checked when its turn comes."""
     client, note, command = standing.platform.client, standing.note, _command(target, options)
     forecast = move_of(standing, MoveAction.WOULD_MIGRATE, standing.pvc, standing.pv)
     if is_as_asked(standing, options):
@@ -261,7 +265,7 @@ async def plan_migration(
         await standing.check_resumable(migration.swap)
     else:
         warnings = await _check_new(migration)
-        warnings += await check_pods(client, standing.namespace, standing.claim, standing.pods) if is_next else []
+        warnings += await check_pods(client, standing.namespace, standing.claim, standing.pods) if is_due else []
     note = migration.swap.note
     forecast = replace(
         forecast, volume=None, volume_bytes=None, storage_class=note.class_name, requested_bytes=note.requested_bytes

@@ -85,9 +85,12 @@ async def migrate_set(
         await _require_ready(moved, target, options)
 
     plans = []
+    is_due = not is_held
     for each in standings:
         turn = partial(await_turn, platform.client, definition, each.claim) if each.claim in in_use else None
-        plans.append(await plan_migration(each, target, options, is_next=not is_held, await_turn=turn))
+        plans.append(await plan_migration(each, target, options, is_due=is_due, await_turn=turn))
+        if turn and plans[-1].procedure and not each.details.ready_pods:
+            is_due = False  # the others stop only once this replica is ready, so they cannot be judged before
     pending = [each for each in plans if each.procedure]
     await _check_quota(pending, target)
     recreation = None

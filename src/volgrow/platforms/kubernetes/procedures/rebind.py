@@ -196,7 +196,8 @@ async def _plan(standing: Standing, options: RebindOptions) -> PlannedMove:
 
 
 async def rebind(platform: PvcPlatform, namespace: str, claim: str, options: RebindOptions, dialogue: Dialogue) -> Move:
-    planned = await _plan(await find_standing(platform, "rebind", namespace, claim, dialogue), options)
+    standing = await find_standing(platform, "rebind", namespace, claim, dialogue, has_volume=bool(options.volume))
+    planned = await _plan(standing, options)
     heading = f"pvc/{claim} in namespace {namespace} will be deleted and created again, and its pods stop meanwhile:"
     if planned.procedure is None or not await confirm_plan(heading, planned.parts, options, dialogue):
         return planned.forecast

@@ -158,6 +158,11 @@ class SwapNote(msgspec.Struct, frozen=True, kw_only=True):
         return list({each.name: each for each in (self.source, self.target) if each}.values())
 
     @property
+    def home(self) -> NotedPv | None:
+        """Where an abort puts the claim."""
+        return self.source or self.target
+
+    @property
     def marks(self) -> Json:
         """A PV's metadata, as a patch."""
         text = msgspec.json.encode(self, order="sorted").decode()

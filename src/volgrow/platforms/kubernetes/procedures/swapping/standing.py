@@ -69,8 +69,10 @@ class Standing:
     @property
     def is_swapped(self) -> bool:
         """An earlier run replaced the PVC and took its note off the PVs, so only the release can be left."""
-        pvc = self.pvc
-        return not self.note and pvc is not None and pvc.metadata.uid != self.details.old_uid
+        pvc, pv = self.pvc, self.pv
+        if self.note or pvc is None or pv is None or pvc.metadata.uid == self.details.old_uid:
+            return False
+        return pvc.was_bound_by_volgrow and pvc.requested_bytes <= pv.volume_bytes  # the record alone proves nothing
 
     @property
     def recorded_command(self) -> Sequence[str]:
@@ -129,8 +131,16 @@ class Standing:
 
 
 async def find_standing(
-    platform: PvcPlatform, kind: str, namespace: str, claim: str, dialogue: Dialogue, more_rights: Sequence[Right] = ()
+    platform: PvcPlatform,
+    kind: str,
+    namespace: str,
+    claim: str,
+    dialogue: Dialogue,
+    more_rights: Sequence[Right] = (),
+    *,
+    has_volume: bool = False,
 ) -> Standing:
+    """`has_volume`: the user has named a PV, which is all that it takes to create a PVC that is absent."""
     client = platform.client
     await require_rights(client, namespace, [*SWAP_RIGHTS, *more_rights], f"pvc/{claim}: a {TITLES[kind]}")
     pvc, note = await client.find(SWAP_PVCS, claim, namespace), await find_note(client, namespace, claim)
@@ -139,15 +149,16 @@ async def find_standing(
             f"pvc/{claim} has an unfinished {TITLES.get(note.kind)}; run `volgrow {note.kind}` on it again",
             cause="procedure-interrupted",
         )
+    needs_record = note is None and not (has_volume and pvc is None)
     try:
         found = await find_record(client, namespace, claim)
-        if found and note and found.header.kind != kind:
+        if found and not needs_record and found.header.kind != kind:
             raise DamagedRecord(found.config_map, f"it is not that of a {TITLES[kind]}")
         details = found.details(kind, MoveDetails, platform.command_flags) if found else None
     except DamagedRecord as error:
-        if note is None:
+        if needs_record:
             raise
-        dialogue.note(f"warning: {error}. The note on its PVs has all that matters")
+        dialogue.note(f"warning: {error}. {'The note on its PVs' if note else 'The PV'} has all that matters")
         found, details = StoredRecord(error.config_map, RecordHeader(kind, claim, (kind, f"pvc/{claim}"))), None
     pv = await client.find(SWAP_PVS, pvc.spec.volume_name) if pvc and pvc.spec.volume_name else None
     pv = pv if pv and pv.is_bound_to(pvc) else None

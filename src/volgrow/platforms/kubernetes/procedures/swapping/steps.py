@@ -65,12 +65,12 @@ class Swap:
         if pvc.was_bound_by_volgrow or pvc.metadata.uid == self._created_uid:
             if note.target and (pvc.spec.volume_name, pvc.class_name) == (note.target.name, note.class_name):
                 return Occupant.NEW, pvc
-            if note.source and pvc.spec.volume_name == note.source.name:
+            if note.home and pvc.spec.volume_name == note.home.name:
                 return Occupant.RESTORED, pvc
         return Occupant.STRANGER, pvc
 
     def intrusion(self) -> Refused:
-        holder = self.note.source or self.note.target
+        holder = self.note.home
         return Refused(
             f"pvc/{self.claim}: someone else has created a PVC of that name, and it was left alone. The data is on PV "
             f"{holder.name if holder else ''}, which is retained, and the pods are held back. Pause whatever made "
@@ -84,8 +84,8 @@ class Swap:
     def stop_steps(self, pods: list[UserPod]) -> list[Step]:
         names = ", ".join(pod.name for pod in pods)
         return [
-            Step(sentence="hold back new pods, and keep the PVC's name", act=self._place_hold, undo=self._release),
-            Step(sentence=f"evict pod {names}" if pods else "", act=self._stop_pods),
+            Step(sentence="hold back new pods, and keep the PVC's name", act=self.place_hold, undo=self._release),
+            Step(sentence=f"evict pod {names}" if pods else "", act=self.stop_pods),
         ]
 
     def replace_steps(self, creation: str, *between: Step) -> list[Step]:
@@ -110,13 +110,13 @@ class Swap:
         if old:
             await self._keep_node_step(old)
 
-    async def _place_hold(self) -> None:
+    async def place_hold(self) -> None:
         if not await self.hold.is_placed():
             # A first copy may have taken hours since the plan was checked.
             await check_recreated(self.client, await pods_using(self.client, self.namespace, self.claim), self.claim)
             await self.hold.place()
 
-    async def _stop_pods(self) -> None:
+    async def stop_pods(self) -> None:
         def evicted(_: UserPod) -> None:
             self.stopped_at = self.stopped_at or time.monotonic()
 
@@ -193,7 +193,7 @@ class Swap:
     async def _restore(self) -> None:
         """There is no way back to the deleted PVC, so this goes forward onto the PV that it had."""
         occupant, pvc = await self.look()
-        home = self.note.source or self.note.target
+        home = self.note.home
         if home is None or not self.note.old_uid or not await self.pvs.are_noted():
             return
         if occupant is Occupant.STRANGER:
