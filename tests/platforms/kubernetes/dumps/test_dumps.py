@@ -15,6 +15,7 @@ from tests.support.manifests import merged
 from volgrow.cli.findings import print_explanation
 from volgrow.core.errors import BadInput
 from volgrow.core.sizes import GIB
+from volgrow.core.text import one_line
 from volgrow.diagnosis.diagnose import diagnose
 from volgrow.platforms.kubernetes.dumps.dump import Dump
 from volgrow.platforms.kubernetes.dumps.reader import MAX_DUMP_BYTES, read_dumps
@@ -256,7 +257,17 @@ def _explains_or_refuses(data):
         for view in views(data):
             lines = []
             print_explanation(diagnose(view), lines.append)
-            assert lines[0].startswith(view.target if view.name else "The ")
+            assert lines[0].startswith(one_line(view.target) if view.name else "The ")
+
+
+@pytest.mark.parametrize("name", ["\n", "a\tb", "\x1b[2J", "\x85"])
+def test_a_name_with_control_characters_is_shown_on_one_plain_line(name):
+    items = copy.deepcopy(ITEMS["healthy"])
+    items[0]["metadata"]["name"] = name
+    shown = []
+    print_explanation(diagnose(*views(json.dumps(items))), shown.append)
+    headline = shown[0].partition("\n")[0]
+    assert headline.isprintable() and " in default: " in headline
 
 
 @quick

@@ -28,8 +28,7 @@ def test_a_failed_request_is_explained_and_lowered_by_the_same_command(namespace
     )
     failed = volgrow("resize", "pvc/data", "8Gi", "--kubeconfig", namespace.kubeconfig, expect=1)
     assert "size-over-limit" in failed.stderr and "above 1GiB and at most 4GiB" in failed.stderr
-    program, *advised = failed.stderr.splitlines()[-1].split()
-    assert program == "volgrow"
+    [(_, *advised)] = (line.split() for line in failed.stderr.splitlines() if line.strip().startswith("volgrow resize"))
     assert volgrow(*advised).stdout == "pvc/data: grown, 1GiB -> 2GiB\n"
 
 
