@@ -13,6 +13,8 @@ from tests.support.workload import Workload
 from volgrow.core.sizes import MIB, parse_quantity
 
 _KUBELET_CLAIMS = 5
+# It names no driver, so every driver's signatures are tried.
+_ERROR = 'resize volume "pv" by resizer "disk.example.com" failed: rpc error: code = Internal desc = the pool is full'
 _MEASURE = """
 import resource, subprocess, sys
 subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
@@ -20,10 +22,14 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 """
 
 
-def seconds_of(*arguments, env=None):
+def seconds_of(*arguments, **options):
     started_at = time.monotonic()
-    run(VOLGROW, *arguments, env=env, timeout=600)
+    run(VOLGROW, *arguments, timeout=600, **options)
     return time.monotonic() - started_at
+
+
+def help_and_pasted_error():
+    return seconds_of("--help"), seconds_of("explain", "-f", "-", stdin=_ERROR, expect=1)
 
 
 def median_seconds(repeats, *arguments, env=None):
@@ -60,7 +66,6 @@ def mounted_volume(folder, repeats):
     run(VOLGROW, "mount", "data", folder / "mounted", env=env)
     try:
         return {
-            "help": median_seconds(repeats, "--help"),
             "status": median_seconds(repeats, "status", env=env),
             "resize": median_seconds(repeats, "resize", "data", "+256MiB", env=env),
         }

@@ -11,7 +11,10 @@ that one process. The parts are:
     scale     1,000 and 10,000 claims at equal settings; the idle resizer; `explain` beside kubectl
     largest   100,000 claims: memory, and the Lease while listing. Only if named: it needs about 16 GiB
     kubelet   from a request to usable space in a running pod
-    host      `--help`, `status`, `resize` and `apply`
+    host      `--help`, `status`, `resize` and `apply`; `explain -f` on one pasted error
+    fleet     the monitor and the autoscaler with 10,000 claims; `resize sts/` with 20 and 200 replicas
+    downtime  `resize --offline` beside deleting the pod
+    copy      `migrate` beside a whole `rsync -a`
 """
 
 import argparse
@@ -20,6 +23,7 @@ import os
 import platform
 import shlex
 import statistics
+import subprocess
 import sys
 from functools import partial
 from pathlib import Path
@@ -28,12 +32,18 @@ from benchmarks import commands, turns
 from benchmarks.fleet import open_fleet
 from benchmarks.turns import OURS
 from tests.support.api_server import ApiServer
-from tests.support.isolation import isolate
+from tests.support.isolation import isolate, without_isolation
 from tests.support.namespace import Namespace
 from tests.support.programs import VOLGROW, require_tool
 
 ON_API_SERVER = ("bursts", "start", "fairness", "scale", "largest")
-PARTS = (*ON_API_SERVER, "kubelet", "host")
+# These modules also run alone, since they need no peer.
+MODULES = {
+    "fleet": ("monitor_memory", "autoscale_idle_pass", "statefulset_cost"),
+    "downtime": ("offline_downtime",),
+    "copy": ("migration",),
+}
+PARTS = (*ON_API_SERVER, "kubelet", "host", *MODULES)
 IDLE_SECONDS = 15
 EQUAL_ROWS = {
     "peak_mib": "Peak memory, MiB",
@@ -168,9 +178,11 @@ def _host(folder, options):
     few, many = (commands.volume_files(folder / f"files-{count}", count, options.repeats) for count in (100, 1000))
     names = {"create": "`apply`, creating", "unchanged": "`apply`, nothing to change", "status": "`status`"}
     print_table("Seconds", "100 files", "1,000 files", [(text, few[name], many[name]) for name, text in names.items()])
+    pasted = [commands.help_and_pasted_error() for _ in range(3 * options.close_repeats)]
+    print_table("One pasted error", "`--help`", "`explain -f`", [("Seconds", *map(list, zip(*pasted, strict=True)))])
     taken = commands.mounted_volume(folder / "mounted", 3 * options.repeats)
     print("\n| Command, with one mounted XFS volume | Seconds |\n|---|--:|")
-    for name, text in (("help", "--help"), ("status", "status"), ("resize", "resize data +256MiB")):
+    for name, text in (("status", "status"), ("resize", "resize data +256MiB")):
         print(f"| `volgrow {text}` | {_figure(taken[name])} |")
 
 
@@ -202,6 +214,9 @@ def main():
         _kubelet(folder, options)
     if "host" in options.only:
         _host(folder, options)
+    for module in (module for part in MODULES if part in options.only for module in MODULES[part]):
+        print(f"\n{module}:", flush=True)
+        subprocess.run([sys.executable, "-m", f"benchmarks.{module}"], env=without_isolation(os.environ), check=True)
 
 
 if __name__ == "__main__":

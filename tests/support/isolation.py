@@ -38,6 +38,11 @@ def is_isolated():
     return _SCRATCH in os.environ
 
 
+def without_isolation(environment):
+    """For a child that is to make namespaces and a scratch folder of its own."""
+    return {name: value for name, value in environment.items() if name != _SCRATCH}
+
+
 def isolate():
     """Start this program again in new namespaces if it may make them, and clean its environment.
 

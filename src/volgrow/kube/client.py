@@ -193,7 +193,7 @@ class ApiClient:
         labels: str | None = None,
         fields: str | None = None,
     ) -> AsyncGenerator[WatchEvent[T]]:
-        """The changes after `version`, for as long as one connection lasts. `Cache` resumes and lists again."""
+        """The changes after `version`, for as long as one connection lasts. `Informer` resumes and lists again."""
         seconds = random.randint(*_WATCH_SECONDS)
         query = {
             "watch": "true",
