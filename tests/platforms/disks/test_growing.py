@@ -120,3 +120,15 @@ def test_autoscale_takes_from_the_group_up_to_its_limit_and_leaves_the_table_alo
     assert bench.result(*once, "1GiB")["capacity_bytes"] == 124 * MIB
     assert bench.result(*once, "1GiB", expect=1)["cause"] == "disk-too-small"
     assert bench.table(disk) == table
+
+
+def test_a_protective_mbr_keeps_its_boot_flag_even_through_a_kill(bench):
+    disk = bench.build("gpt", "ext4")
+    bench.run(f"sfdisk -q --no-reread --no-tell-kernel --activate {disk.path} 1")
+    bench.enlarge(disk, 256)
+    killing = '[[ "$*" != *-N* ]] || kill -9 $PPID; exec $real "$@"'
+    bench.volgrow(*GROW, env=bench.shim("sfdisk", killing), expect=-9)
+    flag = f"flock /run/volgrow/disks.lock od -An -tx1 -j446 -N1 {disk.path}"
+    assert bench.run(flag).stdout.split() == ["00"]
+    assert bench.result(*GROW)["capacity_bytes"] == 254 * MIB
+    assert bench.run(flag).stdout.split() == ["80"]

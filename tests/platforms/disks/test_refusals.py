@@ -67,7 +67,9 @@ def test_what_cannot_end_well_is_not_begun(bench):
     published = "/mnt/kubelet/pods/1/volumes/kubernetes.io~csi/pvc-123/mount"
     bench.run(f"mkdir -p {published}; mount --bind {POINT} {published}")
     assert "volgrow resize pv/pvc-123 SIZE" in bench.refuses("managed-elsewhere")
-    bench.run(f"umount {published}; mount -o remount,ro {POINT}")
+    bench.run(f"umount {published}; mkdir /mnt/twin; mount --bind {POINT} /mnt/twin; mount -o remount,bind,ro {POINT}")
+    assert f"first mount, {POINT}," in bench.refuses("read-only-mount", "resize", "/mnt/twin", "max", "--yes")
+    bench.run(f"umount /mnt/twin; mount -o remount,ro {POINT}")
     bench.refuses("read-only-mount")
 
     bench.run(f"""
@@ -75,6 +77,13 @@ def test_what_cannot_end_well_is_not_begun(bench):
         sync
     """)
     bench.refuses("filesystem-damaged")
+
+
+def test_a_partition_that_a_hybrid_mbr_also_lists_is_left_alone(bench):
+    disk = bench.build("gpt", "ext4")
+    bench.run(f"printf '1,2047,ee\\n2048,126M\\n' | sfdisk -q --no-reread --no-tell-kernel -Y dos -X dos {disk.path}")
+    bench.enlarge(disk, 256)
+    assert "hybrid MBR" in bench.refuses("layer-unsupported")
 
 
 def test_an_unknown_layer_is_drawn_and_refused(bench):

@@ -226,7 +226,7 @@ _REFUSALS = (
 )
 _REMEDIES = {
     "read-only-mount": "If dmesg shows that errors caused this, check the filesystem first. Otherwise make it "
-    "writable, or give the path of a writable mount of it.",
+    "writable. XFS and btrfs also grow through any other mount of them that is writable.",
     "limit-reached": "Free some space, or raise --limit.",
 }
 RULEBOOK = Rulebook(

@@ -121,6 +121,8 @@ class MountResize:
 
     async def _take(self, steps: Sequence[LayerStep], keys: dict[str, bytes], lock_fd: int) -> DiskView:
         self._view = None  # so that a failure is reported with the sizes that it left
+        for reminder in filter(None, (step.reminder for step in steps)):
+            reminder.touch()
         for step in steps:
             try:
                 await run_step(step, keys, lock_fd)

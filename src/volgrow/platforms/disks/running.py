@@ -67,6 +67,8 @@ def save_table(disk: str, steps: Sequence[LayerStep]) -> str:
 async def run_step(step: LayerStep, keys: Mapping[str, bytes], lock_fd: int) -> None:
     # In a thread, where Ctrl-C cannot cut a tool short.
     await asyncio.to_thread(_run, step, keys[step.key_of] if step.key_of else f"{step.stdin}\n".encode(), lock_fd)
+    if step.reminder:
+        step.reminder.unlink(missing_ok=True)
 
 
 def _run(step: LayerStep, stdin: bytes, lock_fd: int) -> None:

@@ -7,6 +7,7 @@ only a step's `is_done` looks at the machine again.
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from volgrow.core.errors import Refused
 
@@ -30,6 +31,7 @@ class LayerStep:
     warning: str | None = None
     table_of: str | None = None  # the disk whose partition table it writes
     key_of: str | None = None  # the LUKS device whose key it reads from its input
+    reminder: Path | None = None  # exists from the plan's first write until this step is done, for a repeat to find
     settle_seconds: float = 0  # for the kernel to finish what the command only began
 
     @property

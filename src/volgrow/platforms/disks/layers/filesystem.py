@@ -11,7 +11,7 @@ from volgrow.core.sizes import KIB, format_exact, format_size, round_up
 from volgrow.linux.ext4 import Superblock, has_stale_groups, mounted_groups
 from volgrow.linux.filesystems import SMALLEST_BTRFS_BYTES, UNUSABLE_TAIL_BYTES, XfsGeometry, btrfs_devices
 from volgrow.platforms.disks.devices import BlockDevice, ReadLayer
-from volgrow.platforms.disks.mounts import DiskMount
+from volgrow.platforms.disks.mounts import DiskMount, all_mounts
 from volgrow.platforms.disks.stack import BlockLayer, LayerPlan, LayerStep, Obstacle, round_down
 
 _PAGE_BYTES = 4 * KIB
@@ -56,6 +56,7 @@ class Ext4(MountedFilesystem):
     device: BlockDevice
     is_64bit: bool = True
     may_resize: bool = True
+    first_mount: DiskMount | None = None
 
     def _step(self, index: int, size: int) -> LayerStep:
         if not self.is_64bit and size > (largest := self.block_bytes << 32):
@@ -63,6 +64,9 @@ class Ext4(MountedFilesystem):
             raise Obstacle("filesystem-limit", detail).refusal()
         if not self.may_resize:
             raise Obstacle("root-needed", "growing a mounted ext4 needs CAP_SYS_RESOURCE").refusal()
+        if self.first_mount and self.first_mount.read_only:
+            detail = f"resize2fs works through the first mount, {self.first_mount.point}, which is read-only"
+            raise Obstacle("read-only-mount", detail).refusal()
         return LayerStep(
             summary=f"{self} to {format_size(size)}",
             command=("resize2fs", self.device.path, str(size // self.block_bytes)),
@@ -164,6 +168,7 @@ def _read_ext4(mount: DiskMount, device: BlockDevice, holder: BlockLayer, *, tho
         device=device,
         is_64bit=superblock.is_64bit,
         may_resize=bool(int(capabilities, 16) >> _CAP_SYS_RESOURCE & 1),
+        first_mount=next((each for each in all_mounts() if each.device_number == mount.device_number), None),
     )
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from volgrow.core.errors import Refused
 from volgrow.core.sizes import KIB, MIB, format_size, round_up
 from volgrow.platforms.disks.devices import SYSFS_SECTOR_BYTES, BlockDevice, ReadLayer, ask, unread
+from volgrow.platforms.disks.layers.protective_mbr import ProtectiveMbr
 from volgrow.platforms.disks.layers.table import PartitionTable, TableEntry, read_table
 from volgrow.platforms.disks.stack import BlockLayer, LayerPlan, LayerStep, Obstacle, round_down
 
@@ -23,6 +24,7 @@ class Partition(BlockLayer):
     table: PartitionTable
     entry: TableEntry
     kernel_entries: tuple[TableEntry, ...] = ()  # one that was deleted from the table may still be in use
+    mbr: ProtectiveMbr | None = None
     update_command: tuple[str, ...]
 
     @property
@@ -71,8 +73,14 @@ class Partition(BlockLayer):
         steps = list(self.below[0].plan(needed_bytes).steps)
         if table.is_logical(entry) and table.extended and table.extended.end_bytes < end:
             steps.append(table.write(table.extended, end - table.extended.start_bytes))
-        if size > entry.size_bytes or table.is_primary_corrupt:  # writing the same size again repairs it
+        if self.mbr and self.mbr.also_lists(entry) and size > entry.size_bytes:
+            detail = f"{table.disk} has a hybrid MBR that also lists {self.name}, and would keep its old size"
+            raise Obstacle("layer-unsupported", detail).refusal()
+        writes = size > entry.size_bytes or table.is_primary_corrupt  # writing the same size again repairs it
+        if writes:
             steps.append(table.write(entry, size))
+        if self.mbr:
+            steps += self.mbr.repairs(after_a_write=writes)
         if size > self.size_bytes:
             summary = f"{self} to {format_size(size)}"
             steps.append(LayerStep(summary=summary, command=self.update_command, is_done=self.device.has(size)))
@@ -123,6 +131,7 @@ def _read(
     )
     try:
         table = read_table(disk_path)
+        mbr = ProtectiveMbr.read(table) if table.label == "gpt" else None
     except Refused as error:
         return replace(seen, fault=unread(f"the partition table of {disk.name}", error))
     entry = table.entry(own.number)
@@ -132,12 +141,14 @@ def _read(
         detail = f"the table on {disk.name} has moved, shrunk or lost {device.path} since the kernel read it"
         return replace(seen, fault=Obstacle("partition-table-changed", detail))
     torn = f"the primary GPT of {disk.name} is corrupt, so the next boot would find no partitions on it"
+    unbootable = f"the protective MBR of {disk.name} has lost its boot flag" if mbr and mbr.is_flag_owed else None
     starts = {each.start_bytes for each in table.entries}
     return replace(
         seen,
         table=table,
         entry=entry,
+        mbr=mbr,
         kernel_entries=tuple(each for each in siblings if each.start_bytes not in starts),
         detail=_LABELS[table.label] + (", logical" if table.is_logical(entry) else ""),
-        interruption=torn if table.is_primary_corrupt else None,
+        interruption=torn if table.is_primary_corrupt else unbootable,
     )

@@ -10,7 +10,7 @@ from volgrow.platforms.disks.stack import LayerStep
 
 _EXTENDED_TYPES = ("5", "f", "85")
 _GPT_ENTRY_BYTES = 128
-_WRITE = ("sfdisk", "--lock", "--no-reread", "--no-tell-kernel", "--wipe", "never", "--wipe-partitions", "never")
+SFDISK_WRITE = ("sfdisk", "--lock", "--no-reread", "--no-tell-kernel", "--wipe", "never", "--wipe-partitions", "never")
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,7 +60,7 @@ class PartitionTable:
     def write(self, entry: TableEntry, size_bytes: int) -> LayerStep:
         return LayerStep(
             summary=f"partition {entry.number} in the table of {self.disk} to {format_size(size_bytes)}",
-            command=(*_WRITE, "-N", str(entry.number), self.disk),
+            command=(*SFDISK_WRITE, "-N", str(entry.number), self.disk),
             stdin=f", {size_bytes // self.sector_bytes}",
             is_done=lambda: self.is_written(read_table(self.disk), replace(entry, size_bytes=size_bytes)),
             table_of=self.disk,
