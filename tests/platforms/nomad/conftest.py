@@ -47,7 +47,7 @@ def driver(cluster):
     driver = cluster[1]
     driver.calls.clear()
     driver.scripts.clear()
-    driver.sizes.clear()  # it lists them all on one page, and Nomad cuts that short
+    driver.sizes.clear()
     driver.scripts["NodePublishVolume"] = lambda request: Path(request.target_path).mkdir(exist_ok=True)
     return driver
 

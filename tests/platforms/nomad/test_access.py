@@ -66,7 +66,7 @@ def test_every_page_of_volumes_and_of_the_drivers_disks_is_read(agent, driver, v
 
     def one_page(request):
         start = int(request.starting_token or 0)
-        end = start + request.max_entries
+        end = start + 100
         entries = [{"volume": {"volume_id": name, "capacity_bytes": sizes[name]}} for name in list(sizes)[start:end]]
         return csi_pb2.ListVolumesResponse(entries=entries, next_token=str(end) if end < len(sizes) else "")
 

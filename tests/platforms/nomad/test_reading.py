@@ -86,6 +86,14 @@ async def test_after_growing_many_the_driver_is_asked_once_and_still_not_taken_a
     assert requests["volumes/external"] == 3  # before, after the first, and after the rest
 
 
+async def test_long_lists_are_whole_though_nomad_misorders_its_pages_and_the_driver_has_none(agent, driver):
+    register(agent, driver, "team", ["data"])
+    register(agent, driver, "team-a", [f"disk-{number}" for number in range(101)])
+    async with open_platform(Scope(), NO_SECRETS) as platform:
+        stubs, disks = await platform.client.volume_stubs("*"), await platform.client.disks("team", "scripted")
+    assert len([stub for stub in stubs if stub.namespace in ("team", "team-a")]) == len(disks) == 102
+
+
 def test_a_volume_that_cannot_be_read_is_reported_and_hides_no_other(agent, driver, volgrow):
     register(agent, driver, "odd", ["a/b", "sound"])
     reports = json.loads(volgrow("status", "nomad", "-n", "odd", "-o", "json", expect=1).stdout)

@@ -25,7 +25,6 @@ from volgrow.platforms.nomad.transport import NomadRequest, NomadTransport, Reje
 Decoded = TypeVar("Decoded")
 
 ALL_NAMESPACES = "*"
-_PAGE_SIZE = 100
 _WATCH_SECONDS = 20
 _STATISTICS_SECONDS = 5  # one hung mount blocks a client's whole reply
 DRIVER_CALL_SECONDS = 120  # Nomad's deadline for each call that it makes while we wait
@@ -78,9 +77,11 @@ class NomadClient:
     async def _pages(
         self, request: NomadRequest, page_type: type[Decoded], token_of: Callable[[Decoded], str] = lambda _: ""
     ) -> AsyncIterator[Decoded]:
+        """Asks for no page size. With one, Nomad repeats or skips volumes where one namespace's name begins with
+        another's, and cuts short the list of a driver that has no pages."""
         tokens = [""]
         while True:
-            query = {**request.query, "per_page": _PAGE_SIZE, "next_token": tokens[-1]}
+            query = {**request.query, "next_token": tokens[-1]}
             page, headers = await self._transport.send(replace(request, query=query), page_type)
             yield page
             if not (token := headers.get("X-Nomad-NextToken") or token_of(page)):
