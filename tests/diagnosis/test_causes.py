@@ -270,3 +270,11 @@ def test_each_volgrow_command_of_a_remedy_is_one_that_the_command_line_takes(cau
     for words in map(shlex.split, commands(DIAGNOSED[cause])):
         if words[0] == "volgrow":
             root.commands[words[1]].make_context(words[1], words[2:])
+
+
+@pytest.mark.parametrize(("tebibytes", "cause"), [(64, "controller-error"), (65, "size-over-limit")])
+def test_an_unknown_error_about_more_than_the_drivers_largest_disk_is_likely_about_the_size(tebibytes, cause):
+    size = tebibytes * 1024 * GIB
+    view = controller_says(Code.INTERNAL, "oops", driver="ebs.csi.aws.com", requested_bytes=size, allocated_bytes=size)
+    assert diagnose(view).cause == cause
+    assert "rebind" not in " ".join(commands(view))

@@ -57,8 +57,13 @@ CONTROLLER_WORDINGS = {
     ],
     "bad-capacity-reply": ["the capacity must be greater than zero"],
     "expand-secret-missing": ["missing credentials in the request", "the secret is required"],
-    "volume-not-expandable": ["this share type does not support expansion"],
-    "volume-not-found": ["no such disk", "volume abc-1 does not exist"],
+    "volume-not-expandable": [
+        "this share type does not support expansion",
+        "cannot grow a non-block share",
+        "cannot expand a static volume",
+        "unable to resize this kind of disk",
+    ],
+    "volume-not-found": ["no such disk", "volume abc-1 does not exist", "GrowVolume could not find the disk"],
     "grown-elsewhere": ["resize it on the array"],
     "backend-timeout": ["dial tcp 192.0.2.1:443: i/o timeout", "another operation is in progress"],
     None: [
@@ -71,6 +76,11 @@ CONTROLLER_WORDINGS = {
         'volume "snapshot-quota" failed',
         "could not write /sys/x/size: No such file or directory",
         "cannot set size 403: refused by hook",
+        "bad reply; headers: map[Keep-Alive:[timeout=5] X-Reason-Phrase:[quota exceeded]]",
+        "the hook returned 3 (retries=2, timeout=30s)",
+        "GrowVolume failed to find the zone",
+        "cannot resize: non-zero exit",
+        "cannot resize: invalid type of argument",
     ],
 }
 NODE_WORDINGS = {

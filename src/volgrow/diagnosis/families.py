@@ -89,6 +89,7 @@ FAMILIES = (
     Family("grown-elsewhere", "elsewhere grow", unless="slow missing", layer=_CONTROLLER, within=4),
     Family("node-expansion-unsupported", "unsupported node_step", within=7),
     Family("volume-not-expandable", "unsupported grow", unless="filesystem", within=4),
+    Family("volume-not-expandable", "cannot grow kind", unless="slow missing wrong", layer=_CONTROLLER, within=4),
     Family("volume-not-expandable", "only maximum grow", layer=_CONTROLLER, within=3),
     Family("device-missing", "device missing/unattached", unless="slow", layer=_NODE, within=6),
     Family("device-missing", "device required", unless="slow", layer=_NODE, within=1),

@@ -36,6 +36,10 @@ class Situation:
     def match(self) -> Match | None:
         """What the present errors mean."""
         match, facts = recognise_among(self.faults, self.view.driver), self.driver_facts if self.faults else None
+        if match is None and facts and facts.max_bytes and self.stage is Stage.CONTROLLER:
+            # Backends often call such a size merely invalid.
+            sent_bytes = self.view.allocated_bytes or self.view.requested_bytes or 0
+            match = Match("size-over-limit", Basis.CODE) if sent_bytes > facts.max_bytes else None
         if match is None and facts and facts.expansion == "offline" and self.stage is Stage.CONTROLLER:
             is_refused = code_in(self.faults[0].message) is Code.FAILED_PRECONDITION
             return Match("offline-only", Basis.CODE) if is_refused else None

@@ -25,6 +25,9 @@ _NAMED = re.compile(
 _LOCATION = re.compile(
     r"\bhttps?://\S++|\b\w{1,60}\.go:\d++|\b(?:Mount|Map|Attach)Volume\.\w++|Expander\.NodeExpand failed to expand"
     r"|NodeExpandVolume\.\w++"
+    # A response's headers, a timeout that is only a setting, and the function that looked for something.
+    r"|\b[A-Z][A-Za-z]{0,20}(?:-[A-Za-z]{1,20}){1,5}:\[[^\]]{0,200}\]|\b[Tt]imeout=\d"
+    r"|\b[A-Z][A-Za-z]{1,40}Volume(?=:? (?:failed to|unable to|could not|cannot) (?:find|locate) (?!it\b))"
 )
 _CHUNK = re.compile(r"[\w./'@-]++|[<>]")
 _WORD = re.compile(r"[A-Z]{2,}s?(?![a-z])|[A-Z]?[a-z]+|[<>]")

@@ -37,6 +37,7 @@ _PHRASES = {
     "encryption": "luks/encrypted/encryption/crypt/crypto",
     "setting": "iops/iop/throughput/caching/bursting/mbps, cache/caching type/mode, performance tier/level, "
     "at least greater/larger",
+    "kind": "static/ephemeral/inline/unmanaged, non nfs/iscsi/csi/block/managed/dynamic, of type/kind, type/kind of",
     "node_step": f"node {_GROW}, expandfs",
     "elsewhere": "manually/console/unisphere/portal/gui, on/from/through/via array/backend/appliance/nas, "
     "parent/source/backing/backend/underlying volume/pvc/claim, host/infra/supervisor cluster, "

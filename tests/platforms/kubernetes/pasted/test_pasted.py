@@ -72,6 +72,8 @@ FORMS = {
     "klog": f"{KLOG}Error syncing PVC: {ERROR}\n"
     "E0102 03:04:06.000000       1 leaderelection.go:1] error renewing resizer lease",
     "klog's event": f"{KLOG}{REFERENCE}type: 'Warning' reason: 'VolumeResizeFailed' {ERROR}",
+    "an error, then an event with no header, cut short": f"Error syncing PVC: {ERROR}\n"
+    f"{REFERENCE}type: 'Warning' reason: 'VolumeResizeFailed' {ERROR[:95]}",
     "structured klog": f'csi-resizer {KLOG}"Error syncing PVC" err={json.dumps(ERROR)}',
     "JSON log": json.dumps({"ts": 1, "msg": "Error syncing PVC", "err": ERROR}),
     "a runtime's JSON": json.dumps({"log": f"{KLOG}{ERROR}\n", "stream": "stderr"}),
@@ -183,6 +185,13 @@ DF = "Filesystem  Size  Used Avail Use% Mounted on\noverlay  90G  9G  81G  10% /
             "  capacity: {storage: 2Gi}\n  phase: Bound",
             "stale-resize-status",
         ),
+        (
+            "spec:\n    resources: {requests: {storage: 2Gi}}\n  status:\n    capacity: {storage: 1Gi}\n"
+            "    phase: Bound",
+            "no-resizer",
+        ),
+        (f'{KLOG}"failed to find expandable plugin" volume="kubernetes.io/nfs/1-data"', "size-not-enforced"),
+        ("replica 2 of nexus 7 is too small: size = 1 x 512", "replicas-unhealthy"),
         (f"{DUMP}\nWhy does it not grow?", "size-over-limit"),
     ],
     ids=lambda value: value if value is None or len(value) < 30 else "",
@@ -202,6 +211,31 @@ def test_a_description_gives_names_and_sizes_and_says_what_it_lacks():
     assert view.unseen == (
         "the size that is requested and its present state. To see: volgrow explain pvc/data -n shop",
     )
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"{row('VolumeResizeFailed')}      {ERROR}",
+        f'- type: ControllerResizeError\n  status: "True"\n  lastProbeTime: null\n  message: {ERROR}',
+    ],
+    ids=["a row broken before its message", "a condition's fields"],
+)
+def test_what_stands_beside_an_error_is_not_shown_as_another(text):
+    (evidence,) = reports(text)[0].findings[0].evidence
+    assert evidence.endswith(ERROR)
+
+
+@pytest.mark.parametrize("plugin", ['"kubernetes.io/rbd"', "kubernetes.io/aws-ebs "])
+def test_an_in_tree_plugins_log_is_the_controller_managers(plugin):
+    (finding,) = reports(f'error expanding volume "shop/data" of plugin {plugin}: failed with 3')[0].findings
+    assert "-l component=kube-controller-manager" in finding.remedy
+
+
+def test_the_image_to_copy_with_is_a_placeholder_only_beside_its_command():
+    error = ERROR.replace("the pool has insufficient space", "expansion is not supported")
+    assert "Replace IMAGE" in reports(described(row("VolumeResizeFailed", error)))[0].findings[0].remedy
+    assert "IMAGE" not in reports(error)[0].findings[0].remedy
 
 
 def test_each_pvc_gets_its_own_errors():

@@ -6,11 +6,16 @@ from volgrow.platforms.kubernetes.situation import PvcSituation
 
 _TAIL = "--tail 100"
 _RESIZER_CONTAINER = "csi-resizer"
+_CONTROLLER_MANAGER = Workload(  # as kubeadm labels it
+    namespace="kube-system", selector="component=kube-controller-manager", container="kube-controller-manager"
+)
 
 
 def controller_log(kubectl: str, situation: PvcSituation, *, of_resizer: bool) -> str:
     cluster, facts = situation.cluster, situation.driver_facts
     workload = facts and facts.controller
+    if situation.faults and _is_from_an_in_tree_plugin(situation.faults[0].message):
+        return _logs(kubectl, _CONTROLLER_MANAGER, _CONTROLLER_MANAGER.container)
     if cluster.resizer_pod:
         container = cluster.resizer_container if of_resizer else cluster.driver_container
         # Longhorn's resizer has a pod to itself.
@@ -24,6 +29,11 @@ def controller_log(kubectl: str, situation: PvcSituation, *, of_resizer: bool) -
         return _logs(kubectl, workload, _RESIZER_CONTAINER if of_resizer else workload.container)
     columns = "NAMESPACE:.metadata.namespace,POD:.metadata.name,CONTAINERS:.spec.containers[*].name"
     return f"{kubectl} get pods -A -o {word(f'custom-columns={columns}')} | grep resizer"
+
+
+def _is_from_an_in_tree_plugin(error: str) -> bool:
+    """Such a plugin runs in the controller manager, and no resizer takes part."""
+    return error.partition(" of plugin ")[2].lstrip('\\"').startswith("kubernetes.io/")
 
 
 def node_log(kubectl: str, situation: PvcSituation, node: str | None) -> str:

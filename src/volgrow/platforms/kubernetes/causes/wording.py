@@ -54,7 +54,9 @@ class PvcWording(PvcCommands):
     def _migrate(self, *flags: str) -> str:
         size = ("--size", format_exact(self._view.requested_bytes)) if self._view.requested_bytes else ()
         command = self._volgrow("migrate", *size, *flags, "--image", "IMAGE")
-        return f"It restarts the pods; for IMAGE give any image with a shell and rsync:\n  {command}"
+        # Without a name the command is not printed, and so neither is the placeholder.
+        image = ". Replace IMAGE with any" if self._view.name else ", and needs a"
+        return f"It restarts the pods{image} container image that has a shell and rsync:\n  {command}"
 
     @property
     def move_to_larger(self) -> str:

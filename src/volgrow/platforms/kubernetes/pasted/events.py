@@ -20,7 +20,9 @@ _FARTHEST_REASON = 400
 _TIMES = re.compile(rf"(?:({_AGE})|<unknown>|<invalid>)(?: \(x\d{{1,9}} over [^)]{{1,20}}\))?(?:{_GAP}|$)")
 _AGE_BEFORE = re.compile(rf"(?<!\S)({_AGE})(?!\S)")
 _OBJECT = re.compile(rf"(?i)(?<!\S)([a-z]{{3,40}})/({NAME})(?:{_GAP}|$)")
-_SOURCE = re.compile(r"(kubelet(?:, \S{1,253})?|volume_expand|external-resizer \S{1,253}|\S{1,400}(?= {2}|\t))" + _GAP)
+_SOURCE = re.compile(  # a narrow window moves the whole message to the next line
+    r"(kubelet(?:, \S{1,253})?|volume_expand|external-resizer \S{1,253}|\S{1,400}(?= {2}|\t))" + f"(?:{_GAP}|$)"
+)
 _TYPES = "Resizing|FileSystemResizePending|ControllerResizeError|NodeResizeError|ModifyVolumeError"
 _CONDITION = re.compile(rf'[ \t]{{0,40}}(?:(?:- )?"?type"?: "?(?P<alone>{_TYPES})\b.*|(?P<type>{_TYPES}){_GAP}True\b)')
 _DATE = re.compile(r"[ \t]{0,200}+\w{3}, \d\d \w{3} \d{4} [\d:]{8} [+-]\d{4}")

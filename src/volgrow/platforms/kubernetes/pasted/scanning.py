@@ -15,7 +15,7 @@ _OPENING = re.compile(
     r"""[\s`"'*-]{0,40}(?:[Rr]esize volume |(?:Mount|Map|Attach|NodeExpand)Volume\.|message"?: |failed to expand pvc"""
     r"|[Ee]rror(?:: (?:persistent|stateful|UPGRADE)| from server| expanding| syncing)|Unable to (?:expand"
     r"|attach|mount) "
-    r"|The (?:PersistentVolumeClaim|StatefulSet) )"
+    r'|The (?:PersistentVolumeClaim|StatefulSet) |Event\(v1\.ObjectReference|Event occurred")'
 )
 _A_PROGRAMS = re.compile(r"rpc error|(?:Mount|Map|Attach|NodeExpand)Volume\.|by resizer|is (?:forbidden|invalid):")
 _A_PERSONS = re.compile(
@@ -23,6 +23,7 @@ _A_PERSONS = re.compile(
 )
 _QUOTES = str.maketrans("\u201c\u201d\u2018\u2019", "\"\"''")
 _RULE = re.compile(r" {0,40}-{20,200}")
+_CONDITION_FIELDS = ('status: "True"', "lastProbeTime:", "lastTransitionTime:")
 _CONTAINER = re.compile(r" {0,12}([a-z][a-z0-9-]{0,62}):")
 _CRASH = re.compile(r" {0,20}Reason: {1,20}(CrashLoopBackOff|OOMKilled)")
 _CALL = re.compile(r"/csi\.v1\.\w{1,20}/(\w{1,40})")
@@ -67,7 +68,7 @@ class _Scanner:
     def take(self, line: str) -> None:
         self._note_resizer(line)
         was_open, self._is_open = self._is_open, False
-        if not line.strip():
+        if not line.strip() or line.lstrip(" -").startswith(_CONDITION_FIELDS):
             return
         if was_open and _RULE.fullmatch(line):  # Azure draws them inside its errors
             self._is_open = True

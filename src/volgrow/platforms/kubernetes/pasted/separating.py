@@ -22,8 +22,15 @@ def separate(text: str) -> tuple[list[tuple[int, str]], list[str], str]:
             blocks.append((start, block))
             lines[start:end] = [""] * (end - start)
         elif marker is _YAML_OBJECT and _FRAGMENT.search(block):
-            fragments.append(block)
+            fragments.append(_realigned(block))
     return blocks, fragments, "\n".join(lines)
+
+
+def _realigned(fragment: str) -> str:
+    """A selection that starts in mid-line loses the first line's indentation, which makes `status` a part of `spec`."""
+    first, _, rest = fragment.partition("\n")
+    sibling = next((line for line in rest.split("\n") if line.strip() == "status:"), None)
+    return f"{' ' * _indent(sibling)}spec:\n{rest}" if sibling and first.strip() == "spec:" else fragment
 
 
 def _candidates(lines: list[str]) -> Iterator[tuple[int, int, re.Pattern[str]]]:
