@@ -1,13 +1,15 @@
-"""What import-linter cannot see: a cycle of files within one layer, and a name with two meanings."""
+"""What import-linter cannot see: a cycle within one layer, a name with two meanings, and what a command loads."""
 
 import graphlib
 import re
+import sys
 from collections import Counter
 from pathlib import Path
 
 import grimp
 
 import volgrow
+from tests.support.programs import VOLGROW, run
 
 
 def test_no_files_import_each_other():
@@ -22,3 +24,10 @@ def test_a_class_name_is_used_once():
     sources = (path.read_text() for path in Path(volgrow.__file__).parent.rglob("*.py"))
     names = Counter(name for text in sources for name in re.findall(r"^class (\w+)", text, re.MULTILINE))
     assert "VolumeView" in names and [name for name, count in names.items() if count > 1] == []
+
+
+def test_a_pasted_error_is_explained_without_loading_any_networking(tmp_path):
+    (tmp_path / "error").write_text("rpc error: code = Internal desc = the pool is full")
+    done = run(sys.executable, "-X", "importtime", VOLGROW, "explain", "-f", tmp_path / "error", expect=1)
+    loaded = set(re.findall(r"\| +(\w+)$", done.stderr, re.MULTILINE))
+    assert "tomllib" in loaded and not loaded & {"asyncio", "aiohttp", "grpc", "ssl"}

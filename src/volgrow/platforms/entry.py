@@ -3,27 +3,37 @@
 A platform's module `entry` has ENTRY, and imports the rest of the platform only when a method needs it.
 """
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import timedelta
+from typing import TYPE_CHECKING
 
 from volgrow.core.errors import BadInput, NotFound, Refused
-from volgrow.core.growth.policy import PolicySettings, combine
 from volgrow.core.sizes import SizeRequest
 from volgrow.core.targets import Scope, Target
 from volgrow.core.view import VolumeView
 from volgrow.diagnosis.report import Report
 from volgrow.spec.volume import VolumeFile
 from volgrow.workflow.changes import Change
-from volgrow.workflow.fleet import AutoscaleOptions, Fleet, Pace, ServiceOptions, Subject
-from volgrow.workflow.following import ChangeOptions
-from volgrow.workflow.growing import ResizeOptions, resize_views
-from volgrow.workflow.moves import MigrateOptions, Move, RebindOptions
 from volgrow.workflow.platform import Dialogue, Platform, PlatformOptions
-from volgrow.workflow.procedure import Aborted
-from volgrow.workflow.watching import VolumeWatch, polling
+
+if TYPE_CHECKING:  # these load asyncio, which reading a dump does without
+    from volgrow.workflow.fleet import AutoscaleOptions, Fleet, ServiceOptions, Subject
+    from volgrow.workflow.following import ChangeOptions
+    from volgrow.workflow.growing import ResizeOptions
+    from volgrow.workflow.moves import MigrateOptions, Move, RebindOptions
+    from volgrow.workflow.procedure import Aborted
+    from volgrow.workflow.watching import VolumeWatch
+
+
+@dataclass(frozen=True, slots=True)
+class Pace:
+    interval: timedelta
+    timeout_seconds: float
 
 
 class Entry(ABC):
@@ -79,6 +89,8 @@ class Entry(ABC):
         dialogue: Dialogue,
     ) -> list[Change]:
         """`views` are the volumes that the target was found to name."""
+        from volgrow.workflow.growing import resize_views
+
         return await resize_views(platform, views, size, options, dialogue)
 
     async def move(
@@ -113,6 +125,9 @@ class Entry(ABC):
 
     async def subjects(self, platform: Platform, views: Sequence[VolumeView]) -> list[Subject]:
         """Those of the views that have a say in autoscaling, as the autoscaler would see them with no flags."""
+        from volgrow.core.growth.policy import PolicySettings, combine
+        from volgrow.workflow.fleet import Subject
+
         limited = (view for view in views if view.limit_bytes and not view.is_block)
         return [Subject(view.name, view, combine(PolicySettings(limit_bytes=view.limit_bytes))) for view in limited]
 
@@ -120,6 +135,8 @@ class Entry(ABC):
         self, target: Target, scope: Scope, options: PlatformOptions, interval: timedelta
     ) -> AbstractAsyncContextManager[VolumeWatch]:
         """For the monitor, which looks at least once in each interval."""
+        from volgrow.workflow.watching import polling
+
         return polling(self.open(scope, replace(options, keeps_looking=True)), target.name)
 
     def open_fleet(

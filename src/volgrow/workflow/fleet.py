@@ -94,12 +94,6 @@ class ServiceOptions:
     lease_namespace: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Pace:
-    interval: timedelta
-    timeout_seconds: float
-
-
 class Tone(Enum):
     NORMAL = auto()
     WARNING = auto()

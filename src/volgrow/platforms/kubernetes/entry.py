@@ -1,15 +1,20 @@
 """What every Kubernetes target shares."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from datetime import timedelta
+from typing import TYPE_CHECKING
 
 from volgrow.core.targets import Scope, Target
 from volgrow.core.view import VolumeView
 from volgrow.diagnosis.report import Report
-from volgrow.platforms.entry import Entry
-from volgrow.workflow.fleet import Pace, Subject
-from volgrow.workflow.moves import MigrateOptions, Move, RebindOptions
+from volgrow.platforms.entry import Entry, Pace
 from volgrow.workflow.platform import Dialogue, Platform
+
+if TYPE_CHECKING:  # these load asyncio, which reading a dump does without
+    from volgrow.workflow.fleet import Subject
+    from volgrow.workflow.moves import MigrateOptions, Move, RebindOptions
 
 
 class KubernetesEntry(Entry):

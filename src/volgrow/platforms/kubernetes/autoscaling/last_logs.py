@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from volgrow.kube.client import ApiClient
-from volgrow.platforms.kubernetes.pvc.crashes import Logs, read_last_logs
+from volgrow.platforms.kubernetes.pvc.crash_logs import Logs, read_last_logs
 from volgrow.platforms.kubernetes.pvc.objects import DetailedPod
 from volgrow.platforms.kubernetes.pvc.surroundings import Key, Surroundings
 

@@ -1,29 +1,16 @@
 """What crashing pods say about a PVC. The kubelet has no statistics for a pod whose containers are all down."""
 
-import asyncio
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 from datetime import datetime
 from pathlib import PurePosixPath
-from typing import TYPE_CHECKING
 
 from volgrow.core.text import one_line, shorten
 from volgrow.diagnosis.masking import mask_secrets
-from volgrow.kube.errors import ApiError
-from volgrow.platforms.kubernetes.containers import ContainerHealth
 from volgrow.platforms.kubernetes.crashes import Crash, says_no_space
-from volgrow.platforms.kubernetes.pvc.objects import PODS, DetailedPod, parse_time
-
-if TYPE_CHECKING:  # reading a dump needs no HTTP client, which takes long to load
-    from volgrow.kube.client import ApiClient
-
-Logs = dict[tuple[str, str, str], str]  # by namespace, pod and container
+from volgrow.platforms.kubernetes.pvc.objects import DetailedPod, parse_time
 
 _PATH = re.compile(r"(?<![\w./:])/[\w.][\w./-]*")
-_MOST_LOGS = 20
-_LOG_QUERY = {"tailLines": "100", "limitBytes": "262144"}
-_LOG_SECONDS = 5
 _LINE_LENGTH = 300
 
 
@@ -64,25 +51,3 @@ def _may_be_about(line: str, places: Mapping[str, str | None], pvc_name: str) ->
         if around:
             owners.add(places.get(max(around, key=len)))
     return not places or not owners or pvc_name in owners
-
-
-async def read_last_logs(client: "ApiClient", pods: Iterable[DetailedPod]) -> Logs:
-    """The end of each crashing container's last log, as far as it may be read."""
-    logs: Logs = {}
-
-    async def read(pod: DetailedPod, container: ContainerHealth) -> None:
-        namespace, name = pod.metadata.namespace, pod.metadata.name
-        # Until the kubelet replaces a container that has ended, the plain log is still its own.
-        query = _LOG_QUERY | {"container": container.name, "previous": str(not container.state.terminated).lower()}
-        with suppress(ApiError):
-            text = await client.get_text(PODS.path(namespace, name, "log"), query, seconds=_LOG_SECONDS)
-            logs[namespace, name, container.name] = text
-
-    silent = [
-        (pod, container)
-        for pod in pods
-        for container in pod.status.crashing
-        if container.crash and not says_no_space(container.crash.message)
-    ]
-    await asyncio.gather(*(read(*each) for each in silent[:_MOST_LOGS]))
-    return logs

@@ -1,21 +1,26 @@
 """The way into PVCs."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 from datetime import timedelta
 from functools import partial
+from typing import TYPE_CHECKING
 
 from volgrow.core.sizes import SizeRequest
 from volgrow.core.targets import Scope, Target
 from volgrow.core.view import VolumeView
 from volgrow.platforms.kubernetes.entry import KubernetesEntry
 from volgrow.workflow.changes import Change
-from volgrow.workflow.fleet import AutoscaleOptions, Fleet, ServiceOptions
-from volgrow.workflow.following import ChangeOptions
-from volgrow.workflow.growing import ResizeOptions, resize_views
 from volgrow.workflow.platform import Dialogue, Platform, PlatformOptions
-from volgrow.workflow.procedure import Aborted
-from volgrow.workflow.watching import VolumeWatch
+
+if TYPE_CHECKING:  # these load asyncio, which reading a dump does without
+    from volgrow.workflow.fleet import AutoscaleOptions, Fleet, ServiceOptions
+    from volgrow.workflow.following import ChangeOptions
+    from volgrow.workflow.growing import ResizeOptions
+    from volgrow.workflow.procedure import Aborted
+    from volgrow.workflow.watching import VolumeWatch
 
 
 class PvcEntry(KubernetesEntry):
@@ -55,6 +60,7 @@ class PvcEntry(KubernetesEntry):
     ) -> list[Change]:
         from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
         from volgrow.platforms.kubernetes.pvc.review import review
+        from volgrow.workflow.growing import resize_views
 
         assert isinstance(platform, PvcPlatform)
         reviewing = partial(review, platform.client, dialogue=dialogue, dry_run=options.dry_run)

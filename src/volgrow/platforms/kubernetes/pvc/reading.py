@@ -16,7 +16,7 @@ from volgrow.kube.errors import ApiError
 from volgrow.kube.objects import Object
 from volgrow.kube.resources import SECRETS, Resource
 from volgrow.platforms.kubernetes.pvc import objects
-from volgrow.platforms.kubernetes.pvc.crashes import read_last_logs
+from volgrow.platforms.kubernetes.pvc.crash_logs import read_last_logs
 from volgrow.platforms.kubernetes.pvc.evidence import attachments_matter, pods_may_have_errors, read_resizer_log
 from volgrow.platforms.kubernetes.pvc.objects import DetailedPvc
 from volgrow.platforms.kubernetes.pvc.prometheus import Prometheus
