@@ -8,7 +8,8 @@ that one process. The parts are:
     bursts    1,000 claims: default flags, and a slow driver
     start     1,000 claims: from the start to the first driver call
     fairness  the wait of a healthy claim behind 600 whose calls hang
-    scale     1,000 and 10,000 claims at equal settings; the idle resizer; `explain` beside kubectl
+    scale     1,000 and 10,000 claims at equal settings; the idle resizer
+    explain   10,000 claims: `explain pvc -A` beside kubectl, and `explain pvc/NAME` among them
     largest   100,000 claims: memory, and the Lease while listing. Only if named: it needs about 16 GiB
     kubelet   from a request to usable space in a running pod
     host      `--help`, `status`, `resize` and `apply`; `explain -f` on one pasted error
@@ -36,7 +37,7 @@ from tests.support.isolation import isolate, without_isolation
 from tests.support.namespace import Namespace
 from tests.support.programs import VOLGROW, require_tool
 
-ON_API_SERVER = ("bursts", "start", "fairness", "scale", "largest")
+ON_API_SERVER = ("bursts", "start", "fairness", "scale", "explain", "largest")
 # These modules also run alone, since they need no peer.
 MODULES = {
     "fleet": ("monitor_memory", "autoscale_idle_pass", "statefulset_cost"),
@@ -131,26 +132,35 @@ async def _scale(fleet, options):
     for count in options.claims:
         await fleet.grow_to(count)
         ours = await _print_comparison(fleet, options, _burst(options, turns.EQUAL), options.close_repeats, EQUAL_ROWS)
-        explain = ("explain", "pvc", "-A", "--kubeconfig", fleet.server.kubeconfig)
-        seconds = await asyncio.to_thread(commands.median_seconds, options.repeats, *explain)
         kept = ("peak_mib", "start_seconds", "cpu_ms", "single_ms")
-        costs.append({EQUAL_ROWS[name]: ours[name] for name in kept} | {"`explain pvc -A`, s": seconds})
+        costs.append({EQUAL_ROWS[name]: ours[name] for name in kept})
     small, large = costs
     titles = (f"{count:,} claims" for count in options.claims)
     print_table("volgrow", *titles, [(name, small[name], large[name]) for name in small])
-    await asyncio.to_thread(_explain, fleet, options)
     requests = await turns.idle_requests(fleet, IDLE_SECONDS)
     print(
         f"\nRequests of an idle leader in {IDLE_SECONDS} s:", ", ".join(f"{n} {what}" for what, n in requests.items())
     )
 
 
-def _explain(fleet, options):
+async def _explain(fleet, options):
+    await fleet.grow_to(options.claims[1])
+    await asyncio.to_thread(_sweep, fleet, options)
+    await asyncio.to_thread(_one_claim, fleet, options)
+
+
+def _sweep(fleet, options):
     listing = (require_tool("kubectl"), "get", "pvc,pv,pods", "-A", "-o", "json")
     pair, cluster = (listing, (VOLGROW, "explain", "pvc", "-A")), ("--kubeconfig", fleet.server.kubeconfig)
     runs = [[commands.seconds_and_mib(*command, *cluster) for command in pair] for _ in range(options.repeats)]
     rows = [(name, *([run[who][at] for run in runs] for who in (0, 1))) for at, name in enumerate(("Seconds", "MiB"))]
     print_table(f"{len(fleet.names):,} claims", "kubectl get", "`explain pvc -A`", rows)
+    raw = (listing[0], "get", "--raw", "/api/v1/pods", "--disable-compression", *cluster)
+    floor = [commands.seconds_and_mib(*raw)[0] for _ in range(options.repeats)]
+    print(f"\nSeconds that the API server takes to send the pods alone: {_summary(floor)}")
+
+
+def _one_claim(fleet, options):
     with ApiServer(fleet.server.folder.with_name("empty")) as empty:
         places = [Namespace(server) for server in (empty, fleet.server)]
         for place in places:
@@ -163,7 +173,7 @@ def _explain(fleet, options):
 async def _on_api_server(folder, options):
     async with open_fleet(folder) as fleet:
         await fleet.grow_to(options.claims[0])
-        for name, part in zip(ON_API_SERVER, (_bursts, _start, _fairness, _scale, _largest), strict=True):
+        for name, part in zip(ON_API_SERVER, (_bursts, _start, _fairness, _scale, _explain, _largest), strict=True):
             if name in options.only:
                 await part(fleet, options)
 

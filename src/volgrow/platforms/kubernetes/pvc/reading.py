@@ -55,10 +55,10 @@ class Reader:
             self._list(objects.PODS, self._namespace),
             *([self._list(objects.STATEFULSETS, self._namespace)] if any(map(_has_ordinal, claims)) else []),
         )
-        doubtful = [claim for claim in claims if _may_be_unfinished(claim) or self._pods_may_have_errors(claim)]
-        stages = [(claim, self._situation(claim, now)) for claim in doubtful]
-        before_node = [each for _, each in stages if each.stage in (Stage.REQUESTED, Stage.CONTROLLER)]
-        at_node = [each for claim, each in stages if each.stage is Stage.NODE or self._pods_may_have_errors(claim)]
+        unfinished = [(claim, self._situation(claim, now)) for claim in claims if _may_be_unfinished(claim)]
+        before_node = [each for _, each in unfinished if each.stage in (Stage.REQUESTED, Stage.CONTROLLER)]
+        at_node = [claim for claim, each in unfinished if each.stage is Stage.NODE]
+        at_node += filter(self._pods_may_have_errors, claims)
         if not (before_node or at_node):
             return
         name = f",involvedObject.name={claims[0].metadata.name}" if len(claims) == 1 and not self._lists else ""
@@ -66,10 +66,12 @@ class Reader:
         if any(each.faults or not each.request_is_moments_old for each in before_node):
             reads.append(self._list(objects.LEASES, None, "metadata.namespace!=kube-node-lease"))
         if at_node:
-            nodes = [user.node for each in at_node for user in each.mounts]
+            nodes = [pod.spec.node_name for claim in at_node for pod in self.around.pods_using(pvc_key(claim))]
             reads.append(self._list(objects.EVENTS, self._namespace, "involvedObject.kind=Pod,type=Warning"))
             reads += [self._named(objects.NODES, nodes), self._named(objects.CSI_NODES, nodes)]
         await asyncio.gather(*reads)
+        failing = (claim for claim in at_node if self.around.pod_events(pvc_key(claim), claim.spec.volume_name))
+        doubtful = (*(claim for claim, _ in unfinished), *failing)
         if any(attachments_matter(self._situation(claim, now)) for claim in doubtful):
             await self._list(objects.ATTACHMENTS, None)
         if len(claims) == 1 and before_node:
