@@ -63,7 +63,14 @@ CONTROLLER_WORDINGS = {
         "cannot expand a static volume",
         "unable to resize this kind of disk",
     ],
-    "volume-not-found": ["no such disk", "volume abc-1 does not exist", "GrowVolume could not find the disk"],
+    "volume-not-found": [
+        "no such disk",
+        "volume abc-1 does not exist",
+        "GrowVolume could not find the disk",
+        "malformed volume handle: a/b",
+        "could not parse the disk ID",
+        "the volume ID is invalid",
+    ],
     "grown-elsewhere": ["resize it on the array"],
     "backend-timeout": ["dial tcp 192.0.2.1:443: i/o timeout", "another operation is in progress"],
     None: [
@@ -80,12 +87,26 @@ CONTROLLER_WORDINGS = {
         "the hook returned 3 (retries=2, timeout=30s)",
         "GrowVolume failed to find the zone",
         "cannot resize: non-zero exit",
+        "panic runtime error: invalid memory address",
+        "the reply is smaller than expected",
         "cannot resize: invalid type of argument",
     ],
 }
 NODE_WORDINGS = {
-    "node-tool-missing": ['exec: "xfs_growfs": executable file not found in $PATH', "exit status 127"],
-    "device-missing": ["open /dev/mapper/mpatha: no such file or directory", "could not find the multipath device"],
+    "node-tool-missing": [
+        'exec: "xfs_growfs": executable file not found in $PATH',
+        "exit status 127",
+        "cannot rescan /dev/sdb: /sbin/scsi_probe is not present; open /sys/a/b: no such file or directory",
+        "/dev/sdb: the helper is missing, install scsi-tools",
+        "fork/exec /usr/local/bin/grow: no such file or directory",
+    ],
+    "device-not-grown": ["the size of /dev/sdb is less than expected", "disk size does not match the requested size"],
+    "device-missing": [
+        "open /dev/mapper/mpatha: no such file or directory",
+        "could not find the multipath device",
+        "/sbin/grow: /dev/sdb: No such file or directory",
+        "resize2fs: No such file or directory while trying to open /dev/sdb",
+    ],
     "filesystem-errors": ["the superblock is corrupt"],
     "node-secret-missing": ["LUKS: a passphrase is required"],
     "read-only-mount": ["requested read-only file system"],
@@ -95,6 +116,8 @@ NODE_WORDINGS = {
     None: [
         "Could not resize Luks volume: exit status 4",
         "resize of /dev/sdb failed with error 1",
+        "/usr/sbin/grow failed with status 2",
+        "the filesystem's size is less than expected",
         "/dev/sdb is mounted on /data; on-line resizing required",
     ],
 }
@@ -128,6 +151,12 @@ def test_every_signature_gives_its_own_cause():
         return cause_of(signature.words.replace(" ... ", " 7 "), None, facts.names[0] if facts.names else None)
 
     assert [signature.words for facts, signature in SIGNATURES if given(facts, signature) != signature.cause] == []
+
+
+def test_a_drivers_known_crash_means_something_only_from_that_driver():
+    crash = error("panic runtime error: invalid memory address")
+    assert cause_of(crash, driver="rook-ceph.rbd.csi.ceph.com") == "grown-elsewhere"
+    assert cause_of(crash, driver="ebs.csi.aws.com") is None
 
 
 def test_every_signature_says_where_it_was_read():

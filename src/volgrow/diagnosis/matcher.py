@@ -44,6 +44,7 @@ _IN_LAYER = {
         "node-offline-only": "offline-only",
         "node-driver-error": "controller-error",
         "device-missing": "controller-error",
+        "device-not-grown": "controller-error",
     },
 }
 

@@ -87,7 +87,8 @@ def singular(word: str) -> str:
 def _words_in(chunk: str) -> Iterator[str]:
     chunk = chunk.strip(".'-")
     lowered = chunk.lower()
-    if _TOOL.fullmatch(lowered.rpartition("/")[2]):
+    folder, _, name = lowered.rpartition("/")
+    if _TOOL.fullmatch(name) or folder.endswith(("/bin", "/sbin")):
         yield "tool"
     elif lowered.startswith(("/dev/", "/sys/", "/host/dev/")):
         yield "devicepath"

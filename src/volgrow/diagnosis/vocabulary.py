@@ -16,6 +16,7 @@ _HELD = "attached/published/mounted/mapped/exported"
 _MORE = "greater/larger/bigger/more/higher"
 _LESS = "less/lesser/smaller/lower"
 _ROOM = "space/capacity/storage/room/extent"
+_HANDLE = "volume/disk/share id/handle/identifier"
 _EXCEED = "exceed/exceeded/exceeding/reached/hit"
 
 _PHRASES = {
@@ -114,7 +115,13 @@ _PHRASES = {
     "filesystem with error, error in filesystem, run tool first/manually, bad message, checksum not match",
     "read_only": "readonly/erofs, read only",
     "not_installed": "command/executable/binary/tool not found, executable file not found, not installed, "
-    "status/code 127, not found in path, no such command, tool not found, tool enoent",
+    "status/code 127, not found in path, no such command, tool not found, tool enoent, "
+    "tool not present/available, missing tool",
+    "install": "install",
+    "opening": "while opening, while trying to open",
+    "bad_handle": f"invalid/malformed/bad {_HANDLE}, {_HANDLE} invalid/malformed, {_HANDLE} not valid, "
+    f"failed/unable to parse/decode {_HANDLE}, can/could not parse/decode {_HANDLE}, parsing/decoding {_HANDLE}",
+    "short": f"{_LESS} than expected/requested, not match expected/requested",
     "unregistered": "not found in list of registered",
     "slow": "timeout/timedout/408/502/503/504/unreachable, timed/time out, deadline exceeded, "
     "context canceled/cancelled, connection refused/reset/closed, no route to host, no such host, "

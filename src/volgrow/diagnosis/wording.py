@@ -157,5 +157,6 @@ class Wording:
         if limits and (refused is None or min(limits) < refused):
             return floor, min(limits), f"{words} and at most {format_exact(min(limits))}"
         if refused is None:
-            return floor, MAX_BYTES, words
+            is_unknown = view.requested_bytes is None and self._situation.faults
+            return floor, MAX_BYTES, f"{words} and below the one that failed" if is_unknown else words
         return floor, refused - 1, f"{words} and below {format_exact(refused)}"

@@ -114,6 +114,16 @@ CAUSES = (
 )
 
 LAST_RESORTS = (
+    # After bad-capacity-reply, since no disk reaches a size that was recorded in the wrong unit.
+    Cause(
+        id="device-not-grown",
+        summary="The node sees a smaller disk than is recorded: it has not rescanned, or the disk never grew.",
+        state=State.WAITING,
+        clears_itself=None,
+        rule=Recognised("device-not-grown"),
+        remedy="Look at the disk's size in the backend. If it has grown, rescan the device on the node. If not, grow "
+        "it there to the recorded size. {then_retry}",
+    ),
     Cause(
         id="node-infeasible",
         summary="The node refused the size or the request.",

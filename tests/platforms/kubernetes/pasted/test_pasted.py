@@ -192,6 +192,7 @@ DF = "Filesystem  Size  Used Avail Use% Mounted on\noverlay  90G  9G  81G  10% /
         ),
         (f'{KLOG}"failed to find expandable plugin" volume="kubernetes.io/nfs/1-data"', "size-not-enforced"),
         ("replica 2 of nexus 7 is too small: size = 1 x 512", "replicas-unhealthy"),
+        (f"{NODE_ERROR}the block device size did not match requested size", "device-not-grown"),
         (f"{DUMP}\nWhy does it not grow?", "size-over-limit"),
     ],
     ids=lambda value: value if value is None or len(value) < 30 else "",
@@ -236,6 +237,40 @@ def test_the_image_to_copy_with_is_a_placeholder_only_beside_its_command():
     error = ERROR.replace("the pool has insufficient space", "expansion is not supported")
     assert "Replace IMAGE" in reports(described(row("VolumeResizeFailed", error)))[0].findings[0].remedy
     assert "IMAGE" not in reports(error)[0].findings[0].remedy
+
+
+@pytest.mark.parametrize("before", ["", "a.example.com/owner: me\n               "], ids=["first", "second"])
+@pytest.mark.parametrize("end", ['"sp...', '"spec":{}}'], ids=["cut short", "whole"])
+def test_json_in_a_described_annotation_is_not_an_object(before, end):
+    applied = '{"apiVersion":"v1","kind":"PersistentVolumeClaim","metadata":{"name":"old"},' + end
+    annotations = f"Annotations:   {before}kubectl.kubernetes.io/last-applied-configuration:\n{' ' * 17}{applied}\n"
+    text = FORMS["describe"].replace("Capacity:", f"{annotations}Capacity:")
+    for name, wrap in WRAPPINGS.items():
+        found = [(each.view.name, each.view.capacity_bytes, each.cause) for each in reports(wrap(text))]
+        assert found == [("data", 10 * GIB, "backend-full")], name
+
+
+def test_a_size_that_was_too_large_bounds_the_advice_even_if_it_is_not_shown():
+    error = ERROR.replace("the pool has insufficient space", "the size is too large")
+    assert "above the present one and below the one that failed" in reports(error)[0].findings[0].remedy
+
+
+def lease_error(holder, problem):
+    return f"E0102 03:04:05.678901 1 leaderelection.go:9] no lock storage/external-{holder}-disk-example: {problem}"
+
+
+NO_LEASE = 'User "system:serviceaccount:storage:disk" cannot update resource "leases"'
+
+
+def test_a_resizer_that_may_not_hold_its_lease_lacks_a_right():
+    log = lease_error("resizer", NO_LEASE)
+    assert cause_of(log) == "resizer-forbidden"
+    assert errors_about(log, "shop", "data", PV) == [log.partition("] ")[2]]
+
+
+@pytest.mark.parametrize("log", [lease_error("attacher", NO_LEASE), lease_error("resizer", "connection refused")])
+def test_other_trouble_with_a_lease_is_not_the_resizes(log):
+    assert cause_of(f"{described(ASKED)}\n{log}") == "no-resizer"
 
 
 def test_each_pvc_gets_its_own_errors():

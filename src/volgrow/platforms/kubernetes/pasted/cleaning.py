@@ -4,7 +4,10 @@ import re
 from collections import Counter
 from collections.abc import Callable
 
-_COLOUR = re.compile(r"(?:\x1b|\\x1b|\\033|\\u001b|\^\[|\u241b|\ufffd)\[[0-9;?]{0,30}[A-Za-z]")
+_COLOUR = re.compile(
+    r"(?:\x1b|\^\[|\u241b|\ufffd)\[[0-9;?]{0,30}[A-Za-z]"
+    r"|\\(?:x1b|033|u001b)\[[0-9;]{0,30}[mK]"  # any other escaped sequence is a part of some string's value
+)
 _SPACES = str.maketrans({"\xa0": " ", "\u200b": ""})
 _MARGIN = re.compile(r"^(?: {0,3}> ?){1,8}|^ {0,8}[\u2502\u2503\u2577\u2575] ?|[\u2502\u2503] {0,8}$", re.MULTILINE)
 _FENCE = re.compile(r"^[ \t]{0,40}(?:```|~~~)[\w-]{0,20}[ \t]{0,40}$", re.MULTILINE)

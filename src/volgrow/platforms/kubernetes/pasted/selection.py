@@ -126,9 +126,10 @@ def _is_failure(notice: Notice) -> bool:
         is_about_volumes = _VOLUME_REASON.search(notice.reason) or _RESIZE.search(text) or "volumeclaim" in text.lower()
         return notice.is_warning and bool(is_about_volumes) and notice.reason not in _OTHER_REASONS
     if notice.form is Form.LOG:
-        return (notice.is_warning or bool(_LOGGED_FAILURE.search(text))) and not _OTHER_WORK.search(
-            f"{notice.source} {text}"
-        )
+        line = f"{notice.source} {text}"
+        # Trouble with a Lease usually passes, but a resizer that may not have one never starts work.
+        is_ours = not _OTHER_WORK.search(line) or ("resizer" in line and bool(_REFUSED_RESOURCE.search(text)))
+        return is_ours and (notice.is_warning or bool(_LOGGED_FAILURE.search(text)))
     return notice.is_warning or notice.form is not Form.CONDITION
 
 

@@ -10,6 +10,7 @@ from volgrow.platforms.kubernetes.pasted.scanning import starts_something
 _YAML_LINE = re.compile(r" {0,40}(?:- {1,8}){0,2}(?!error:|message: [a-z]+ .* rpc error)[a-z][\w.-]{0,80}:(?:\s|$)")
 _JSON_START = re.compile(r'\s*+(?:\[\s*+){0,2}(?:\{\s*+(?:"|$)|$)')
 _YAML_OBJECT = re.compile(r"^ {0,40}(?:- )?(?:apiVersion|items):(?:\s|$)|^(?:- |  )?kind: |^metadata:", re.MULTILINE)
+_ANNOTATION_KEY = re.compile(r"(?:\s{0,40}Annotations:)?\s{1,60}[\w.-]{1,253}/[\w.-]{1,63}:\s*+")
 _FRAGMENT = re.compile(r"^ {2,42}phase: Bound$", re.MULTILINE)
 _JSON_OBJECT = re.compile(r'"kind": ?"(?!Status")[A-Z]|"(?:apiVersion": ?"[\w./]{1,60}",\s*+"items|items)": ?\[')
 
@@ -37,7 +38,9 @@ def _candidates(lines: list[str]) -> Iterator[tuple[int, int, re.Pattern[str]]]:
     start = 0
     while start < len(lines):
         line, end = lines[start], start + 1
-        if line.strip() and _JSON_START.match(line) and not log_line_in(line):
+        if start and _ANNOTATION_KEY.fullmatch(lines[start - 1]) and _indent(line) and _JSON_START.match(line):
+            pass  # `describe` prints a long annotation on a line of its own, and cuts it short
+        elif line.strip() and _JSON_START.match(line) and not log_line_in(line):
             end = _end_of_json(lines, start)
             yield start, end, _JSON_OBJECT
         elif _YAML_LINE.match(line) and not starts_something(line):
