@@ -133,7 +133,6 @@ DIAGNOSED = {
     "modify-error": with_facts(READY, modify_problem="the change to gold failed: it is Infeasible"),
     "node-tool-missing": node_says(Code.INTERNAL, "xfs_growfs: command not found"),
     "device-missing": node_says(Code.INTERNAL, "open /dev/sdb: no such file or directory"),
-    "device-not-grown": node_says(Code.INTERNAL, "the device is smaller than requested"),
     "pod-cannot-start": with_facts(AT_NODE, mount_failures=(Fault(Layer.NODE, "Multi-Attach error for volume"),)),
     "stale-resize-status": STALE,
     "binding-mismatch": with_facts(REQUESTED, binding_problem="the PersistentVolume pv-data has no claimRef"),

@@ -93,7 +93,6 @@ def test_advice_off_kubernetes_never_speaks_of_it(cause, platform):
             "node-offline-only",
         ),
         (node_says(Code.UNAVAILABLE, "connection refused"), "backend-timeout"),
-        (node_says(Code.OUT_OF_RANGE, "the disk's size is less than expected"), "device-not-grown"),
     ],
 )
 def test_a_drivers_words_outrank_its_code(view, cause):
@@ -102,13 +101,7 @@ def test_a_drivers_words_outrank_its_code(view, cause):
 
 @pytest.mark.parametrize(
     "cause",
-    [
-        "node-expansion-running",
-        "node-expansion-unsupported",
-        "node-driver-error",
-        "filesystem-errors",
-        "device-not-grown",
-    ],
+    ["node-expansion-running", "node-expansion-unsupported", "node-driver-error", "filesystem-errors"],
 )
 def test_a_pod_is_to_be_kept_when_growth_is_online_or_the_next_mount_would_fail(cause):
     advice = remedy(DIAGNOSED[cause])

@@ -100,7 +100,6 @@ NODE_WORDINGS = {
         "/dev/sdb: the helper is missing, install scsi-tools",
         "fork/exec /usr/local/bin/grow: no such file or directory",
     ],
-    "device-not-grown": ["the size of /dev/sdb is less than expected", "disk size does not match the requested size"],
     "device-missing": [
         "open /dev/mapper/mpatha: no such file or directory",
         "could not find the multipath device",
@@ -153,10 +152,10 @@ def test_every_signature_gives_its_own_cause():
     assert [signature.words for facts, signature in SIGNATURES if given(facts, signature) != signature.cause] == []
 
 
-def test_a_drivers_known_crash_means_something_only_from_that_driver():
-    crash = error("panic runtime error: invalid memory address")
-    assert cause_of(crash, driver="rook-ceph.rbd.csi.ceph.com") == "grown-elsewhere"
-    assert cause_of(crash, driver="ebs.csi.aws.com") is None
+def test_a_drivers_own_words_mean_something_only_from_that_driver():
+    foreign = error("failed to decode CSI identifier")
+    assert cause_of(foreign, driver="rook-ceph.rbd.csi.ceph.com") == "grown-elsewhere"
+    assert cause_of(foreign, driver="ebs.csi.aws.com") != "grown-elsewhere"
 
 
 def test_every_signature_says_where_it_was_read():

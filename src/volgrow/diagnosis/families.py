@@ -101,7 +101,6 @@ FAMILIES = (
     Family("volume-not-found", "volume missing", unless="device slow", within=3),
     Family("volume-not-found", "volume unobtainable missing", unless="device slow", layer=_CONTROLLER, within=20),
     Family("volume-not-found", "bad_handle", unless="empty slow", layer=_CONTROLLER),
-    Family("device-not-grown", "short size/device/volume", unless="filesystem", layer=_NODE, within=5),
     Family("provider-forbidden", "denied/forbidden", unless="throttled", layer=_CONTROLLER),
     Family("provider-throttled", "throttled"),
     Family("backend-timeout", "slow"),

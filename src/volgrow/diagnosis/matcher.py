@@ -44,7 +44,6 @@ _IN_LAYER = {
         "node-offline-only": "offline-only",
         "node-driver-error": "controller-error",
         "device-missing": "controller-error",
-        "device-not-grown": "controller-error",
     },
 }
 

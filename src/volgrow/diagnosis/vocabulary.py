@@ -121,7 +121,6 @@ _PHRASES = {
     "opening": "while opening, while trying to open",
     "bad_handle": f"invalid/malformed/bad {_HANDLE}, {_HANDLE} invalid/malformed, {_HANDLE} not valid, "
     f"failed/unable to parse/decode {_HANDLE}, can/could not parse/decode {_HANDLE}, parsing/decoding {_HANDLE}",
-    "short": f"{_LESS} than expected/requested, not match expected/requested",
     "unregistered": "not found in list of registered",
     "slow": "timeout/timedout/408/502/503/504/unreachable, timed/time out, deadline exceeded, "
     "context canceled/cancelled, connection refused/reset/closed, no route to host, no such host, "

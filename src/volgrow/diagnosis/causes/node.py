@@ -114,16 +114,6 @@ CAUSES = (
 )
 
 LAST_RESORTS = (
-    # After bad-capacity-reply, since no disk reaches a size that was recorded in the wrong unit.
-    Cause(
-        id="device-not-grown",
-        summary="The node sees a smaller disk than is recorded: it has not rescanned, or the disk never grew.",
-        state=State.WAITING,
-        clears_itself=None,
-        rule=Recognised("device-not-grown"),
-        remedy="Look at the disk's size in the backend. If it has grown, rescan the device on the node. If not, grow "
-        "it there to the recorded size. {then_retry}",
-    ),
     Cause(
         id="node-infeasible",
         summary="The node refused the size or the request.",
@@ -136,7 +126,8 @@ LAST_RESORTS = (
         summary="The driver failed to grow the filesystem.",
         clears_itself=None,
         rule=_other_error,
-        remedy="Fix what the error names. {then_retry}",
+        remedy="Fix what the error names. If the disk is smaller than expected, rescan it, or grow it in the backend. "
+        "{then_retry}",
     ),
     Cause(
         id="waiting-for-pod",

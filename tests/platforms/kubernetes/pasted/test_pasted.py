@@ -192,7 +192,7 @@ DF = "Filesystem  Size  Used Avail Use% Mounted on\noverlay  90G  9G  81G  10% /
         ),
         (f'{KLOG}"failed to find expandable plugin" volume="kubernetes.io/nfs/1-data"', "size-not-enforced"),
         ("replica 2 of nexus 7 is too small: size = 1 x 512", "replicas-unhealthy"),
-        (f"{NODE_ERROR}the block device size did not match requested size", "device-not-grown"),
+        (f"{NODE_ERROR}the block device size did not match requested size", "node-driver-error"),
         (f"{DUMP}\nWhy does it not grow?", "size-over-limit"),
     ],
     ids=lambda value: value if value is None or len(value) < 30 else "",

@@ -52,15 +52,11 @@ REMEDIES = {
         "Keep the pod running: a new one may fail to mount the volume. Repair the path that the error names on "
         "{node_in_words}; the kubelet keeps trying. To reach the driver's log there:\n  {driver_log}"
     ),
-    "device-not-grown": (
-        "Keep the pod running: a new one may fail to mount the volume. If the error outlasts a few minutes, look at "
-        "the disk's size in the backend. If it has grown, rescan the device on {node_in_words}. If not, as happens "
-        "when the PV's size is edited, grow it there to the PV's size. The kubelet keeps trying."
-    ),
     "read-only-mount": "Run a pod that mounts {name} without readOnly, once.",
     "node-offline-only": "This stops the pods that use it, and starts them again; the new mount grows it:\n  {offline}",
     "node-driver-error": (
-        "Keep the pod running: until this is fixed a new one cannot mount the volume. The kubelet keeps trying. The "
+        "Keep the pod running: until this is fixed a new one cannot mount the volume. The kubelet keeps trying. If "
+        "the disk is smaller than expected, rescan it on the node, or grow it in the backend to the PV's size. The "
         "log of {driver} on that node should say more:\n  {driver_log}"
     ),
     "waiting-for-pod": (

@@ -29,7 +29,7 @@ _REFUSALS = (
     "quota-exceeded",
     "template-immutable",
 )
-_OF_A_NODE = ("node-", "device-not-grown", "filesystem-errors", "read-only-mount")
+_OF_A_NODE = ("node-", "filesystem-errors", "read-only-mount")
 _STAGES = {
     Progress.REQUESTED: Stage.REQUESTED,
     Progress.CONTROLLER: Stage.CONTROLLER,
