@@ -13,8 +13,10 @@ from tests.platforms.kubernetes.statefulset.sets import DELETE_CLAIMS, MIB, Db, 
 from tests.support import manifests
 from tests.support.node import DEFAULT_SYNC
 from tests.support.programs import VOLGROW, run_volgrow
+from tests.support.scripted_driver import NODE_EXPAND, failing
 from tests.support.waiting import wait_for
 from tests.support.workload import Workload
+from volgrow.core.failures import Code
 
 pytestmark = [pytest.mark.root, pytest.mark.timeout(3600 if EVERY_KILL else 600)]
 
@@ -218,6 +220,24 @@ def test_after_a_kill_at_any_write_a_rerun_or_abort_leaves_every_pod_running(
         assert kill.recovery == "abort" or site.claim(claim)["status"]["capacity"]["storage"] == sizes[-1]
 
 
+def leave_to_the_node(site, name):
+    site.command("resize", f"pvc/{name}", site.next_size(name), "--no-wait", expect=None)
+    wait_for(lambda: "Node" in site.claim(name)["status"].get("allocatedResourceStatuses", {}).get("storage", ""))
+
+
+def test_no_pod_is_stopped_for_a_size_that_must_wait_for_an_earlier_one(cluster):
+    with offline_site(cluster) as site:
+        site.workload.running_stateful_set("db", 1)
+        [before] = site.pods("db")
+        for plugin in site.workload.csi.plugins.values():
+            plugin.scripts[NODE_EXPAND] = failing(Code.INTERNAL)
+        leave_to_the_node(site, "data-db-0")
+        size = site.next_size("data-db-0")
+        done = site.command("resize", "pvc/data-db-0", size, "--offline", "--yes", "--timeout", "3s", expect=3)
+        assert "has yet to grow" in done.stderr and site.leftovers() == []
+        assert [pod["metadata"]["uid"] for pod in site.ready("db")] == [before["metadata"]["uid"]]
+
+
 def test_finish_grows_an_unmounted_filesystem_under_pod_security_and_survives_kills(cluster, start):
     with offline_site(cluster) as site:
         workload = site.workload
@@ -231,6 +251,7 @@ def test_finish_grows_an_unmounted_filesystem_under_pod_security_and_survives_ki
         for kill in kills(workload, start, arguments, only=(3,), recoveries=("abort", "rerun")):
             site.command(*(kill.arguments if kill.recovery == "rerun" else ("abort", "pvc/data")))
             assert site.leftovers() == [], kill
+        leave_to_the_node(site, "data")
         report = site.reports(*arguments(), kubeconfig=workload.editor().kubeconfig)["pvc/data"]
         assert (report["action"], report["capacity_bytes"]) == ("grown", size_of(site.claim("data")))
         assert site.leftovers() == []

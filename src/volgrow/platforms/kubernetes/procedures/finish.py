@@ -6,7 +6,7 @@ from typing import Annotated
 
 import msgspec
 
-from volgrow.core.sizes import MAX_BYTES
+from volgrow.core.sizes import MAX_BYTES, format_size
 from volgrow.core.text import one_line
 from volgrow.kube.resources import Json
 from volgrow.platforms.kubernetes.facts import as_pvc
@@ -35,6 +35,7 @@ class FinishByPod:
     growth: PvcGrowth
     record: PvcRecord[FinishDetails]
     manifest: Json | None = None  # None in an abort
+    _has_mounted_early: bool = False
 
     @property
     def _pod_name(self) -> str:
@@ -48,7 +49,7 @@ class FinishByPod:
             Step(
                 sentence="wait for the disk to grow",
                 is_done=growth.disk_has_grown,
-                act=growth.help_disk_along,
+                act=self._help_disk_along,
                 undo=growth.remove_mark,
             ),
             Step(sentence=f"mount it in the pod {self._pod_name}", act=self._start, undo=self._remove),
@@ -63,6 +64,16 @@ class FinishByPod:
 
     async def run(self) -> Change:
         return await self.growth.run(self.procedure)
+
+    async def _help_disk_along(self) -> None:
+        if earlier := await self.growth.earlier_size_owed():
+            if not self._has_mounted_early:
+                await self._start()
+                self._has_mounted_early = True
+            await self.growth.check_node_step()
+            raise NotYet(f"mounting it first, to finish the earlier growth to {format_size(earlier)}")
+        await self._remove()  # some disks grow only when detached
+        await self.growth.help_disk_along()
 
     async def _start(self) -> None:
         assert self.manifest is not None

@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass, field, replace
 
 from volgrow.core.errors import Refused, Unfinished, VolgrowError
-from volgrow.core.expansion import CONTROLLER_STATES, ResizeState
+from volgrow.core.expansion import CONTROLLER_STATES, NODE_TURN_STATES, ResizeState
 from volgrow.core.sizes import SizeRequest, format_exact, format_size
 from volgrow.core.text import one_line
 from volgrow.core.view import Layer, VolumeView
@@ -84,6 +84,12 @@ class PvcGrowth:
         granted = view.allocated_bytes or view.requested_bytes or 0
         is_nodes_turn = view.state not in CONTROLLER_STATES and (view.state is not None or view.node_step_owed)
         return (view.capacity_bytes or 0) >= self.size_bytes or (is_nodes_turn and granted >= self.size_bytes)
+
+    async def earlier_size_owed(self) -> int | None:
+        """A smaller size that awaits its node step. No resizer grows the disk again before that is done."""
+        view = await self.glance()
+        allocated = view.allocated_bytes if view and view.state in NODE_TURN_STATES else None
+        return allocated if allocated and allocated < self.size_bytes else None
 
     async def help_disk_along(self) -> None:
         """One turn of waiting for the disk. Raises if the resizer has failed for good."""

@@ -8,7 +8,7 @@ from typing import Annotated
 import msgspec
 
 from volgrow.core.errors import BadInput
-from volgrow.core.sizes import MAX_BYTES
+from volgrow.core.sizes import MAX_BYTES, format_size
 from volgrow.core.text import one_line, quoted
 from volgrow.diagnosis.diagnose import diagnose
 from volgrow.diagnosis.refusals import refusal
@@ -118,6 +118,11 @@ class OfflineResize:
         """The plan may be minutes old by the time that a replica's turn comes."""
         if self.await_turn:
             await self.await_turn()
+        if earlier := await self.growth.earlier_size_owed():
+            raise NotYet(
+                f"no pod is stopped while the filesystem has yet to grow to {format_size(earlier)}, since the disk "
+                "cannot grow again before that. If it never does, ask for that size with --offline first"
+            )
         await check_recreated(self.growth.platform.client, await self._pods(), self.growth.name)
 
     async def _place(self) -> None:
