@@ -96,12 +96,14 @@ def test_while_the_server_is_away_it_says_so_and_resolves_no_alert(namespace, st
         monitor.program.stop()
 
 
+@pytest.mark.slow
 def test_it_sees_a_host_volume_that_is_made_after_it_started(state_dir, tmp_path, start):
     monitor = Service(start, command="monitor")
     run_here("apply", write_volume_file(tmp_path, size="16MiB", plugin="volgrow-loop"))
     monitor.wait_for_metric("state", name="data", state="ready", cause="")
 
 
+@pytest.mark.slow
 def test_a_target_that_does_not_exist_or_a_flag_that_does_not_apply_ends_it(state_dir, volgrow):
     assert "absent" in volgrow("monitor", "absent", "--http-endpoint=127.0.0.1:0", expect=1).stderr
     flags = ("--http-endpoint=127.0.0.1:0", "--prometheus-url=http://127.0.0.1:1")

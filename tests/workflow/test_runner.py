@@ -140,6 +140,7 @@ def test_after_the_commit_ctrl_c_finishes():
     assert (world.log[-2:], world.record) == (["swap", "release"], None)
 
 
+@pytest.mark.slow
 def test_a_run_that_is_overtaken_in_a_long_step_stops_and_undoes_nothing():
     async def overtake():
         world.is_overtaken = True

@@ -155,6 +155,7 @@ def test_a_request_that_another_command_withdrew_is_not_called_grown(cli, driver
     assert waiting.process.wait(60) == 1 and "grown" not in waiting.log()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", [("delete", "data"), ("resize", "data", "20GiB")], ids=lambda words: words[0])
 def test_a_volume_made_again_while_the_question_stood_is_left_alone(
     cli, volgrow, driver, data, file, monkeypatch, command

@@ -132,6 +132,7 @@ def test_an_absent_driver_is_a_passing_fault_and_fixes_no_size(cli, driver):
     assert driver.asked == [2 * GIB]
 
 
+@pytest.mark.slow
 def test_a_call_that_outlasts_the_timeout_is_resumed_by_the_next_command(cli, driver, mount_path):
     release = driver.hold(EXPAND)
     assert resized(cli, "2GiB", "--timeout", "500ms", expect=3)["cause"] == "interrupted"

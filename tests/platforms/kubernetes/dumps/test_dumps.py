@@ -332,6 +332,7 @@ def test_people_see_the_layers_where_growth_stopped_and_no_escape_code(volgrow):
     assert "\\x1b[2J" in "".join(lines)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "spell",
     [

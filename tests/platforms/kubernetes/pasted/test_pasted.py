@@ -322,6 +322,7 @@ def test_a_resizers_log_gives_the_errors_about_one_pvc_and_the_rights_that_it_la
     assert errors_about(log, "shop", "data", PV) == [f"{ERROR} token=[REDACTED]", refused]
 
 
+@pytest.mark.slow
 @settings(max_examples=300, derandomize=True, deadline=None, database=None)
 @given(
     st.lists(
