@@ -112,6 +112,20 @@ def test_what_the_quick_copy_misses_is_found_and_copied_again(volumes):
     volumes.assert_same()
 
 
+def test_without_checksums_only_a_rewrite_that_keeps_size_and_time_is_missed(volumes):
+    old = volumes.old
+    for name in ("unseen", "longer", "gone"):
+        (old / name).write_bytes(b"before")
+    volumes.run("first", "new")
+    rewrite_unseen(old / "unseen", b"later!")
+    (old / "longer").write_bytes(b"much later")
+    (old / "gone").unlink()
+
+    volumes.run("last", "metadata")
+    copied = {path.name: path.read_bytes() for path in volumes.new.iterdir()}
+    assert copied == {"unseen": b"before", "longer": b"much later"}
+
+
 def test_a_changed_file_that_has_no_room_twice_is_written_in_place(volumes):
     volumes.limit(volumes.new, "size=3m")
     (volumes.old / "table").write_bytes(random.randbytes(2 * 2**20))

@@ -90,7 +90,7 @@ def test_a_set_moves_one_replica_at_a_time_and_then_its_template(workload, start
     workload.start_driver()
     db = Database(workload, "1Gi", replicas=2, podManagementPolicy="OrderedReady")
     contents, other = [db.contents(0), db.contents(1)], workload.storage_class()
-    command = ["migrate", "sts/db", "--size", "320Mi", "--class", other, *COPYING]
+    command = ["migrate", "sts/db", "--size", "320Mi", "--class", other, "--no-checksum", *COPYING]
     next(kills(workload, start, lambda: [*command, "--yes"], only=(13,)))
     wait_for(lambda: db.claim is None)
 

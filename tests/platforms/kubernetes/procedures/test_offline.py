@@ -3,7 +3,7 @@
 import json
 import signal
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import pytest
 
@@ -11,9 +11,10 @@ import volgrow
 from tests.platforms.kubernetes.procedures.kills import EVERY_KILL, kills
 from tests.platforms.kubernetes.statefulset.sets import DELETE_CLAIMS, MIB, Db, size_of
 from tests.support import manifests
+from tests.support.admin_client import ApiError
 from tests.support.node import DEFAULT_SYNC
 from tests.support.programs import VOLGROW, run_volgrow
-from tests.support.scripted_driver import NODE_EXPAND, failing
+from tests.support.scripted_driver import EXPAND, NODE_EXPAND, failing
 from tests.support.waiting import wait_for
 from tests.support.workload import Workload
 from volgrow.core.failures import Code
@@ -101,20 +102,21 @@ def site(cluster):
 
 
 @contextmanager
-def fewest_ready(site, app):
-    counts, ended = [], threading.Event()
+def repeating(action):
+    """Yields what the action has returned so far."""
+    results, ended = [], threading.Event()
 
-    def count():
+    def repeat():
         while not ended.wait(0.2):
-            counts.append(len(site.ready(app)))
+            results.append(action())
 
-    counting = threading.Thread(target=count)
-    counting.start()
+    thread = threading.Thread(target=repeat)
+    thread.start()
     try:
-        yield counts
+        yield results
     finally:
         ended.set()
-        counting.join()
+        thread.join()
 
 
 @pytest.mark.parametrize("role", ["admin", "edit"])
@@ -125,7 +127,7 @@ def test_a_set_grows_by_one_command_with_never_two_replicas_down(site, role):
         {key: value for key, value in site.db.dependents().items() if key[0] != "Pod"},
     )
     before = site.workload.filesystem_bytes("db-2", "/data")
-    with fewest_ready(site, "db") as counts:
+    with repeating(lambda: len(site.ready("db"))) as counts:
         reports = site.reports("resize", "sts/db", size, "--offline", "--yes", kubeconfig=kubeconfig)
     assert min(counts) == 2 and claims.items() <= site.db.dependents().items()
     assert {(each["action"], each["state"]) for each in reports.values()} == {("grown", "ready")} and len(reports) == 4
@@ -159,6 +161,29 @@ def test_a_stuck_request_is_taken_over_and_no_pod_stops_until_that_is_asked_for(
     assert [each["metadata"]["uid"] for each in site.ready("web")] == [pod["metadata"]["uid"]]
     (grown,) = volgrow.resize("pvc/data", size, offline=True, yes=True, kubeconfig=str(site.workload.kubeconfig))
     assert (grown.action, list(grown.downtime_seconds)) == ("grown", [pod["metadata"]["name"]]) and site.is_well("web")
+
+
+def test_an_operators_pod_is_kept_away_however_often_it_is_made_again(site):
+    workload = site.workload
+    owner = workload.create(manifests.manifest("v1", "ConfigMap", "pg", workload.name))  # stands for a custom resource
+    reference = {"apiVersion": "v1", "kind": "ConfigMap", "name": "pg", "uid": owner["metadata"]["uid"]}
+    metadata = {"labels": {"app": "pg"}, "ownerReferences": [reference | {"controller": True}]}
+    claim = workload.claim("pg")
+    pod = manifests.pod("pg-1", workload.name, [claim], metadata=metadata)
+    pod["spec"]["containers"][0]["volumeMounts"][0]["mountPath"] = "/data"
+
+    def operate():
+        with suppress(ApiError):
+            return site.admin.create(pod)
+
+    with repeating(operate) as made:
+        wait_for(lambda: site.ready("pg"))
+        write_proof(site, "pg")
+        before = workload.filesystem_bytes("pg-1", "/data")
+        done = site.command("resize", "pvc/pg", site.next_size("pg"), "--offline", "--yes")
+        assert "only if the operator of ConfigMap pg creates it again" in done.stderr and site.is_well("pg")
+    assert len(list(filter(None, made))) == 2 and workload.filesystem_bytes("pg-1", "/data") > before + 15 * MIB
+    workload.stop_pod(site.pods("pg")[0])
 
 
 def test_the_first_failure_releases_its_replica_and_leaves_the_others_untouched(site):
@@ -236,6 +261,27 @@ def test_no_pod_is_stopped_for_a_size_that_must_wait_for_an_earlier_one(cluster)
         done = site.command("resize", "pvc/data-db-0", size, "--offline", "--yes", "--timeout", "3s", expect=3)
         assert "has yet to grow" in done.stderr and site.leftovers() == []
         assert [pod["metadata"]["uid"] for pod in site.ready("db")] == [before["metadata"]["uid"]]
+
+
+def test_a_filesystem_that_grows_only_when_freshly_staged_gets_its_restart(cluster):
+    with offline_site(cluster, attaches=True) as site:
+        workload, plugin = site.workload, site.workload.csi.controller
+
+        def is_staged_since_before_the_disk_grew(_):
+            return [call.method for call in plugin.calls if call.method in (EXPAND, "NodeStageVolume")][-1] == EXPAND
+
+        plugin.scripts[NODE_EXPAND] = failing(
+            Code.FAILED_PRECONDITION, "cannot grow while published", when=is_staged_since_before_the_disk_grew
+        )
+        workload.running_stateful_set("db", 1)
+        write_proof(site, "db")
+        for kubeconfig in (None, workload.editor().kubeconfig):
+            before = workload.filesystem_bytes("db-0", "/data")
+            words = "resize", "pvc/data-db-0", site.next_size("data-db-0")
+            assert site.reports(*words, expect=3)["pvc/data-db-0"]["cause"] == "node-offline-only"
+            report = site.reports(*words, "--offline", "--yes", "--timeout=60s", kubeconfig=kubeconfig)["pvc/data-db-0"]
+            assert (report["action"], list(report["downtime_seconds"])) == ("grown", ["db-0"]) and site.is_well("db")
+            assert workload.filesystem_bytes("db-0", "/data") > before + 15 * MIB
 
 
 def test_finish_grows_an_unmounted_filesystem_under_pod_security_and_survives_kills(cluster, start):
