@@ -86,11 +86,12 @@ def test_a_failed_last_copy_brings_the_workload_back_on_its_old_volume(workload,
     assert db.contents() == contents and [each["metadata"]["name"] for each in csi.volumes()] == [volume]
 
 
-def test_a_set_moves_one_replica_at_a_time_and_then_its_template(workload, start):
+@pytest.mark.parametrize(("flags", "compared"), [([], "every file"), (["--no-checksum"], "all but the contents")])
+def test_a_set_moves_one_replica_at_a_time_and_then_its_template(workload, start, flags, compared):
     workload.start_driver()
     db = Database(workload, "1Gi", replicas=2, podManagementPolicy="OrderedReady")
     contents, other = [db.contents(0), db.contents(1)], workload.storage_class()
-    command = ["migrate", "sts/db", "--size", "320Mi", "--class", other, "--no-checksum", *COPYING]
+    command = ["migrate", "sts/db", "--size", "320Mi", "--class", other, *flags, *COPYING]
     next(kills(workload, start, lambda: [*command, "--yes"], only=(13,)))
     wait_for(lambda: db.claim is None)
 
@@ -102,6 +103,7 @@ def test_a_set_moves_one_replica_at_a_time_and_then_its_template(workload, start
             run.process.wait(0.2)
 
     assert run.process.returncode == 0 and run.log().count("volgrow rebind pvc/data-db-") == 2, run.log()
+    assert f"compare {compared}" in run.log()
     db.assert_tidy()
     assert [db.contents(0), db.contents(1)] == contents
     [template] = workload.list("StatefulSet", "apps/v1")[0]["spec"]["volumeClaimTemplates"]
