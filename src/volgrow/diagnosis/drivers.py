@@ -22,7 +22,7 @@ class Signature(_Table, frozen=True, kw_only=True):
     cause: str
     confidence: Confidence = "certain"
     own: bool = False  # too common to mean this from any other driver
-    hearsay: bool = False  # a caller's guess at what the driver meant, which the driver's own words overrule
+    second_hand: bool = False  # a caller's guess at what the driver meant, which the driver's own words overrule
     # Where the words were read: a source file, by default in the driver's repository, or else a public report.
     repository: str | None = None
     commit: str | None = None

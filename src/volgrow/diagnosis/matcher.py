@@ -9,7 +9,7 @@ from volgrow.core.failures import Code
 from volgrow.core.view import Fault, Layer
 from volgrow.diagnosis.drivers import Confidence, DriverFacts, Signature, all_drivers, driver_facts
 from volgrow.diagnosis.families import FAMILIES
-from volgrow.diagnosis.unwrapping import squeezed, telling_code, unescaped, words_of
+from volgrow.diagnosis.unwrapping import specific_code, squeezed, unescaped, words_of
 from volgrow.diagnosis.vocabulary import ideas_in
 
 # These accompany other errors, as retries do, or say only which step failed. Any other cause is preferred.
@@ -55,7 +55,7 @@ class Basis(IntEnum):
     MEANING = 1
     LOOSE_SIGNATURE = 2
     CODE = 3
-    HEARSAY = 4
+    SECOND_HAND = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +74,7 @@ class Match:
         return self.basis < Basis.CODE
 
     @property
-    def is_telling(self) -> bool:
+    def is_specific(self) -> bool:
         return self.is_in_drivers_words and self.cause not in _VAGUE
 
 
@@ -82,16 +82,16 @@ class Match:
 def recognise(message: str, layer: Layer | None = None, driver: str | None = None) -> Match | None:
     """Takes time in proportion to the message. Without a layer, the causes of both steps are considered."""
     match = _recognise(unescaped(message), layer, driver)
-    if "\n" in message and not (match and match.is_telling):  # a terminal may have broken a line in mid-word
+    if "\n" in message and not (match and match.is_specific):  # a terminal may have broken a line in mid-word
         joined = _recognise(unescaped(message.replace("\n", "")), layer, driver)
-        return joined if joined and joined.is_telling else match
+        return joined if joined and joined.is_specific else match
     return match
 
 
 def _recognise(text: str, layer: Layer | None, driver: str | None) -> Match | None:
     matches = list(_by_signature(squeezed(text), driver_facts(driver)))
     if not any(
-        match.basis is Basis.HEARSAY or (match.is_telling and match.basis is Basis.SIGNATURE) for match in matches
+        match.basis is Basis.SECOND_HAND or (match.is_specific and match.basis is Basis.SIGNATURE) for match in matches
     ):
         matches += _by_meaning(text, layer)
     best = min(matches, key=_rank, default=None)
@@ -103,10 +103,10 @@ def _recognise(text: str, layer: Layer | None, driver: str | None) -> Match | No
 def recognise_among(faults: Sequence[Fault], driver: str | None) -> Match | None:
     """The first error that gives a reason. Failing that the first error decides, since it is the present one."""
     matches = [recognise(fault.message, fault.layer, driver) for fault in faults]
-    if telling := [match for match in matches if match and match.is_telling]:
+    if specific := [match for match in matches if match and match.is_specific]:
         # A log line may name the reason behind an error that only names the step.
-        return next((match for match in telling if match.cause != "node-driver-error"), telling[0])
-    first_hand = [match for match in matches if match is None or match.basis is not Basis.HEARSAY]
+        return next((match for match in specific if match.cause != "node-driver-error"), specific[0])
+    first_hand = [match for match in matches if match is None or match.basis is not Basis.SECOND_HAND]
     return next(iter(first_hand or matches), None)
 
 
@@ -129,7 +129,7 @@ def _by_signature(text: str, driver: DriverFacts | None) -> Iterator[Match]:
     for parts, signature, facts in _signatures():
         if (facts is driver or not signature.own) and _has_in_order(text, parts):
             basis = Basis.SIGNATURE if signature.confidence == "certain" else Basis.LOOSE_SIGNATURE
-            yield Match(signature.cause, Basis.HEARSAY if signature.hearsay else basis, facts)
+            yield Match(signature.cause, Basis.SECOND_HAND if signature.second_hand else basis, facts)
 
 
 def _has_in_order(text: str, parts: list[str]) -> bool:
@@ -143,7 +143,7 @@ def _has_in_order(text: str, parts: list[str]) -> bool:
 
 
 def _by_meaning(text: str, layer: Layer | None) -> Iterator[Match]:
-    code, places = telling_code(text), ideas_in(words_of(text))
+    code, places = specific_code(text), ideas_in(words_of(text))
     layer = layer and Layer(layer)
     if family := next((each for each in FAMILIES if each.holds(places, layer, code)), None):
         yield Match(family.cause, Basis.MEANING)

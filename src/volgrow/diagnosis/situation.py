@@ -30,7 +30,7 @@ class Situation:
     def __init__(self, view: VolumeView) -> None:
         self.view = view
         self.stage = self._stage()
-        self.faults = self._faults()  # those of the present stage, most telling first
+        self.faults = self._faults()  # those of the present stage, most specific first
 
     @cached_property
     def match(self) -> Match | None:

@@ -58,7 +58,7 @@ def unescaped(message: str) -> str:
     return " ".join(text.split())
 
 
-def telling_code(text: str) -> Code | None:
+def specific_code(text: str) -> Code | None:
     """The innermost gRPC code that says anything: a driver often wraps its backend's code in Internal."""
     codes = (_CODES.get("".join(filter(None, found)).lower().replace("_", "")) for found in _STATUS.findall(text))
     return next((code for code in reversed(list(codes)) if code is not None and code not in _SAYS_NOTHING), None)

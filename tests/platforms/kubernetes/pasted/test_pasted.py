@@ -15,8 +15,8 @@ from volgrow.cli.findings import print_explanation
 from volgrow.core.errors import BadInput
 from volgrow.core.sizes import GIB
 from volgrow.diagnosis.diagnose import diagnose
-from volgrow.platforms.kubernetes.dumps.dump import MAX_TEXT_BYTES, Dump
-from volgrow.platforms.kubernetes.pasted.selection import errors_about
+from volgrow.platforms.kubernetes.pasted.dump import MAX_TEXT_BYTES, Dump
+from volgrow.platforms.kubernetes.pasted.resize_errors import errors_about
 
 PV = "pvc-00000000-0000-4000-8000-000000000001"
 ERROR = (

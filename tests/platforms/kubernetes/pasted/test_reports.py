@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from volgrow.diagnosis.diagnose import diagnose
-from volgrow.platforms.kubernetes.dumps.reader import read_dumps
+from volgrow.platforms.kubernetes.pasted.dump import read_dumps
 
 REPORTS = Path(__file__).with_name("reports")
 CASES = {case["case"]: case for case in json.loads((REPORTS / "index.json").read_text())}

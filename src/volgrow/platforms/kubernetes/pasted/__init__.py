@@ -1,1 +1,1 @@
-"""Readers of what people paste: `kubectl describe`, tables, events, log lines and bare errors."""
+"""Readers of what people paste from a cluster: YAML, JSON, `kubectl describe`, tables, events and errors."""

@@ -67,7 +67,7 @@ class PvcEntry(KubernetesEntry):
         return await resize_views(platform, views, size, options, dialogue, reviewing)
 
     def read_dumps(self, paths: Sequence[str], target: Target, scope: Scope) -> list[VolumeView]:
-        from volgrow.platforms.kubernetes.dumps.reader import views_in_scope
+        from volgrow.platforms.kubernetes.pasted.dump import views_in_scope
 
         return views_in_scope(paths, target, scope)
 

@@ -29,7 +29,7 @@ def attachments_matter(situation: PvcSituation) -> bool:
 
 async def read_resizer_log(client: ApiClient, around: Surroundings, situation: PvcSituation) -> None:
     """Only for a request that has waited and shows no error, as when the resizer lacks a right."""
-    from volgrow.platforms.kubernetes.pasted.selection import errors_about
+    from volgrow.platforms.kubernetes.pasted.resize_errors import errors_about
 
     view, cluster = situation.view, situation.cluster
     if (

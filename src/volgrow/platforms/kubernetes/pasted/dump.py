@@ -1,8 +1,8 @@
-"""The objects and the text of one or more files, gathered into views."""
+"""PVCs' views from kubectl's YAML and JSON, and from pasted text, for a cluster that we cannot reach."""
 
 import codecs
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -11,20 +11,20 @@ from typing import Any
 import msgspec
 from msgspec import structs
 
-from volgrow.core.errors import BadInput
+from volgrow.core.errors import BadInput, NotFound
 from volgrow.core.sizes import MIB
+from volgrow.core.targets import Scope, Target
 from volgrow.core.text import decode_text, shorten
 from volgrow.core.view import VolumeView
 from volgrow.kube.objects import Object
-from volgrow.platforms.kubernetes.dumps.doubts import with_doubts
+from volgrow.paste.cleaning import MAX_INPUT_BYTES, cleaned, read_file
+from volgrow.paste.documents import separate
+from volgrow.paste.messages import Form
 from volgrow.platforms.kubernetes.facts import PvcView
 from volgrow.platforms.kubernetes.objects import PvcResources
-from volgrow.platforms.kubernetes.pasted.cleaning import cleaned
-from volgrow.platforms.kubernetes.pasted.merging import merged_objects
-from volgrow.platforms.kubernetes.pasted.notice import Form, Notice
-from volgrow.platforms.kubernetes.pasted.scanning import Paste, scan
-from volgrow.platforms.kubernetes.pasted.separating import separate
-from volgrow.platforms.kubernetes.pasted.views import told_by
+from volgrow.platforms.kubernetes.pasted.kubectl_events import PvcMessage
+from volgrow.platforms.kubernetes.pasted.partial_views import told_by, with_doubts
+from volgrow.platforms.kubernetes.pasted.scan import Paste, merged_objects, scan, starts_something
 from volgrow.platforms.kubernetes.pvc import objects
 from volgrow.platforms.kubernetes.pvc.objects import DetailedPvc, parse_time
 from volgrow.platforms.kubernetes.pvc.surroundings import Key, Surroundings
@@ -64,7 +64,7 @@ class Dump:
                 return
         if len(data) + sum(map(len, self._texts)) > MAX_TEXT_BYTES:
             raise BadInput(f"{source} takes the text over {MAX_TEXT_BYTES // MIB}MiB; give the lines about the volume")
-        blocks, fragments, rest = separate(cleaned(decode_text(data, source)))
+        blocks, fragments, rest = separate(cleaned(decode_text(data, source)), starts_something)
         self._fragments += fragments
         for lines_before, block in blocks:
             try:
@@ -95,7 +95,7 @@ class Dump:
 
     def _add_fragment(self, text: str) -> None:
         """A PVC's spec and status with its head cut off. If that is not YAML either, it has been read as text."""
-        from volgrow.platforms.kubernetes.dumps.syntax import read_documents
+        from volgrow.platforms.kubernetes.pasted.yaml_json import read_documents
 
         with suppress(BadInput):
             for item in read_documents(text.encode(), "the text"):
@@ -134,7 +134,7 @@ class Dump:
             if claim.metadata.name not in names
         ]
         if not whole:
-            paste.notices += _as_notices(self._around, now)
+            paste.messages += _as_messages(self._around, now)
         return told_by(paste, shown, now)
 
     def _partial_view(self, claim: DetailedPvc, now: datetime) -> PvcView:
@@ -154,7 +154,7 @@ class Dump:
         return replace(view, namespace=namespace, requested_bytes=None, faults=(), unseen=(), cluster=cluster)
 
     def _add_documents(self, data: bytes, source: str) -> None:
-        from volgrow.platforms.kubernetes.dumps.syntax import read_documents  # a bare error needs no YAML parser
+        from volgrow.platforms.kubernetes.pasted.yaml_json import read_documents  # a bare error needs no YAML parser
 
         for document in read_documents(data, source):
             for kind, item in _items(document, source):
@@ -182,17 +182,17 @@ def _decoded(kind: str, item: dict[str, Any], source: str) -> Object:
         raise BadInput(f"{source}: a {kind} is not as Kubernetes writes it: {shorten(str(error), 200)}") from error
 
 
-def _as_notices(around: Surroundings, now: datetime) -> Iterator[Notice]:
+def _as_messages(around: Surroundings, now: datetime) -> Iterator[PvcMessage]:
     """Events in YAML or JSON that came without their PVC."""
     for events in (*around.events_by_claim.values(), *around.events_by_volume.values()):
         for event in events:
             is_warning = "Failed" in event.reason or event.text.startswith("error")
-            notice = Notice(
+            message = PvcMessage(
                 Form.EVENT, event.text, event.reason, is_warning, namespace=event.metadata.namespace or None
             )
-            notice.age = now - event.last_at if event.last_at else None
-            notice.is_about(event.subject.kind, event.subject.name)
-            yield notice
+            message.age = now - event.last_at if event.last_at else None
+            message.is_about(event.subject.kind, event.subject.name)
+            yield message
 
 
 def _items(document: Any, source: str) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -215,3 +215,33 @@ def _items(document: Any, source: str) -> Iterator[tuple[str, dict[str, Any]]]:
                 )
         elif value is not None:
             raise BadInput(f"{source} holds text that is not a Kubernetes object; make it with: {COMMAND}")
+
+
+def views_in_scope(paths: Sequence[str], target: Target, scope: Scope) -> list[VolumeView]:
+    """The PVCs in those files, or in that namespace of them, or the one that the target names."""
+    if scope.selector is not None or scope.kubeconfig or scope.context:
+        raise BadInput("-l, --kubeconfig and --context are for a live cluster, and -f reads none")
+    namespace = None if scope.all_namespaces else scope.namespace
+    views = [
+        view
+        for view in read_dumps(paths, target.name, namespace)
+        if target.name in (None, view.name) and namespace in (None, view.namespace)
+    ]
+    if not views:
+        raise NotFound(f"the input holds no {target}" + (f" in namespace {namespace}" if namespace else ""))
+    return views
+
+
+def read_dumps(paths: Sequence[str], name: str | None = None, namespace: str | None = None) -> list[VolumeView]:
+    """`-` is standard input. The limit of size is for all of them together."""
+    dump, room = Dump(), MAX_INPUT_BYTES
+    try:
+        for path in paths:
+            source = "standard input" if path == "-" else path
+            data = read_file(path, source, room)
+            room -= len(data)
+            dump.add(data, source)
+            del data
+        return dump.views(name, namespace)
+    except MemoryError:
+        raise BadInput("there is not enough memory to read the input; dump one namespace at a time") from None

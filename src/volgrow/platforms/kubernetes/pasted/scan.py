@@ -1,15 +1,24 @@
-"""One pass over pasted text, which sorts its lines into objects and notices."""
+"""One pass over pasted text, which sorts its lines into objects and messages."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from volgrow.platforms.kubernetes.pasted.cleaning import is_command, unwrapped
-from volgrow.platforms.kubernetes.pasted.describe import Description, is_field, starts_description
-from volgrow.platforms.kubernetes.pasted.events import condition_in, event_in
-from volgrow.platforms.kubernetes.pasted.logs import as_event, log_line_in
-from volgrow.platforms.kubernetes.pasted.notice import NAME, Form, Notice
-from volgrow.platforms.kubernetes.pasted.tables import DfRow, df_row_in, is_heading, object_in, resizer_trouble_in
+from volgrow.paste.cleaning import is_command, unwrapped
+from volgrow.paste.messages import Form, is_a_persons, log_line_in
+from volgrow.platforms.kubernetes.pasted.kubectl import (
+    NAME,
+    Description,
+    DfRow,
+    df_row_in,
+    is_field,
+    is_heading,
+    object_in,
+    resizer_trouble_in,
+    starts_description,
+)
+from volgrow.platforms.kubernetes.pasted.kubectl_events import PvcMessage, as_event, condition_in, event_in
 
 _OPENING = re.compile(
     r"""[\s`"'*-]{0,40}(?:[Rr]esize volume |(?:Mount|Map|Attach|NodeExpand)Volume\.|message"?: |failed to expand pvc"""
@@ -18,9 +27,6 @@ _OPENING = re.compile(
     r'|The (?:PersistentVolumeClaim|StatefulSet) |Event\(v1\.ObjectReference|Event occurred")'
 )
 _A_PROGRAMS = re.compile(r"rpc error|(?:Mount|Map|Attach|NodeExpand)Volume\.|by resizer|is (?:forbidden|invalid):")
-_A_PERSONS = re.compile(
-    r"""[^"'=:{]{0,200}?(?:\b(?:I|[Ww]e|[Mm]y|[Oo]ur|[Aa]ny(?:one| ideas?)|[Tt]hanks|Hi|Hello)\b[ ',!]|\?\s*$)"""
-)
 _QUOTES = str.maketrans("\u201c\u201d\u2018\u2019", "\"\"''")
 _RULE = re.compile(r" {0,40}-{20,200}")
 _CONDITION_FIELDS = ('status: "True"', "lastProbeTime:", "lastTransitionTime:")
@@ -30,12 +36,14 @@ _CALL = re.compile(r"/csi\.v1\.\w{1,20}/(\w{1,40})")
 _NAMESPACE_FLAG = re.compile(r"\s(?:-n ?|--namespace[ =])([a-z0-9-]{1,63})")
 _DESCRIBED = re.compile(rf"\bdescribe (?:-n ?\S+ )?(pvc|persistentvolumeclaim|pod)s?[ /](?:-n ?\S+ )?({NAME})")
 
+_PVC = "PersistentVolumeClaim"
+
 
 @dataclass(slots=True)
 class Paste:
     objects: list[dict[str, Any]] = field(default_factory=list)
     descriptions: list[Description] = field(default_factory=list)
-    notices: list[Notice] = field(default_factory=list)
+    messages: list[PvcMessage] = field(default_factory=list)
     df_rows: list[DfRow] = field(default_factory=list)
     resizer_trouble: list[str] = field(default_factory=list)
     users: dict[str, list[str]] = field(default_factory=dict)  # the pods that each described PVC lists
@@ -49,19 +57,21 @@ def scan(text: str) -> Paste:
     return scanner.finished()
 
 
-def _notice_in(line: str) -> Notice | None:
-    return log_line_in(line) or condition_in(line) or event_in(line)
+def _message_in(line: str) -> PvcMessage | None:
+    if logged := log_line_in(line):
+        return PvcMessage(logged.form, logged.text, logged.reason, logged.is_warning, logged.source)
+    return condition_in(line) or event_in(line)
 
 
 def starts_something(line: str) -> bool:
-    return bool(_notice_in(line) or is_command(line) or is_field(line) or is_heading(line) or object_in(line, ""))
+    return bool(_message_in(line) or is_command(line) or is_field(line) or is_heading(line) or object_in(line, ""))
 
 
 class _Scanner:
     def __init__(self) -> None:
         self._paste = Paste()
-        self._notices: list[tuple[Notice, list[str]]] = []  # each with its further lines
-        self._is_open = False  # the last notice may go on in the next line
+        self._messages: list[tuple[PvcMessage, list[str]]] = []  # each with its further lines
+        self._is_open = False  # the last message may go on in the next line
         self._description: Description | None = None
         self._command = self._heading = self._call = self._container = ""
 
@@ -80,22 +90,26 @@ class _Scanner:
         elif starts_description(line) and not self._is_nested(line):
             self._description = Description(line)
             self._paste.descriptions.append(self._description)
-        elif notice := _notice_in(line):
-            self._add(notice)
+        elif message := _message_in(line):
+            self._add(message)
         elif found := object_in(line, self._heading):
             found["metadata"]["namespace"] = found["metadata"].get("namespace") or self._namespace
             self._paste.objects.append(found)
         elif row := df_row_in(line):
             self._paste.df_rows.append(row)
-        elif self._description and (is_field(line) or (not was_open and line[0] in " \t")):
+        else:
+            self._take_loose(line, was_open=was_open)
+
+    def _take_loose(self, line: str, *, was_open: bool) -> None:
+        if self._description and (is_field(line) or (not was_open and line[0] in " \t")):
             self._description.take(line)
         elif _OPENING.match(line) and not (was_open and self._last_line.endswith((":", " :"))):
-            self._add(Notice(Form.ERROR, line))
-        elif was_open and not _A_PERSONS.match(line) and not _A_PERSONS.match(self._last_line):
-            self._notices[-1][1].append(line)
+            self._add(PvcMessage(Form.ERROR, line))
+        elif was_open and not is_a_persons(line) and not is_a_persons(self._last_line):
+            self._messages[-1][1].append(line)
             self._is_open = True
         elif not is_field(line):
-            self._add(Notice(Form.PROSE, line))
+            self._add(PvcMessage(Form.PROSE, line))
 
     def _note_resizer(self, line: str) -> None:
         """People paste one container's part of a pod's description, so this needs none of the rest."""
@@ -110,8 +124,8 @@ class _Scanner:
 
     @property
     def _last_line(self) -> str:
-        notice, further = self._notices[-1]
-        return further[-1] if further else notice.message
+        message, further = self._messages[-1]
+        return further[-1] if further else message.text
 
     @property
     def _namespace(self) -> str | None:
@@ -122,32 +136,62 @@ class _Scanner:
         """A pod's volumes and a claim's data source have a `Name:` too."""
         return self._description is not None and len(line) - len(line.lstrip()) > self._description.indent + 1
 
-    def _add(self, notice: Notice) -> None:
-        if call := _CALL.search(notice.message):
+    def _add(self, message: PvcMessage) -> None:
+        if call := _CALL.search(message.text):
             self._call = call[1]
-        notice.call = self._call if notice.form is Form.LOG else ""
-        if notice.form in (Form.EVENT, Form.CONDITION) and not (notice.claim or notice.pod):
+        message.call = self._call if message.form is Form.LOG else ""
+        if message.form in (Form.EVENT, Form.CONDITION) and not (message.claim or message.pod):
             if self._description:
-                notice.is_about(self._description.kind, self._description.name)
-                notice.namespace = self._description.namespace
+                message.is_about(self._description.kind, self._description.name)
+                message.namespace = self._description.namespace
             elif described := _DESCRIBED.search(self._command, 0, 1000):
-                notice.is_about(described[1], described[2])
-        notice.namespace = notice.namespace or (self._namespace if notice.form is not Form.LOG else None)
-        self._notices.append((notice, []))
+                message.is_about(described[1], described[2])
+        message.namespace = message.namespace or (self._namespace if message.form is not Form.LOG else None)
+        self._messages.append((message, []))
         self._is_open = True
 
     def finished(self) -> Paste:
-        for notice, further in self._notices:
-            notice.message = "\n".join([notice.message, *further]).strip(" \t`")
-            if notice.form is Form.PROSE and _A_PROGRAMS.search(notice.message):
-                notice.form = Form.ERROR
-            whole = as_event(notice)
+        for message, further in self._messages:
+            message.text = "\n".join([message.text, *further]).strip(" \t`")
+            if message.form is Form.PROSE and _A_PROGRAMS.search(message.text):
+                message.form = Form.ERROR
+            whole = as_event(message)
             whole.find_claim()
-            self._paste.notices.append(whole)
+            self._paste.messages.append(whole)
         self._paste.objects += filter(None, (each.as_object() for each in self._paste.descriptions))
         self._paste.users = {each.name: each.users for each in self._paste.descriptions if each.users is not None}
         return self._paste
 
 
-def is_a_persons(notice: Notice) -> bool:
-    return notice.form is Form.PROSE and _A_PERSONS.match(notice.message) is not None
+def merged_objects(paste: Paste, *, has_claims: bool) -> list[dict[str, Any]]:
+    """A later value replaces an earlier one. Namesakes are one object unless both give their namespaces."""
+    has_claims = has_claims or any(item["kind"] == _PVC for item in paste.objects)
+    objects: dict[tuple[str, str, str | None], dict[str, Any]] = {}
+    namespaces = {
+        item["metadata"]["name"]: item["metadata"]["namespace"]
+        for item in paste.objects
+        if item["metadata"].get("namespace")
+    }
+    for item in [*([] if has_claims else _claims_behind(paste)), *paste.objects]:
+        name = item["metadata"]["name"]
+        key = (item["kind"], name, item["metadata"].get("namespace") or namespaces.get(name))
+        objects[key] = _merged(objects.get(key, {}), item)
+    return list(objects.values())
+
+
+def _merged(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
+    return old | {
+        key: _merged(old.get(key, {}), value) if isinstance(value, dict) else value
+        for key, value in new.items()
+        if value is not None
+    }
+
+
+def _claims_behind(paste: Paste) -> Iterator[dict[str, Any]]:
+    """A PV or a pod that is shown without any PVC still names one."""
+    volumes = [item for item in paste.objects if item.get("spec", {}).get("claimRef")]
+    for volume in volumes:
+        yield {"kind": _PVC, "metadata": volume["spec"]["claimRef"], "spec": {"volumeName": volume["metadata"]["name"]}}
+    for pod in () if volumes else paste.descriptions:
+        if pod.kind == "Pod" and len(pod.claim_names) == 1:
+            yield {"kind": _PVC, "metadata": {"namespace": pod.namespace, "name": pod.claim_names[0]}}

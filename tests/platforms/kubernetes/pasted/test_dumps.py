@@ -17,8 +17,8 @@ from volgrow.core.errors import BadInput
 from volgrow.core.sizes import GIB
 from volgrow.core.text import one_line
 from volgrow.diagnosis.diagnose import diagnose
-from volgrow.platforms.kubernetes.dumps.dump import Dump
-from volgrow.platforms.kubernetes.dumps.reader import MAX_DUMP_BYTES, read_dumps
+from volgrow.paste.cleaning import MAX_INPUT_BYTES
+from volgrow.platforms.kubernetes.pasted.dump import Dump, read_dumps
 
 DUMPS = CHECKOUT / "examples/dumps"
 TEXTS = {path.stem: path.read_text() for path in sorted(DUMPS.glob("*.yaml"))}
@@ -247,7 +247,7 @@ def test_bad_input_is_refused_with_its_cause(text, problem):
 
 def test_input_over_the_limit_is_refused_unread(tmp_path):
     with (tmp_path / "huge.yaml").open("wb") as file:
-        file.truncate(MAX_DUMP_BYTES + 1)
+        file.truncate(MAX_INPUT_BYTES + 1)
     with pytest.raises(BadInput, match="over 256MiB"):
         read_dumps([file.name])
 

@@ -3,9 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from volgrow.platforms.kubernetes.pasted.cleaning import is_command
-from volgrow.platforms.kubernetes.pasted.logs import log_line_in
-from volgrow.platforms.kubernetes.pasted.scanning import starts_something
+from volgrow.paste.cleaning import LineTest, is_command
+from volgrow.paste.messages import log_line_in
 
 _YAML_LINE = re.compile(r" {0,40}(?:- {1,8}){0,2}(?!error:|message: [a-z]+ .* rpc error)[a-z][\w.-]{0,80}:(?:\s|$)")
 _JSON_START = re.compile(r'\s*+(?:\[\s*+){0,2}(?:\{\s*+(?:"|$)|$)')
@@ -15,10 +14,10 @@ _FRAGMENT = re.compile(r"^ {2,42}phase: Bound$", re.MULTILINE)
 _JSON_OBJECT = re.compile(r'"kind": ?"(?!Status")[A-Z]|"(?:apiVersion": ?"[\w./]{1,60}",\s*+"items|items)": ?\[')
 
 
-def separate(text: str) -> tuple[list[tuple[int, str]], list[str], str]:
+def separate(text: str, starts_something: LineTest) -> tuple[list[tuple[int, str]], list[str], str]:
     """Whole objects, each with the number of lines before it; headless pieces of a PVC; and the rest."""
     lines, blocks, fragments = text.split("\n"), [], []
-    for start, end, marker in list(_candidates(lines)):
+    for start, end, marker in list(_candidates(lines, starts_something)):
         if marker.search(block := "\n".join(lines[start:end])):
             blocks.append((start, block))
             lines[start:end] = [""] * (end - start)
@@ -34,7 +33,7 @@ def _realigned(fragment: str) -> str:
     return f"{' ' * _indent(sibling)}spec:\n{rest}" if sibling and first.strip() == "spec:" else fragment
 
 
-def _candidates(lines: list[str]) -> Iterator[tuple[int, int, re.Pattern[str]]]:
+def _candidates(lines: list[str], starts_something: LineTest) -> Iterator[tuple[int, int, re.Pattern[str]]]:
     start = 0
     while start < len(lines):
         line, end = lines[start], start + 1
@@ -44,7 +43,7 @@ def _candidates(lines: list[str]) -> Iterator[tuple[int, int, re.Pattern[str]]]:
             end = _end_of_json(lines, start)
             yield start, end, _JSON_OBJECT
         elif _YAML_LINE.match(line) and not starts_something(line):
-            end = _end_of_yaml(lines, start)
+            end = _end_of_yaml(lines, start, starts_something)
             yield start, end, _YAML_OBJECT
         start = end
 
@@ -67,7 +66,7 @@ def _end_of_json(lines: list[str], start: int) -> int:
     return len(lines)
 
 
-def _end_of_yaml(lines: list[str], start: int) -> int:
+def _end_of_yaml(lines: list[str], start: int, starts_something: LineTest) -> int:
     """A stray line in the midst of a document stays in it, so that it is reported and nothing is misread."""
     margin = _indent(lines[start])
     for number in range(start + 1, len(lines)):

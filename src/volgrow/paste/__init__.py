@@ -1,0 +1,1 @@
+"""Text that people paste, whatever platform it came from."""

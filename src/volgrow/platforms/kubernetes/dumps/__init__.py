@@ -1,1 +1,0 @@
-"""PVCs from the output of kubectl get."""
