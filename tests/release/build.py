@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
-from tests.support.programs import Program, run
+from tests.support.programs import Program, run, unavailable
 
 HERE = Path(__file__).parent
 _TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d")
@@ -18,11 +18,11 @@ class Build:
     checkout: Path
 
     @property
-    def _env(self):
+    def env(self):
         return {"PYTHONPATH": self.checkout / "src"}
 
     def python(self, *arguments, env=None, **options):
-        return run(sys.executable, *arguments, env=self._env | (env or {}), **options)
+        return run(sys.executable, *arguments, env=self.env | (env or {}), **options)
 
     def __call__(self, *arguments, **options):
         return self.python("-m", "volgrow", *arguments, **options)
@@ -31,10 +31,18 @@ class Build:
         return {each["target"]: each for each in json.loads(self(*arguments, "-o", "json", **options).stdout)}
 
     def start(self, log_path, *arguments):
-        return Program([sys.executable, "-m", "volgrow", *arguments], log_path, self._env)
+        return Program([sys.executable, "-m", "volgrow", *arguments], log_path, self.env)
 
 
 TODAY = Build(HERE.parents[1])
+
+
+def build_of(commit, folder):
+    """A release's own source, from the history, on today's dependencies."""
+    if run("git", "-C", TODAY.checkout, "archive", f"--output={folder}/source.tar", commit, expect=None).returncode:
+        unavailable(f"the commit {commit} is not in this clone: run `git fetch --unshallow`")
+    run("tar", "-xf", "source.tar", cwd=folder)
+    return Build(Path(folder))
 
 
 @dataclass(frozen=True)

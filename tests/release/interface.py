@@ -51,7 +51,12 @@ def chart_values(build):
     return {values.parent.name: yaml.safe_load(values.read_text()) for values in charts}
 
 
-NAMES = (commands, programs, library, causes, documented_events, chart_values)
+def alerts(build):
+    rules = yaml.safe_load((build.checkout / "deploy/prometheus/alerts.yaml").read_text())
+    return {rule["alert"]: rule["labels"] for group in rules["groups"] for rule in group["rules"] if "alert" in rule}
+
+
+NAMES = (commands, programs, library, causes, documented_events, chart_values, alerts)
 
 
 def without_prose(value):

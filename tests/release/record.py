@@ -1,6 +1,6 @@
 """Records a release's interface and stored formats, which the tests here hold later code to.
 
-sudo .venv/bin/python -m tests.release.record COMMIT|CHECKOUT
+sudo .venv/bin/python -m tests.release.record COMMIT
 """
 
 import argparse
@@ -9,15 +9,14 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from tests.release import interface
-from tests.release.build import HERE, TODAY, Build, Recording
+from tests.release.build import HERE, Recording, build_of
 from tests.release.cluster_state import record_growth, record_set
 from tests.release.host_state import record_host
 from tests.release.signals import signals
 from tests.support.api_server import ApiServer
+from tests.support.cluster import Cluster
 from tests.support.isolation import isolate
 from tests.support.namespace import Namespace
-from tests.support.node import Node
-from tests.support.programs import run
 from tests.support.workload import Workload
 
 
@@ -25,22 +24,13 @@ def new_folder():
     return Path(tempfile.mkdtemp(prefix=""))
 
 
-def checkout_of(source):
-    if Path(source).is_dir():
-        return Path(source).resolve()
-    folder = new_folder()
-    run("git", "-C", TODAY.checkout, "archive", f"--output={folder}/source.tar", source)
-    run("tar", "-xf", "source.tar", cwd=folder)
-    return folder
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("release", help="a commit, or the folder of a checkout")
-    source = parser.parse_args().release
+    parser.add_argument("commit", help="the release's commit, which also names its folder")
+    commit = parser.parse_args().commit
     isolate()
-    build = Build(checkout_of(source))
-    recording = Recording(HERE / build("--version").stdout.split()[1])
+    build = build_of(commit, new_folder())
+    recording = Recording(HERE / commit)
     recording.folder.mkdir(exist_ok=True)
     recording.write("names", {part.__name__: part(build) for part in interface.NAMES})
     recording.write("answers", interface.answers(build, new_folder()))
@@ -49,7 +39,7 @@ def main():
             recording.write("signals", signals(build, namespace, new_folder()))
         with Namespace(server) as namespace:
             record_growth(build, recording, namespace)
-    with Node(new_folder()) as node, Workload(node) as workload:
+    with Cluster(new_folder()) as cluster, Workload(cluster) as workload:
         record_set(build, recording, workload)
     record_host(build, recording)
     recording.write("recording", {"finished_at": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"})

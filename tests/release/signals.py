@@ -1,4 +1,4 @@
-"""The metrics and events of the resizer and the autoscaler, seen while they work on a real API server."""
+"""The metrics and events of the services, and the JSON of claims, seen on a real API server."""
 
 import contextlib
 import urllib.request
@@ -48,12 +48,17 @@ def signals(build, namespace, folder):
     claims = {name: namespace.request_size(namespace.bound_claim(name), "2Gi") for name in ("grows", "owes", "fails")}
     for name, limit in limits.items():
         claims[name] = namespace.bound_claim(name, "10Gi", metadata={"annotations": {"volgrow.io/limit": limit}})
-    ports = dict(zip(("resizer", "autoscale"), free_ports(2), strict=True))
+    namespace.pod("user", claims["capped"], node=f"{namespace.name}-node")
+    ports = dict(zip(("resizer", "autoscale", "monitor"), free_ports(3), strict=True))
 
     def start(command, *arguments):
         election = ("--leader-election", f"--leader-election-namespace={namespace.name}")
-        common = (f"--kubeconfig={namespace.kubeconfig}", f"--http-endpoint=127.0.0.1:{ports[command]}", *election)
-        return build.start(folder / f"{command}.log", command, *arguments, *common)
+        common = (f"--kubeconfig={namespace.kubeconfig}", f"--http-endpoint=127.0.0.1:{ports[command]}")
+        return build.start(folder / f"{command}.log", command, *arguments, *common, *election * (command != "monitor"))
+
+    def fields(*arguments):
+        reports = build.reports(*arguments, "--kubeconfig", namespace.kubeconfig, expect=None)
+        return {target: dict.fromkeys(report) for target, report in reports.items()}
 
     def reasons(claim=None):
         return {event["reason"]: event["type"] for event in namespace.events(claim)}
@@ -65,13 +70,18 @@ def signals(build, namespace, folder):
         with (
             start("resizer", f"--csi-address={driver.endpoint}") as resizer,
             start("autoscale", "pvc", "--interval=200ms") as autoscaler,
+            start("monitor", "pvc", "--interval=200ms") as monitor,
         ):
             for name, reason in _AWAITED_EVENTS.items():
                 resizer.wait_for(lambda name=name, reason=reason: reason in reasons(claims[name]), reason)
             for name in ("growths_total", "blocked", "volumes"):
                 autoscaler.wait_for(lambda name=name: f"volgrow_autoscale_{name}" in _metrics(ports["autoscale"]), name)
+            for name in ("unfinished_seconds", "used_ratio"):
+                monitor.wait_for(lambda name=name: f"volgrow_volume_{name}" in _metrics(ports["monitor"]), name)
             metrics = {command: _metrics(port) for command, port in ports.items()}
     events = {
         reason: kind for reason, kind in sorted(reasons().items()) if reason in {"Resizing", *_AWAITED_EVENTS.values()}
     }
-    return {"metrics": metrics, "events": events}
+    printed = {command: fields(command, "pvc") for command in ("status", "explain")}
+    printed["resize"] = fields("resize", "pvc/garbled", "11Gi", "--dry-run")
+    return {"metrics": metrics, "events": events, "json": printed}

@@ -18,6 +18,7 @@ from tests.support.api_proxy import ApiProxy
 from tests.support.programs import VOLGROW
 
 EVERY_KILL = bool(os.environ.get("EVERY_KILL"))
+MOMENTS = ("before", "after")
 _COMMAND_SECONDS = 600
 
 
@@ -66,7 +67,7 @@ def _run_until_killed(namespace, start, arguments, token, number, moment):
         return nth.writes[-1]
 
 
-def kills(namespace, start, arguments, *, token=None, recoveries=("rerun", "abort"), only=None):
+def kills(namespace, start, arguments, *, token=None, recoveries=("rerun", "abort"), only=None, moments=MOMENTS):
     """Yields after each kill, and ends with a run that was not killed. `arguments()` is called before each run.
 
     `only` names the writes, counted from 1, that the suite has time for. EVERY_KILL ignores it.
@@ -74,7 +75,7 @@ def kills(namespace, start, arguments, *, token=None, recoveries=("rerun", "abor
     turns = itertools.cycle(recoveries)
     killed = 0
     for number in itertools.count(1) if EVERY_KILL or only is None else only:
-        cases = itertools.product(("before", "after"), recoveries) if EVERY_KILL else [("after", next(turns))]
+        cases = itertools.product(moments, recoveries) if EVERY_KILL else [("after", next(turns))]
         for moment, recovery in cases:
             words = list(arguments())
             write = _run_until_killed(namespace, start, words, token, number, moment)
