@@ -5,4 +5,4 @@ spec:
     spec:
       containers:
         - name: csi-resizer # Must be the existing container's name, or a second one is added.
-          image: registry.example.com/volgrow:0.1.0
+          image: registry.example.com/volgrow:0.2.0

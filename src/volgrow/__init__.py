@@ -5,7 +5,7 @@ The names in `__all__` are the whole public interface. Every module inside the p
 
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "BadInput",
     "CannotLook",

@@ -11,7 +11,7 @@ from tests.support.programs import require_tool, run
 
 DEPLOY = CHECKOUT / "deploy"
 CHART = DEPLOY / "helm/volgrow-autoscale"
-IMAGE = "registry.example.com/volgrow:0.1.0"
+IMAGE = "registry.example.com/volgrow:0.2.0"
 ON_NODE = on_node(NODE_NAME)["nodeSelector"]  # The one that has the image.
 
 _WITH_SERVICE_ACCOUNT = """

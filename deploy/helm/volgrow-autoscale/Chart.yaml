@@ -1,5 +1,5 @@
 apiVersion: v2
 name: volgrow-autoscale
 description: Grows PersistentVolumeClaims before they fill, and exports their state
-version: 0.1.0
-appVersion: 0.1.0
+version: 0.2.0
+appVersion: 0.2.0
