@@ -17,9 +17,8 @@ from volgrow.core.sizes import parse_size as parse_size
 from volgrow.core.sizes import parse_size_request
 from volgrow.core.targets import Scope
 from volgrow.diagnosis.report import Finding as Finding
-from volgrow.operations import abort as aborting
 from volgrow.operations import explain as explaining
-from volgrow.operations import moves as moving
+from volgrow.operations import procedures
 from volgrow.operations import resize as resizing
 from volgrow.operations import status as looking
 from volgrow.operations.targets import parse_target
@@ -102,7 +101,7 @@ def status(target: str = "host", **where: Unpack[Where]) -> list[VolumeStatus]:
 
 def explain(target: str = "host", **where: Unpack[Where]) -> list[VolumeStatus]:
     """`status`, with the findings that say why a volume is stuck and what to do."""
-    reports = _run(explaining.explain(parse_target(target), Scope(**where)))
+    reports = _run(explaining.explain(parse_target(target), Scope(**where), PlatformOptions()))
     return [
         VolumeStatus(**report_fields(report), findings=report.findings, unseen=report.view.unseen) for report in reports
     ]
@@ -176,7 +175,7 @@ def rebind(
 ) -> list[Move]:
     """Recreate a PVC on its own PV, or on another that is retained, at that PV's real size."""
     options = RebindOptions(volume=volume, class_name=class_name, dry_run=dry_run, timeout_seconds=timeout_seconds)
-    return _run(moving.move(parse_target(target), Scope(**where), options, _dialogue(yes=yes)))
+    return _run(procedures.rebind(parse_target(target), Scope(**where), options, _dialogue(yes=yes)))
 
 
 def migrate(
@@ -196,7 +195,7 @@ def migrate(
     """Copy a PVC, or each of a StatefulSet's, to a new volume under the same name. The old PV is kept."""
     options = MigrateOptions(
         image=image,
-        size_bytes=None if size is None else moving.parse_new_size(size if isinstance(size, str) else f"{size}B"),
+        size_bytes=None if size is None else procedures.parse_new_size(size if isinstance(size, str) else f"{size}B"),
         class_name=class_name,
         checksum=checksum,
         template=template,
@@ -204,7 +203,7 @@ def migrate(
         dry_run=dry_run,
         timeout_seconds=timeout_seconds,
     )
-    return _run(moving.move(parse_target(target), Scope(**where), options, _dialogue(yes=yes)))
+    return _run(procedures.migrate(parse_target(target), Scope(**where), options, _dialogue(yes=yes)))
 
 
 def abort(
@@ -217,5 +216,5 @@ def abort(
 ) -> list[dict[str, Any]]:
     """Undo the interrupted procedures of a PVC or a StatefulSet. Returns the fields of `-o json` for each."""
     options = ChangeOptions(dry_run=dry_run, timeout_seconds=timeout_seconds)
-    aborted = _run(aborting.abort(parse_target(target), Scope(**where), options, _dialogue(yes=yes)))
+    aborted = _run(procedures.abort(parse_target(target), Scope(**where), options, _dialogue(yes=yes)))
     return [each.fields for each in aborted]

@@ -151,11 +151,11 @@ def test_a_driver_that_grows_nothing_is_not_asked_again(driver, mounted):
 @pytest.mark.parametrize(
     ("arguments", "code", "words"),
     [
-        (["sts/db"], 2, "annotate the StatefulSet"),
+        (["sts/db"], 2, "a StatefulSet's annotations"),
         (["--threshold", "10"], 2, "--threshold: '10' means 10 bytes"),
         (["--budget", "daily"], 2, "--budget: 'daily' is not a budget"),
         (["--interval", "0s"], 2, "--interval: 0s is out of range"),
-        (["--prometheus-url", "http://127.0.0.1:1"], 2, "are for Kubernetes"),
+        (["--prometheus-url", "http://127.0.0.1:1"], 2, "is for a live Kubernetes"),
         (["--http-endpoint", "127.0.0.1:0"], 2, "are for a service"),
         (["absent"], 1, "absent"),
     ],

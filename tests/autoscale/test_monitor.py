@@ -107,4 +107,4 @@ def test_it_sees_a_host_volume_that_is_made_after_it_started(state_dir, tmp_path
 def test_a_target_that_does_not_exist_or_a_flag_that_does_not_apply_ends_it(state_dir, volgrow):
     assert "absent" in volgrow("monitor", "absent", "--http-endpoint=127.0.0.1:0", expect=1).stderr
     flags = ("--http-endpoint=127.0.0.1:0", "--prometheus-url=http://127.0.0.1:1")
-    assert "are for Kubernetes" in run_here("monitor", *flags, expect=2).stderr
+    assert "is for a live Kubernetes" in run_here("monitor", *flags, expect=2).stderr

@@ -8,8 +8,8 @@ from volgrow.cli import options
 from volgrow.cli.options import Format
 from volgrow.cli.output import print_json, say
 from volgrow.cli.terminal import Terminal
-from volgrow.core.targets import Scope
 from volgrow.operations.targets import parse_target
+from volgrow.workflow.procedure_kinds import may_run_procedure
 
 
 def abort(
@@ -26,12 +26,13 @@ def abort(
 
     Example: volgrow abort pvc/data -n shop
     """
-    from volgrow.operations import abort as operation
+    from volgrow.operations import procedures as operation
     from volgrow.workflow.following import ChangeOptions
 
-    scope = Scope(namespace=namespace, kubeconfig=kubeconfig, context=context)
+    scope = options.scope(namespace, kubeconfig, context)
     how = ChangeOptions(dry_run=dry_run, timeout_seconds=options.seconds(timeout))
-    terminal, parsed = Terminal(yes=yes, runs_procedures=True), parse_target(target)
+    parsed = parse_target(target)
+    terminal = Terminal(yes=yes, runs_procedures=may_run_procedure("abort", parsed.kind, how))
     aborted = terminal.run(operation.abort(parsed, scope, how, terminal.dialogue))
     if output is Format.JSON:
         print_json([each.fields for each in aborted])

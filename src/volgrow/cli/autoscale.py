@@ -15,7 +15,7 @@ from volgrow.cli.terminal import Terminal
 from volgrow.core.durations import parse_duration
 from volgrow.core.errors import BadInput
 from volgrow.core.sizes import parse_size
-from volgrow.core.targets import Scope
+from volgrow.operations.flags import check_usage
 from volgrow.operations.targets import entry_for, parse_target
 from volgrow.workflow.platform import PlatformOptions
 
@@ -125,14 +125,7 @@ def autoscale(
 
     chosen = parse_target(target)
     entry = entry_for(chosen)
-    scope = Scope(
-        namespace=namespace,
-        all_namespaces=all_namespaces,
-        selector=selector,
-        kubeconfig=kubeconfig,
-        context=context,
-        state_dir=state_dir,
-    )
+    scope = options.scope(namespace, kubeconfig, context, selector, everywhere=all_namespaces, state_dir=state_dir)
     step = partial(parse_step, read_size=parse_size)
     limit_bytes = _flag("--limit", limit, partial(parse_bytes, read_size=parse_size))
     how = AutoscaleOptions(
@@ -140,7 +133,7 @@ def autoscale(
         timeout_seconds=options.seconds(timeout) if timeout else entry.pace.timeout_seconds,
         platform=PlatformOptions(
             wake_kubelet=not no_wake,
-            spec_paths=tuple(spec or ()),
+            spec_paths=options.spec_paths(spec, chosen),
             no_secrets=no_secrets,
             literal_secrets=literal_secrets,
             key_file=key_file,
@@ -164,7 +157,7 @@ def autoscale(
     service = ServiceOptions(
         http_endpoint=http_endpoint, leader_election=leader_election, lease_namespace=leader_election_namespace
     )
-    entry.check_autoscaling(chosen, scope, how, service)
+    check_usage("autoscale", chosen, scope, how, service)
     terminal = Terminal()
     if not once:
         start_logging(LogFormat.JSON if output is Format.JSON else LogFormat.TEXT)

@@ -10,11 +10,11 @@ from volgrow.cli import options, prometheus
 from volgrow.cli.options import Format
 from volgrow.cli.output import exit_code, note, print_json, say
 from volgrow.cli.terminal import Terminal
-from volgrow.core.errors import BadInput, ExitCode
-from volgrow.core.targets import Scope
+from volgrow.core.errors import ExitCode
 from volgrow.diagnosis.report import Report
 from volgrow.operations.targets import parse_target
 from volgrow.workflow.fields import report_fields
+from volgrow.workflow.platform import PlatformOptions
 
 
 def _print(reports: Sequence[Report], output: Format) -> None:
@@ -76,29 +76,21 @@ def explain(
     """
     from volgrow.operations import explain as operation
 
-    scope = Scope(
-        namespace=namespace,
-        all_namespaces=all_namespaces,
-        selector=selector,
-        kubeconfig=kubeconfig,
-        context=context,
-        state_dir=state_dir,
-    )
+    scope = options.scope(namespace, kubeconfig, context, selector, everywhere=all_namespaces, state_dir=state_dir)
     wanted = operation.default_target(files or ()) if target is None else parse_target(target)
     source = prometheus.source(
         prometheus_url, prometheus_token_file, prometheus_ca_file, prometheus_header, prometheus_label
     )
-    if source and files:
-        raise BadInput("--prometheus-url is for a live cluster, and -f reads a file; give one of them")
+    how = PlatformOptions(prometheus=source, spec_paths=options.spec_paths(spec, wanted), no_secrets=no_secrets)
     if fix:
         operation.check_fixable(wanted, files or ())
     terminal = Terminal(yes=yes)
     if files:
-        reports = operation.explain_dumps(files, wanted, scope)
+        reports = operation.explain_dumps(files, wanted, scope, how)
     else:
-        reports = terminal.run(operation.explain(wanted, scope, source, spec or (), no_secrets=no_secrets))
-    if fix and terminal.run(operation.fix(reports, wanted, scope, terminal.dialogue)):
-        reports = terminal.run(operation.explain(wanted, scope, source))
+        reports = terminal.run(operation.explain(wanted, scope, how))
+    if fix and terminal.run(operation.fix(reports, scope, terminal.dialogue)):
+        reports = terminal.run(operation.explain(wanted, scope, how))
     shown = [report for report in reports if report.needs_attention or not all_namespaces]
     _print(shown, output)
     if not reports:

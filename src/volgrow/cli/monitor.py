@@ -9,7 +9,7 @@ from volgrow.cli import options, prometheus
 from volgrow.cli.autoscale import Interval, parse_interval
 from volgrow.cli.options import Format
 from volgrow.cli.terminal import Terminal
-from volgrow.core.targets import Scope
+from volgrow.operations.flags import check_usage
 from volgrow.operations.targets import entry_for, parse_target
 from volgrow.workflow.platform import PlatformOptions
 
@@ -44,19 +44,12 @@ def monitor(
 
     chosen = parse_target(target)
     entry = entry_for(chosen)
-    scope = Scope(
-        namespace=namespace,
-        all_namespaces=all_namespaces,
-        selector=selector,
-        kubeconfig=kubeconfig,
-        context=context,
-        state_dir=state_dir,
-    )
+    scope = options.scope(namespace, kubeconfig, context, selector, everywhere=all_namespaces, state_dir=state_dir)
     source = prometheus.source(
         prometheus_url, prometheus_token_file, prometheus_ca_file, prometheus_header, prometheus_label
     )
     how = PlatformOptions(prometheus=source)
-    entry.check_looking(chosen, scope, how)
+    check_usage("monitor", chosen, scope, how)
     pace = parse_interval(interval) or entry.pace.interval
     start_logging(LogFormat.JSON if output is Format.JSON else LogFormat.TEXT)
     with suppress(asyncio.CancelledError):  # a second signal

@@ -12,11 +12,11 @@ from volgrow.cli.output import note, print_json, say
 from volgrow.cli.terminal import Terminal
 from volgrow.core.errors import ExitCode
 from volgrow.core.sizes import format_size
-from volgrow.core.targets import Scope
 from volgrow.operations.targets import parse_target
+from volgrow.workflow.procedure_kinds import may_run_procedure
 
 if TYPE_CHECKING:
-    from volgrow.workflow.moves import MigrateOptions, Move, RebindOptions
+    from volgrow.workflow.moves import Move
 
 
 def _lines(move: "Move") -> Iterator[str]:
@@ -36,11 +36,7 @@ def _lines(move: "Move") -> Iterator[str]:
         yield f"    {move.free_command}"
 
 
-def _run(target: str, scope: Scope, how: "RebindOptions | MigrateOptions", output: Format, *, yes: bool) -> None:
-    from volgrow.operations.moves import move
-
-    terminal = Terminal(yes=yes, runs_procedures=True)
-    moves = terminal.run(move(parse_target(target), scope, how, terminal.dialogue))
+def _print(moves: list["Move"], output: Format) -> None:
     if output is Format.JSON:
         print_json([asdict(each) for each in moves])
     else:
@@ -71,10 +67,13 @@ def rebind(
 
     Example: volgrow rebind pvc/data -n shop
     """
+    from volgrow.operations import procedures
     from volgrow.workflow.moves import RebindOptions
 
     how = RebindOptions(volume=volume, class_name=class_name, dry_run=dry_run, timeout_seconds=options.seconds(timeout))
-    _run(target, Scope(namespace=namespace, kubeconfig=kubeconfig, context=context), how, output, yes=yes)
+    chosen, scope = parse_target(target), options.scope(namespace, kubeconfig, context)
+    terminal = Terminal(yes=yes, runs_procedures=may_run_procedure("rebind", chosen.kind, how))
+    _print(terminal.run(procedures.rebind(chosen, scope, how, terminal.dialogue)), output)
 
 
 def migrate(
@@ -111,12 +110,12 @@ def migrate(
 
     Example: volgrow migrate pvc/data --size 20Gi --image IMAGE -n shop
     """
-    from volgrow.operations.moves import parse_new_size
+    from volgrow.operations import procedures
     from volgrow.workflow.moves import MigrateOptions
 
     how = MigrateOptions(
         image=image,
-        size_bytes=None if size is None else parse_new_size(size),
+        size_bytes=None if size is None else procedures.parse_new_size(size),
         class_name=class_name,
         checksum=not no_checksum,
         template=template,
@@ -124,4 +123,6 @@ def migrate(
         dry_run=dry_run,
         timeout_seconds=options.seconds(timeout),
     )
-    _run(target, Scope(namespace=namespace, kubeconfig=kubeconfig, context=context), how, output, yes=yes)
+    chosen, scope = parse_target(target), options.scope(namespace, kubeconfig, context)
+    terminal = Terminal(yes=yes, runs_procedures=may_run_procedure("migrate", chosen.kind, how))
+    _print(terminal.run(procedures.migrate(chosen, scope, how, terminal.dialogue)), output)

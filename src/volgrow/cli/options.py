@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import os
 from enum import StrEnum
 from typing import Annotated
 
@@ -7,6 +8,8 @@ import typer
 
 from volgrow.core.durations import parse_duration
 from volgrow.core.errors import BadInput
+from volgrow.core.targets import Scope, Target
+from volgrow.core.text import quoted
 
 
 class Format(StrEnum):
@@ -28,13 +31,16 @@ StateDir = Annotated[
         help="Host state and images. Default: VOLGROW_STATE_DIR, else /var/lib/volgrow or ~/.local/state/volgrow.",
     ),
 ]
+# These are lists only so that `scope` can refuse two different values, of which the parser would drop one.
 Namespace = Annotated[
-    str | None, typer.Option("--namespace", "-n", metavar="NAME", help="Kubernetes or Nomad namespace.")
+    list[str] | None, typer.Option("--namespace", "-n", metavar="NAME", help="Kubernetes or Nomad namespace.")
 ]
 AllNamespaces = Annotated[bool, typer.Option("--all-namespaces", "-A", help="Look in every namespace.")]
-Selector = Annotated[str | None, typer.Option("--selector", "-l", metavar="LABELS", help="Kubernetes label selector.")]
-Kubeconfig = Annotated[str | None, typer.Option("--kubeconfig", metavar="FILE", help="As for kubectl.")]
-Context = Annotated[str | None, typer.Option("--context", metavar="NAME", help="As for kubectl.")]
+Selector = Annotated[
+    list[str] | None, typer.Option("--selector", "-l", metavar="LABELS", help="Kubernetes label selector.")
+]
+Kubeconfig = Annotated[list[str] | None, typer.Option("--kubeconfig", metavar="FILE", help="As for kubectl.")]
+Context = Annotated[list[str] | None, typer.Option("--context", metavar="NAME", help="As for kubectl.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmation.")]
 AllowLarge = Annotated[bool, typer.Option("--allow-large", help="Allow growth beyond ten times the present size.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Check, print the plan, and change nothing.")]
@@ -48,8 +54,8 @@ Spec = Annotated[
     typer.Option(
         "--spec",
         metavar="PATH",
-        envvar="VOLGROW_NOMAD_SPEC",
-        help="Nomad: a volume file, or a folder of them, for secrets and mount flags. May be repeated.",
+        help="Nomad: a volume file, or a folder of them, for secrets and mount flags. "
+        "Repeatable. Default: VOLGROW_NOMAD_SPEC.",
     ),
 ]
 LiteralSecrets = Annotated[
@@ -58,6 +64,36 @@ LiteralSecrets = Annotated[
 NoSecrets = Annotated[
     bool, typer.Option("--no-secrets", help="Nomad: the volume has no secrets, so a write can erase none.")
 ]
+
+
+def _one(flag: str, values: list[str] | None) -> str | None:
+    if values and len(set(values)) > 1:
+        raise BadInput(f"{flag} is given as {' and as '.join(map(quoted, dict.fromkeys(values)))}; give one")
+    return values[0] if values else None
+
+
+def scope(
+    namespace: list[str] | None,
+    kubeconfig: list[str] | None = None,
+    context: list[str] | None = None,
+    selector: list[str] | None = None,
+    *,
+    everywhere: bool = False,
+    state_dir: str | None = None,
+) -> Scope:
+    return Scope(
+        namespace=_one("--namespace", namespace),
+        all_namespaces=everywhere,
+        selector=_one("--selector", selector),
+        kubeconfig=_one("--kubeconfig", kubeconfig),
+        context=_one("--context", context),
+        state_dir=state_dir,
+    )
+
+
+def spec_paths(given: list[str] | None, target: Target) -> tuple[str, ...]:
+    """The variable is set once for a shell, so another platform's target does not refuse it."""
+    return tuple(given or (os.environ.get("VOLGROW_NOMAD_SPEC", "").split() if target.kind == "nomad" else ()))
 
 
 def seconds(timeout: str) -> float | None:

@@ -9,9 +9,9 @@ from volgrow.cli.changes import print_changes
 from volgrow.cli.options import Format
 from volgrow.cli.terminal import Terminal
 from volgrow.core.sizes import parse_size_request
-from volgrow.core.targets import Scope
 from volgrow.operations.targets import parse_target
 from volgrow.workflow.platform import PlatformOptions
+from volgrow.workflow.procedure_kinds import may_run_procedure
 
 
 def resize(
@@ -74,14 +74,8 @@ def resize(
     from volgrow.workflow.changes import ChangeFailed
     from volgrow.workflow.growing import ResizeOptions
 
-    scope = Scope(
-        namespace=namespace,
-        all_namespaces=all_namespaces,
-        selector=selector,
-        kubeconfig=kubeconfig,
-        context=context,
-        state_dir=state_dir,
-    )
+    scope = options.scope(namespace, kubeconfig, context, selector, everywhere=all_namespaces, state_dir=state_dir)
+    chosen = parse_target(target)
     how = ResizeOptions(
         dry_run=dry_run,
         wait=not no_wait,
@@ -95,22 +89,16 @@ def resize(
         image=image,
         platform=PlatformOptions(
             wake_kubelet=not no_wake,
-            spec_paths=tuple(spec or ()),
+            spec_paths=options.spec_paths(spec, chosen),
             no_secrets=no_secrets,
             literal_secrets=literal_secrets,
             per_alloc=per_alloc,
             key_file=key_file,
         ),
     )
-    terminal = Terminal(
-        yes=yes,
-        allow_large=allow_large,
-        runs_procedures=how.runs_procedure or target.startswith(("sts/", "statefulset")),
-    )
+    terminal = Terminal(yes=yes, allow_large=allow_large, runs_procedures=may_run_procedure("resize", chosen.kind, how))
     try:
-        changes = terminal.run(
-            operation.resize(parse_target(target), parse_size_request(size), scope, how, terminal.dialogue)
-        )
+        changes = terminal.run(operation.resize(chosen, parse_size_request(size), scope, how, terminal.dialogue))
     except ChangeFailed as failure:
         changes = [failure.change]
     raise typer.Exit(print_changes(changes, output))

@@ -110,14 +110,7 @@ def status(
     """
     from volgrow.operations.status import status as look
 
-    scope = Scope(
-        namespace=namespace,
-        all_namespaces=all_namespaces,
-        selector=selector,
-        kubeconfig=kubeconfig,
-        context=context,
-        state_dir=state_dir,
-    )
+    scope = options.scope(namespace, kubeconfig, context, selector, everywhere=all_namespaces, state_dir=state_dir)
     if mounts and target is not None:
         raise BadInput(f"--mounts lists every filesystem, so it takes no target; leave out that or {target}")
     wanted = MOUNTS if mounts else parse_target("host" if target is None else target)

@@ -33,9 +33,16 @@ def _ask_secret(prompt: str) -> str | None:
 def _treat_as_ctrl_c(*numbers: signal.Signals) -> None:
     """So that a procedure releases its pods when a job is cancelled or a terminal closes. `nohup` is respected."""
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell starts background jobs with it ignored
+
+    def interrupt_once(*_: object) -> None:
+        # A closing terminal sends SIGHUP twice, and the second must not count as "Ctrl-C again".
+        for number in numbers:
+            signal.signal(number, lambda *_: None)
+        signal.raise_signal(signal.SIGINT)
+
     for number in numbers:
         if signal.getsignal(number) is signal.SIG_DFL:
-            signal.signal(number, lambda *_: signal.raise_signal(signal.SIGINT))
+            signal.signal(number, interrupt_once)
 
 
 class Terminal:

@@ -10,7 +10,7 @@ from volgrow.cli.options import Format
 from volgrow.cli.output import note, print_json, print_table, size_text
 from volgrow.cli.terminal import Terminal
 from volgrow.core.errors import BadInput
-from volgrow.core.targets import Scope
+from volgrow.core.targets import Target
 from volgrow.spec.volume import VolumeFile
 from volgrow.workflow.platform import PlatformOptions
 
@@ -57,8 +57,6 @@ def apply(
 
     if create and register:
         raise BadInput("--create and --register exclude each other; give one, or let each file decide")
-    if (create or register) and not nomad:
-        raise BadInput("--create and --register are for --nomad; on this host, external_id alone decides")
     how = ChangeOptions(
         dry_run=dry_run,
         wait=not no_wait,
@@ -67,9 +65,9 @@ def apply(
             no_secrets=no_secrets, literal_secrets=literal_secrets, registers=register if create or register else None
         ),
     )
-    kind, scope = "nomad" if nomad else "host", Scope(namespace=namespace, state_dir=state_dir)
+    target, scope = Target("nomad" if nomad else "host"), options.scope(namespace, state_dir=state_dir)
     terminal = Terminal(yes=yes, allow_large=allow_large)
-    changes = terminal.run(operation.apply(_read(paths), kind, scope, how, terminal.dialogue))
+    changes = terminal.run(operation.apply(_read(paths), target, scope, how, terminal.dialogue))
     raise typer.Exit(print_changes(changes, output))
 
 

@@ -7,6 +7,7 @@ from typing import Protocol, cast
 from volgrow.core.errors import BadInput
 from volgrow.core.targets import Scope, Target
 from volgrow.core.view import VolumeView
+from volgrow.operations.flags import check_usage
 from volgrow.operations.targets import entry_for
 from volgrow.spec.volume import VolumeFile
 from volgrow.workflow.changes import Change, Plan
@@ -23,18 +24,29 @@ class FilePlatform(Platform, Protocol):
     async def apply_file(self, file: VolumeFile) -> VolumeView: ...
 
 
+def _check_for_host(files: Sequence[VolumeFile]) -> None:
+    """The host has no namespaces to keep ids apart, and a driver knows a disk by its name."""
+    seen: dict[tuple[str, ...], VolumeFile] = {}
+    for file in files:
+        if file.host:
+            raise BadInput(
+                f'{file.source}: type "host" is a dynamic host volume, which a plugin on a Nomad client makes and '
+                'no CSI driver here can; add --nomad, or write type = "csi"'
+            )
+        spec = file.volume
+        disk = ("external_id", spec.external_id) if spec.external_id else ("name", spec.name or spec.id)
+        for key in (("id", spec.id), (*disk, spec.plugin_id)):
+            if (other := seen.setdefault(key, file)) is not file:
+                raise BadInput(f"{other.source} and {file.source} both have the {key[0]} {key[1]!r}; change one")
+
+
 async def apply(
-    files: Sequence[VolumeFile], kind: str, scope: Scope, options: ChangeOptions, dialogue: Dialogue
+    files: Sequence[VolumeFile], target: Target, scope: Scope, options: ChangeOptions, dialogue: Dialogue
 ) -> list[Change]:
-    entry = entry_for(Target(kind))
-    entry.check_scope(Target(kind), scope)
-    if kind != "nomad" and (foreign := next((file for file in files if file.host), None)):
-        raise BadInput(
-            f'{foreign.source}: type "host" is a dynamic host volume, which a plugin on a Nomad client makes and '
-            'no CSI driver here can; add --nomad, or write type = "csi"'
-        )
-    entry.check_files(files)
-    async with entry.open(scope, options.platform) as opened:
+    check_usage("apply", target, scope, options)
+    if target.kind == "host":
+        _check_for_host(files)
+    async with entry_for(target).open(target, scope, options.platform) as opened:
         platform = cast(FilePlatform, opened)
 
         async def plan_one(file: VolumeFile) -> Plan:

@@ -7,32 +7,20 @@ from volgrow.core.errors import BadInput
 from volgrow.core.targets import Scope, Target
 from volgrow.diagnosis.diagnose import admitting_unmeasured, diagnose
 from volgrow.diagnosis.report import Report
+from volgrow.operations.flags import PASTED, check_usage
 from volgrow.operations.status import status, status_with_verdicts
 from volgrow.operations.targets import entry_for
+from volgrow.platforms.kubernetes import entry as kubernetes
 from volgrow.workflow.platform import Dialogue, PlatformOptions
-from volgrow.workflow.statistics import PrometheusSource
 
 
 def default_target(dump_paths: Sequence[str]) -> Target:
     return Target("pvc" if dump_paths else "host")
 
 
-async def explain(
-    target: Target,
-    scope: Scope,
-    prometheus: PrometheusSource | None = None,
-    spec_paths: Sequence[str] = (),
-    *,
-    no_secrets: bool = False,
-) -> list[Report]:
+async def explain(target: Target, scope: Scope, options: PlatformOptions) -> list[Report]:
     # A sweep costs a fixed number of lists, and the kubelets' statistics would add a request for each node.
-    options = PlatformOptions(
-        ask_drivers=True,
-        read_usage=not scope.all_namespaces,
-        prometheus=prometheus,
-        spec_paths=tuple(spec_paths),
-        no_secrets=no_secrets,
-    )
+    options = replace(options, ask_drivers=True, read_usage=not scope.all_namespaces)
     if scope.all_namespaces:
         return await status(target, scope, options)
     reports = await status_with_verdicts(target, scope, options)
@@ -45,14 +33,16 @@ def sweep_summary(reports: Sequence[Report], target: Target, *, is_whole: bool) 
     return count if is_whole else f"{count} {entry_for(target).sweep_caveat}".rstrip()
 
 
-def explain_dumps(paths: Sequence[str], target: Target, scope: Scope) -> list[Report]:
-    return [diagnose(view) for view in entry_for(target).read_dumps(paths, target, scope)]
+def explain_dumps(paths: Sequence[str], target: Target, scope: Scope, options: PlatformOptions) -> list[Report]:
+    check_usage("explain", PASTED, scope, options)
+    if target.kind != "pvc":
+        raise BadInput(f"a dump holds Kubernetes claims, and {target} is not one; write pvc/NAME, or no target")
+    return [diagnose(view) for view in kubernetes.read_dumps(paths, target, scope)]
 
 
 def check_fixable(target: Target, dump_paths: Sequence[str]) -> None:
-    if dump_paths or not entry_for(target).has_repairs:
-        raise BadInput("--fix repairs claims in a live Kubernetes cluster; give pvc/NAME, and no -f")
+    check_usage("fix", PASTED if dump_paths else target)
 
 
-async def fix(reports: Sequence[Report], target: Target, scope: Scope, dialogue: Dialogue) -> int:
-    return await entry_for(target).repair(reports, scope, dialogue)
+async def fix(reports: Sequence[Report], scope: Scope, dialogue: Dialogue) -> int:
+    return await kubernetes.repair(reports, scope, dialogue)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from volgrow.core.errors import BadInput
 from volgrow.core.sizes import SizeRequest
 from volgrow.core.targets import Scope, Target
+from volgrow.operations.flags import check_usage
 from volgrow.operations.targets import entry_for
 from volgrow.workflow.changes import Change
 from volgrow.workflow.growing import ResizeOptions
@@ -14,14 +15,13 @@ from volgrow.workflow.platform import Dialogue
 async def resize(
     target: Target, size: SizeRequest, scope: Scope, options: ResizeOptions, dialogue: Dialogue
 ) -> list[Change]:
-    entry = entry_for(target)
-    entry.check_scope(target, scope)
-    if not entry.has_layers and (size.is_max or options.platform.key_file):
-        raise BadInput(f"max and --key-file are for a mount's path, such as /data; give {target} a size")
-    if not entry.uses_kubeconfig and options.runs_procedure:
-        raise BadInput(f"--offline, --hold, --finish and --image are for Kubernetes, and {target} is not")
+    check_usage("resize", target, scope, size, options)
+    if target.name is None and target.kind == "sts":
+        raise BadInput("grow one StatefulSet at a time: sts/NAME")
+    if target.name is None and not (options.every or scope.selector):
+        raise BadInput(f"{target} means every volume there; name one as {target}/NAME, or give -l or --all")
     # No statistics are read, since a dead node must delay nothing.
     options = replace(
         options, platform=replace(options.platform, read_usage=False, read_records=False, keeps_looking=True)
     )
-    return await entry.resize(target, size, scope, options, dialogue)
+    return await entry_for(target).resize(target, size, scope, options, dialogue)

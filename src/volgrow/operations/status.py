@@ -7,6 +7,7 @@ from volgrow.core.errors import ExitCode, VolgrowError
 from volgrow.core.targets import Scope, Target
 from volgrow.diagnosis.diagnose import diagnose
 from volgrow.diagnosis.report import Report
+from volgrow.operations.flags import check_usage
 from volgrow.operations.targets import entry_for
 from volgrow.workflow.platform import PlatformOptions
 
@@ -16,9 +17,9 @@ _WATCH_REST_FACTOR = 4  # a slow look, at a large cluster, is repeated less ofte
 
 
 async def status(target: Target, scope: Scope, options: PlatformOptions = _DEFAULTS) -> list[Report]:
+    check_usage("status", target, scope, options)
     entry = entry_for(target)
-    entry.check_looking(target, scope, options)
-    async with entry.open(scope, options) as platform:
+    async with entry.open(target, scope, options) as platform:
         return [diagnose(view) for view in await platform.views(target.name)]
 
 
@@ -26,9 +27,9 @@ async def status_with_verdicts(target: Target, scope: Scope, options: PlatformOp
     """Each report also says what the autoscaler would do. For one namespace at most."""
     from volgrow.autoscale.verdicts import report_with_verdict
 
+    check_usage("status", target, scope, options)
     entry = entry_for(target)
-    entry.check_looking(target, scope, options)
-    async with entry.open(scope, options) as platform:
+    async with entry.open(target, scope, options) as platform:
         views = await platform.views(target.name)
         subjects = {id(subject.view): subject for subject in await entry.subjects(platform, views)}
     return [
@@ -45,10 +46,10 @@ async def watch_status(
     """Look for ever, on one login. Once a look has succeeded, a platform that does not answer is only reported."""
     import asyncio
 
+    check_usage("status", target, scope, options)
     entry = entry_for(target)
-    entry.check_looking(target, scope, options)
     loop, has_looked = asyncio.get_running_loop(), False
-    async with entry.open(scope, replace(options, keeps_looking=True)) as platform:
+    async with entry.open(target, scope, replace(options, keeps_looking=True)) as platform:
         while True:
             started = loop.time()
             found: list[Report] | VolgrowError

@@ -11,9 +11,8 @@ if TYPE_CHECKING:
 
 
 class _Route(NamedTuple):
-    package: str  # under `platforms`
+    platform: str
     spellings: tuple[str, ...] = ()  # kubectl's own, so that the output of `kubectl get -o name` is a target
-    entry: str = "ENTRY"  # its name in that package's module `entry`
 
 
 def _in_apps(*names: str) -> tuple[str, ...]:
@@ -22,11 +21,11 @@ def _in_apps(*names: str) -> tuple[str, ...]:
 
 _ROUTES = {
     "host": _Route("host"),
-    "pvc": _Route("kubernetes.pvc", ("pvcs", "persistentvolumeclaim", "persistentvolumeclaims")),
-    "sts": _Route("kubernetes.statefulset", _in_apps("sts", "statefulset", "statefulsets")),
-    "pod": _Route("kubernetes.workloads", ("po", "pods"), "PODS"),
-    "deploy": _Route("kubernetes.workloads", _in_apps("deploy", "deployment", "deployments"), "DEPLOYMENTS"),
-    "pv": _Route("kubernetes.workloads", ("persistentvolume", "persistentvolumes"), "PVS"),
+    "pvc": _Route("kubernetes", ("pvcs", "persistentvolumeclaim", "persistentvolumeclaims")),
+    "sts": _Route("kubernetes", _in_apps("sts", "statefulset", "statefulsets")),
+    "pod": _Route("kubernetes", ("po", "pods")),
+    "deploy": _Route("kubernetes", _in_apps("deploy", "deployment", "deployments")),
+    "pv": _Route("kubernetes", ("persistentvolume", "persistentvolumes")),
     "nomad": _Route("nomad"),
     MOUNTS.kind: _Route("disks"),
 }
@@ -35,8 +34,7 @@ del _KINDS[MOUNTS.kind]
 
 
 def entry_for(target: Target) -> "Entry":
-    route = _ROUTES[target.kind]
-    entry: Entry = getattr(import_module(f"volgrow.platforms.{route.package}.entry"), route.entry)
+    entry: Entry = import_module(f"volgrow.platforms.{_ROUTES[target.kind].platform}.entry").ENTRY
     return entry
 
 

@@ -4,8 +4,9 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from volgrow.core.errors import Refused
+from volgrow.core.errors import NotFound, Refused
 from volgrow.core.sizes import SizeRequest, format_exact, format_size
+from volgrow.core.targets import Target
 from volgrow.core.view import VolumeView
 from volgrow.diagnosis.diagnose import diagnose
 from volgrow.diagnosis.refusals import refusal
@@ -26,9 +27,11 @@ class ResizeOptions(ChangeOptions):
     finish: bool = False  # mount an unused volume in a pod of `image`, for its node step
     image: str | None = None
 
-    @property
-    def runs_procedure(self) -> bool:
-        return self.offline or self.finish or self.hold is not None or self.image is not None
+
+async def views_to_grow(platform: Platform, target: Target) -> list[VolumeView]:
+    if not (views := await platform.views(target.name)):
+        raise NotFound(f"no volume matches; `volgrow status {target}` lists them")
+    return views
 
 
 def _resolve(view: VolumeView, size: SizeRequest, state: State) -> int:

@@ -13,10 +13,9 @@ from volgrow.workflow.platform import Dialogue, Platform, PlatformOptions
 
 
 class DiskEntry(Entry):
-    has_layers = True
     how_to_limit = "give --limit SIZE"
 
-    def open(self, scope: Scope, options: PlatformOptions) -> AbstractAsyncContextManager[Platform]:
+    def open(self, target: Target, scope: Scope, options: PlatformOptions) -> AbstractAsyncContextManager[Platform]:
         from volgrow.platforms.disks.platform import DiskPlatform
 
         return nullcontext(DiskPlatform(scope.state_dir, options))
@@ -27,8 +26,7 @@ class DiskEntry(Entry):
         from volgrow.platforms.disks.growing import MountResize
         from volgrow.platforms.disks.mounts import mount_holding
 
-        if target.name is None or options.template or options.claims_only:
-            raise BadInput(f"--template and --claims-only are for a StatefulSet, and {target} is not one")
+        assert target.name is not None
         mount = mount_holding(target.name)
         if str(mount.point) != target.name.rstrip("/") and target.name != "/":
             dialogue.note(f"{target} is in the filesystem at {mount.point}")

@@ -1,26 +1,94 @@
-"""What every Kubernetes target shares."""
+"""The way into Kubernetes: the only wiring from a target to the code that serves it."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
+from volgrow.core.errors import BadInput
+from volgrow.core.sizes import SizeRequest
 from volgrow.core.targets import Scope, Target
 from volgrow.core.view import VolumeView
 from volgrow.diagnosis.report import Report
 from volgrow.platforms.entry import Entry, Pace
-from volgrow.workflow.platform import Dialogue, Platform
+from volgrow.workflow.changes import Change
+from volgrow.workflow.platform import Dialogue, Platform, PlatformOptions
 
 if TYPE_CHECKING:  # these load asyncio, which reading a dump does without
-    from volgrow.workflow.fleet import Subject
+    from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
+    from volgrow.workflow.fleet import AutoscaleOptions, Fleet, ServiceOptions, Subject
+    from volgrow.workflow.following import ChangeOptions
+    from volgrow.workflow.growing import ResizeOptions
     from volgrow.workflow.moves import MigrateOptions, Move, RebindOptions
+    from volgrow.workflow.procedure import Aborted
+    from volgrow.workflow.watching import VolumeWatch
+
+
+def _connect(scope: Scope, options: PlatformOptions, kind: str = "pvc") -> AbstractAsyncContextManager[PvcPlatform]:
+    from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform, open_platform
+    from volgrow.platforms.kubernetes.workloads.platform import WorkloadPlatform
+
+    if kind == "sts":
+        from volgrow.platforms.kubernetes.statefulset.members import StatefulSetPlatform
+
+        return open_platform(StatefulSetPlatform, kind, scope, options)
+    return open_platform(PvcPlatform if kind == "pvc" else WorkloadPlatform, kind, scope, options)
 
 
 class KubernetesEntry(Entry):
-    has_namespaces = uses_kubeconfig = has_repairs = True
+    sweep_caveat = "Filesystems are measured only with -n."
     pace = Pace(timedelta(minutes=1), 30)  # a cluster finishes a resize whether we wait or not
     how_to_limit = "give a Bound filesystem claim the annotation volgrow.io/limit"
+
+    def open(self, target: Target, scope: Scope, options: PlatformOptions) -> AbstractAsyncContextManager[Platform]:
+        return _connect(scope, options, target.kind)
+
+    def open_fleet(
+        self,
+        target: Target,
+        scope: Scope,
+        options: AutoscaleOptions,
+        dialogue: Dialogue,
+        service: ServiceOptions | None,
+    ) -> AbstractAsyncContextManager[Fleet]:
+        from volgrow.platforms.kubernetes.autoscaling.fleet import open_fleet
+
+        return open_fleet(target.name, scope, options, dialogue, service)
+
+    def open_watch(
+        self, target: Target, scope: Scope, options: PlatformOptions, interval: timedelta
+    ) -> AbstractAsyncContextManager[VolumeWatch]:
+        from volgrow.platforms.kubernetes.autoscaling.watch import open_watch
+
+        if target.kind != "pvc":
+            return super().open_watch(target, scope, options, interval)
+        return open_watch(target.name, scope, options, interval)
+
+    async def resize(
+        self, target: Target, size: SizeRequest, scope: Scope, options: ResizeOptions, dialogue: Dialogue
+    ) -> list[Change]:
+        from volgrow.platforms.kubernetes.procedures.resizing import resize_by_procedure, resize_in_place
+        from volgrow.workflow.growing import views_to_grow
+
+        name, is_procedure = target.name or "", options.offline or options.finish
+        if target.kind == "sts":
+            from volgrow.platforms.kubernetes.statefulset.resize import resize_statefulset
+
+            async with _connect(scope, options.platform) as platform:
+                return await resize_statefulset(platform, name, size, options, dialogue)
+        async with _connect(scope, options.platform, target.kind) as platform:
+            if is_procedure and target.kind == "pvc":
+                return await resize_by_procedure(platform, platform.namespace, name, size, options, dialogue)
+            views = await views_to_grow(platform, target)
+            if target.name and len(views) > 1 and (is_procedure or not options.every):
+                choices = ", ".join(view.target for view in views) + ("" if is_procedure else ", or give --all")
+                raise BadInput(f"{target} has several claims; name one of {choices}")
+            if is_procedure:
+                namespace, name = views[0].namespace or "", views[0].name
+                return await resize_by_procedure(platform, namespace, name, size, options, dialogue)
+            return await resize_in_place(platform, views, size, options, dialogue)
 
     async def subjects(self, platform: Platform, views: Sequence[VolumeView]) -> list[Subject]:
         from volgrow.platforms.kubernetes.autoscaling.subjects import read_subjects
@@ -29,14 +97,45 @@ class KubernetesEntry(Entry):
         assert isinstance(platform, PvcPlatform)
         return await read_subjects(platform.client, views)
 
-    async def move(
-        self, target: Target, scope: Scope, options: RebindOptions | MigrateOptions, dialogue: Dialogue
-    ) -> list[Move]:
-        from volgrow.platforms.kubernetes.procedures.moving import move
 
-        return await move(target, scope, options, dialogue)
+ENTRY = KubernetesEntry()
 
-    async def repair(self, reports: Sequence[Report], scope: Scope, dialogue: Dialogue) -> int:
-        from volgrow.platforms.kubernetes.pvc.repairs import repair_all
 
-        return await repair_all(reports, scope, dialogue)
+async def rebind(target: Target, scope: Scope, options: RebindOptions, dialogue: Dialogue) -> list[Move]:
+    from volgrow.platforms.kubernetes.procedures.rebind import rebind
+
+    async with _connect(scope, PlatformOptions(read_usage=False)) as platform:
+        return [await rebind(platform, platform.namespace, target.name or "", options, dialogue)]
+
+
+async def migrate(target: Target, scope: Scope, options: MigrateOptions, dialogue: Dialogue) -> list[Move]:
+    from volgrow.platforms.kubernetes.procedures.migrate import migrate
+    from volgrow.platforms.kubernetes.procedures.migrate_set import migrate_set
+
+    async with _connect(scope, PlatformOptions()) as platform:
+        if target.kind == "sts":
+            return await migrate_set(platform, platform.namespace, target.name or "", options, dialogue)
+        return [await migrate(platform, platform.namespace, target.name or "", options, dialogue)]
+
+
+async def abort(target: Target, scope: Scope, options: ChangeOptions, dialogue: Dialogue) -> list[Aborted]:
+    from volgrow.platforms.kubernetes.procedures.aborting import abort_claim
+    from volgrow.platforms.kubernetes.statefulset.aborting import abort_set
+
+    async with _connect(scope, options.platform) as platform:
+        undo = abort_set if target.kind == "sts" else abort_claim
+        return await undo(platform, platform.namespace, target.name or "", options, dialogue)
+
+
+async def repair(reports: Sequence[Report], scope: Scope, dialogue: Dialogue) -> int:
+    """Show the safe repairs for these claims, ask, and make them. Returns how many there were."""
+    from volgrow.platforms.kubernetes.pvc.repairs import repair_all
+
+    async with _connect(scope, PlatformOptions()) as platform:
+        return await repair_all(platform.client, reports, dialogue)
+
+
+def read_dumps(paths: Sequence[str], target: Target, scope: Scope) -> list[VolumeView]:
+    from volgrow.platforms.kubernetes.pasted.dump import views_in_scope
+
+    return views_in_scope(paths, target, scope)

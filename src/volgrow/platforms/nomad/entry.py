@@ -12,47 +12,40 @@ from volgrow.core.view import VolumeView
 from volgrow.platforms.entry import Entry
 from volgrow.workflow.changes import Change
 from volgrow.workflow.fleet import AutoscaleOptions, Fleet, ServiceOptions, Subject
-from volgrow.workflow.growing import ResizeOptions
+from volgrow.workflow.growing import ResizeOptions, resize_views, views_to_grow
 from volgrow.workflow.platform import Dialogue, Platform, PlatformOptions
 
 
 class NomadEntry(Entry):
-    has_namespaces = True
-    has_allocations = True
     how_to_limit = "give a CSI volume a capacity_max, and name its file with --spec or pass --no-secrets"
 
-    def open(self, scope: Scope, options: PlatformOptions) -> AbstractAsyncContextManager[Platform]:
+    def open(self, target: Target, scope: Scope, options: PlatformOptions) -> AbstractAsyncContextManager[Platform]:
         from volgrow.platforms.nomad.platform import open_platform
 
         return open_platform(scope, options)
 
-    async def grow(
-        self,
-        platform: Platform,
-        target: Target,
-        views: Sequence[VolumeView],
-        size: SizeRequest,
-        options: ResizeOptions,
-        dialogue: Dialogue,
+    async def resize(
+        self, target: Target, size: SizeRequest, scope: Scope, options: ResizeOptions, dialogue: Dialogue
     ) -> list[Change]:
         from volgrow.platforms.nomad.facts import as_nomad
         from volgrow.platforms.nomad.per_alloc import grow_members
-        from volgrow.platforms.nomad.platform import NomadPlatform
+        from volgrow.platforms.nomad.platform import open_platform
 
-        assert isinstance(platform, NomadPlatform)
-        platform.warn = dialogue.note
-        if options.platform.per_alloc:
-            return await grow_members(platform, platform.csi, views, size, options, dialogue)
-        if target.name:
-            first = as_nomad(views[0])
-            if target.name not in (first.label, first.host_id):
-                raise _only_members(target, views, size, options.platform)
-            if len(views) > 1:
-                choices = ", ".join(view.target for view in views)
-                raise Refused(f"{target}: several nodes have a host volume of that name; choose one of {choices}")
-            platform.files.check_describes(first.namespace or "", first.label, is_host=bool(first.host_id))
-        growing = super().grow(platform, target, views, size, options, dialogue)
-        return await (growing if target.name else platform.csi.with_one_listing(growing))
+        async with open_platform(scope, options.platform) as platform:
+            views = await views_to_grow(platform, target)
+            platform.warn = dialogue.note
+            if options.platform.per_alloc:
+                return await grow_members(platform, platform.csi, views, size, options, dialogue)
+            if target.name:
+                first = as_nomad(views[0])
+                if target.name not in (first.label, first.host_id):
+                    raise _only_members(target, views, size, options.platform)
+                if len(views) > 1:
+                    choices = ", ".join(view.target for view in views)
+                    raise Refused(f"{target}: several nodes have a host volume of that name; choose one of {choices}")
+                platform.files.check_describes(first.namespace or "", first.label, is_host=bool(first.host_id))
+            growing = resize_views(platform, views, size, options, dialogue)
+            return await (growing if target.name else platform.csi.with_one_listing(growing))
 
     async def subjects(self, platform: Platform, views: Sequence[VolumeView]) -> list[Subject]:
         from volgrow.platforms.nomad.facts import as_nomad

@@ -36,14 +36,14 @@ def plant(namespace, data):
 @pytest.mark.parametrize(
     ("target", "options", "problem"),
     [
-        ("pvc/data", {"hold": "policy"}, "--hold is for --offline"),
+        ("pvc/data", {"hold": "policy"}, "--hold needs --offline"),
         ("pvc/data", {"offline": True, "hold": "scale"}, "must be policy or finalizer"),
-        ("pvc/data", {"finish": True}, "go together"),
+        ("pvc/data", {"finish": True}, "--finish needs --image"),
         ("pvc/data", {"finish": True, "image": "--yes"}, "not the name of an image"),
         ("sts/db", {"finish": True, "image": "busybox"}, "one claim"),
         ("pvc/data", {"offline": True, "wait": False}, "--no-wait"),
         ("pvc", {"offline": True}, "one target at a time"),
-        ("nomad/data", {"offline": True}, "are for Kubernetes"),
+        ("nomad/data", {"offline": True}, "is for a live Kubernetes"),
     ],
 )
 def test_options_that_do_not_go_together_are_bad_input(target, options, problem):

@@ -219,8 +219,6 @@ def _items(document: Any, source: str) -> Iterator[tuple[str, dict[str, Any]]]:
 
 def views_in_scope(paths: Sequence[str], target: Target, scope: Scope) -> list[VolumeView]:
     """The PVCs in those files, or in that namespace of them, or the one that the target names."""
-    if scope.selector is not None or scope.kubeconfig or scope.context:
-        raise BadInput("-l, --kubeconfig and --context are for a live cluster, and -f reads none")
     namespace = None if scope.all_namespaces else scope.namespace
     views = [
         view

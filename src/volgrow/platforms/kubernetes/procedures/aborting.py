@@ -1,15 +1,13 @@
 """`abort pvc/NAME`."""
 
-import pkgutil
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
 
 from volgrow.core.errors import NotFound, Refused
+from volgrow.kube.client import ApiClient
 from volgrow.kube.errors import ApiError
-from volgrow.platforms.kubernetes import procedures
 from volgrow.platforms.kubernetes.objects import PODS, PVCS
-from volgrow.platforms.kubernetes.procedures import migrate, rebind
 from volgrow.platforms.kubernetes.procedures.helper_pods import remove_helper
 from volgrow.platforms.kubernetes.procedures.holds import FinalizerHold
 from volgrow.platforms.kubernetes.procedures.leftovers import has_policy, release_holds
@@ -27,31 +25,20 @@ from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
 from volgrow.workflow.following import ChangeOptions
 from volgrow.workflow.platform import Dialogue
 from volgrow.workflow.procedure import Aborted, Procedure, Step
+from volgrow.workflow.procedure_kinds import MIGRATE, PROCEDURES, REBIND
 from volgrow.workflow.runner import abort_procedure
 
 
-async def _from_record(platform: PvcPlatform, found: StoredRecord, dialogue: Dialogue) -> Procedure:
-    kind = found.header.kind
-    is_module = any(each.name == kind for each in pkgutil.iter_modules(procedures.__path__))
-    from_record = getattr(import_module(f"{procedures.__name__}.{kind}"), "from_record", None) if is_module else None
-    if from_record is None:
-        raise DamagedRecord(found.config_map, f"this version of volgrow has no procedure called {kind}")
-    procedure: Procedure = await from_record(platform, found, dialogue)
-    return procedure
-
-
-async def _from_note(platform: PvcPlatform, namespace: str, name: str, dialogue: Dialogue) -> Procedure | None:
-    """A note on the PVs outranks the record, which could be made to release the pods with no PVC in place."""
+async def _interrupted_kind(client: ApiClient, namespace: str, name: str) -> str | None:
+    """The annotation on the PVs outranks the record, which could be made to release the pods with no PVC in place."""
     try:
-        note = await find_note(platform.client, namespace, name)
+        if note := await find_note(client, namespace, name):
+            return MIGRATE.name if note.kind == MIGRATE.name else REBIND.name
     except ApiError as error:
-        if error.missing_permission:  # and so is the right to lift the hold of a rebind or a migration
-            return None
-        raise
-    if note is None:
-        return None
-    from_name = migrate.from_name if note.kind == "migrate" else rebind.from_name
-    return await from_name(platform, namespace, name, dialogue)
+        if not error.missing_permission:  # otherwise, so is the permission to lift the hold of such a procedure
+            raise
+    found = await find_record(client, namespace, name)
+    return found.header.kind if found else None
 
 
 async def _from_leftovers(
@@ -90,14 +77,13 @@ async def abort_claim(
     platform: PvcPlatform, namespace: str, name: str, options: ChangeOptions, dialogue: Dialogue
 ) -> list[Aborted]:
     """Empty if nothing was interrupted."""
-    procedure = await _from_note(platform, namespace, name, dialogue)
-    if procedure:
-        return [await abort_procedure(procedure, options, dialogue)]
+    procedure: Procedure | None
     try:
-        found = await find_record(platform.client, namespace, name)
-        procedure = await (
-            _from_record(platform, found, dialogue) if found else _from_leftovers(platform, namespace, name, None)
-        )
+        if kind := await _interrupted_kind(platform.client, namespace, name):
+            steps = import_module(f"{__package__}.{PROCEDURES[kind].module}")
+            procedure = await steps.procedure_to_abort(platform, namespace, name, dialogue)
+        else:
+            procedure = await _from_leftovers(platform, namespace, name, None)
     except DamagedRecord as error:
         dialogue.note(f"warning: {error}. Only holds and helper pods can be found without it")
         procedure = await _from_leftovers(platform, namespace, name, error.config_map)

@@ -12,7 +12,7 @@ from volgrow.kube.resources import Json
 from volgrow.platforms.kubernetes.facts import as_pvc
 from volgrow.platforms.kubernetes.procedures import helper_pods
 from volgrow.platforms.kubernetes.procedures.growth import PvcGrowth
-from volgrow.platforms.kubernetes.procedures.records import RecordHeader, StoredRecord
+from volgrow.platforms.kubernetes.procedures.records import RecordHeader, StoredRecord, require_record
 from volgrow.platforms.kubernetes.procedures.rights import require_rights
 from volgrow.platforms.kubernetes.procedures.store import PvcRecord
 from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
@@ -20,8 +20,9 @@ from volgrow.workflow.changes import Change, Plan
 from volgrow.workflow.growing import ResizeOptions
 from volgrow.workflow.platform import Dialogue
 from volgrow.workflow.procedure import NotYet, Procedure, Step
+from volgrow.workflow.procedure_kinds import FINISH
 
-KIND = "finish"
+KIND = FINISH.name
 _POD_SECONDS = 300  # the kubelet ends it then, even if we have been killed
 
 
@@ -59,7 +60,7 @@ class FinishByPod:
             replace(growth.outcome_step(), sentence=""),
         ]
         return replace(
-            self.record.procedure("finishing", steps, growth.platform.command_flags), undo_only_releases=True
+            self.record.procedure(FINISH.title, steps, growth.platform.command_flags), undo_only_releases=True
         )
 
     async def run(self) -> Change:
@@ -128,7 +129,8 @@ async def plan_finish(
     )
 
 
-async def from_record(platform: PvcPlatform, found: StoredRecord, dialogue: Dialogue) -> Procedure:
+async def procedure_to_abort(platform: PvcPlatform, namespace: str, claim: str, dialogue: Dialogue) -> Procedure:
+    found = await require_record(platform.client, namespace, claim)
     details = found.details(KIND, FinishDetails)
     growth = PvcGrowth(platform, found.namespace, found.header.claim, details.uid, details.size_bytes, dialogue)
     return FinishByPod(growth, PvcRecord(platform.client, found.namespace, found.header, details, found)).procedure

@@ -10,7 +10,6 @@ import msgspec
 from volgrow.core.errors import NotFound, Refused
 from volgrow.core.sizes import format_request, format_size
 from volgrow.platforms.kubernetes.procedures.pods import pods_using
-from volgrow.platforms.kubernetes.procedures.records import StoredRecord
 from volgrow.platforms.kubernetes.procedures.swapping.checks import (
     charge,
     check_pods,
@@ -287,11 +286,7 @@ async def migrate(
     return await make_move(planned, MoveAction.MIGRATED, options)
 
 
-async def from_record(platform: PvcPlatform, found: StoredRecord, dialogue: Dialogue) -> Procedure:
-    return await from_name(platform, found.namespace, found.header.claim, dialogue)
-
-
-async def from_name(platform: PvcPlatform, namespace: str, claim: str, dialogue: Dialogue) -> Procedure:
+async def procedure_to_abort(platform: PvcPlatform, namespace: str, claim: str, dialogue: Dialogue) -> Procedure:
     """For `abort`, which never starts a pod, and so has no use for the image that a record names."""
     standing = await find_standing(platform, "migrate", namespace, claim, dialogue)
     if standing.note:

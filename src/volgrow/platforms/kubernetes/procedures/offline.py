@@ -7,9 +7,8 @@ from typing import Annotated
 
 import msgspec
 
-from volgrow.core.errors import BadInput
 from volgrow.core.sizes import MAX_BYTES, format_size
-from volgrow.core.text import one_line, quoted
+from volgrow.core.text import one_line
 from volgrow.diagnosis.diagnose import diagnose
 from volgrow.diagnosis.refusals import refusal
 from volgrow.platforms.kubernetes.facts import as_pvc
@@ -19,7 +18,7 @@ from volgrow.platforms.kubernetes.procedures.growth import PvcGrowth, is_hopeles
 from volgrow.platforms.kubernetes.procedures.holds import Hold, HoldKind, choose_hold, hold_of
 from volgrow.platforms.kubernetes.procedures.leftovers import release_holds
 from volgrow.platforms.kubernetes.procedures.pods import ATTACHMENTS, UserPod, attached_nodes, pods_using, unreadiness
-from volgrow.platforms.kubernetes.procedures.records import RecordHeader, StoredRecord
+from volgrow.platforms.kubernetes.procedures.records import RecordHeader, StoredRecord, require_record
 from volgrow.platforms.kubernetes.procedures.rights import missing_rights, require_rights, rights
 from volgrow.platforms.kubernetes.procedures.store import PvcRecord
 from volgrow.platforms.kubernetes.pvc.objects import PVCS
@@ -28,8 +27,9 @@ from volgrow.workflow.changes import Change, Plan
 from volgrow.workflow.growing import ResizeOptions
 from volgrow.workflow.platform import Dialogue
 from volgrow.workflow.procedure import NotYet, Procedure, Step
+from volgrow.workflow.procedure_kinds import OFFLINE
 
-KIND = "offline"
+KIND = OFFLINE.name
 _RECHECK_SECONDS = 2  # how often a wait looks for a pod that has come back
 
 
@@ -39,12 +39,6 @@ class OfflineDetails(msgspec.Struct, frozen=True):
     hold: HoldKind | None  # None if no pod uses the PVC
     pods: dict[str, str]  # the UID of each that is to stop, by name
     ready_count: Annotated[int, msgspec.Meta(ge=0, le=10_000)]  # how many must be ready afterwards
-
-
-def parse_hold(text: str | None) -> HoldKind | None:
-    if text is not None and text not in list(HoldKind):
-        raise BadInput(f"--hold is {quoted(text)}, but must be policy or finalizer")
-    return HoldKind(text) if text else None
 
 
 @dataclass(slots=True)
@@ -98,7 +92,7 @@ class OfflineResize:
             growth.outcome_step(),
         ]
         return replace(
-            self.record.procedure("offline resize", steps, growth.platform.command_flags), undo_only_releases=True
+            self.record.procedure(OFFLINE.title, steps, growth.platform.command_flags), undo_only_releases=True
         )
 
     async def run(self) -> Change:
@@ -216,7 +210,8 @@ async def plan_offline(
     warnings += await rehearse_eviction(client, pods)
     kind = None
     if running or earlier_hold:
-        kind = await choose_hold(client, namespace, view.name, pods, parse_hold(options.hold) or earlier_hold)
+        wanted = HoldKind(options.hold) if options.hold else earlier_hold
+        kind = await choose_hold(client, namespace, view.name, pods, wanted)
     for warning in (*plan.notes, *warnings):
         dialogue.note(warning if warning in plan.notes else f"warning: {warning}")
 
@@ -233,7 +228,8 @@ async def plan_offline(
     return OfflineResize(growth, record, facts.volume_name if sees_attachments else None, earlier_hold)
 
 
-async def from_record(platform: PvcPlatform, found: StoredRecord, dialogue: Dialogue) -> Procedure:
+async def procedure_to_abort(platform: PvcPlatform, namespace: str, claim: str, dialogue: Dialogue) -> Procedure:
+    found = await require_record(platform.client, namespace, claim)
     details = found.details(KIND, OfflineDetails)
     growth = PvcGrowth(platform, found.namespace, found.header.claim, details.uid, details.size_bytes, dialogue)
     # Whatever the record says, any hold that is found is released.

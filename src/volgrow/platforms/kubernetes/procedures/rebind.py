@@ -7,7 +7,6 @@ from dataclasses import replace
 from volgrow.core.errors import NotFound
 from volgrow.core.sizes import format_size
 from volgrow.platforms.kubernetes.procedures.controllers import BY_HAND
-from volgrow.platforms.kubernetes.procedures.records import StoredRecord
 from volgrow.platforms.kubernetes.procedures.swapping.checks import (
     charge,
     charge_of,
@@ -204,11 +203,7 @@ async def rebind(platform: PvcPlatform, namespace: str, claim: str, options: Reb
     return await make_move(planned, MoveAction.REBOUND, options)
 
 
-async def from_record(platform: PvcPlatform, found: StoredRecord, dialogue: Dialogue) -> Procedure:
-    return await from_name(platform, found.namespace, found.header.claim, dialogue)
-
-
-async def from_name(platform: PvcPlatform, namespace: str, claim: str, dialogue: Dialogue) -> Procedure:
+async def procedure_to_abort(platform: PvcPlatform, namespace: str, claim: str, dialogue: Dialogue) -> Procedure:
     """For `abort`, which needs no record where the PVs have their note."""
     standing = await find_standing(platform, "rebind", namespace, claim, dialogue)
     if standing.note and standing.note.target:

@@ -21,6 +21,7 @@ from volgrow.kube.client import ApiClient
 from volgrow.kube.objects import FullMetadata, FullObject, Part
 from volgrow.kube.resources import CONFIG_MAPS, Json
 from volgrow.platforms.kubernetes.pvc.objects import parse_time
+from volgrow.workflow.procedure_kinds import PROCEDURES
 
 Details = TypeVar("Details")
 
@@ -32,9 +33,7 @@ _PREFIX = "volgrow-procedure-"
 _HEADER_KEY, _DETAILS_KEY, _HOLDER_KEY = "procedure.json", "details.json", "holder.json"
 _MAX_NAME_LENGTH = 253
 _NAME = r"[a-z0-9][-a-z0-9.]{0,252}"
-# A finding prints the command for pasting, so it may neither waive a question nor lead to another cluster.
-_FLAGS = ("--offline", "--finish", "--hold", "--image", "--size", "--class", "--volume", "--template", "--claims-only")
-PLAIN_WORD = re.compile(r"[\w+][\w.:/@%+-]{0,511}", re.ASCII)
+_PLAIN_WORD = re.compile(r"[\w+][\w.:/@%+-]{0,511}", re.ASCII)
 
 
 class _Writer(Part, frozen=True):
@@ -54,7 +53,7 @@ RECORDS = CONFIG_MAPS.read_as(RecordConfigMap)
 
 
 class RecordHeader(msgspec.Struct, frozen=True):
-    kind: Annotated[str, msgspec.Meta(pattern=r"\A[a-z_]{1,30}\Z")]  # the module that has its steps
+    kind: Annotated[str, msgspec.Meta(pattern=r"\A[a-z_]{1,30}\Z")]  # a name in the table of procedures
     claim: str
     command: Annotated[tuple[str, ...], msgspec.Meta(min_length=2, max_length=20)]  # ("resize", "sts/db", "2GiB", ...)
 
@@ -185,12 +184,10 @@ def read_record(config_map: RecordConfigMap) -> StoredRecord:
         raise DamagedRecord(config_map, f"{_HEADER_KEY} describes another claim")
     set_name = target.removeprefix("sts/") if target.startswith("sts/") else None
     is_its_set = set_name and re.fullmatch(_NAME, set_name) and header.claim.rpartition("-")[0].endswith(f"-{set_name}")
-    is_plain = all(word in _FLAGS or PLAIN_WORD.fullmatch(word) for word in arguments)
-    if (
-        verb not in ("resize", "rebind", "migrate")
-        or not (is_its_set or target == f"pvc/{header.claim}")
-        or not is_plain
-    ):
+    if (kind := PROCEDURES.get(header.kind)) is None or kind.module is None:
+        raise DamagedRecord(config_map, f"this version of volgrow has no procedure called {header.kind}")
+    is_plain = all(word in kind.flags or _PLAIN_WORD.fullmatch(word) for word in arguments)
+    if verb != kind.command or not (is_its_set or target == f"pvc/{header.claim}") or not is_plain:
         raise DamagedRecord(config_map, f"{_HEADER_KEY} has a command that volgrow does not write")
     return StoredRecord(config_map, header)
 
@@ -206,6 +203,12 @@ async def find_record(client: ApiClient, namespace: str, claim: str) -> StoredRe
     """By name, so it is found while the PVC is absent."""
     config_map = await find_labelled(client, record_name(claim), namespace, PROCEDURE)
     return read_record(config_map) if config_map else None
+
+
+async def require_record(client: ApiClient, namespace: str, claim: str) -> StoredRecord:
+    if (found := await find_record(client, namespace, claim)) is None:
+        raise Refused(f"pvc/{claim}: another run has removed its record meanwhile; run the command again")
+    return found
 
 
 async def list_records(client: ApiClient, namespace: str | None) -> list[RecordConfigMap]:

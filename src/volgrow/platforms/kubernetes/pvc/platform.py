@@ -49,6 +49,12 @@ class PvcPlatform:
     options: PlatformOptions = field(default_factory=PlatformOptions)
     annotations: Mapping[str, str] = field(default_factory=dict)
     lists: SharedLists | None = None
+    kind: str = "pvc"  # of the targets that it is asked for
+
+    @property
+    def namespace(self) -> str:
+        """That of a target with a name."""
+        return self.scope.namespace or self.client.config.namespace
 
     @property
     def command_flags(self) -> tuple[str, ...]:
@@ -247,9 +253,11 @@ def _requested(claim: DetailedPvc) -> int:
 
 
 @asynccontextmanager
-async def open_platform(scope: Scope, options: PlatformOptions) -> AsyncIterator[PvcPlatform]:
+async def open_platform(
+    platform: type[PvcPlatform], kind: str, scope: Scope, options: PlatformOptions
+) -> AsyncIterator[PvcPlatform]:
     async with (
         ApiClient(load_config(scope.kubeconfig, scope.context)) as client,
         aclosing(SharedLists(client)) as lists,
     ):
-        yield PvcPlatform(client, scope, options, lists=lists if options.keeps_looking else None)
+        yield platform(client, scope, options, lists=lists if options.keeps_looking else None, kind=kind)

@@ -4,12 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from volgrow.core.errors import Refused
-from volgrow.core.targets import Scope
 from volgrow.core.view import VolumeView
 from volgrow.diagnosis.report import Report
 from volgrow.kube.client import ApiClient
 from volgrow.kube.errors import ApiError
-from volgrow.kube.kubeconfig import load_config
 from volgrow.kube.objects import Object
 from volgrow.kube.resources import Json, Resource
 from volgrow.platforms.kubernetes.facts import PvcView, as_pvc
@@ -67,22 +65,19 @@ async def _wake_calls(client: ApiClient, view: VolumeView) -> list[Repair]:
     return repairs
 
 
-async def repair_all(reports: Sequence[Report], scope: Scope, dialogue: Dialogue) -> int:
-    """Show the safe repairs for these claims, ask, and make them. Returns how many there were."""
-
-    async with ApiClient(load_config(scope.kubeconfig, scope.context)) as client:
-        # One pod may mount several claims, and its first patch would make the second's version stale.
-        repairs = {
-            (repair.resource.kind, repair.namespace, repair.name): repair
-            for report in reports
-            for repair in await plan_repairs(client, report)
-        }.values()
-        if not repairs:
-            dialogue.note("There is nothing that --fix can safely repair.")
-            return 0
-        dialogue.note("\n".join(["Repairs:", *(f"  {repair.description}" for repair in repairs)]))
-        dialogue.confirm("None of them changes a size or restarts a pod.", "--yes")
-        for repair in repairs:
-            await repair.apply(client)
-            dialogue.note(f"Done: {repair.description}")
+async def repair_all(client: ApiClient, reports: Sequence[Report], dialogue: Dialogue) -> int:
+    # One pod may mount several claims, and its first patch would make the second's version stale.
+    repairs = {
+        (repair.resource.kind, repair.namespace, repair.name): repair
+        for report in reports
+        for repair in await plan_repairs(client, report)
+    }.values()
+    if not repairs:
+        dialogue.note("There is nothing that --fix can safely repair.")
+        return 0
+    dialogue.note("\n".join(["Repairs:", *(f"  {repair.description}" for repair in repairs)]))
+    dialogue.confirm("None of them changes a size or restarts a pod.", "--yes")
+    for repair in repairs:
+        await repair.apply(client)
+        dialogue.note(f"Done: {repair.description}")
     return len(repairs)

@@ -1,13 +1,11 @@
 """A StatefulSet's claims, and the views that `status` and `explain` show of them and of the set."""
 
 import dataclasses
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from volgrow.core.errors import CannotLook, NotFound
-from volgrow.core.targets import Scope
 from volgrow.core.view import VolumeView
 from volgrow.diagnosis.refusals import refusal
 from volgrow.kube.client import ApiClient
@@ -16,7 +14,7 @@ from volgrow.platforms.kubernetes.facts import ClusterFacts, PvcView, StatefulSe
 from volgrow.platforms.kubernetes.procedures.interruptions import with_interruptions
 from volgrow.platforms.kubernetes.procedures.records import RECORD_LABEL, RECORDS
 from volgrow.platforms.kubernetes.pvc.objects import PVCS, STATEFULSETS, DetailedPvc
-from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform, open_platform
+from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
 from volgrow.platforms.kubernetes.rulebook import RULEBOOK
 from volgrow.platforms.kubernetes.situation import PvcSituation
 from volgrow.platforms.kubernetes.statefulset.definition import WHOLE_SETS, Definition
@@ -30,7 +28,6 @@ from volgrow.platforms.kubernetes.statefulset.records import (
     saved_set_name,
 )
 from volgrow.platforms.kubernetes.statefulsets import StatefulSet
-from volgrow.workflow.platform import PlatformOptions
 
 _Platform = TypeVar("_Platform", bound=PvcPlatform)
 _Key = tuple[str, str]  # a set's namespace and name
@@ -210,9 +207,3 @@ class StatefulSetPlatform(PvcPlatform):
             return any(each.metadata.namespace == space and each.place_of(claim, {}) for each in sets)
 
         return await with_interruptions(client, views, namespace, None, self.command_flags, is_member)
-
-
-@asynccontextmanager
-async def open_statefulsets(scope: Scope, options: PlatformOptions) -> AsyncIterator[StatefulSetPlatform]:
-    async with open_platform(scope, options) as platform:
-        yield recast(platform, StatefulSetPlatform)

@@ -28,6 +28,7 @@ from volgrow.platforms.kubernetes.statefulset.vetting import show_command, vet_c
 from volgrow.workflow.following import ChangeOptions
 from volgrow.workflow.platform import Dialogue
 from volgrow.workflow.procedure import NotYet, Procedure, Step
+from volgrow.workflow.procedure_kinds import RECREATE
 from volgrow.workflow.runner import confirm_plan, run_procedure
 
 
@@ -123,7 +124,7 @@ class Recreation:
         abort = volgrow_command(("abort", f"sts/{self.name}"), self.namespace, self.command_flags)
         return Procedure(
             target=f"sts/{self.name}",
-            title="recreation",
+            title=RECREATE.title,
             steps=steps,
             record=self,
             ways_on=f"An absent set replaces no pod that fails. Run the same command again, or:\n  {abort}",

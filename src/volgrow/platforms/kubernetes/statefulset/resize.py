@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from volgrow.core.sizes import SizeRequest, format_exact, format_size
-from volgrow.core.targets import Scope
 from volgrow.core.view import VolumeView
 from volgrow.diagnosis.diagnose import diagnose
 from volgrow.platforms.kubernetes.facts import as_pvc
@@ -14,7 +13,7 @@ from volgrow.platforms.kubernetes.procedures.offline import OfflineResize
 from volgrow.platforms.kubernetes.procedures.records import StoredRecord, find_record
 from volgrow.platforms.kubernetes.procedures.resizing import resume_command
 from volgrow.platforms.kubernetes.pvc.objects import DetailedPvc
-from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform, open_platform
+from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
 from volgrow.platforms.kubernetes.pvc.quotas import check_quotas, read_quotas
 from volgrow.platforms.kubernetes.pvc.review import warn_of_drivers
 from volgrow.platforms.kubernetes.statefulset import owners, planning, results
@@ -185,52 +184,49 @@ class _Resize:
 
 
 async def resize_statefulset(
-    name: str, size: SizeRequest, scope: Scope, options: ResizeOptions, dialogue: Dialogue
+    platform: PvcPlatform, name: str, size: SizeRequest, options: ResizeOptions, dialogue: Dialogue
 ) -> list[Change]:
-    async with open_platform(scope, options.platform) as platform:
-        namespace = scope.namespace or platform.client.config.namespace
-        found = await find_for_resize(platform, name, namespace)
-        refuse_if_deleting(found)
-        template = found.definition.choose_template(options.template)
-        was_absent = found.is_between_sets
-        if was_absent or (found.saved and not options.claims_only and not options.dry_run):
-            confirmed = {} if size.is_relative else {template: size.resolve(0)}
-            found = await finish_recreation(platform, found, confirmed, options, dialogue)
-            template = found.definition.choose_template(template)
+    namespace = platform.namespace
+    found = await find_for_resize(platform, name, namespace)
+    refuse_if_deleting(found)
+    template = found.definition.choose_template(options.template)
+    was_absent = found.is_between_sets
+    if was_absent or (found.saved and not options.claims_only and not options.dry_run):
+        confirmed = {} if size.is_relative else {template: size.resolve(0)}
+        found = await finish_recreation(platform, found, confirmed, options, dialogue)
+        template = found.definition.choose_template(template)
 
-        resize = _Resize(recast(platform, _Members), found, template, options, dialogue)
-        pin = Pin(platform.client, found.definition, template, size)
-        plan = await resize.plan(pin)
-        parts, advice = resize.parts(plan), owners.advice_after(found.definition, template, plan.size_bytes)
-        if plan.recreation and (warning := owners.advice_before(found.definition)):
-            dialogue.note(warning)
-        if not options.dry_run:
-            growing = [each for each in plan.claims if each.size_bytes]
-            confirm_large(
-                [min(growing, key=lambda each: each.view.capacity_bytes or 0, default=plan.template)], dialogue
-            )
-        if parts and (options.dry_run or plan.recreation or len(parts) > 1):
-            heading = f"sts/{name} in {namespace}: these steps follow, and growth cannot be undone:"
-            await confirm_plan(heading, parts, options, dialogue)
-        if options.dry_run:
-            if plan.recreation and advice:
-                dialogue.note(advice)
-            return [Change(diagnose(each.view), each.dry_run_action, each) for each in (*plan.claims, plan.template)]
-
-        if size.is_relative and parts:
-            await pin.write(plan.size_bytes)
-        made, all_done = await resize.grow_claims(plan)
-        if not all_done or (made and not await resize.has_same_claims(plan, made)):
-            dialogue.note(f"sts/{name}: left as it is until every claim has grown; resize sts/{name} again to carry on")
-            return await resize.outcome(plan, made, None)
-        if plan.recreation:
-            await run_procedure(plan.recreation, options, dialogue)
-        is_grown = not options.claims_only and (plan.recreation is not None or was_absent)
-        if is_grown and advice:
+    resize = _Resize(recast(platform, _Members), found, template, options, dialogue)
+    pin = Pin(platform.client, found.definition, template, size)
+    plan = await resize.plan(pin)
+    parts, advice = resize.parts(plan), owners.advice_after(found.definition, template, plan.size_bytes)
+    if plan.recreation and (warning := owners.advice_before(found.definition)):
+        dialogue.note(warning)
+    if not options.dry_run:
+        growing = [each for each in plan.claims if each.size_bytes]
+        confirm_large([min(growing, key=lambda each: each.view.capacity_bytes or 0, default=plan.template)], dialogue)
+    if parts and (options.dry_run or plan.recreation or len(parts) > 1):
+        heading = f"sts/{name} in {namespace}: these steps follow, and growth cannot be undone:"
+        await confirm_plan(heading, parts, options, dialogue)
+    if options.dry_run:
+        if plan.recreation and advice:
             dialogue.note(advice)
-        if parts:
-            made += await resize.grow_latecomers(plan)
-        changes = await resize.outcome(plan, made, Action.GROWN if is_grown else Action.UNCHANGED)
-        if not any(map(results.has_failed, changes)):
-            await pin.clear()
-        return changes
+        return [Change(diagnose(each.view), each.dry_run_action, each) for each in (*plan.claims, plan.template)]
+
+    if size.is_relative and parts:
+        await pin.write(plan.size_bytes)
+    made, all_done = await resize.grow_claims(plan)
+    if not all_done or (made and not await resize.has_same_claims(plan, made)):
+        dialogue.note(f"sts/{name}: left as it is until every claim has grown; resize sts/{name} again to carry on")
+        return await resize.outcome(plan, made, None)
+    if plan.recreation:
+        await run_procedure(plan.recreation, options, dialogue)
+    is_grown = not options.claims_only and (plan.recreation is not None or was_absent)
+    if is_grown and advice:
+        dialogue.note(advice)
+    if parts:
+        made += await resize.grow_latecomers(plan)
+    changes = await resize.outcome(plan, made, Action.GROWN if is_grown else Action.UNCHANGED)
+    if not any(map(results.has_failed, changes)):
+        await pin.clear()
+    return changes

@@ -1,22 +1,18 @@
 """Finding the PVCs of a pod, a Deployment or a PV."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TypeVar
 
 from msgspec import field
 
 from volgrow.core.errors import NotFound
-from volgrow.core.targets import Scope
 from volgrow.core.view import VolumeView
 from volgrow.kube.objects import FullMetadata, Object, Part
 from volgrow.kube.resources import Resource
 from volgrow.platforms.kubernetes.objects import PODS, PVS, Pod, PodSpec
 from volgrow.platforms.kubernetes.procedures.interruptions import with_interruptions
 from volgrow.platforms.kubernetes.pvc.objects import PVCS, DetailedPvc
-from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform, open_platform
-from volgrow.workflow.platform import PlatformOptions
+from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
 
 T = TypeVar("T")
 
@@ -37,20 +33,13 @@ class _Deployment(Object, frozen=True):
 _DEPLOYMENTS = Resource("apps/v1", "Deployment", "deployments", _Deployment)
 
 
-@dataclass(frozen=True, kw_only=True)
 class WorkloadPlatform(PvcPlatform):
-    kind: str
-
-    @property
-    def _namespace(self) -> str:
-        return self.scope.namespace or self.client.config.namespace
-
     async def views(self, name: str | None) -> list[VolumeView]:
         assert name is not None  # these kinds are known only with their slash
         found = await self._pvcs(name)
         views = await self.views_of([pvc for pvc in found.values() if pvc])
         if self.options.read_records and found:  # a procedure may have been killed while a PVC was absent
-            namespace = views[0].namespace if views else self._namespace
+            namespace = views[0].namespace if views else self.namespace
             only = next(iter(found)) if len(found) == 1 else None
             views = await with_interruptions(
                 self.client, views, namespace, only, self.command_flags, lambda _, pvc_name: pvc_name in found
@@ -58,7 +47,7 @@ class WorkloadPlatform(PvcPlatform):
         absent = tuple(f"pvc/{each}, which does not exist" for each, pvc in found.items() if pvc is None)
         if not views:
             problem = f"uses {'; '.join(absent)}" if absent else "uses no PersistentVolumeClaim"
-            raise NotFound(f"{self.kind}/{name} in namespace {self._namespace} {problem}")
+            raise NotFound(f"{self.kind}/{name} in namespace {self.namespace} {problem}")
         return [replace(view, unseen=(*view.unseen, *absent)) for view in views]
 
     async def _pvcs(self, name: str) -> dict[str, DetailedPvc | None]:
@@ -66,11 +55,11 @@ class WorkloadPlatform(PvcPlatform):
             pvc = await self._bound_to(name)
             return {pvc.metadata.name: pvc}
         names = await self._of_pod(name) if self.kind == "pod" else await self._of_deployment(name)
-        return {each: await self.client.find(PVCS, each, self._namespace) for each in sorted(names)}
+        return {each: await self.client.find(PVCS, each, self.namespace) for each in sorted(names)}
 
     async def _require(self, resource: Resource[T], name: str) -> T:
-        if (found := await self.client.find(resource, name, self._namespace)) is None:
-            where = f" in namespace {self._namespace}" if resource.namespaced else ""
+        if (found := await self.client.find(resource, name, self.namespace)) is None:
+            where = f" in namespace {self.namespace}" if resource.namespaced else ""
             raise NotFound(f"{self.kind}/{name} does not exist{where}")
         return found
 
@@ -84,7 +73,7 @@ class WorkloadPlatform(PvcPlatform):
         pods: list[Pod] = []
         if any(volume.ephemeral for volume in volumes):  # each pod has one of its own
             labels = ",".join(f"{key}={value}" for key, value in template.metadata.labels.items())
-            pods = (await self.client.list(PODS, self._namespace, labels=labels)).items
+            pods = (await self.client.list(PODS, self.namespace, labels=labels)).items
         own = (pod for pod in pods if pod.metadata.name.startswith(name[:40]) and not pod.has_ended)
         return names | {source.claim_name for pod in own for source in pod.claims()}
 
@@ -97,9 +86,3 @@ class WorkloadPlatform(PvcPlatform):
         if self.scope.namespace not in (None, pvc.metadata.namespace):
             raise NotFound(f"pv/{name} is bound to {pvc.key}, which is not in namespace {self.scope.namespace}")
         return pvc
-
-
-@asynccontextmanager
-async def open_workloads(kind: str, scope: Scope, options: PlatformOptions) -> AsyncIterator[WorkloadPlatform]:
-    async with open_platform(scope, options) as platform:
-        yield WorkloadPlatform(platform.client, scope, options, lists=platform.lists, kind=kind)

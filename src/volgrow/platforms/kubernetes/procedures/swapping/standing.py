@@ -34,8 +34,8 @@ from volgrow.platforms.kubernetes.procedures.swapping.steps import Occupant, Swa
 from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
 from volgrow.workflow.platform import Dialogue
 from volgrow.workflow.procedure import Procedure, Step
+from volgrow.workflow.procedure_kinds import PROCEDURES
 
-TITLES = {"rebind": "rebind", "migrate": "migration"}
 _PvName = Annotated[str, msgspec.Meta(pattern=r"\A([a-z0-9][-a-z0-9.]{0,252})?\Z")]
 
 
@@ -107,12 +107,12 @@ class Standing:
         if occupant is Occupant.STRANGER:
             raise swap.intrusion()
         if occupant is Occupant.RESTORED and self.found:
-            raise self.must_abort(f"its {TITLES[self.kind]} was being undone")
+            raise self.must_abort(f"its {PROCEDURES[self.kind].title} was being undone")
 
     def procedure(self, command: Sequence[str], steps: Sequence[Step]) -> Procedure:
         header = RecordHeader(self.kind, self.claim, tuple(command))
         record = PvcRecord(self.platform.client, self.namespace, header, self.details, self.found)
-        return record.procedure(TITLES[self.kind], steps, self.platform.command_flags)
+        return record.procedure(PROCEDURES[self.kind].title, steps, self.platform.command_flags)
 
     def release_steps(self, *, is_finished: bool) -> list[Step]:
         """All that a record can bring about with no note behind it."""
@@ -142,18 +142,18 @@ async def find_standing(
 ) -> Standing:
     """`has_volume`: the user has named a PV, which is all that it takes to create a PVC that is absent."""
     client = platform.client
-    await require_rights(client, namespace, [*SWAP_RIGHTS, *more_rights], f"pvc/{claim}: a {TITLES[kind]}")
+    await require_rights(client, namespace, [*SWAP_RIGHTS, *more_rights], f"pvc/{claim}: a {PROCEDURES[kind].title}")
     pvc, note = await client.find(SWAP_PVCS, claim, namespace), await find_note(client, namespace, claim)
     if note and note.kind != kind:
         raise Refused(
-            f"pvc/{claim} has an unfinished {TITLES.get(note.kind)}; run `volgrow {note.kind}` on it again",
+            f"pvc/{claim} has an unfinished `volgrow {note.kind}`; run that on it again",
             cause="procedure-interrupted",
         )
     needs_record = note is None and not (has_volume and pvc is None)
     try:
         found = await find_record(client, namespace, claim)
         if found and not needs_record and found.header.kind != kind:
-            raise DamagedRecord(found.config_map, f"it is not that of a {TITLES[kind]}")
+            raise DamagedRecord(found.config_map, f"it is not that of a {PROCEDURES[kind].title}")
         details = found.details(kind, MoveDetails, platform.command_flags) if found else None
     except DamagedRecord as error:
         if needs_record:

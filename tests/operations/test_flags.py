@@ -1,0 +1,85 @@
+"""Every flag is used or refused, for every kind of target."""
+
+import inspect
+import signal
+
+import pytest
+import typer.main
+
+from tests.support.host import run_here
+from volgrow.cli.app import app
+from volgrow.operations.flags import FLAGS
+from volgrow.operations.targets import parse_target
+from volgrow.workflow.growing import ResizeOptions
+from volgrow.workflow.procedure_kinds import PROCEDURES, may_run_procedure
+
+# What every target uses, and what is checked with another flag of the table.
+FOR_EVERY_TARGET = """--dry-run --timeout --yes --allow-large --output --sort --watch --mounts --file --fix --once
+--limit --threshold --inodes-threshold --min-step --max-step --budget --interval --http-endpoint --size --no-checksum
+--prometheus-token-file --prometheus-ca-file --prometheus-header --prometheus-label"""
+COMMANDS = {
+    name: command
+    for name, command in typer.main.get_command(app).commands.items()
+    if any(each.name == "target" for each in command.params)
+}
+
+
+def test_each_flag_of_a_command_with_a_target_has_a_row_or_serves_them_all():
+    flags = {each.opts[0] for command in COMMANDS.values() for each in command.params if each.opts[0].startswith("--")}
+    assert len(COMMANDS) > 6 and flags - {flag.spelling for flag in FLAGS.values()} <= set(FOR_EVERY_TARGET.split())
+
+
+@pytest.mark.parametrize(
+    ("words", "problem"),
+    [
+        ("resize sts/a 1Gi --per-alloc", "--per-alloc is for Nomad"),
+        ("resize pvc/a 1Gi --offline --per-alloc", "--per-alloc is for Nomad"),
+        ("resize pod/a 1Gi --no-secrets", "--no-secrets is for Nomad"),
+        ("resize pvc/a 1Gi --finish --image x --claims-only", "--claims-only is for a StatefulSet"),
+        ("resize pvc/a 1Gi --all", "names one object"),
+        ("resize pvc/a max", "max is for a mount's path"),
+        ("resize nomad/a 1Gi --no-wake", "--no-wake is for a live Kubernetes"),
+        ("resize pvc/a 1Gi --context a --context b", "give one"),
+        ("status pvc -n a -n b", "give one"),
+        ("status pvc --state-dir /x", "--state-dir is for this host"),
+        ("status pvc --selector=", "would select everything"),
+        ("explain a --spec x", "--spec is for Nomad"),
+        ("explain -f x --context a", "does not apply to -f"),
+        ("explain nomad/a --fix", "--fix is for claims"),
+        ("rebind sts/a", "rebind is for pvc/NAME"),
+        ("migrate pvc/a --image x --template t", "--template is for a StatefulSet"),
+        ("abort pvc", "one target at a time"),
+        ("autoscale sts/a", "autoscale is for host"),
+        ("autoscale pvc --leader-election-namespace x", "needs --leader-election"),
+    ],
+)
+def test_a_flag_that_would_be_ignored_is_refused(words, problem):
+    assert problem in run_here(*words.split(), expect=2).stderr
+
+
+def test_the_same_value_twice_and_nomads_variable_are_no_obstacle(monkeypatch):
+    monkeypatch.setenv("VOLGROW_NOMAD_SPEC", "/volumes")
+    refused = run_here("explain", "pvc/a", *["--kubeconfig", "/absent"] * 2, expect=None)
+    assert "/absent" in refused.stderr and "give one" not in refused.stderr
+
+
+@pytest.mark.parametrize("target", ["sts/db", "StatefulSet/db", "sts.apps/db"])
+def test_a_set_is_guarded_against_signals_however_it_is_spelt(target):
+    assert may_run_procedure("resize", parse_target(target).kind, ResizeOptions())
+    assert not may_run_procedure("resize", "pvc", ResizeOptions())
+
+
+def test_each_recorded_procedure_can_be_aborted():
+    from volgrow.platforms.kubernetes import procedures
+
+    for module in filter(None, (kind.module for kind in PROCEDURES.values())):
+        steps = getattr(__import__(procedures.__name__, fromlist=[module]), module)
+        assert inspect.iscoroutinefunction(steps.procedure_to_abort)
+
+
+@pytest.fixture(autouse=True)
+def _keep_signal_handlers():
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)}
+    yield
+    for number, handler in handlers.items():
+        signal.signal(number, handler)
