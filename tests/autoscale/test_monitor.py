@@ -44,11 +44,15 @@ def test_it_follows_each_change_by_watching_and_writes_nothing(namespace, kubele
     claims = {name: namespace.bound_claim(name, "10Gi") for name in ("full", "crashing", "typo", "gone")}
     namespace.pod("full", claims["full"], node=f"{namespace.name}-node")
     pod = namespace.pod("crashing", claims["crashing"], node=f"{namespace.name}-node")
-    kubelet.report("full", 10 * GIB, 100)
+    kubelet.report("full", 10 * GIB, 100, age_minutes=2)  # from before the claim's last change, so it is discarded
     account = namespace.account([*MONITOR_RULES, rule("nodes/proxy", "get")])
     monitor = monitor_of(start, account.kubeconfig, interval="1h")
+    monitor.wait_for_metric("state", name="full", cause="")
+    assert kubelet.asked and monitor.metric("used_ratio") == 0
+    kubelet.report("full", 10 * GIB, 100)
     monitor.wait_for_metric("state", namespace=namespace.name, name="full", state="ready", cause="filesystem-full")
     assert monitor.metric("state") == 4 and monitor.metric("used_ratio") == 1
+    samples = kubelet.asked
 
     crash(namespace, pod)
     monitor.wait_for_metric("state", name="crashing", cause="filesystem-full")
@@ -62,10 +66,13 @@ def test_it_follows_each_change_by_watching_and_writes_nothing(namespace, kubele
     namespace.admin.delete(claims["gone"])
     monitor.wait_for(lambda: monitor.metric("state") == monitor.metric("state", state="ready") == 3)
     assert monitor.metric("unfinished_seconds") == monitor.metric("volgrow_monitor_unseen") == 0
-    assert monitor.program.stop() == 0 and kubelet.asked == 1 and not account.refusals()
+    assert monitor.program.stop() == 0 and kubelet.asked == samples and not account.refusals()
     asked = Counter((each.verb, each.resource) for each in account.requests() if each.verb != "watch")
     assert {verb for verb, _ in asked} == {"list", "get"}
-    assert {resource: count for (_, resource), count in asked.items() if count > 1} == {"events": 2}
+    assert {resource: count for (_, resource), count in asked.items() if count > 1} == {
+        "events": 2,
+        "nodes/proxy": samples,
+    }
 
 
 @pytest.mark.root

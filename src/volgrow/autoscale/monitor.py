@@ -15,8 +15,10 @@ from volgrow.autoscale.volume_metrics import VolumeCollector, VolumeFigures, Vol
 from volgrow.core.errors import BadInput, NotFound, VolgrowError
 from volgrow.core.targets import Scope, Target
 from volgrow.core.view import VolumeView
+from volgrow.diagnosis.causes.full import predates_expansion
 from volgrow.diagnosis.diagnose import diagnose
 from volgrow.diagnosis.report import State
+from volgrow.diagnosis.rulebook import situation_of
 from volgrow.platforms.entry import Entry
 from volgrow.workflow.fleet import MAX_AGE, taking_turns
 from volgrow.workflow.platform import PlatformOptions
@@ -45,7 +47,7 @@ def figures_of(view: VolumeView, before: VolumeFigures | None, *, has_forecast: 
         # Events expire, and a new request restarts the platform's count, although the volume has yet to get its room.
         if before and before.unfinished_since is not None:
             since = min(since, before.unfinished_since)
-    share = usage.used_share if usage else None
+    share = usage.used_share if usage and not predates_expansion(situation_of(view)) else None
     return VolumeFigures(report.state, report.cause or "", since, share, view.seconds_until_full, trend)
 
 

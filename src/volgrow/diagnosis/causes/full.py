@@ -12,12 +12,16 @@ from volgrow.diagnosis.situation import Situation
 _DAY_SECONDS = 86400
 
 
+def predates_expansion(situation: Situation) -> bool:
+    """Such a sample would call a volume full that has just been given room."""
+    return situation.view.expanded_at is not None and not situation.usage_is_current
+
+
 def believable_usage(situation: Situation) -> Usage | None:
-    """A sample from before the last expansion would call a volume full that has just been given room."""
     view, usage = situation.view, situation.view.usage
     if usage is None or view.is_block or not usage.is_possible:
         return None
-    return usage if view.expanded_at is None or situation.usage_is_current else None
+    return None if predates_expansion(situation) else usage
 
 
 def _free(usage: Usage) -> str:
