@@ -152,3 +152,58 @@ def test_server_side_apply_can_raise_the_size_after_the_autoscaler_has(namespace
     )
     apply("30Gi")
     assert request_of(namespace, claim) == "30Gi"
+
+
+def two_templates(namespace, **annotations):
+    sizes = {"data": "100Gi", "wal": "10Gi"}
+    metadata = annotated(**annotations)
+    namespace.create(manifests.stateful_set("db", namespace.name, 1, sizes, namespace.default_class, metadata=metadata))
+    return [namespace.bound_claim(f"{template}-db-0", size) for template, size in sizes.items()]
+
+
+@pytest.mark.parametrize(
+    ("settings", "sizes"),
+    [
+        ({"min_size": "data=200Gi, wal=20Gi"}, ["200Gi", "20Gi"]),
+        ({"min_size": "data=200Gi"}, ["200Gi", "10Gi"]),
+        ({"min_size": "data=200Gi,wal=20Gi", "limit": "wal=15Gi"}, ["200Gi", "15Gi"]),
+    ],
+)
+def test_each_template_has_its_own_min_size(namespace, once, settings, sizes):
+    claims = two_templates(namespace, **settings)
+    once(expect=3)
+    assert [request_of(namespace, claim) for claim in claims] == sizes
+
+
+@pytest.mark.parametrize(
+    ("value", "words"),
+    [
+        ("200Gi", "data=SIZE,wal=SIZE"),
+        ("data=200Gi,logs=20Gi", "the claim templates are data, wal"),
+        ("200Gi,wal=20Gi", "is not TEMPLATE=VALUE"),
+        ("data=200Gi,data=2Ti", "names data twice"),
+    ],
+)
+def test_a_min_size_that_is_unclear_about_templates_grows_nothing(namespace, once, value, words):
+    claims = two_templates(namespace, min_size=value)
+    found = once(expect=None)
+    assert [request_of(namespace, claim) for claim in claims] == ["100Gi", "10Gi"]
+    assert [each["cause"] for each in found.values()] == ["invalid-annotation"] * 2
+    assert words in messages(namespace, claims[1], "AutoscaleInvalidAnnotation")[0]
+
+
+def test_a_shared_threshold_does_not_grow_an_empty_claim_that_is_smaller_than_it(namespace, kubelet, once):
+    claims = two_templates(namespace, limit="1Ti", threshold="20Gi")
+    kubelet.report("data-db-0", 100 * GIB, 85)
+    kubelet.report("wal-db-0", 10 * GIB, 1)
+    once(expect=3)
+    assert [request_of(namespace, claim) for claim in claims] == ["110Gi", "10Gi"]
+
+
+def test_a_claim_takes_no_settings_from_another_set_that_could_have_given_its_name(namespace, once):
+    for name, template, replicas, size in (("db-main", "data", 1, "20Gi"), ("main", "data-db", 0, "500Gi")):
+        sizes, metadata = {template: "10Gi"}, annotated(min_size=size)
+        namespace.create(manifests.stateful_set(name, namespace.name, replicas, sizes, "any", metadata=metadata))
+    claim = namespace.bound_claim("data-db-main-0", "10Gi", metadata={"labels": {"app": "main"}})
+    once(expect=3)
+    assert request_of(namespace, claim) == "20Gi"

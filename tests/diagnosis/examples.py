@@ -104,6 +104,7 @@ REFUSED = {
     "not-created": on_host(READY),
     "limit-reached": READY,
     "budget-spent": READY,
+    "harms-operator": READY,
     "invalid-annotation": READY,
 }
 DIAGNOSED = {

@@ -32,6 +32,7 @@ class Rest(StrEnum):
     ENOUGH_ROOM = "enough-room"
     MIN_SIZE_MET = "min-size-met"
     UNFINISHED = "unfinished"
+    HARMS_OPERATOR = "harms-operator"
     LIMIT_REACHED = "limit-reached"
     BUDGET_SPENT = "budget-spent"
 
@@ -166,6 +167,7 @@ def decide(
     record: GrowthRecord,
     interval: timedelta,
     out_of_space: Fault | None = None,
+    harm: str | None = None,
 ) -> Grow | Hold:
     """`history` has already observed this view. `interval` is the time until the next decision."""
     capacity_bytes = view.capacity_bytes
@@ -177,6 +179,8 @@ def decide(
     wish = _with_min_size(policy, capacity_bytes, wish)
     if isinstance(wish, Hold):
         return wish
+    if harm:
+        return Hold(Rest.HARMS_OPERATOR, f"{wish.evidence}, but it {harm.rstrip('.')}")
     if capacity_bytes >= policy.limit_bytes:
         return Hold(Rest.LIMIT_REACHED, f"{wish.evidence}, and the limit is {format_size(policy.limit_bytes)}")
     if (allowed_at := next_change(policy.budgets, record.changes, view.now)) > view.now:

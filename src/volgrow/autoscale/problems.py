@@ -14,6 +14,7 @@ from volgrow.workflow.changes import Action, Change
 
 
 class ProblemKind(StrEnum):
+    HARMS_OPERATOR = "harms-operator"
     LIMIT_REACHED = "limit-reached"
     BUDGET_SPENT = "budget-spent"
     INVALID_ANNOTATION = "invalid-annotation"

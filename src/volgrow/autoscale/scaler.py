@@ -123,7 +123,13 @@ class Scaler:
             self._note_verdict(tracked, NO_POLICY)
             return None
         decision = decide(
-            subject.policy, view, tracked.history, subject.record, self._options.interval, subject.out_of_space
+            subject.policy,
+            view,
+            tracked.history,
+            subject.record,
+            self._options.interval,
+            subject.out_of_space,
+            subject.harm,
         )
         since = self._note_verdict(tracked, GROW if isinstance(decision, Grow) else decision.why)
         is_due = tracked.next_try_at is None or view.now >= tracked.next_try_at
@@ -132,7 +138,7 @@ class Scaler:
                 return partial(self._grow, tracked, decision)
             case Hold(Rest.UNFINISHED) if is_due:
                 return partial(self._attend, tracked, since)
-            case Hold(Rest.LIMIT_REACHED | Rest.BUDGET_SPENT as why, evidence):
+            case Hold(Rest.HARMS_OPERATOR | Rest.LIMIT_REACHED | Rest.BUDGET_SPENT as why, evidence):
                 self._set_problem(tracked, problems.held_back(view, why.value, evidence))
             case Hold(Doubt.PRE_EXPANSION) if had_no_effect(view, since):
                 self._set_problem(tracked, problems.no_effect(view))

@@ -30,7 +30,7 @@ def _verdict(subject: Subject, interval: timedelta, how_to_limit: str) -> tuple[
     if policy is None:
         return NO_POLICY, f"Off. To turn it on, {how_to_limit}, and run `volgrow autoscale`."
     history = observe(SampleHistory(), view, subject.record)
-    decision = decide(policy, view, history, subject.record, interval, subject.out_of_space)
+    decision = decide(policy, view, history, subject.record, interval, subject.out_of_space, subject.harm)
     if isinstance(decision, Grow):
         return GROW, f"If it is running, it asks for {format_exact(decision.size_bytes)} next: {decision.evidence}."
     if decision.why is Doubt.PRE_EXPANSION and had_no_effect(view, view.now):

@@ -2,7 +2,7 @@
 
 from functools import cache
 from importlib.resources import files
-from typing import Literal
+from typing import Literal, TypeVar
 
 import msgspec
 
@@ -11,11 +11,19 @@ from volgrow.core.sizes import parse_size
 Confidence = Literal["certain", "likely"]
 
 
-class _Table(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class Table(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     pass
 
 
-class Signature(_Table, frozen=True, kw_only=True):
+_T = TypeVar("_T", bound=Table)
+
+
+def read_tables(folder: str, shape: type[_T]) -> tuple[_T, ...]:
+    sources = sorted((files("volgrow.diagnosis") / folder).iterdir(), key=lambda source: source.name)
+    return tuple(msgspec.toml.decode(each.read_bytes(), type=shape) for each in sources if each.name.endswith(".toml"))
+
+
+class Signature(Table, frozen=True, kw_only=True):
     """A few words of an error, in which " ... " stands for any text. Case, spaces and quotes do not count."""
 
     words: str
@@ -30,7 +38,7 @@ class Signature(_Table, frozen=True, kw_only=True):
     report: str | None = None
 
 
-class Workload(_Table, frozen=True, kw_only=True):
+class Workload(Table, frozen=True, kw_only=True):
     """Where the driver's own manifests put one of its containers."""
 
     selector: str
@@ -38,12 +46,12 @@ class Workload(_Table, frozen=True, kw_only=True):
     namespace: str | None = None
 
 
-class ChangeBudget(_Table, frozen=True, kw_only=True):
+class ChangeBudget(Table, frozen=True, kw_only=True):
     changes: int
     hours: int
 
 
-class DriverFacts(_Table, frozen=True, kw_only=True):
+class DriverFacts(Table, frozen=True, kw_only=True):
     title: str
     names: tuple[str, ...] = ()  # none for a tool, or for a part of the platform
     repository: str | None = None
@@ -65,10 +73,7 @@ class DriverFacts(_Table, frozen=True, kw_only=True):
 
 @cache
 def all_drivers() -> tuple[DriverFacts, ...]:
-    sources = sorted((files("volgrow.diagnosis") / "signatures").iterdir(), key=lambda source: source.name)
-    return tuple(
-        msgspec.toml.decode(each.read_bytes(), type=DriverFacts) for each in sources if each.name.endswith(".toml")
-    )
+    return read_tables("signatures", DriverFacts)
 
 
 @cache

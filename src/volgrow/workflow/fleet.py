@@ -47,6 +47,7 @@ class Subject:
     invalid: str | None = None
     is_damaged: bool = False  # not even its policy is known, and its view's cause says why
     out_of_space: Fault | None = None  # its workload failed for want of space, and left nothing to measure
+    harm: str | None = None  # what growth would do to its operator, as words that follow "it"
     unseen: tuple[str, ...] = ()  # the kinds of object whose settings could not be read
 
     @property

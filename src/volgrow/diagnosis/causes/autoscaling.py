@@ -21,4 +21,10 @@ INVALID_ANNOTATION = Cause(
     summary="An autoscaling setting or record cannot be read, so the volume does not grow.",
     remedy="Correct or remove what the evidence names.",
 )
-CAUSES = (LIMIT_REACHED, BUDGET_SPENT, INVALID_ANNOTATION)
+HARMS_OPERATOR = Cause(
+    id="harms-operator",
+    summary="The volume is due to grow, but autoscaling holds back because a larger one breaks its operator.",
+    state=State.READY,
+    remedy="Free some space, or see that operator's guide to growing storage.",
+)
+CAUSES = (LIMIT_REACHED, BUDGET_SPENT, HARMS_OPERATOR, INVALID_ANNOTATION)

@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from volgrow.core.view import Fault, VolumeView
+from volgrow.diagnosis.operator_facts import Operator
 from volgrow.diagnosis.situation import Stage
 from volgrow.platforms.kubernetes.crashes import Crash
 
@@ -66,6 +67,7 @@ class ClusterFacts:
 
     procedure: InterruptedProcedure | None = None
 
+    operator: Operator | None = None
     statefulset: str | None = None
     template_name: str | None = None  # only where the set has several
     template_bytes: int | None = None

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from volgrow.diagnosis.operator_facts import Operator, Owner, known_operator
 from volgrow.kube.objects import FullMetadata
 from volgrow.platforms.kubernetes.pvc.objects import LAST_APPLIED
 
@@ -34,7 +35,19 @@ def source_of(metadata: FullMetadata) -> ManifestSource | None:
     return ManifestSource("the manifest that was applied", is_chart=False) if LAST_APPLIED in annotations else None
 
 
-def operator_of(metadata: FullMetadata) -> str | None:
-    """The custom resource that controls it: "Cluster orders"."""
-    owners = (owner for owner in metadata.owner_references if owner.controller and owner.kind not in _BUILT_IN_OWNERS)
-    return next((f"{owner.kind} {owner.name}" for owner in owners), None)
+def operator_of(metadata: FullMetadata, *sets: FullMetadata) -> Operator | None:
+    """Of a StatefulSet, or of a PVC with its set. Some leave out the owner reference, so that a PVC outlives them."""
+    references, labels = metadata.owner_references, metadata.labels
+    for each in sets:
+        references, labels = references + each.owner_references, each.labels | labels
+    if not (references or labels):
+        return None
+    custom = [each for each in references if each.kind not in _BUILT_IN_OWNERS]
+    owners = [Owner(each.api_version.partition("/")[0], each.kind, each.name) for each in custom]
+    instance = labels.get("app.kubernetes.io/instance")
+    if known := known_operator(owners, labels, instance):
+        return known
+    if controller := next((each for each in custom if each.controller), None):
+        return Operator(f"the operator of {controller.kind} {controller.name}")
+    manager = labels.get("app.kubernetes.io/managed-by", "")
+    return Operator(f"{manager} ({instance})" if instance else manager) if "operator" in manager else None

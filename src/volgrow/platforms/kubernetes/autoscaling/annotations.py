@@ -20,7 +20,7 @@ from volgrow.core.growth.policy import (
     parse_threshold,
 )
 from volgrow.core.growth.stored import encode_record, parse_record
-from volgrow.core.sizes import parse_quantity
+from volgrow.core.sizes import MAX_BYTES, parse_quantity
 from volgrow.core.text import quoted
 from volgrow.platforms.kubernetes.autoscaling import autoresizer
 
@@ -48,6 +48,8 @@ class AnnotatedObject:
     name: str  # for messages: "namespace/shop"
     annotations: Mapping[str, str]
     is_shared: bool = False  # by many workloads, as a namespace or a class is
+    template: str | None = None  # the claim's, on the claim and on its StatefulSet
+    templates: tuple[str, ...] = ()  # all of that set's
 
     def read(self, key: str, parse: Callable[[str], _T]) -> _T | None:
         """An empty value counts as absent, which is what a template leaves when its variable is unset."""
@@ -57,6 +59,27 @@ class AnnotatedObject:
             return parse(text)
         except BadInput as error:
             raise BadInput(f"annotation {key} of {self.name}: {error}") from error
+
+    def read_by_template(self, key: str, parse: Callable[[str], _T]) -> _T | None:
+        """One value, or one for each of some templates: `data=100Gi,wal=20Gi`."""
+
+        def choose(text: str) -> _T | None:
+            if "=" not in text:
+                return parse(text)
+            if not self.templates:
+                raise BadInput(f"{quoted(text)} names claim templates, which only a StatefulSet and its claims have")
+            values: dict[str | None, _T] = {}
+            for entry in filter(str.strip, text.split(",")):
+                name, _, value = map(str.strip, entry.partition("="))
+                if name not in self.templates or not value:
+                    known = ", ".join(self.templates)
+                    raise BadInput(f"{quoted(entry.strip())} is not TEMPLATE=VALUE; the claim templates are {known}")
+                if name in values:
+                    raise BadInput(f"it names {name} twice")
+                values[name] = parse(value)
+            return values.get(self.template)
+
+        return self.read(key, choose)
 
 
 def _parse_switch(text: str) -> bool:
@@ -84,14 +107,25 @@ def _own_settings(source: AnnotatedObject) -> PolicySettings:
     step = partial(parse_step, read_size=parse_quantity)
     return PolicySettings(
         enabled=source.read(PREFIX + "autoscale", _parse_switch),
-        limit_bytes=source.read(PREFIX + "limit", size),
-        min_size_bytes=source.read(MIN_SIZE, size),
-        threshold=source.read(PREFIX + "threshold", partial(parse_threshold, read_size=parse_quantity)),
+        limit_bytes=source.read_by_template(PREFIX + "limit", size),
+        min_size_bytes=source.read_by_template(MIN_SIZE, size),
+        threshold=source.read_by_template(PREFIX + "threshold", partial(parse_threshold, read_size=parse_quantity)),
         inodes_threshold=source.read(PREFIX + "inodes-threshold", parse_share),
-        min_step=source.read(PREFIX + "min-step", step),
-        max_step=source.read(PREFIX + "max-step", step),
+        min_step=source.read_by_template(PREFIX + "min-step", step),
+        max_step=source.read_by_template(PREFIX + "max-step", step),
         budgets=source.read(PREFIX + "budget", parse_budgets) or frozenset(),
     )
+
+
+def _inherited_settings(source: AnnotatedObject, capacity_bytes: int) -> PolicySettings:
+    """A size that was meant for a large volume must not grow a small one that is empty."""
+    settings, is_mixed = _own_settings(source), len(source.templates) > 1
+    if is_mixed and settings.min_size_bytes and "=" not in source.annotations[MIN_SIZE]:
+        example = ",".join(f"{name}=SIZE" for name in source.templates)
+        raise BadInput(f"annotation {MIN_SIZE} of {source.name} must say which claim templates it is for: {example}")
+    is_for_many = source.is_shared or (is_mixed and "=" not in source.annotations.get(PREFIX + "threshold", ""))
+    is_unmeetable = settings.threshold is not None and settings.threshold.fixed >= capacity_bytes
+    return replace(settings, threshold=None) if is_for_many and is_unmeetable else settings
 
 
 def _autoresizer_settings(claim: AnnotatedObject) -> PolicySettings:
@@ -111,14 +145,22 @@ def _sets(source: AnnotatedObject, key: str) -> bool:
 
 
 def pvc_policy(
-    claim: AnnotatedObject, above: Sequence[AnnotatedObject], flags: PolicySettings, *, autoresizer_class: bool
+    claim: AnnotatedObject,
+    above: Sequence[AnnotatedObject],
+    flags: PolicySettings,
+    *,
+    autoresizer_class: bool,
+    capacity_bytes: int = MAX_BYTES,
 ) -> Policy | None:
     """The policy for a claim, or None if it has none. `above` is its StatefulSet, namespace and class, in that order.
 
     `autoresizer_class` says that pvc-autoresizer would serve the claim's class.
     """
-    sources = [claim, *above]
-    on_claim, *further = own = [*map(_own_settings, sources), flags]
+    on_claim, *further = own = [
+        _own_settings(claim),
+        *(_inherited_settings(each, capacity_bytes) for each in above),
+        flags,
+    ]
     is_autoresizers = autoresizer_class and _sets(claim, autoresizer.LIMIT)
     if not is_autoresizers and all(settings.limit_bytes is None for settings in own):
         policy = combine(*own)  # a min-size is its own limit

@@ -43,7 +43,8 @@ _LEDGER_LIFETIME = timedelta(days=7)  # once its claim is out of sight
 
 
 def _decided_from(claim: DetailedPvc) -> object:
-    return claim.metadata.uid, claim.metadata.annotations, claim.spec, claim.status
+    metadata = claim.metadata
+    return metadata.uid, metadata.annotations, metadata.labels, metadata.owner_references, claim.spec, claim.status
 
 
 class PvcFleet:
@@ -151,7 +152,8 @@ class PvcFleet:
             return Subject(uid, pvc_view(claim, now, around), None, invalid=str(error))
         view = pvc_view(claim, now, around)
         ledger = self._ledgers[uid] = self._ledgers.get(uid, Ledger()).after(record, view.requested_bytes or 0, now)
-        return Subject(uid, view, policy, replace(record, changes=latest_changes(*record.changes, *ledger.changes)))
+        record = replace(record, changes=latest_changes(*record.changes, *ledger.changes))
+        return Subject(uid, view, policy, record, harm=sources.harm_of_growing(claim))
 
     async def _restore_record(self, subject: Subject, claim: DetailedPvc) -> None:
         """Write down the changes that the claim has lost or never had, so that a restart counts them too."""

@@ -63,7 +63,8 @@ async def read_subjects(client: ApiClient, views: Sequence[VolumeView]) -> list[
             )
             try:
                 if policy := sources.policy_of(claim, PolicySettings()):
-                    subject = replace(subject, policy=policy, record=read_record(annotated("pvc", claim), view.now))
+                    record = read_record(annotated("pvc", claim), view.now)
+                    subject = replace(subject, policy=policy, record=record, harm=sources.harm_of_growing(claim))
             except BadInput as error:
                 subject = replace(subject, invalid=str(error))
             subjects.append(subject)

@@ -91,7 +91,7 @@ class PvcWatch:
         return Sighting(views, tuple(sorted(unseen)), has_forecasts=self._prometheus is not None)
 
     def _remeasuring(self, view: PvcView) -> PvcView:
-        """A discarded sample is replaced soon. The wait grows with the change's age, as a kubelet caches its figures."""
+        """A discarded sample is replaced soon. The wait grows with the change's age, since kubelets cache."""
         if view.expanded_at and view.usage and predates_expansion(PvcSituation(view)):
             seconds = max(abs((view.now - view.expanded_at).total_seconds()), _SOONEST_REMEASURE_SECONDS)
             self._measure_at = min(self._measure_at, self._measured_at + seconds)

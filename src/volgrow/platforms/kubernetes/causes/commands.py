@@ -19,10 +19,15 @@ class PvcCommands(Wording):
 
     def __init__(self, situation: PvcSituation) -> None:
         super().__init__(situation)
-        self._cluster = situation.cluster
+        self._cluster, self._advises_growth = situation.cluster, False
 
     def fill(self, template: str) -> str:
-        text = super().fill(template)
+        text, operator = super().fill(template), self._cluster.operator
+        if self._advises_growth and operator and operator.harm:
+            text = (
+                f"Warning: it {operator.harm} Free some space if you can, or see that operator's guide to growing "
+                f"storage. The command below does that harm.\n{text}"
+            )
         if _UNKNOWN not in text:
             return text
         lines: list[str] = []
@@ -59,6 +64,7 @@ class PvcCommands(Wording):
         return self._view.target if self._view.name else _UNKNOWN
 
     def _resize(self, size_bytes: int | None, *flags: str) -> str:
+        self._advises_growth |= (size_bytes or 0) > (self._view.requested_bytes or 0)
         return super()._resize(size_bytes, *flags) if size_bytes else self._volgrow("resize", _UNKNOWN, *flags)
 
     @property

@@ -80,7 +80,6 @@ CAUSES = (
         before="size-rounded",
         summary="The claim's manifest holds an older size, so applying it again will be refused.",
         rule=_manifest_conflict,
-        remedy="Set spec.resources.requests.storage to {request_quantity} in the manifest, or have the tool that "
-        "applies it ignore that field.",
+        remedy="{set_in_manifest}",
     ),
 )

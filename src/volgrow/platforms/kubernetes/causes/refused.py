@@ -56,8 +56,7 @@ CAUSES = (
         stages=(Stage.REFUSED,),
         summary="This cluster does not allow a request to be lowered.",
         rule=Recognised("recovery-unavailable"),
-        remedy="If an old manifest holds the smaller size, update it. To take back a request that cannot be met, turn "
-        "on "
+        remedy="{update_manifest} To take back a request that cannot be met, turn on "
         "RecoverVolumeExpansionFailure, the default from Kubernetes 1.32, or recreate the PVC on its own PV, which "
         "restarts its pods:\n  {rebind}",
     ),
@@ -74,6 +73,6 @@ CAUSES = (
         stages=(Stage.REFUSED,),
         summary="A StatefulSet's claim templates cannot be edited.",
         rule=Recognised("template-immutable"),
-        remedy="Grow the claims and recreate the StatefulSet around its running pods:\n  {resize_statefulset}",
+        remedy="{match_template}",
     ),
 )

@@ -11,8 +11,7 @@ REMEDIES = {
         "  {resizer_log}"
     ),
     "shrink-refused": (
-        "Ask for more than {capacity}; if a manifest holds an old size, update it. To use less space, `volgrow "
-        "migrate` "
+        "Ask for more than {capacity}. {update_manifest} To use less space, `volgrow migrate` "
         "moves the data to a smaller volume under the same name."
     ),
     "volume-not-expandable": "{move_to_larger}",

@@ -44,6 +44,6 @@ CAUSES = (
         summary="A StatefulSet's claims and their template differ in size, so new replicas will not match.",
         state=State.READY,
         rule=_template_drift,
-        remedy="Bring the template and all its claims to one size, without restarting a pod:\n  {resize_statefulset}",
+        remedy="{match_template}",
     ),
 )

@@ -23,6 +23,28 @@ class PvcWording(PvcCommands):
         values = {"pv.name": self._cluster.volume_name, "pvc.name": view.name, "pvc.namespace": view.namespace}
         return re.sub(r"\$\{([^}]*)\}", lambda found: values.get(found[1]) or found[0], template)
 
+    def _unless_operated(self, advice: str) -> str:
+        """Any other place that declares an operator's size leads to its resource, where an edit may do harm."""
+        operator = self._cluster.operator
+        return f"It {operator.description}" if operator else advice
+
+    @property
+    def update_manifest(self) -> str:
+        return self._unless_operated("If a manifest holds an old size, update it.")
+
+    @property
+    def set_in_manifest(self) -> str:
+        return self._unless_operated(
+            f"Set spec.resources.requests.storage to {self.request_quantity} in the manifest, or have the tool that "
+            "applies it ignore that field."
+        )
+
+    @property
+    def match_template(self) -> str:
+        return self._unless_operated(
+            f"Bring the template and all its claims to one size, without restarting a pod:\n  {self.resize_statefulset}"
+        )
+
     @property
     def then_retry(self) -> str:
         return f"It is then retried within {self.backoff}."

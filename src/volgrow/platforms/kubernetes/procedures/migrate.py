@@ -270,7 +270,7 @@ async def plan_migration(
         forecast, volume=None, volume_bytes=None, storage_class=note.class_name, requested_bytes=note.requested_bytes
     )
     if standing.pvc and target == forecast.target:
-        warnings += source_warnings(standing.pvc.metadata, forecast)
+        warnings += await source_warnings(client, standing.pvc.metadata, forecast)
     procedure = standing.procedure(command, migration.steps())
     return PlannedMove(standing, procedure, forecast, warnings, migration.swap, migration.copier.seconds)
 

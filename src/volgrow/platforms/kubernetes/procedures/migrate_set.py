@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from volgrow.core.errors import BadInput, Unfinished, VolgrowError
+from volgrow.platforms.kubernetes.ownership import operator_of
 from volgrow.platforms.kubernetes.procedures.migrate import is_as_asked, plan_migration
 from volgrow.platforms.kubernetes.procedures.swapping.checks import charge, charge_of, check_room
 from volgrow.platforms.kubernetes.procedures.swapping.copying import COPY_RIGHTS
@@ -105,12 +106,9 @@ async def migrate_set(
         requested_bytes=(options.size_bytes if recreation else None) or definition.sizes[template],
     )
     parts: list[Procedure | str] = [part for each in pending for part in (f"pvc/{each.standing.claim}:", *each.parts)]
-    if recreation:
-        parts += [
-            f"{target}:",
-            recreation,
-            *(f"warning: {each}" for each in source_warnings(definition.metadata, whole_set)),
-        ]
+    parts += [f"{target}:", recreation] if recreation else []
+    if recreation or (parts and operator_of(definition.metadata)):
+        parts += [f"warning: {each}" for each in await source_warnings(platform.client, definition.metadata, whole_set)]
     heading = f"{target} in namespace {namespace} will move to new volumes, one replica at a time:"
     if not parts or not await confirm_plan(heading, parts, options, dialogue):
         return [*(each.forecast for each in plans), whole_set]

@@ -190,7 +190,7 @@ async def _plan(standing: Standing, options: RebindOptions) -> PlannedMove:
         requested_bytes=pv.volume_bytes,
         volume_bytes=pv.volume_bytes,
     )
-    warnings += source_warnings(pvc.metadata, forecast) if pvc else []
+    warnings += await source_warnings(client, pvc.metadata, forecast) if pvc else []
     return PlannedMove(standing, standing.procedure(command, _steps(standing, swap, pv)), forecast, warnings, swap)
 
 

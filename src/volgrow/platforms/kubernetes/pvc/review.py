@@ -1,12 +1,13 @@
 """What a person should hear before PVCs grow: who owns them, and what may keep the request from being served."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import timedelta
 
 from volgrow.core.durations import format_age
 from volgrow.core.sizes import format_request
 from volgrow.diagnosis.drivers import driver_facts
+from volgrow.diagnosis.operator_facts import Operator
 from volgrow.kube.client import ApiClient
 from volgrow.kube.errors import ApiError
 from volgrow.kube.objects import FullMetadata, FullObject
@@ -17,6 +18,7 @@ from volgrow.platforms.kubernetes.procedures.records import claim_named_by, list
 from volgrow.platforms.kubernetes.pvc.objects import LEASES, PVCS, parse_time
 from volgrow.platforms.kubernetes.pvc.resizers import LEASE_LAPSE
 from volgrow.platforms.kubernetes.resizer_lease import resizer_lease_name
+from volgrow.platforms.kubernetes.statefulsets import StatefulSet
 from volgrow.workflow.changes import Plan
 from volgrow.workflow.platform import Dialogue
 
@@ -28,29 +30,50 @@ async def review(
     await warn_of_drivers(client, growing, dialogue, is_offline=is_offline)
     if not is_offline:
         await _warn_of_procedures(client, growing, dialogue)
-    fights, sets = [], {}
+    sets = set()
     for plan in growing:
-        view, size = plan.view, format_request(plan.size_bytes or 0)
-        own = await _metadata(client, PVCS.read_as(FullObject), view.name, view.namespace)
-        for pod in sorted({crash.pod for crash in as_pvc(view).cluster.crashes}):
+        view, size, facts = plan.view, format_request(plan.size_bytes or 0), as_pvc(plan.view).cluster
+        for pod in sorted({crash.pod for crash in facts.crashes}):
             dialogue.note(f"{view.target}: the kubelet restarts pod {pod} by itself, at most five minutes apart")
-        set_name = as_pvc(view).cluster.statefulset
-        if set_name and (view.namespace, set_name) not in sets:
-            sets[view.namespace, set_name] = await _metadata(client, STATEFULSETS, set_name, view.namespace)
-            for advice in _about_set(sets[view.namespace, set_name], size):
-                dialogue.note(advice)
-        if operator := operator_of(own) or (not set_name and _labelled_operator(own)):
-            fights.append(
-                f"{view.target} belongs to the operator of {operator}, which may undo or fight this. "
-                f"Set its storage size to {size} there instead, if it can resize."
-            )
-        elif not set_name and (source := source_of(own)):
+        if facts.operator or (view.namespace, facts.statefulset) in sets:
+            continue  # a chart's size for an operator's volume ends up in the operator's resource
+        if name := facts.statefulset:
+            sets.add((view.namespace, name))
+            if source := source_of(await _metadata(client, STATEFULSETS, name, view.namespace)):
+                dialogue.note(
+                    f"sts/{name} comes from {source.name}, whose claim template keeps the old size; "
+                    f"change it to {size} there only after resizing sts/{name}, since a template cannot be edited"
+                )
+        elif source := source_of(await _metadata(client, PVCS.read_as(FullObject), view.name, view.namespace)):
             where = "the chart's value for its size, often persistence.size," if source.is_chart else "its request"
             dialogue.note(f"{view.target}: in {source.name}, set {where} to {size}; the old size fails the next update")
-    if fights and dry_run:
-        dialogue.note("\n".join(fights))
-    elif fights:
-        dialogue.confirm("\n".join(fights), "--yes")
+    review_operators(growing, dialogue, dry_run=dry_run)
+
+
+def review_operators(plans: Sequence[Plan], dialogue: Dialogue, *, dry_run: bool) -> None:
+    """What is known is a note, so that --yes does not hide it. A request that stands already does no new harm."""
+    notes, questions = {}, []
+    for plan in plans:
+        view, facts = plan.view, as_pvc(plan.view).cluster
+        if (operator := facts.operator) is None or (plan.size_bytes or 0) <= (view.requested_bytes or 0):
+            continue
+        notes[operator.title] = f"{'warning: ' if operator.harm else ''}{view.target} {operator.description}"
+        if operator.harm:
+            questions.append(f"Growing {view.target} breaks {operator.title}, and cannot be undone.")
+        elif operator.facts is None and not facts.statefulset:
+            questions.append(f"Growing {view.target} may break {operator.title}, and cannot be undone.")
+    for note in notes.values():
+        dialogue.note(note)
+    if questions and not dry_run:
+        dialogue.confirm("\n".join(questions), "--yes")
+
+
+async def find_operator(client: ApiClient, pvc: FullMetadata) -> Operator | None:
+    """For a command that has no view of the PVC."""
+    sets = []
+    with suppress(ApiError):
+        sets = (await client.list(STATEFULSETS.read_as(StatefulSet), pvc.namespace)).items
+    return operator_of(pvc, *(each.metadata for each in sets if each.place_of(pvc.name, pvc.labels)))
 
 
 async def _warn_of_procedures(client: ApiClient, plans: Sequence[Plan], dialogue: Dialogue) -> None:
@@ -63,22 +86,6 @@ async def _warn_of_procedures(client: ApiClient, plans: Sequence[Plan], dialogue
                     f"warning: {view.target} has an unfinished procedure, which may be about to replace the PV that "
                     "this grows; `volgrow explain` says more"
                 )
-
-
-def _labelled_operator(metadata: FullMetadata) -> str | None:
-    """Some leave out the owner reference, so that the PVC outlives its cluster."""
-    manager = metadata.labels.get("app.kubernetes.io/managed-by", "")
-    return f"{metadata.labels.get('app.kubernetes.io/instance', 'it')} ({manager})" if "operator" in manager else None
-
-
-def _about_set(metadata: FullMetadata, size: str) -> Iterator[str]:
-    if operator := operator_of(metadata):
-        yield f"sts/{metadata.name} is run by the operator of {operator}; set its storage size to {size} there too"
-    elif source := source_of(metadata):
-        yield (
-            f"sts/{metadata.name} comes from {source.name}, whose claim template keeps the old size; "
-            f"change it to {size} there only after resizing sts/{metadata.name}, since a template cannot be edited"
-        )
 
 
 async def _metadata(

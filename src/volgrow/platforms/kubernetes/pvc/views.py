@@ -19,6 +19,7 @@ from volgrow.platforms.kubernetes.objects import (
     PvcSpec,
     Storage,
 )
+from volgrow.platforms.kubernetes.ownership import operator_of
 from volgrow.platforms.kubernetes.pvc.crashes import crashes_of
 from volgrow.platforms.kubernetes.pvc.history import ResizeHistory, history_of
 from volgrow.platforms.kubernetes.pvc.objects import (
@@ -33,6 +34,7 @@ from volgrow.platforms.kubernetes.pvc.resizers import driver_container, find_res
 from volgrow.platforms.kubernetes.pvc.surroundings import Key, Surroundings
 from volgrow.platforms.kubernetes.pvc_status import read_status
 from volgrow.platforms.kubernetes.rulebook import RULEBOOK
+from volgrow.platforms.kubernetes.statefulsets import StatefulSet
 
 _RETIRED_STATES = ("ControllerResizeFailed", "NodeResizeFailed")
 _BETA_CLASS = "volume.beta.kubernetes.io/storage-class"
@@ -213,7 +215,8 @@ def _facts(
         mount_failures=_mount_failures(history, pods if "Pod" in around.complete else None),
         unavailable_nodes=_unavailable_nodes(around, driver, users),
         crashes=crashes_of(around.pods_using(pvc_key(claim)), claim.metadata.name, around.last_logs, history.grew_at),
-        statefulset=statefulset,
+        operator=operator_of(claim.metadata, statefulset.metadata) if statefulset else operator_of(claim.metadata),
+        statefulset=statefulset.metadata.name if statefulset else None,
         template_name=template_name,
         template_bytes=template_bytes,
     )
@@ -289,11 +292,11 @@ def _unavailable_nodes(
     return tuple(problems.items())
 
 
-def _template(claim: DetailedPvc, around: Surroundings) -> tuple[str | None, str | None, int | None]:
+def _template(claim: DetailedPvc, around: Surroundings) -> tuple[StatefulSet | None, str | None, int | None]:
     """The claim's StatefulSet, its template's name if the set has several, and that template's size."""
     namespace, name = pvc_key(claim)
     for owner, size in around.templates.get((namespace, name.rpartition("-")[0]), []):
         if place := owner.place_of(name, claim.metadata.labels):
             template_name = place[0] if len(owner.spec.volume_claim_templates) > 1 else None
-            return owner.metadata.name, template_name, _size(size, around)
+            return owner, template_name, _size(size, around)
     return None, None, None

@@ -11,6 +11,7 @@ from volgrow.diagnosis.refusals import refusal
 from volgrow.kube.client import ApiClient
 from volgrow.kube.errors import ApiError
 from volgrow.platforms.kubernetes.facts import ClusterFacts, PvcView, StatefulSetView
+from volgrow.platforms.kubernetes.ownership import operator_of
 from volgrow.platforms.kubernetes.procedures.interruptions import with_interruptions
 from volgrow.platforms.kubernetes.procedures.records import RECORD_LABEL, RECORDS
 from volgrow.platforms.kubernetes.pvc.objects import PVCS, STATEFULSETS, DetailedPvc
@@ -138,6 +139,7 @@ def set_view(platform: PvcPlatform, found: Found, template: str, members: Sequen
         if not PvcSituation(each).request_is_in_doubt
     }
     facts = ClusterFacts(
+        operator=operator_of(definition.metadata),
         statefulset=definition.metadata.name,
         template_name=template if len(definition.sizes) > 1 else None,
         template_bytes=size_bytes,

@@ -2,17 +2,16 @@
 
 from volgrow.core.errors import Refused
 from volgrow.core.sizes import format_request
-from volgrow.platforms.kubernetes.ownership import source_of
+from volgrow.platforms.kubernetes.ownership import operator_of, source_of
 from volgrow.platforms.kubernetes.statefulset.definition import Definition
 
 
 def refuse_if_operated(definition: Definition) -> None:
-    for owner in definition.metadata.owner_references:
-        if owner.controller:
-            raise Refused(
-                f"{definition.target} is run by the operator of {owner.kind} {owner.name}, which would undo a new "
-                "template. Change the size there if that operator can resize; otherwise give --claims-only."
-            )
+    if operator := operator_of(definition.metadata):
+        raise Refused(
+            f"{definition.target} {operator.description}\n"
+            "Its claim template is the operator's, so only --claims-only can change its volumes."
+        )
 
 
 def advice_before(definition: Definition) -> str | None:

@@ -15,7 +15,7 @@ from volgrow.platforms.kubernetes.procedures.resizing import resume_command
 from volgrow.platforms.kubernetes.pvc.objects import DetailedPvc
 from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
 from volgrow.platforms.kubernetes.pvc.quotas import check_quotas, read_quotas
-from volgrow.platforms.kubernetes.pvc.review import warn_of_drivers
+from volgrow.platforms.kubernetes.pvc.review import review_operators, warn_of_drivers
 from volgrow.platforms.kubernetes.statefulset import owners, planning, results
 from volgrow.platforms.kubernetes.statefulset.definition import WHOLE_SETS, Definition, TemplateChange
 from volgrow.platforms.kubernetes.statefulset.members import find_for_resize, read_members, recast, set_view
@@ -200,6 +200,7 @@ async def resize_statefulset(
     pin = Pin(platform.client, found.definition, template, size)
     plan = await resize.plan(pin)
     parts, advice = resize.parts(plan), owners.advice_after(found.definition, template, plan.size_bytes)
+    review_operators(plan.claims, dialogue, dry_run=options.dry_run)
     if plan.recreation and (warning := owners.advice_before(found.definition)):
         dialogue.note(warning)
     if not options.dry_run:

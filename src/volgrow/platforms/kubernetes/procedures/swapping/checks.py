@@ -91,7 +91,7 @@ async def check_replaceable(client: ApiClient, note: SwapNote, pvc: SwapPvc | No
     return [
         f"its owner {owner.kind} {owner.name} has gone, so the new PVC will not name it"
         if owner not in living
-        else f"the operator of {owner.kind} {owner.name} may recreate or resize the PVC, so pause it first"
+        else f"the operator of {owner.kind} {owner.name} may recreate or resize the PVC while this runs"
         for owner in note.kept.owners
         if owner not in living or (owner.controller and owner.kind not in ("StatefulSet", "Pod"))
     ]

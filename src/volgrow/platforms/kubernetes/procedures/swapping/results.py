@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from volgrow.core.sizes import format_request
+from volgrow.kube.client import ApiClient
 from volgrow.kube.objects import FullMetadata
 from volgrow.platforms.kubernetes.ownership import source_of
 from volgrow.platforms.kubernetes.procedures.pods import wait_until_ready
@@ -17,6 +18,7 @@ from volgrow.platforms.kubernetes.procedures.swapping.notes import (
 )
 from volgrow.platforms.kubernetes.procedures.swapping.standing import Standing
 from volgrow.platforms.kubernetes.procedures.swapping.steps import Swap
+from volgrow.platforms.kubernetes.pvc.review import find_operator
 from volgrow.workflow.following import ChangeOptions
 from volgrow.workflow.moves import Move, MoveAction
 from volgrow.workflow.procedure import Procedure
@@ -37,8 +39,10 @@ class PlannedMove:
         return [*([self.procedure] if self.procedure else []), *(f"warning: {each}" for each in self.warnings)]
 
 
-def source_warnings(metadata: FullMetadata, move: Move) -> list[str]:
+async def source_warnings(client: ApiClient, metadata: FullMetadata, move: Move) -> list[str]:
     """Whatever applies the old manifest again would grow the volume back, or fail over its class."""
+    if operator := await find_operator(client, metadata):
+        return [f"{move.target} {operator.description}"]
     if (source := source_of(metadata)) is None:
         return []
     size = f"the size to {format_request(move.requested_bytes or 0)}"

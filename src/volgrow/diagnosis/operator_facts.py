@@ -1,0 +1,72 @@
+"""What is known of each operator, from the files in operators/, and which one runs a volume."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Literal, NamedTuple
+
+from volgrow.diagnosis.drivers import Table, read_tables
+
+_ANY = "*"
+
+
+class OperatorFacts(Table, frozen=True, kw_only=True):
+    name: str
+    repository: str  # where its behaviour was read
+    commit: str
+    kinds: dict[str, tuple[str, ...]]  # that own its PVCs or their StatefulSets, by API group
+    # Any one of these sets of labels marks its PVCs. "*" stands for any value, which names the cluster.
+    labels: tuple[dict[str, str], ...] = ()
+    larger_pvc: Literal["tolerated", "breaks-later", "breaks"]  # than its resource says
+    behaviour: str  # the same, in sentences for the user
+
+
+class Owner(NamedTuple):
+    group: str
+    kind: str
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class Operator:
+    title: str  # "Strimzi (Kafka events)"
+    facts: OperatorFacts | None = None  # None if it is unknown
+
+    @property
+    def description(self) -> str:
+        """It never advises an edit of the operator's resource, which for some stops every replica or deletes data."""
+        unknown = "Its behaviour is unknown: it may undo a new size, or fail over it."
+        return f"belongs to {self.title}. {self.facts.behaviour if self.facts else unknown}"
+
+    @property
+    def harm(self) -> str | None:
+        """Where a larger PVC is known to break it at once."""
+        return self.description if self.facts and self.facts.larger_pvc == "breaks" else None
+
+
+@cache
+def all_operators() -> tuple[OperatorFacts, ...]:
+    return read_tables("operators", OperatorFacts)
+
+
+@cache
+def _by_label() -> dict[str, list[tuple[OperatorFacts, dict[str, str]]]]:
+    """By one key of each set of labels, so that a sweep does not try every operator on every volume."""
+    index: dict[str, list[tuple[OperatorFacts, dict[str, str]]]] = {}
+    for facts in all_operators():
+        for marks in facts.labels:
+            index.setdefault(min(marks), []).append((facts, marks))
+    return index
+
+
+def known_operator(owners: Sequence[Owner], labels: Mapping[str, str], instance: str | None) -> Operator | None:
+    """An owner outranks labels, which a fork keeps. `instance` is the cluster's name, if a label gives it."""
+    for owner in owners:
+        for facts in all_operators():
+            if owner.kind in facts.kinds.get(owner.group, ()):
+                return Operator(f"{facts.name} ({owner.kind} {owner.name})", facts)
+    for facts, marks in (entry for key in labels for entry in _by_label().get(key, ())):
+        if all(key in labels and value in (_ANY, labels[key]) for key, value in marks.items()):
+            name = instance or next((labels[key] for key, value in marks.items() if value == _ANY), None)
+            return Operator(f"{facts.name} ({name})" if name else facts.name, facts)
+    return None
