@@ -101,7 +101,7 @@ def status(target: str = "host", **where: Unpack[Where]) -> list[VolumeStatus]:
 
 def explain(target: str = "host", **where: Unpack[Where]) -> list[VolumeStatus]:
     """`status`, with the findings that say why a volume is stuck and what to do."""
-    reports = _run(explaining.explain(parse_target(target), Scope(**where), PlatformOptions()))
+    reports = _run(explaining.explain(parse_target(target), Scope(**where)))
     return [
         VolumeStatus(**report_fields(report), findings=report.findings, unseen=report.view.unseen) for report in reports
     ]

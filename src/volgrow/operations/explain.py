@@ -13,12 +13,14 @@ from volgrow.operations.targets import entry_for
 from volgrow.platforms.kubernetes import entry as kubernetes
 from volgrow.workflow.platform import Dialogue, PlatformOptions
 
+_DEFAULTS = PlatformOptions()
+
 
 def default_target(dump_paths: Sequence[str]) -> Target:
     return Target("pvc" if dump_paths else "host")
 
 
-async def explain(target: Target, scope: Scope, options: PlatformOptions) -> list[Report]:
+async def explain(target: Target, scope: Scope, options: PlatformOptions = _DEFAULTS) -> list[Report]:
     # A sweep costs a fixed number of lists, and the kubelets' statistics would add a request for each node.
     options = replace(options, ask_drivers=True, read_usage=not scope.all_namespaces)
     if scope.all_namespaces:

@@ -33,8 +33,8 @@ def _connect(scope: Scope, options: PlatformOptions, kind: str = "pvc") -> Abstr
     if kind == "sts":
         from volgrow.platforms.kubernetes.statefulset.members import StatefulSetPlatform
 
-        return open_platform(StatefulSetPlatform, kind, scope, options)
-    return open_platform(PvcPlatform if kind == "pvc" else WorkloadPlatform, kind, scope, options)
+        return open_platform(scope, options, StatefulSetPlatform, kind)
+    return open_platform(scope, options, PvcPlatform if kind == "pvc" else WorkloadPlatform, kind)
 
 
 class KubernetesEntry(Entry):

@@ -254,7 +254,7 @@ def _requested(claim: DetailedPvc) -> int:
 
 @asynccontextmanager
 async def open_platform(
-    platform: type[PvcPlatform], kind: str, scope: Scope, options: PlatformOptions
+    scope: Scope, options: PlatformOptions, platform: type[PvcPlatform] = PvcPlatform, kind: str = "pvc"
 ) -> AsyncIterator[PvcPlatform]:
     async with (
         ApiClient(load_config(scope.kubeconfig, scope.context)) as client,
