@@ -165,6 +165,7 @@ def two_templates(namespace, **annotations):
     ("settings", "sizes"),
     [
         ({"min_size": "data=200Gi, wal=20Gi"}, ["200Gi", "20Gi"]),
+        ({"min_size": "wal=20Ti", "limit": "20Ti"}, ["100Gi", "20Ti"]),
         ({"min_size": "data=200Gi"}, ["200Gi", "10Gi"]),
         ({"min_size": "data=200Gi,wal=20Gi", "limit": "wal=15Gi"}, ["200Gi", "15Gi"]),
     ],
@@ -182,14 +183,21 @@ def test_each_template_has_its_own_min_size(namespace, once, settings, sizes):
         ("data=200Gi,logs=20Gi", "the claim templates are data, wal"),
         ("200Gi,wal=20Gi", "is not TEMPLATE=VALUE"),
         ("data=200Gi,data=2Ti", "names data twice"),
+        ("data=200Ti,wal=20Ti", "2,048 times the present size"),
     ],
 )
-def test_a_min_size_that_is_unclear_about_templates_grows_nothing(namespace, once, value, words):
+def test_a_min_size_that_is_unclear_grows_nothing(namespace, once, value, words):
     claims = two_templates(namespace, min_size=value)
     found = once(expect=None)
     assert [request_of(namespace, claim) for claim in claims] == ["100Gi", "10Gi"]
     assert [each["cause"] for each in found.values()] == ["invalid-annotation"] * 2
     assert words in messages(namespace, claims[1], "AutoscaleInvalidAnnotation")[0]
+
+
+def test_a_min_size_in_the_wrong_unit_grows_nothing(namespace, once):
+    claim = namespace.bound_claim("data", "10Gi", metadata=annotated(min_size="20Ti", limit="2Ti"))
+    found = once(expect=None)
+    assert (request_of(namespace, claim), found["data"]["cause"]) == ("10Gi", "invalid-annotation")
 
 
 def test_a_shared_threshold_does_not_grow_an_empty_claim_that_is_smaller_than_it(namespace, kubelet, once):

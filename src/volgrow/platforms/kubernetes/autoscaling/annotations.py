@@ -20,7 +20,7 @@ from volgrow.core.growth.policy import (
     parse_threshold,
 )
 from volgrow.core.growth.stored import encode_record, parse_record
-from volgrow.core.sizes import MAX_BYTES, parse_quantity
+from volgrow.core.sizes import MAX_BYTES, format_size, parse_quantity
 from volgrow.core.text import quoted
 from volgrow.platforms.kubernetes.autoscaling import autoresizer
 
@@ -38,6 +38,7 @@ _NAMES = (
     "budget",
     "growth-record",
 )
+_WRONG_UNIT = 1000  # times the present size: 100Ti for 100Gi
 _T = TypeVar("_T")
 
 
@@ -128,6 +129,16 @@ def _inherited_settings(source: AnnotatedObject, capacity_bytes: int) -> PolicyS
     return replace(settings, threshold=None) if is_for_many and is_unmeetable else settings
 
 
+def _check_unit(policy: Policy, capacity_bytes: int) -> None:
+    """Nobody is there to ask, so only a limit that allows such a size shows that it is meant."""
+    floor = policy.min_size_bytes
+    if 0 < capacity_bytes * _WRONG_UNIT <= floor and not floor <= policy.limit_bytes < MAX_BYTES:
+        raise BadInput(
+            f"annotation {MIN_SIZE} asks for {format_size(floor)}, {floor // capacity_bytes:,} times the present size; "
+            f"correct its unit, or set a {PREFIX}limit that allows it"
+        )
+
+
 def _autoresizer_settings(claim: AnnotatedObject) -> PolicySettings:
     limit_bytes = claim.read(autoresizer.LIMIT, parse_quantity)
     if limit_bytes == 0:
@@ -161,12 +172,13 @@ def pvc_policy(
         *(_inherited_settings(each, capacity_bytes) for each in above),
         flags,
     ]
+    if declared := combine(*own):
+        _check_unit(declared, capacity_bytes)
     is_autoresizers = autoresizer_class and _sets(claim, autoresizer.LIMIT)
     if not is_autoresizers and all(settings.limit_bytes is None for settings in own):
-        policy = combine(*own)  # a min-size is its own limit
-        if policy is None and next((settings.enabled for settings in own if settings.enabled is not None), False):
+        if declared is None and next((settings.enabled for settings in own if settings.enabled is not None), False):
             raise BadInput(f"{claim.name} is set to grow but has no limit; add the annotation {PREFIX}limit")
-        return policy
+        return declared  # a min-size is its own limit
     theirs = _autoresizer_settings(claim)
     if is_autoresizers and theirs.limit_bytes:
         theirs = replace(theirs, enabled=True)
