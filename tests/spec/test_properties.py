@@ -83,7 +83,7 @@ texts = st.text(st.characters(codec="utf-8") | st.sampled_from('"\\${}#\n/*'), m
     st.integers(2**20, 2**63 - 1),
     st.builds(Capability, st.sampled_from(ACCESS_MODES), st.sampled_from(ATTACHMENT_MODES)),
     st.lists(texts, max_size=2),
-    st.dictionaries(texts, texts, max_size=2),
+    st.dictionaries(texts, texts.filter(bool), max_size=2),
 )
 def test_a_volume_written_in_either_syntax_is_read_back(name, size, capability, flags, secrets):
     fields = {

@@ -27,8 +27,8 @@ def parse_volume(data: bytes, source: str) -> VolumeFile:
     if first == "[":
         raise document.error(document.text.index("["), "a file holds one volume, not a list; give each its own file")
     root = parse_json(document) if first == "{" else parse_hcl(document)
-    volume, host = read_volume(document, root)
-    return VolumeFile(source, volume, document.warnings, host)
+    volume, host, states_secrets = read_volume(document, root)
+    return VolumeFile(source, volume, document.warnings, host, states_secrets)
 
 
 def read_volume_file(path: str) -> VolumeFile:

@@ -13,7 +13,7 @@ from volgrow.spec.blocks import read_capability, read_mount_options, read_topolo
 from volgrow.spec.constraints import read_constraint
 from volgrow.spec.placeholders import placeholders
 from volgrow.spec.tree import Block, Document, Kind, Scalar, TreeEntry
-from volgrow.spec.values import closest, is_null, read_map, read_size, read_text, winner
+from volgrow.spec.values import blocks_of, closest, is_null, read_map, read_size, read_text, winner
 from volgrow.spec.volume import ACCESS_MODES, HOST_ACCESS_MODES, HostVolumeFields, TopologyRequest, VolumeSpec
 
 _SHARED_KEYS = (
@@ -68,7 +68,8 @@ _MISPLACED = {
 }
 
 
-def read_volume(document: Document, root: Block) -> tuple[VolumeSpec, HostVolumeFields | None]:
+def read_volume(document: Document, root: Block) -> tuple[VolumeSpec, HostVolumeFields | None, bool]:
+    """The volume, its fields as a host volume, and whether the file has a secrets block."""
     top = _TopLevel(document, root)
     top.check_type()
     modes = HOST_ACCESS_MODES if top.is_host else ACCESS_MODES
@@ -92,7 +93,7 @@ def read_volume(document: Document, root: Block) -> tuple[VolumeSpec, HostVolume
     )
     if not top.is_host:
         top.check_csi(volume)
-        return volume, None
+        return volume, None, any(blocks_of(document, entry) for entry in top.every("secrets"))
     host = HostVolumeFields(
         node_id=top.text("node_id"),
         node_pool=top.text("node_pool"),
@@ -101,7 +102,7 @@ def read_volume(document: Document, root: Block) -> tuple[VolumeSpec, HostVolume
         capacity_bytes=top.size("capacity"),
     )
     top.check_host(volume, host)
-    return volume, host
+    return volume, host, False
 
 
 class _TopLevel:

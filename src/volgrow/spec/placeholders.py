@@ -14,6 +14,6 @@ def _is_placeholder(value: str) -> bool:
 
 
 def placeholders(spec: VolumeSpec) -> list[str]:
-    """Where they are, without their values."""
-    places = [f"secret {quoted(key)}" for key, value in spec.secrets.items() if _is_placeholder(value)]
+    """Where they are, without their values. An empty secret is what a variable leaves if it is unset."""
+    places = [f"secret {quoted(key)}" for key, value in spec.secrets.items() if not value or _is_placeholder(value)]
     return [*places, "a mount flag"] if any(map(_is_placeholder, spec.mount_flags)) else places

@@ -84,6 +84,7 @@ class VolumeFile:
     volume: VolumeSpec
     warnings: tuple[str, ...] = ()  # each starts with file:line:column
     host: HostVolumeFields | None = None  # set if its type is "host"
+    states_secrets: bool = False  # it has a secrets block, which if empty says that there are none
 
     @property
     def label(self) -> str:

@@ -53,7 +53,7 @@ def test_under_the_shipped_job_a_steady_writer_never_runs_out_and_growth_stops_a
 ):
     options = {"fs_type": "xfs", "mount_flags": ["noatime"]}
     volume = new_volume(plugin_id="volgrow-loop", capacity_min="320MiB", capacity_max="600MiB", mount_options=options)
-    volume.apply()
+    volume.edit(secrets={}).apply()
     allocation = agent.start_user(volume.id)
     agent.on_client("sh", "-c", f"chmod 777 {agent.data_dir}/client/csi/*/*/per-alloc/{allocation}/*/*")
     agent.nomad("acl", "policy", "apply", "-namespace=default", "-job=volgrow-autoscale", "volgrow-autoscale", POLICY)
@@ -98,6 +98,27 @@ def test_a_budget_outlives_the_process_and_two_copies_make_one_request(xfs_drive
     assert (request.capacity_range.required_bytes, dict(request.secrets)) == (384 * MIB, {"key": "value"})
 
 
+def test_a_file_without_secrets_erases_none_and_a_write_keeps_everything_else(agent, xfs_driver, mounted, least):
+    options = {"fs_type": "xfs", "mount_flags": ["noatime"]}
+    volume = mounted(secrets={"key": "value"}, mount_options=options, parameters={"tier": "fast"})
+    before = agent.volume(volume.id)
+
+    def refusal(**changes):
+        refused = once(volume.edit(**changes), "--spec", volume.path, env=least, expect=None)
+        assert refused.returncode == 1 and not xfs_driver.asked
+        return refused
+
+    assert refusal(secrets=None).report["cause"] == "expand-secret-missing"
+    assert "placeholder" in refusal(secrets={"key": ""}).stderr
+    assert "it has mount flags" in refusal(secrets={}, mount_options=None).stderr
+    volume.edit(mount_options=options, parameters=None)
+    assert once(volume, "--spec", volume.path, env=least).report["action"] == "grown"
+    [request] = xfs_driver.requests(EXPAND)
+    assert not request.secrets and list(request.volume_capability.mount.mount_flags) == ["noatime"]
+    after = agent.volume(volume.id)
+    assert (after["Parameters"], after["Context"]) == ({"tier": "fast"}, before["Context"])
+
+
 def test_a_failed_step_spends_no_budget_and_is_repeated_at_the_same_size(xfs_driver, mounted, least):
     volume, grow = mounted(), xfs_driver.scripts[NODE_EXPAND]
     flags = ("--no-secrets", "--budget=1/6h")
@@ -122,13 +143,14 @@ def test_a_missing_file_a_bad_file_or_a_damaged_variable_stops_only_its_own_volu
     agent.start_user(source.id, count=4)
     wait_for(lambda: all(one["filesystem_bytes"] for one in json.loads(source.run("status", source.target).stdout)))
     fileless.path.unlink()
+    sound.edit(secrets={})
     template.edit(secrets={"key": "${KEY}"})
     agent.api(f"var/volgrow/volumes/{source.id}~5b3~5d", {"Items": {"last_request": '{"at": 1e400'}})
 
     result = once(source, "--spec", tmp_path, env=least, expect=1)
     assert [report["action"] for report in json.loads(result.stdout)] == ["grown", *["unchanged"] * 3]
     assert [request.volume_id for request in xfs_driver.requests(EXPAND)] == [sound.id]
-    assert "[1] in default: left alone: a write would erase" in result.stderr and "placeholder" in result.stderr
+    assert "[1] in default: left alone: Nomad replaces" in result.stderr and "placeholder" in result.stderr
     [purge] = [command for command in commands_in(result.stderr) if command[0] == "nomad"]
     run(*purge)
     once(source, "--spec", tmp_path, "--no-secrets", "--budget=1/1h", env=least)

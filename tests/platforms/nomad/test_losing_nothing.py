@@ -29,6 +29,20 @@ def test_a_placeholder_replaces_no_secret_unless_it_is_said_to_be_meant(agent, d
     assert dict(driver.requests(EXPAND)[-1].secrets) == {"key": "${CEPH_KEY}"}
 
 
+def test_an_empty_secret_replaces_no_working_one(driver, existing):
+    volume = existing(secrets={"key": "working"}).edit(secrets={"key": ""})
+    assert "secret 'key' looks like" in volume.resize("2GiB", "--spec", volume.path, expect=2).stderr
+    assert not driver.asked
+
+
+def test_an_empty_secrets_block_says_that_there_are_none(driver, existing):
+    volume = existing()
+    assert "write `secrets {}`" in volume.resize("2GiB", "--spec", volume.path, expect=1).stderr
+    volume.edit(secrets={}).resize("2GiB", "--spec", volume.path)
+    assert "any that it has are erased" in volume.edit(capacity_min="3GiB").apply().stderr
+    assert driver.asked == [2 * GIB, 3 * GIB]
+
+
 def test_the_user_chooses_between_create_and_register_and_is_told_which(agent, driver, new_volume):
     assert "creating a new disk, since" in new_volume().apply("--dry-run").stderr
     absent, adopted, fresh = new_volume(), new_volume(), new_volume(external_id="stale")

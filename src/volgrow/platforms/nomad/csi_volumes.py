@@ -144,12 +144,8 @@ class CsiVolumes:
             updates.check_identity(volume, file)
         plugin = await self._plugin(volume.plugin_id)
         update = updates.resize_update(reading, plugin, file, size_bytes, keeps_limit=keeps_limit)
-        self._check_secrets(volume, file)
+        self._files.check_secrets(volume.id, file)
         return update
-
-    def _check_secrets(self, volume: NomadVolume, file: VolumeFile | None) -> None:
-        if not self._files.knows_secrets(file):
-            raise updates.secrets_unknown(volume, file)
 
     async def _decide_file(self, file: VolumeFile, reading: Reading) -> Update:
         return files.file_update(reading, await self._plugin(file.volume.plugin_id), file)
@@ -173,7 +169,7 @@ class CsiVolumes:
         plan = files.plan_existing(reading, await self._plugin(volume.plugin_id), file)
         if writes := self._must_write(file, plan):
             await self._decide_file(file, reading)
-            self._check_secrets(volume, file)
+            self._files.check_secrets(volume.id, file)
         return files.with_hidden_changes(plan, volume, file, writes=writes)
 
     async def _planned_reading(self, file: VolumeFile) -> Reading:

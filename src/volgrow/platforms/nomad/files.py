@@ -176,6 +176,8 @@ def with_hidden_changes(plan: Plan, volume: NomadVolume, file: VolumeFile, *, wr
     notes, action = list(plan.notes), plan.action
     if file.volume.secrets:
         notes.append(f"nomad/{volume.id}: the secrets in {file.source} will replace its own, which Nomad hides")
+    elif file.states_secrets and writes:
+        notes.append(f"nomad/{volume.id}: the secrets block in {file.source} is empty, so any that it has are erased")
     if file.volume.mount_flags and volume.has_mount_flags and not writes:
         notes.append(
             f"nomad/{volume.id}: Nomad hides its mount flags, so those in {file.source} may differ. They will "

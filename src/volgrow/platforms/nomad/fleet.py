@@ -101,15 +101,15 @@ class NomadFleet:
         limit_bytes = view.limit_bytes and (view.limit_bytes // MIB * MIB or view.limit_bytes)
         if (policy := combine(PolicySettings(limit_bytes=limit_bytes), self._options.settings)) is None:
             return None
-        files = self._platform.files
+        files, file = self._platform.files, None
         try:
-            if files.knows_secrets(files.file_for(view.namespace or "", view.name)):
-                return policy
-            why = "a write would erase any secrets; name its file with --spec, or pass --no-secrets"
+            file = files.file_for(view.namespace or "", view.name)
+            files.check_secrets(view.name, file)
         except VolgrowError as error:
-            why = str(error).removeprefix(f"{view.target}: ")
-        warnings.append(f"{view.full_name}: left alone: {why}")
-        return None
+            warnings.append(f"{view.full_name}: left alone: {str(error).removeprefix(f'{view.target}: ')}")
+            if file is None:
+                return None
+        return policy  # one with a file is meant to grow, so its request is refused where an alert sees that
 
     def _record(self, identity: str, view: NomadView) -> GrowthRecord:
         stored = view.growth

@@ -27,11 +27,11 @@ from volgrow.workflow.platform import PlatformOptions
 async def open_platform(
     scope: Scope, options: PlatformOptions, *, is_unattended: bool = False
 ) -> AsyncIterator["NomadPlatform"]:
-    """Unattended, a bad file stops only its own volume, and a file without secrets means that there are none."""
+    """Unattended, a bad file stops only its own volume."""
     config = load_config(os.environ)
     namespace = scope.namespace_or(config.namespace) or ALL_NAMESPACES
     home = next(name for name in (namespace, config.namespace, "default") if name != ALL_NAMESPACES)
-    files = SpecFiles(options, home, is_complete=is_unattended)
+    files = SpecFiles(options, home)
     files.check_named(only_absent=is_unattended)
     async with aclosing(NomadTransport(config)) as transport:
         yield NomadPlatform(NomadClient(transport), namespace, files, options)

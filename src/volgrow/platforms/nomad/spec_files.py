@@ -33,9 +33,9 @@ def _files_in(folder: str) -> Iterator[str]:
 
 
 class SpecFiles:
-    def __init__(self, options: PlatformOptions, namespace: str, *, is_complete: bool = False) -> None:
-        """`namespace` is that of a file that names none. With `is_complete`, a file without secrets means none."""
-        self._options, self._namespace, self._is_complete = options, namespace, is_complete
+    def __init__(self, options: PlatformOptions, namespace: str) -> None:
+        """`namespace` is that of a file that names none."""
+        self._options, self._namespace = options, namespace
         self._read: dict[str, tuple[object, VolumeFile | BadInput]] = {}
         self._files: dict[tuple[str, str, bool], list[VolumeFile]] = defaultdict(list)
         self.problems: dict[str, str] = {}  # by the path that cannot be read
@@ -112,7 +112,20 @@ class SpecFiles:
             )
 
     def knows_secrets(self, file: VolumeFile | None) -> bool:
-        return self._options.no_secrets or bool(file and (file.volume.secrets or self._is_complete))
+        return self._options.no_secrets or bool(file and file.states_secrets)
+
+    def check_secrets(self, volume_id: str, file: VolumeFile | None) -> None:
+        """Every write to a CSI volume that exists comes through here."""
+        if self.knows_secrets(file):
+            return
+        source = (
+            f"{file.source} has none. Add them there" if file else "none were given. Name its volume file with --spec"
+        )
+        raise Refused(
+            f"nomad/{volume_id}: Nomad replaces a volume's secrets at every write and never shows them, and {source}. "
+            "If it has none, pass --no-secrets or write `secrets {}` in its file",
+            cause="expand-secret-missing",
+        )
 
     def flags_for(self, namespace: str, label: str, *, is_host: bool = False) -> tuple[str, ...]:
         """What a suggested `resize` needs to write as this command would."""

@@ -64,12 +64,6 @@ def check_growth(reading: Reading, plugin: NomadPlugin, sizes: SizeRange) -> Non
     check_limit(view_of(reading), max(sizes[0], reading.volume_bytes), sizes[1])
 
 
-def secrets_unknown(volume: NomadVolume, file: VolumeFile | None) -> Refused:
-    source = f"{file.source} has none. Add them there" if file else "none were given. Name its volume file with --spec"
-    problem = f"Nomad replaces a volume's secrets at every write and never shows them, and {source}"
-    return _refused(volume, f"{problem}, or pass --no-secrets if it has none", "expand-secret-missing")
-
-
 def check_identity(volume: NomadVolume, file: VolumeFile) -> None:
     """Nomad lets none of these change. A file that leaves one out keeps it."""
     spec = file.volume
