@@ -9,9 +9,9 @@ RUN python -m venv --without-pip /opt/volgrow \
  && python -m pip --python /opt/volgrow/bin/python install --no-cache-dir --constraint constraints.txt .
 
 FROM $BASE
-# For `volgrow migrate --image`.
+# For `volgrow migrate --image`, which keeps file flags with lsattr and chattr.
 RUN command -v rsync \
- || (apt-get update && apt-get install --yes --no-install-recommends rsync && rm -r /var/lib/apt/lists/*)
+ || (apt-get update && apt-get install --yes --no-install-recommends e2fsprogs rsync && rm -r /var/lib/apt/lists/*)
 COPY --from=build /opt/volgrow /opt/volgrow
 # Some manifests name external-resizer's program by its path.
 RUN ln -s /opt/volgrow/bin/csi-resizer /csi-resizer

@@ -206,6 +206,19 @@ def migrate(
     return _run(procedures.migrate(parse_target(target), Scope(**where), options, _dialogue(yes=yes)))
 
 
+def delete(
+    target: str,
+    *,
+    dry_run: bool = False,
+    timeout_seconds: float | None = 300,
+    yes: bool = False,
+    **where: Unpack[Where],
+) -> str:
+    """Free a pv/NAME that a migration or a rebind left behind. Returns a sentence on what has become of it."""
+    options = ChangeOptions(dry_run=dry_run, timeout_seconds=timeout_seconds)
+    return _run(procedures.delete_pv(parse_target(target), Scope(**where), options, _dialogue(yes=yes)))
+
+
 def abort(
     target: str,
     *,

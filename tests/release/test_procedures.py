@@ -23,7 +23,10 @@ def recoveries(workload, start, format_2):
 
     def recover(db, arguments, **options):
         for kill in kills(workload, partial(start, env=format_2.env), arguments, moments=("after",), **options):
-            db.run(*(kill.arguments if kill.recovery == "rerun" else ["abort", CLAIM, "--yes"]))
+            said = db.run(*(kill.arguments if kill.recovery == "rerun" else ["abort", CLAIM, "--yes"])).stderr
+            if "never proved empty, so it keeps the policy Retain" in said:  # the claim is on the release's copy
+                assert db.volume["spec"]["persistentVolumeReclaimPolicy"] == "Retain"
+                workload.admin.patch(db.volume, {"spec": {"persistentVolumeReclaimPolicy": "Delete"}})
             db.assert_tidy()
             written = db.sh("cat /witness/log").split()
             assert written and set(written) <= set(db.sh("cat /data/log").split()), kill

@@ -11,7 +11,7 @@ from volgrow.cli.terminal import Terminal
 from volgrow.core.errors import BadInput, ExitCode, VolgrowError
 from volgrow.diagnosis.report import Report
 from volgrow.linux.paths import real_path
-from volgrow.operations.targets import host_id
+from volgrow.operations.targets import host_id, parse_target
 
 if TYPE_CHECKING:
     from volgrow.platforms.host.volumes import HostVolumes
@@ -87,16 +87,31 @@ def unmount(volume: Id, timeout: options.Timeout = "5m", state_dir: options.Stat
 
 
 def delete(
-    volume: Id,
+    volume: Annotated[str, typer.Argument(metavar="ID", help="A volume on this host, or pv/NAME.")],
     keep_data: Annotated[bool, typer.Option("--keep-data", help="Only forget it; its driver keeps the data.")] = False,
+    dry_run: options.DryRun = False,
     yes: options.Yes = False,
     timeout: options.Timeout = "5m",
     state_dir: options.StateDir = None,
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
 ) -> None:
-    """Delete a volume on this host, with its data.
+    """Delete a volume on this host, or a PV that a migration or a rebind left, with its data.
 
     Example: volgrow delete scratch --yes
     """
+    if "/" in volume and (target := parse_target(volume)).kind != "host":
+        from volgrow.operations.procedures import delete_pv
+        from volgrow.workflow.following import ChangeOptions
+
+        if keep_data:
+            raise BadInput(f"--keep-data is for a volume on this host, and {target} is not one")
+        how, terminal = ChangeOptions(dry_run=dry_run, timeout_seconds=options.seconds(timeout)), Terminal(yes=yes)
+        scope = options.scope(None, kubeconfig, context, state_dir=state_dir)
+        say(terminal.run(delete_pv(target, scope, how, terminal.dialogue)))
+        return
+    if dry_run or kubeconfig or context:
+        raise BadInput("--dry-run, --kubeconfig and --context are for pv/NAME, and not for a volume on this host")
     volume_id = host_id(volume)
     external_id = _run(lambda host: host.delete(volume_id, keep_data=keep_data), Terminal(yes=yes), state_dir, timeout)
     again = f'; to register it again, apply its file with external_id = "{external_id}"' if external_id else ""

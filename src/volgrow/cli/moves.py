@@ -29,6 +29,8 @@ def _lines(move: "Move") -> Iterator[str]:
         move.downtime_seconds and f"down for {move.downtime_seconds:.0f} s",
     ]
     yield f"{move.target}: {', '.join(str(fact) for fact in facts if fact)}"
+    if move.not_copied:
+        yield f"  Not copied: {'; '.join(move.not_copied)}."
     if move.old_volume:
         yield f"  The old PV {move.old_volume} is retained. To go back to it, without what is written from now on:"
         yield f"    {move.back_command}"

@@ -87,6 +87,7 @@ FLAGS = {
 _COMMANDS = {
     "rebind": FlagUse("rebind", _Kinds("pvc/NAME", ("pvc",)), is_for_one=True),
     "migrate": FlagUse("migrate", _PVC_OR_SET, is_for_one=True),
+    "delete": FlagUse("delete", _Kinds("pv/NAME, or on the command line a host volume", ("pv",)), is_for_one=True),
     "abort": FlagUse("abort", _PVC_OR_SET, is_for_one=True),
     "fix": FlagUse("--fix", _Kinds("claims in a live Kubernetes cluster", _KUBERNETES.kinds)),
     "autoscale": FlagUse("autoscale", _AUTOSCALED),

@@ -30,6 +30,12 @@ async def migrate(target: Target, scope: Scope, options: MigrateOptions, dialogu
     return await kubernetes.migrate(target, scope, options, dialogue)
 
 
+async def delete_pv(target: Target, scope: Scope, options: ChangeOptions, dialogue: Dialogue) -> str:
+    """Returns a sentence on what has become of it."""
+    check_usage("delete", target, scope, options)
+    return await kubernetes.delete_pv(target, scope, options, dialogue)
+
+
 async def abort(target: Target, scope: Scope, options: ChangeOptions, dialogue: Dialogue) -> list[Aborted]:
     """Empty if nothing was interrupted."""
     check_usage("abort", target, scope, options)

@@ -49,4 +49,5 @@ class Move:
     downtime_seconds: float | None = None  # from the first eviction until the pods were ready
     copy_seconds: float | None = None  # of the copy that was made while they were stopped
     verify_seconds: float | None = None
+    not_copied: tuple[str, ...] = ()  # what the old volume may have, and a migration's copy does not
     waiting_for: str | None = None  # set if the pods were not ready in time

@@ -118,6 +118,13 @@ async def migrate(target: Target, scope: Scope, options: MigrateOptions, dialogu
         return [await migrate(platform, platform.namespace, target.name or "", options, dialogue)]
 
 
+async def delete_pv(target: Target, scope: Scope, options: ChangeOptions, dialogue: Dialogue) -> str:
+    from volgrow.platforms.kubernetes.procedures.freeing import free_pv
+
+    async with _connect(scope, options.platform) as platform:
+        return await free_pv(platform.client, target.name or "", options, dialogue)
+
+
 async def abort(target: Target, scope: Scope, options: ChangeOptions, dialogue: Dialogue) -> list[Aborted]:
     from volgrow.platforms.kubernetes.procedures.aborting import abort_claim
     from volgrow.platforms.kubernetes.statefulset.aborting import abort_set

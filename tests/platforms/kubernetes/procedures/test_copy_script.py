@@ -32,13 +32,17 @@ class Volumes:
 
     def provide(self, *names):
         for name in names:
-            (self.tools / name).symlink_to(require_tool(name) if name == "rsync" else shutil.which(name))
+            is_applet = len(self.shell) == 2 and name not in ("lsattr", "chattr")
+            tool = require_tool(name) if name == "rsync" else self.shell[0] if is_applet else shutil.which(name)
+            (self.tools / name).symlink_to(tool)
 
     def limit(self, volume, options):
         run("mount", "-t", "tmpfs", "-o", options, "tmpfs", volume)
 
-    def run(self, job, option, expect=0):
-        result = run(*self.shell, SCRIPT, job, self.old, self.new, option, env={"PATH": self.tools}, expect=expect)
+    def run(self, job, option="", expect=0, under=()):
+        result = run(
+            *under, *self.shell, SCRIPT, job, self.old, self.new, option, env={"PATH": self.tools}, expect=expect
+        )
         return CopyLog.read(
             "\n".join(f"2030-01-01T00:00:00Z {line}" for line in (result.stderr + result.stdout).split("\n"))
         )
@@ -88,7 +92,8 @@ def test_everything_about_a_file_is_kept_with_only_a_shell_and_rsync(volumes):
         path.chmod(0o6750)
     (volumes.new / "lost+found").mkdir()
 
-    first = volumes.run("first", "unknown")
+    volumes.run("empty")
+    first = volumes.run("first")
     assert any(words[0] == "progress" for _, words in first.said)
     volumes.assert_same()
     assert (volumes.new / "holes").stat().st_blocks < 100
@@ -101,7 +106,7 @@ def test_what_the_quick_copy_misses_is_found_and_copied_again(volumes):
         (old / name).write_bytes(b"before")
     for name in ("twin", "triplet"):
         (old / name).hardlink_to(old / "parted")
-    volumes.run("first", "new")
+    volumes.run("first")
     for name in ODD_NAMES:
         rewrite_unseen(old / name, b"later!")
     (old / "gone").unlink()
@@ -116,7 +121,7 @@ def test_without_checksums_only_a_rewrite_that_keeps_size_and_time_is_missed(vol
     old = volumes.old
     for name in ("unseen", "longer", "gone"):
         (old / name).write_bytes(b"before")
-    volumes.run("first", "new")
+    volumes.run("first")
     rewrite_unseen(old / "unseen", b"later!")
     (old / "longer").write_bytes(b"much later")
     (old / "gone").unlink()
@@ -129,7 +134,7 @@ def test_without_checksums_only_a_rewrite_that_keeps_size_and_time_is_missed(vol
 def test_a_changed_file_that_has_no_room_twice_is_written_in_place(volumes):
     volumes.limit(volumes.new, "size=3m")
     (volumes.old / "table").write_bytes(random.randbytes(2 * 2**20))
-    volumes.run("first", "new")
+    volumes.run("first")
     (volumes.old / "table").write_bytes(random.randbytes(2 * 2**20 + 1))
     volumes.run("last", "contents")
     volumes.assert_same()
@@ -141,19 +146,80 @@ def test_files_that_do_not_fit_are_refused_before_any_is_copied(volumes, limit, 
     volumes.limit(volumes.new, limit)
     for number in range(50):
         (volumes.old / str(number)).write_bytes(random.randbytes(45_000))
-    assert reason in volumes.run("first", "new", expect=1).failure
+    assert reason in volumes.run("first", expect=1).failure
     assert not list(volumes.new.iterdir())
 
 
-def test_a_volume_that_has_somebodys_files_is_not_overwritten(volumes):
-    (volumes.new / ".theirs").write_text("precious")
-    assert "not empty" in volumes.run("first", "unknown", expect=1).failure
-    assert (volumes.new / ".theirs").exists()
+@pytest.mark.parametrize("name", [".theirs", "lost+found/#12"])
+def test_a_volume_that_has_somebodys_files_is_not_called_empty(volumes, name):
+    (volumes.new / "lost+found").mkdir()
+    (volumes.new / name).write_text("precious")
+    assert "not empty" in volumes.run("empty", expect=1).failure
+
+
+def test_an_empty_folder_of_the_old_volume_is_no_new_volume(volumes):
+    volumes.provide("find", "stat")
+    (volumes.old / "spool").mkdir()
+    volumes.run("empty")
+    run("mount", "--bind", volumes.old / "spool", volumes.new)
+    try:
+        assert "a folder in it" in volumes.run("empty", expect=1).failure
+    finally:
+        run("umount", volumes.new)
+
+
+def found(log):
+    return {words[1] for _, words in log.said if words[0] == "found"}
+
+
+def test_without_checksums_a_rewrite_within_the_second_is_copied(volumes):
+    for job, content, nanoseconds in (("first", "before", 10**8), ("last", "later!", 9 * 10**8)):
+        (volumes.old / "table").write_text(content)
+        os.utime(volumes.old / "table", ns=(0, 10**18 + nanoseconds))
+        volumes.run(job, "metadata")
+    assert (volumes.new / "table").read_text() == "later!"
+
+
+@pytest.mark.slow
+def test_holes_stay_holes_and_preallocated_files_keep_their_room(volumes):
+    volumes.provide("find", "stat", "fallocate", "sh")
+    with (volumes.old / "holes").open("wb") as sparse, (volumes.old / "bal\nlast").open("wb") as ballast:
+        sparse.truncate(2**22)
+        os.posix_fallocate(ballast.fileno(), 0, 2**22)
+    os.utime(volumes.old / "bal\nlast", (1, 1))
+    log = volumes.run("last", "contents")
+    assert (volumes.new / "holes").stat().st_blocks == 0 and (volumes.new / "bal\nlast").stat().st_blocks >= 2**13
+    assert "allocation" in found(log)
+    volumes.assert_same()
+
+    volumes.limit(volumes.new, "size=1m")
+    assert "do not fit" in volumes.run("last", "contents", expect=1).failure
+
+
+@pytest.mark.slow
+def test_trusted_attributes_and_file_flags_are_kept_or_not_claimed(volumes):
+    volumes.provide("find", "lsattr", "chattr")
+    (volumes.old / "sealed file").write_text("one")
+    os.setxattr(volumes.old, "trusted.overlay.opaque", b"y")
+    baseline = (shutil.which("setpriv"), "--bounding-set=-sys_admin,-linux_immutable")
+    try:
+        run("chattr", "+i", volumes.old / "sealed file")
+        assert not found(volumes.run("last", "contents", under=baseline)) & {"trusted", "flags"}
+        log = volumes.run("last", "contents")
+        assert "i" in run("lsattr", volumes.new / "sealed file").stdout.split()[0]
+        assert found(log) >= {"trusted", "flags"}
+
+        run("chattr", "-i", volumes.old / "sealed file")
+        (volumes.old / "sealed file").write_text("two, after a kill")
+        volumes.run("last", "contents")
+        volumes.assert_same()
+    finally:
+        run("chattr", "-i", volumes.old / "sealed file", *volumes.new.iterdir())
 
 
 def test_a_copy_that_cannot_be_made_right_fails(volumes):
     (volumes.old / "file").write_text("right")
-    volumes.run("first", "new")
+    volumes.run("first")
     rsync = (volumes.tools / "rsync").readlink()
     (volumes.tools / "rsync").unlink()
     spoil = f"printf wrong > {volumes.new}/file; /usr/bin/touch -r {volumes.old}/file {volumes.new}/file"

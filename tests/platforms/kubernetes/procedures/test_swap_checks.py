@@ -5,9 +5,12 @@ import shlex
 
 import pytest
 
+import volgrow as library
 from tests.platforms.kubernetes.procedures.moving import COPYING, assert_no_procedure
 from tests.support import manifests
+from tests.support.api_proxy import ApiProxy
 from volgrow.platforms.kubernetes.procedures.records import RecordHeader, record_body
+from volgrow.platforms.kubernetes.procedures.swapping.overlap import overlaps
 
 pytestmark = pytest.mark.root
 
@@ -102,11 +105,108 @@ def test_migrate_refuses_with_the_reason(namespace, refusal):
     assert_no_procedure(namespace)
 
 
+def test_the_plan_names_what_the_copy_cannot_have(namespace, run):
+    namespace.bound_claim("data", metadata={"annotations": {"example.com/storage-path": "shop"}})
+    for level, is_lost in (("privileged", False), ("baseline", True)):
+        labels = {"pod-security.kubernetes.io/enforce": level}
+        namespace.admin.patch(f"/api/v1/namespaces/{namespace.name}", {"metadata": {"labels": labels}})
+        result = run("migrate", "pvc/data", "--size=512Mi", *COPYING, "--dry-run", "-o", "json", expect=0)
+        for text in (result.stderr, " ".join(json.loads(result.stdout)[0]["not_copied"])):
+            assert "NFSv4" in text and "example.com/storage-path" in text
+            assert ("trusted.*" in text) == ("such as immutable" in text) == is_lost
+
+
+@pytest.mark.parametrize("command", ["resize pvc/data 2GiB --finish", "migrate pvc/data"])
+def test_no_pod_of_ours_starts_with_an_fs_group(namespace, refusal, command):
+    async def as_a_webhook(exchange):
+        exchange.fire()
+        exchange._body = exchange._body.replace(b'"runAsUser"', b'"fsGroup":2000,"runAsUser"')
+        return await exchange.relay()
+
+    namespace.bound_claim("data")
+    with ApiProxy(namespace.server) as proxy:
+        proxy.inject(as_a_webhook, verb="create", resource="pods", times=float("inf"))
+        kubeconfig = proxy.kubeconfig(namespace=namespace.name)
+        assert "fsGroup" in refusal(*command.split(), *COPYING, "--timeout=3s", "--kubeconfig", kubeconfig)
+
+
+def left_volume(namespace, claim="data", **changes):
+    name = released_volume(namespace, f"left-{claim}", namespace.name, claim)
+    left = {"metadata": {"annotations": {"volgrow.io/former-reclaim-policy": "Delete"}}}
+    return namespace.admin.patch(f"/api/v1/persistentvolumes/{name}", manifests.merged(left, changes))
+
+
+def test_delete_frees_only_a_volume_that_a_claim_has_left_for_other_storage(namespace, run, refusal):
+    left = left_volume(namespace)
+    target = f"pv/{left['metadata']['name']}"
+    assert "may be the last copy" in refusal("delete", target)
+    home = namespace.bound_claim("data")["spec"]["volumeName"]
+    assert "not Released" in refusal("delete", f"pv/{home}")
+    assert "no migration" in refusal("delete", f"pv/{released_volume(namespace, 'plain', namespace.name, 'data')}")
+    namespace.admin.patch(left, {"metadata": {"annotations": {"volgrow.io/left-by": "an-earlier-claim"}}})
+    assert "no migration" in refusal("delete", target)
+    namespace.admin.patch(left, {"metadata": {"annotations": {"volgrow.io/left-by": None}, "finalizers": None}})
+    inner = namespace.bound_claim("inner", volume={"spec": {"csi": {"volumeHandle": "left-data/inner"}}})
+    assert "shares storage" in refusal("delete", target)
+    namespace.admin.delete(namespace.volume_of(inner))
+
+    assert "the data stays" in refusal("delete", target, "--dry-run", expect=0)
+    with pytest.raises(library.BadInput, match="yes=True"):
+        library.delete(target, kubeconfig=str(namespace.kubeconfig))
+    assert "no provisioner will remove" in run("delete", target, expect=0).stdout
+    assert namespace.admin.find(left) is None
+
+
+def test_delete_does_not_report_a_volume_as_gone_that_its_provisioner_has_not_removed(namespace, run):
+    namespace.bound_claim("data")
+    left = left_volume(namespace, metadata={"annotations": {"pv.kubernetes.io/provisioned-by": "absent"}})
+    assert "still exists" in run("delete", f"pv/{left['metadata']['name']}", "--timeout=1s", expect=3).stderr
+    assert namespace.admin.get(left)["spec"]["persistentVolumeReclaimPolicy"] == "Delete"
+
+
+def on(node, path):
+    return {"local": {"path": path}, "nodeAffinity": manifests.node_affinity([node])}
+
+
+def csi(handle, **attributes):
+    return {"csi": {"driver": "nfs.csi.k8s.io", "volumeHandle": handle, "volumeAttributes": attributes}}
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "is_shared"),
+    [
+        ({"hostPath": {"path": "/srv//a/"}}, on("n1", "/srv/a/b"), True),
+        ({"hostPath": {"path": "/srv/a"}}, {"hostPath": {"path": "/srv/ab"}}, False),
+        (on("n1", "/mnt/ssd"), on("n1", "/mnt/ssd"), True),
+        (on("n1", "/mnt/ssd"), on("n2", "/mnt/ssd"), False),
+        ({"nfs": {"server": "a", "path": "/x"}}, {"nfs": {"server": "b", "path": "/x"}}, False),
+        ({"nfs": {"server": "a", "path": "/x"}}, csi("h", server="a", share="/x", subDir="y"), True),
+        (
+            csi("a#x#y#pv1", server="a", share="x", subdir="y"),
+            csi("a#x#y#pv2", server="a", share="x", subdir="y"),
+            True,
+        ),
+        (
+            csi("a#x#y#pv1", server="a", share="x", subdir="y"),
+            csi("a#x#z#pv2", server="a", share="x", subdir="z"),
+            False,
+        ),
+        (csi("fs-1"), csi("fs-1:/shop"), True),
+        (csi("vol-1"), csi("vol-12"), False),
+    ],
+)
+def test_storage_is_shared_if_paths_or_handles_are_equal_or_nested(one, other, is_shared):
+    assert overlaps(one, other) == overlaps(other, one) == is_shared
+
+
 @pytest.mark.parametrize(
     "line",
     [
         "rebind sts/db",
         "rebind pvc",
+        "delete pvc/data",
+        "delete pv/data --keep-data",
+        "delete data --dry-run",
         "rebind data",
         "rebind pvc/data --volume ../x",
         "migrate pvc/data --image i --size +1G",

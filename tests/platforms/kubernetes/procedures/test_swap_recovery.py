@@ -1,5 +1,6 @@
 """`rebind`, `migrate` and `abort` when things have gone wrong. The tests play the controllers and the kubelet."""
 
+import hashlib
 import json
 from contextlib import suppress
 
@@ -18,6 +19,7 @@ from volgrow.platforms.kubernetes.procedures.records import RecordHeader, record
 pytestmark = pytest.mark.root
 
 HELPER = helper_name("migrate", "data")
+POLICY = "persistentVolumeReclaimPolicy"
 
 
 @pytest.fixture
@@ -30,7 +32,10 @@ def path(namespace, plural, name):
 
 
 def find_claim(namespace, name="data"):
-    return namespace.admin.find(path(namespace, "persistentvolumeclaims", name))
+    """The name of a temporary PVC only starts with HELPER."""
+    return next(
+        (each for each in namespace.list("PersistentVolumeClaim") if each["metadata"]["name"].startswith(name)), None
+    )
 
 
 def hold_binding(namespace):
@@ -73,13 +78,157 @@ def copying_pod(namespace, run, job):
     return find()[0]
 
 
-def migrate_until_the_last_copy(namespace, launch):
+def succeed(namespace, pod, message=""):
+    ended = {"name": "helper", "state": {"terminated": {"exitCode": 0, "message": message}}}
+    namespace.admin.patch_status(pod, {"phase": "Succeeded", "containerStatuses": [ended]})
+    return pod
+
+
+def provision(namespace, staged, name="new", handle=None):
+    """Like a provisioner, it does not bind the PVC."""
+    made = {
+        "metadata": {"annotations": {"pv.kubernetes.io/provisioned-by": namespace.driver}},
+        "spec": {POLICY: "Delete"},
+    }
+    name = f"{namespace.name}-{name}"
+    return namespace.create(manifests.volume_for(staged, name, namespace.driver, handle or name, "512Mi", **made))
+
+
+def policy_of(namespace, volume):
+    return namespace.admin.get(volume)["spec"][POLICY]
+
+
+def migrate_until_staged(namespace, launch, node_says=""):
     run = launch("migrate", "pvc/data", "--size=512Mi", *COPYING)
-    first, staged, name = copying_pod(namespace, run, "first"), find_claim(namespace, HELPER), f"{namespace.name}-new"
-    namespace.create(manifests.volume_for(staged, name, namespace.driver, name, "512Mi"))
-    namespace.admin.patch(staged, {"spec": {"volumeName": name}})
-    namespace.admin.patch_status(first, {"phase": "Succeeded"})
+    succeed(namespace, copying_pod(namespace, run, "tools"), node_says)
+    return run, copying_pod(namespace, run, "empty")
+
+
+def migrate_until_the_last_copy(namespace, launch):
+    run, probe = migrate_until_staged(namespace, launch)
+    provision(namespace, find_claim(namespace, HELPER))
+    succeed(namespace, probe)
+    succeed(namespace, copying_pod(namespace, run, "first"))
     return run, copying_pod(namespace, run, "last")
+
+
+def left_by_0_1_0(namespace, *, is_verified, handle=None):
+    """The PVs' annotation and the temporary PVC as that version wrote them. Returns the claim and the new PV."""
+    claim, class_name = namespace.bound_claim("data"), namespace.default_class
+    labelled = {"labels": {"volgrow.io/helper": "true"}}
+    staged = namespace.create(manifests.claim(HELPER, namespace.name, "512Mi", class_name, metadata=labelled))
+    volumes = [namespace.volume_of(claim), provision(namespace, staged, "unproved", handle)]
+    source, target = (
+        {
+            "name": each["metadata"]["name"],
+            "policy": "Delete",
+            "class_name": class_name,
+            "claim_ref": each["spec"]["claimRef"],
+        }
+        for each in volumes
+    )
+    kept = {"labels": {}, "annotations": {}, "owners": [], "access_modes": ["ReadWriteOnce"]}
+    note = {"kind": "migrate", "namespace": namespace.name, "claim": "data", "old_uid": claim["metadata"]["uid"]}
+    note |= {"kept": kept, "source": source, "target": target if is_verified else None, "class_name": class_name}
+    note |= {"requested_bytes": 2**29, "target_is_disposable": is_verified}
+    label = hashlib.sha256(f"{namespace.name}/data".encode()).hexdigest()[:32]
+    marks = {"labels": {"volgrow.io/swap": label}, "annotations": {"volgrow.io/swap": json.dumps(note)}}
+    for volume in volumes[: 1 + is_verified]:
+        namespace.admin.patch(volume, {"metadata": marks, "spec": {POLICY: "Retain"}})
+    namespace.admin.patch(staged, {"spec": {"volumeName": target["name"]}})
+    return claim, volumes[1]
+
+
+@pytest.mark.parametrize("is_verified", [False, True])
+def test_abort_retains_the_volume_of_a_migration_that_has_no_proof(namespace, launch, is_verified):
+    claim, unproved = left_by_0_1_0(namespace, is_verified=is_verified)
+    run = launch("abort", "pvc/data")
+    let_go(namespace, HELPER)
+    assert run.process.wait(120) == 0, run.log()
+    assert (policy_of(namespace, unproved), policy_of(namespace, namespace.volume_of(claim))) == ("Retain", "Delete")
+    assert "never proved empty" in run.log()
+
+
+@pytest.mark.parametrize("is_verified", [False, True])
+def test_a_migration_that_has_no_proof_resumes_on_another_volume(namespace, launch, is_verified):
+    _, unproved = left_by_0_1_0(namespace, is_verified=is_verified)
+    run = launch("migrate", "pvc/data", *COPYING)
+    run.wait_for(lambda: namespace.list("Pod"), "a pod")
+    assert policy_of(namespace, unproved) == "Retain" and not namespace.list("Pod")[0]["spec"].get("volumes")
+    succeed(namespace, copying_pod(namespace, run, "tools"))
+    let_go(namespace, HELPER)
+    mounted = copying_pod(namespace, run, "empty")["spec"]["volumes"]
+    assert {each["persistentVolumeClaim"]["claimName"] for each in mounted} - {"data"} != {HELPER}
+    assert policy_of(namespace, unproved) == "Retain"
+    assert "volgrow.io/swap" not in namespace.admin.get(unproved)["metadata"]["annotations"]
+
+
+@pytest.mark.parametrize(("handle", "status"), [("own", 0), ("{}-data/inside", 1)])
+def test_a_verified_copy_that_has_no_proof_is_used_only_if_apart_and_stays_retained(namespace, launch, handle, status):
+    claim, unproved = left_by_0_1_0(namespace, is_verified=True, handle=handle.format(namespace.name))
+    namespace.admin.delete(claim)
+    namespace.admin.delete(find_claim(namespace, HELPER))
+    run = launch("migrate", "pvc/data", *COPYING)
+    home = bind(namespace, run)["spec"]["volumeName"]
+    assert run.process.wait(120) == status, run.log()
+    assert home == (claim["spec"]["volumeName"] if status else unproved["metadata"]["name"])
+    assert {policy_of(namespace, each) for each in (unproved, namespace.volume_of(claim))} == {"Retain"}
+
+
+def test_a_temporary_claim_stays_until_a_late_volume_has_been_retained(namespace, launch):
+    annotations = {
+        "example.com/snapshotPolicy": "daily",
+        "example.com/cloneFromPVC": "a",
+        "meta.helm.sh/release-name": "b",
+    }
+    namespace.bound_claim("data", metadata={"annotations": annotations})
+    run, _ = migrate_until_staged(namespace, launch)
+    run.process.kill()
+    run.process.wait()
+    staged = find_claim(namespace, HELPER)
+    assert staged["metadata"]["annotations"] == {"example.com/snapshotPolicy": "daily"}
+    assert "volgrow.io/retain-its-pv-first" in staged["metadata"]["finalizers"]
+    namespace.admin.patch(staged, {"metadata": {"annotations": {"volume.kubernetes.io/storage-provisioner": "slow"}}})
+
+    run = launch("abort", "pvc/data")
+    run.wait_for_log("waiting for the provisioner")
+    late = provision(namespace, staged)
+    wait_for(lambda: find_claim(namespace, HELPER)["metadata"].get("deletionTimestamp"))
+    assert policy_of(namespace, late) == "Retain"
+    assert find_claim(namespace, HELPER)["metadata"]["finalizers"] == ["kubernetes.io/pvc-protection"]
+    let_go(namespace, HELPER)
+    assert run.process.wait(120) == 0, run.log()
+
+
+@pytest.mark.parametrize("label", [None, {"level": "s0:c1,c2"}])
+def test_under_selinux_a_live_volume_is_mounted_only_with_the_workloads_label(namespace, launch, label):
+    claim = namespace.bound_claim("data")
+    owner = namespace.create(manifests.stateful_set("db", namespace.name, 1, {}, ""))["metadata"]
+    reference = {"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "db", "uid": owner["uid"], "controller": True}
+    spec = manifests.pod("db-0", namespace.name, [claim])["spec"] | {
+        "securityContext": {"seLinuxChangePolicy": "Recursive"}
+    }
+    spec["containers"][0] |= {"command": ["db"], "securityContext": {"seLinuxOptions": label}}
+    namespace.pod("db-0", claim, spec=spec, metadata={"ownerReferences": [reference]})
+
+    run = launch("migrate", "pvc/data", "--size=512Mi", *COPYING)
+    run.wait_for(lambda: len(namespace.list("Pod")) == 2, "a pod")
+    assert not namespace.list("Pod")[1]["spec"].get("volumes")
+    succeed(namespace, copying_pod(namespace, run, "tools"), "selinux\n")
+    probe = copying_pod(namespace, run, "empty")["spec"]
+    assert probe["securityContext"].get("seLinuxOptions") == label
+    assert probe["securityContext"]["seLinuxChangePolicy"] == "Recursive"
+    assert any(each["persistentVolumeClaim"]["claimName"] == "data" for each in probe["volumes"]) == bool(label)
+
+
+def test_a_volume_that_shares_storage_does_not_get_the_policy_delete_back(namespace, launch):
+    claim = namespace.bound_claim("data", volume={"spec": {POLICY: "Delete"}})
+    namespace.bound_claim("theirs", volume={"spec": {"csi": {"volumeHandle": f"{namespace.name}-data/theirs"}}})
+    run = launch("rebind", "pvc/data")
+    let_go(namespace, "data")
+    bind(namespace, run)
+    assert run.process.wait(120) == 0, run.log()
+    assert policy_of(namespace, namespace.volume_of(claim)) == "Retain" and "keeps the policy Retain" in run.log()
 
 
 def test_a_copy_is_not_used_if_the_hold_was_lifted_meanwhile(namespace, launch):

@@ -77,15 +77,18 @@ def helper_manifest(
 
 
 async def rehearse_helper(client: ApiClient, namespace: str, manifest: Json) -> Json | None:
-    """Raises unless admission takes the pod. Returns what admission made of it, or None if it exists already."""
+    """Raises unless admission takes the pod, and leaves it harmless. Returns what it became, or None if it exists."""
     try:
-        return await client.create(USER_PODS.read_as(Json), manifest, namespace, dry_run=True)
+        admitted = await client.create(USER_PODS.read_as(Json), manifest, namespace, dry_run=True)
     except ApiError as error:
         if error.is_transient:
             raise
         if not error.is_conflict:
             raise Refused(f"namespace {namespace} does not admit the helper pod: {error}") from error
-    return None
+        return None
+    if admitted["spec"].get("securityContext", {}).get("fsGroup") is not None:
+        raise Refused("admission gives the helper pod an fsGroup, which would rewrite every file's group")
+    return admitted
 
 
 async def find_helper(client: ApiClient, namespace: str, name: str) -> UserPod | None:
@@ -111,4 +114,5 @@ async def remove_helper(client: ApiClient, namespace: str, name: str, waiting: W
 async def start_helper(client: ApiClient, namespace: str, manifest: Json, waiting: Waiting) -> UserPod:
     """Replaces any that an earlier run left, since nothing shows that it is the pod that we would make."""
     await remove_helper(client, namespace, manifest["metadata"]["name"], waiting)
+    await rehearse_helper(client, namespace, manifest)  # a resumed run has no plan, and a plan may be hours old
     return await client.create(USER_PODS, manifest, namespace)

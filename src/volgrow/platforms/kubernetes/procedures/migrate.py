@@ -1,7 +1,7 @@
 """`migrate`: copying a PVC's data to a new volume, and giving that the PVC's name."""
 
 from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -19,8 +19,15 @@ from volgrow.platforms.kubernetes.procedures.swapping.checks import (
     rehearse_claim,
     unchanged,
 )
-from volgrow.platforms.kubernetes.procedures.swapping.copying import COPY_RIGHTS, Copier, PodPlacement, placement_of
+from volgrow.platforms.kubernetes.procedures.swapping.copying import (
+    COPY_RIGHTS,
+    Copier,
+    PodPlacement,
+    not_copied,
+    placement_of,
+)
 from volgrow.platforms.kubernetes.procedures.swapping.notes import (
+    FIRST_POLICY,
     RETAIN,
     SWAP_PVCS,
     SwapNote,
@@ -28,19 +35,20 @@ from volgrow.platforms.kubernetes.procedures.swapping.notes import (
     SwapPvc,
     claim_manifest,
 )
+from volgrow.platforms.kubernetes.procedures.swapping.overlap import shared_storage
 from volgrow.platforms.kubernetes.procedures.swapping.results import (
     PlannedMove,
     make_move,
     move_of,
     source_warnings,
 )
-from volgrow.platforms.kubernetes.procedures.swapping.staging import StagingClaim
+from volgrow.platforms.kubernetes.procedures.swapping.staging import StagingClaim, new_staging_name, split_annotations
 from volgrow.platforms.kubernetes.procedures.swapping.standing import Standing, find_standing
 from volgrow.platforms.kubernetes.procedures.swapping.steps import Occupant, Swap
 from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
 from volgrow.workflow.moves import MigrateOptions, Move, MoveAction
 from volgrow.workflow.platform import Dialogue
-from volgrow.workflow.procedure import NotYet, Procedure, Step
+from volgrow.workflow.procedure import Procedure, Step
 from volgrow.workflow.runner import confirm_plan
 
 Turn = Callable[[], Awaitable[None]]  # raises NotYet while the claim's pods must not stop
@@ -57,27 +65,34 @@ class _Migration:
     checksum: bool = True
     await_turn: Turn | None = None
     _is_verified: bool = False  # by this run: an earlier one cannot show that its hold has stood ever since
+    _would_relabel: bool = False
+    _examined_uid: str | None = None  # of the PV that this run has found empty, by the time that a copy starts
 
     @property
     def _is_exclusive(self) -> bool:
-        return "ReadWriteOncePod" in self.swap.note.kept.access_modes
+        """No pod of ours may mount the old volume while the workload does."""
+        return "ReadWriteOncePod" in self.swap.note.kept.access_modes or self._would_relabel
 
     def steps(self) -> list[Step]:
         swap, copier, note = self.swap, self.copier, self.swap.note
         volume = f"{format_size(note.requested_bytes or 0)} of class {note.class_name}"
-        first = (
-            "check the image" if self._is_exclusive else "check that the files fit, and copy them while the pods run"
-        )
+        first = "" if self._is_exclusive else "check that the files fit, and copy them while the pods run"
         last = f"copy what is left, and compare {'every file' if self.checksum else 'all but the contents'}"
         return [
+            Step(act=self.staging.retain_all),
             swap.retain_step(),
+            Step(sentence=f"check the image {copier.image} in a pod" if copier.image else "", act=self._check_image),
             Step(sentence=f"create pvc/{self.staging.name}, {volume}", act=self._stage, undo=self.staging.discard),
-            Step(sentence=f"start a pod with the image {copier.image}" if copier.image else "", act=self._start_first),
+            Step(sentence="prove that the new volume is empty, and shares no storage", act=self._start_early_proof),
+            Step(act=copier.follow, has_deadline=False),
+            Step(act=self._start_first),
             Step(sentence=first, act=copier.follow, has_deadline=False),
             Step(act=copier.remove),
             Step(act=self.await_turn),
             *swap.stop_steps(self.standing.pods),
-            Step(act=partial(copier.start, "last", "contents" if self.checksum else "metadata")),
+            Step(act=self._start_proof),
+            Step(act=copier.follow, has_deadline=False),
+            Step(act=partial(self._start_copy, "last")),
             Step(sentence=last, act=copier.follow, has_deadline=False),
             Step(is_done=self._is_adopted, act=self._adopt, is_landmark=True),
             Step(act=self._stop_if_resumed),
@@ -89,22 +104,46 @@ class _Migration:
             ),
         ]
 
+    async def _check_image(self) -> None:
+        """Before there is a new volume, which could not be deleted again if no pod can prove it empty."""
+        await self.copier.start("tools")
+        await self.copier.follow()
+        self._would_relabel = "selinux" in self.copier.said and not self.copier.knows_label
+        if self._would_relabel:
+            self.standing.tell("the node uses SELinux and the pod names no level, so it stops for the whole copy")
+
     async def _stage(self) -> None:
-        note, client = self.swap.note, self.swap.client
+        client, pvs = self.swap.client, self.swap.pvs
+        await pvs.forget_target()
+        pvs.note = note = msgspec.structs.replace(pvs.note, staging=self.staging.name)
+        await self.swap.retain()
+        await self.staging.discard(but=self.staging.name)
         if (staged := await self.staging.find()) is None:
             if (old := await client.find(SWAP_PVCS, note.claim, note.namespace)) is None:
                 raise Refused(f"pvc/{note.claim} was deleted by someone else")
             manifest = self.staging.manifest(old, note.class_name, note.requested_bytes or 0)
             await client.create(SWAP_PVCS, manifest, note.namespace)
         elif staged.is_terminating:
-            raise NotYet(f"waiting for an earlier pvc/{self.staging.name} to go")
+            raise Refused(f"pvc/{note.claim}: pvc/{self.staging.name} is being deleted")
         elif (staged.class_name, staged.requested_bytes) != (note.class_name, note.requested_bytes):
             raise Refused(f"pvc/{note.claim}: pvc/{self.staging.name} has another size or class than was asked for")
 
+    async def _start_early_proof(self) -> None:
+        """Alone, it only finds trouble before the pods stop: it cannot rule out an old volume that is empty."""
+        await self._start_proof("alone" if self._is_exclusive else "")
+
+    async def _start_proof(self, option: str = "") -> None:
+        if not await self.staging.is_proved():
+            await self.copier.start("empty", option, self.staging.watch)
+            self._examined_uid = (await self.staging.volume())[0].metadata.uid
+
     async def _start_first(self) -> None:
-        """A PV that is yet to be bound must prove to be empty; only one that was made for us may hold a first try."""
-        _, is_own = await self.staging.volume()
-        await self.copier.start("check" if self._is_exclusive else "first", "new" if is_own else "unknown")
+        if not self._is_exclusive:
+            await self._start_copy("first")
+
+    async def _start_copy(self, job: str) -> None:
+        await self.staging.proved_volume(self._examined_uid)
+        await self.copier.start(job, "contents" if self.checksum else "metadata")
 
     async def _is_adopted(self) -> bool:
         """Once the old PVC has gone, no pod can have written to it since the copy was verified."""
@@ -116,13 +155,13 @@ class _Migration:
         return True
 
     async def _adopt(self) -> None:
-        note, (pv, is_own) = self.swap.note, await self.staging.volume()
-        if pv is None or note.source is None:
-            raise Refused(f"pvc/{note.claim}: pvc/{self.staging.name} has lost its volume")
-        if note.target is None or note.target.name != pv.name:
-            # A policy that protected the data goes on doing so, whatever the new class says.
-            target = pv.noted(RETAIN if note.source.policy == RETAIN else None)
-            self.swap.pvs.note = msgspec.structs.replace(note, target=target, target_is_disposable=is_own)
+        note, (pv, pvc) = self.swap.note, await self.staging.proved_volume()
+        # A policy that protected the data goes on doing so, whatever the new class says.
+        is_protected = note.source is not None and note.source.policy == RETAIN
+        target = pv.noted(RETAIN if is_protected else pv.metadata.annotations.get(FIRST_POLICY))
+        self.swap.pvs.note = msgspec.structs.replace(
+            note, target=target, target_is_disposable=pv.was_made_for(pvc), copy_has=tuple(self.copier.said)
+        )
         await self.swap.retain()
         self._is_verified = True
 
@@ -130,6 +169,8 @@ class _Migration:
         if not self._is_verified:  # holding again would hide that the hold was lifted, and the copy outdated
             await self.swap.place_hold()
             await self.swap.stop_pods()
+            if (target := self.swap.note.target) and (shared := await shared_storage(self.swap.client, target.name)):
+                raise Refused(f"pvc/{self.swap.claim}: the new {shared}")
 
     async def _unstage(self) -> None:
         await self.swap.retain()
@@ -138,8 +179,14 @@ class _Migration:
 
 def _migration(standing: Standing, note: SwapNote, image: str, place: PodPlacement, *, checksum: bool) -> _Migration:
     client, namespace, claim = standing.platform.client, standing.namespace, standing.claim
-    copier = Copier(client, namespace, claim, image, place, standing.tell)
-    return _Migration(standing, standing.swap(note), copier, StagingClaim(client, namespace, claim), checksum)
+    staging = StagingClaim(client, namespace, claim, note.staging or new_staging_name(claim), standing.tell)
+    copier = Copier(client, namespace, claim, staging.name, image, place, standing.tell)
+    return _Migration(standing, standing.swap(note), copier, staging, checksum)
+
+
+def _not_copied(copy_has: Sequence[str], annotations: dict[str, str]) -> tuple[str, ...]:
+    withheld = split_annotations(annotations)[1]
+    return *not_copied(copy_has), *(f"what a provisioner makes of the annotation {key}" for key in withheld)
 
 
 def _subject(standing: Standing) -> tuple[SwapPvc, SwapPv]:
@@ -172,6 +219,7 @@ def _new_note(standing: Standing, options: MigrateOptions) -> SwapNote:
         target=None,
         class_name=class_name,
         requested_bytes=options.size_bytes or pv.volume_bytes,
+        staging=new_staging_name(standing.claim),
     )
 
 
@@ -201,7 +249,6 @@ async def _check_new(migration: _Migration) -> list[str]:
     )
     pvc, pv = _subject(standing)
     await provisioner_of(client, claim, note.class_name)
-    await migration.copier.rehearse()
     warnings = await _check_size(standing, note) + await check_replaceable(client, note, pvc, [pv])
     if await migration.staging.is_gone():
         await check_room(
@@ -238,9 +285,8 @@ async def plan_migration(
     forecast = move_of(standing, MoveAction.WOULD_MIGRATE, standing.pvc, standing.pv)
     if is_as_asked(standing, options):
         if standing.is_swapped:
-            return PlannedMove(
-                standing, standing.procedure(command, standing.release_steps(is_finished=True)), forecast
-            )
+            procedure = standing.procedure(command, standing.release_steps(is_finished=True))
+            return PlannedMove(standing, procedure, forecast, not_copied=partial(not_copied, ()))
         if (options.size_bytes or options.class_name) and not standing.found:
             return PlannedMove(standing, None, replace(forecast, action=MoveAction.UNCHANGED))
     if note and (
@@ -249,7 +295,7 @@ async def plan_migration(
         size = format_size(note.requested_bytes or 0)
         raise standing.must_abort(f"an unfinished migration is for {size} of class {note.class_name}")
     standing = standing if note else standing.afresh()
-    place = await placement_of(client, standing.namespace, standing.pods)
+    place = await placement_of(client, standing.namespace, standing.claim, standing.pods)
     if place:
         standing = replace(
             standing, details=msgspec.structs.replace(standing.details, tolerations=tuple(place.tolerations))
@@ -259,7 +305,9 @@ async def plan_migration(
         standing, note or _new_note(standing, options), options.image, place, checksum=options.checksum
     )
     migration.await_turn = await_turn
-    warnings = []
+    warnings, at_best = [], note.copy_has if note and note.target else ()
+    if standing.pvc and standing.pvc.metadata.uid == migration.swap.note.old_uid:  # otherwise no pod will start
+        at_best = tuple(await migration.copier.rehearse())
     if note:
         await standing.check_resumable(migration.swap)
     else:
@@ -267,12 +315,31 @@ async def plan_migration(
         warnings += await check_pods(client, standing.namespace, standing.claim, standing.pods) if is_due else []
     note = migration.swap.note
     forecast = replace(
-        forecast, volume=None, volume_bytes=None, storage_class=note.class_name, requested_bytes=note.requested_bytes
+        forecast,
+        volume=None,
+        volume_bytes=None,
+        storage_class=note.class_name,
+        requested_bytes=note.requested_bytes,
+        not_copied=_not_copied(at_best, note.kept.annotations),
     )
+    warnings += [
+        f"the copy will not have: {'; '.join(forecast.not_copied)}",
+        "file flags and the room of preallocated files are lost too, unless the new filesystem takes them and the "
+        "image has find, stat, fallocate, lsattr and chattr; the result will say",
+    ]
     if standing.pvc and target == forecast.target:
         warnings += await source_warnings(client, standing.pvc.metadata, forecast)
     procedure = standing.procedure(command, migration.steps())
-    return PlannedMove(standing, procedure, forecast, warnings, migration.swap, migration.copier.seconds)
+    swap = migration.swap
+    return PlannedMove(
+        standing,
+        procedure,
+        forecast,
+        warnings,
+        swap,
+        migration.copier.seconds,
+        lambda: _not_copied(swap.note.copy_has, swap.note.kept.annotations),
+    )
 
 
 async def migrate(
@@ -292,7 +359,7 @@ async def procedure_to_abort(platform: PvcPlatform, namespace: str, claim: str, 
     if standing.note:
         steps = _migration(standing, standing.note, "", PodPlacement(), checksum=True).steps()
     else:
-        staging = StagingClaim(platform.client, standing.namespace, standing.claim)
+        staging = StagingClaim(platform.client, namespace, claim, "", standing.tell)
         is_finished = standing.is_swapped and await staging.is_gone()
         steps = [Step(undo=staging.discard), *standing.release_steps(is_finished=is_finished)]
     return standing.procedure(standing.recorded_command, steps)

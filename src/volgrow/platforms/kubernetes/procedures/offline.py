@@ -13,7 +13,7 @@ from volgrow.diagnosis.diagnose import diagnose
 from volgrow.diagnosis.refusals import refusal
 from volgrow.platforms.kubernetes.facts import as_pvc
 from volgrow.platforms.kubernetes.procedures.controllers import check_recreated
-from volgrow.platforms.kubernetes.procedures.eviction import EVICTION_RIGHTS, rehearse_eviction, stop_pods
+from volgrow.platforms.kubernetes.procedures.eviction import EVICTION_RIGHTS, VolumeUsers, rehearse_eviction, stop_pods
 from volgrow.platforms.kubernetes.procedures.growth import PvcGrowth, is_hopeless
 from volgrow.platforms.kubernetes.procedures.holds import Hold, HoldKind, choose_hold, hold_of
 from volgrow.platforms.kubernetes.procedures.leftovers import release_holds
@@ -133,7 +133,9 @@ class OfflineResize:
             self._stopped_at.setdefault(pod.name, time.monotonic())
 
         assert self._hold is not None
-        await stop_pods(self._hold, waiting, evicted)
+        users = VolumeUsers(growth.platform.client, growth.namespace, None)  # the next step waits for the detach
+        await stop_pods(self._hold, waiting, evicted, seen=users.see)
+        await users.wait_until_gone(waiting)
 
     async def _keep_stopped(self) -> None:
         """No finalizer holds a pod that was absent when the hold was placed."""

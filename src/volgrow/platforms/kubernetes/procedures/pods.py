@@ -5,7 +5,7 @@ from msgspec import field
 from volgrow.core.errors import CannotLook
 from volgrow.kube.client import ApiClient
 from volgrow.kube.objects import Condition, FullMetadata, OwnerReference, Part
-from volgrow.platforms.kubernetes.objects import PODS, Pod, PodStatus
+from volgrow.platforms.kubernetes.objects import PODS, Pod, PodSpec, PodStatus
 from volgrow.platforms.kubernetes.procedures.polling import Waiting, until_clear
 from volgrow.platforms.kubernetes.pvc.objects import ATTACHMENTS as ATTACHMENTS
 
@@ -34,8 +34,13 @@ class _UserStatus(PodStatus, frozen=True):
     container_statuses: tuple[_ContainerReport, ...] = ()
 
 
+class _UserSpec(PodSpec, frozen=True):
+    termination_grace_period_seconds: int = 30
+
+
 class UserPod(Pod, frozen=True):
     metadata: FullMetadata = field(default_factory=FullMetadata)
+    spec: _UserSpec = _UserSpec()
     status: _UserStatus = _UserStatus()
 
     @property
@@ -59,6 +64,10 @@ class UserPod(Pod, frozen=True):
     def is_ready(self) -> bool:
         is_marked = any(each.type == "Ready" and each.status == "True" for each in self.status.conditions)
         return is_marked and not self.is_leaving
+
+    @property
+    def ending(self) -> _ContainerOutcome | None:
+        return next((each.state.terminated for each in self.status.container_statuses), None)
 
     @property
     def trouble(self) -> str:

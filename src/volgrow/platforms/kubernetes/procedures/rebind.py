@@ -145,7 +145,7 @@ def _by_hand(standing: Standing) -> str:
     """The way round a bare pod. Under a PVC that is Terminating, that pod is all that keeps the data."""
     if not (standing.pvc and standing.pv and standing.pvc.is_terminating):
         return BY_HAND
-    retain = standing.set_policy_command(standing.pv.name, RETAIN)
+    retain = standing.retain_command(standing.pv.name)
     rebind = standing.command("rebind", f"pvc/{standing.claim}", "--volume", standing.pv.name)
     return f"Do not stop it before you have run\n  {retain}\nThen stop it, run\n  {rebind}\nand start it again"
 

@@ -1,21 +1,40 @@
-# The copying of a migration, as its helper pod runs it. It needs only a POSIX shell and rsync.
-#   copy.sh first OLD NEW FRESHNESS    check, then copy while the workload runs. FRESHNESS is new or unknown
-#   copy.sh check OLD NEW FRESHNESS    only check; OLD is not mounted
-#   copy.sh last OLD NEW DEPTH         copy the rest, and verify. DEPTH is contents or metadata
+# The copying of a migration, as its helper pod runs it. It needs only a POSIX shell and rsync,
+# and reports what more it has kept with other tools.
+#   copy.sh tools OLD NEW ''       check the image and the node; neither volume is mounted
+#   copy.sh empty OLD NEW ''       prove that NEW is empty and no part of OLD. It writes nothing
+#   copy.sh first OLD NEW DEPTH    check that the files fit, then copy while the workload runs
+#   copy.sh last OLD NEW DEPTH     copy the rest, and verify. DEPTH is contents or metadata
 # A line that starts with "volgrow " is for copying.py. Any other is a tool's own complaint.
 set -u
 export LC_ALL=C
 job=$1 old=$2 new=$3 option=$4
 cr=$(printf '\r')
+nl='
+'
 flush=
 
 say() { printf 'volgrow %s\n' "$*"; }
 fail() { say "failed $*"; exit 1; }
 has() { command -v "$1" >/dev/null 2>&1; }
 
+# These words reach the pod's status, so they do not depend on its log.
+report() {
+  say "found $1"
+  [ ! -w /dev/termination-log ] || echo "$1" >>/dev/termination-log
+}
+
+has_capability() {
+  while read -r key value; do
+    [ "$key" != CapEff: ] || return $((!(0x$value >> $1 & 1)))
+  done </proc/self/status
+  return 1
+}
+
 # SELinux labels belong to the mount. Any xattr rule replaces rsync's own, which leaves system.* to -A.
+# XFS shows each ACL a second time, under trusted.SGI_ACL_.
 mirror() {
-  rsync -aHAXS --super --numeric-ids --no-human-readable --filter='-x security.selinux' --filter='-x system.*' "$@"
+  rsync -aHAXS --super --numeric-ids --no-human-readable --filter='-x security.selinux' --filter='-x system.*' \
+    --filter='-x trusted.SGI_ACL_*' "$@"
 }
 
 check_tools() {
@@ -26,18 +45,31 @@ check_tools() {
     *" version 2."* | *" version 3.0."* | *" version 3.1.0"* | *" version 3.1.1"* | *" version 3.1.2"*)
       fail "the image's rsync is older than 3.1.3" ;;
   esac
-  if ! sync -f "$new" 2>/dev/null; then
+  if ! sync -f "$1" 2>/dev/null; then
     flush=--fsync
     rsync --fsync --version >/dev/null 2>&1 || fail "the image has neither sync -f nor rsync 3.2.4, to flush the copy"
   fi
 }
 
-check_empty() {
-  for entry in "$new"/* "$new"/.[!.]* "$new"/..?*; do
-    if [ "$entry" != "$new/lost+found" ] && { [ -e "$entry" ] || [ -L "$entry" ]; }; then
-      fail "the new PVC was bound to an existing PV that is not empty, and a copy would overwrite it"
-    fi
+# A folder that cannot be listed would look empty.
+is_empty() {
+  [ -d "$1" ] && [ -r "$1" ] && [ -x "$1" ] || return 1
+  for entry in "$1"/* "$1"/.[!.]* "$1"/..?*; do
+    [ -e "$entry" ] || [ -L "$entry" ] || continue
+    [ "$entry" = "$1/lost+found" ] && [ ! -L "$entry" ] && is_empty "$entry" || return 1
   done
+}
+
+# Two mounts of one network folder have different device numbers, but the same inode number and times.
+is_part_of_old() {
+  [ "$old" -ef "$new" ] && return 0
+  has find && has stat && identity=$(stat -c '%i %y %z' "$new") || return 1
+  find "$old" -type d -inum "${identity%% *}" 2>/dev/null | {
+    while IFS= read -r folder; do
+      [ "$(stat -c '%i %y %z' "$folder")" = "$identity" ] && is_empty "$folder" && exit 0
+    done
+    exit 1
+  }
 }
 
 # The second may be followed by other text.
@@ -90,9 +122,10 @@ report_progress() {
   return "$status"
 }
 
+# It compares times to the nanosecond. A file whose time the new filesystem must round is copied every time.
 copy_once() {
   {
-    mirror --delete-before --info=progress2 "$each_file" $flush "$@" "$old/" "$new/"
+    mirror --modify-window=-1 --delete-before --info=progress2 "$each_file" $flush "$@" "$old/" "$new/"
     printf '\rstatus=%s\r\n' "$?"
   } | report_progress
 }
@@ -154,21 +187,84 @@ verify() {
   }
 }
 
-check_tools
+# rsync makes a hole of every run of zeros. This prints a word for each file that had none, once it has its room again.
+fill_holes='
+old=$1; shift
+stat -c "%b %B %s" "$@" | while read -r blocks unit size; do
+  file=$1; shift
+  [ $((blocks * unit)) -lt "$size" ] && [ $(($(stat -c "%b * %B" "$old/$file"))) -ge "$size" ] || continue
+  fallocate -l "$size" "$file" 2>&1 && echo filled || echo unfilled
+done'
+
+keep_allocation() {
+  has find && has stat && has fallocate && has sh || return 0
+  outcome=$(cd "$new" && find . -type f -exec sh -c "$fill_holes" sh "$old" {} +) || outcome="$outcome unfilled"
+  case $outcome in *"No space"* | *"uota exceeded"*) fail "the new volume is full: preallocated files do not fit" ;; esac
+  # That has changed their times, and dropped their capabilities.
+  [ -z "$outcome" ] || mirror --size-only --modify-window=-1 "$old/" "$new/" || fail "rsync could not copy everything"
+  case $outcome in *unfilled*) ;; *) report allocation ;; esac
+}
+
+# Lines of FLAGS PATH, without the flags that only say how a filesystem stores a file.
+flagged() (
+  cd "$1" && shift && find . \( -type f -o -type d \) "$@" -exec lsattr -d {} + 2>/dev/null | while IFS= read -r line; do
+    flags=
+    for flag in a A C d D i S; do
+      case ${line%% *} in *$flag*) flags=$flags$flag ;; esac
+    done
+    [ -z "$flags" ] || printf '%s %s\n' "$flags" "${line#* }"
+  done
+)
+
+can_flag() { has find && has lsattr && has chattr && has_capability 9; }
+
+# An earlier run may have set them, and rsync could then not change those files.
+clear_flags() {
+  can_flag || return 0
+  flagged "$new" ! -path "*$nl*" | while IFS= read -r line; do chattr -a -i "$new/${line#* }"; done
+}
+
+keep_flags() {
+  can_flag && [ -z "$(flagged "$old" -path "*$nl*")" ] || return 0
+  flagged "$old" ! -path "*$nl*" | {
+    missed=0
+    while IFS= read -r line; do
+      chattr "+${line%% *}" "$new/${line#* }" && now=$(lsattr -d "$new/${line#* }") || now=
+      for flag in a A C d D i S; do
+        case ${line%% *} in *$flag*) case ${now%% *} in *$flag*) ;; *) missed=1 ;; esac ;; esac
+      done
+    done
+    exit "$missed"
+  } && report flags
+}
+
 case $job in
-  check | first)
-    [ "$option" = new ] || check_empty
-    [ "$job" = first ] || { say "phase done"; exit 0; }
+  tools)
+    check_tools /proc
+    read -r label 2>/dev/null </proc/self/attr/current
+    case ${label:-} in *:*:*:s[0-9]*) report selinux ;; esac ;;
+  empty)
+    is_empty "$new" || fail "the new volume is not empty, and a copy would overwrite what it holds"
+    ! is_part_of_old || fail "the new volume is the old one, or a folder in it" ;;
+  first)
+    check_tools "$new"
     check_fit
+    clear_flags
     say "phase copy"
     # Files come and go meanwhile. 24 says only that; 23 may also mean what the new volume cannot hold.
     copy || [ $? = 24 ] || copy || [ $? = 24 ] || fail "rsync could not copy everything"
     flush_copy ;;
   last)
+    check_tools "$new"
     say "phase copy"
+    clear_flags
     copy || fail "rsync could not copy everything"
     flush_copy
     say "phase verify"
-    verify ;;
+    verify
+    ! has_capability 21 || report trusted
+    keep_allocation
+    keep_flags
+    flush_copy ;;
 esac
 say "phase done"

@@ -2,8 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from importlib.resources import files
 
@@ -13,7 +14,7 @@ from volgrow.core.sizes import format_size
 from volgrow.core.text import one_line
 from volgrow.kube.client import ApiClient
 from volgrow.kube.errors import ApiError
-from volgrow.kube.resources import Json
+from volgrow.kube.resources import EVENTS, Json
 from volgrow.platforms.kubernetes.procedures.helper_pods import (
     HELPER_RIGHTS,
     find_helper,
@@ -27,11 +28,30 @@ from volgrow.platforms.kubernetes.procedures.pods import USER_PODS, UserPod, pod
 from volgrow.platforms.kubernetes.procedures.polling import until_clear
 from volgrow.platforms.kubernetes.procedures.rights import rights
 from volgrow.platforms.kubernetes.procedures.swapping.checks import unchanged
+from volgrow.platforms.kubernetes.procedures.swapping.notes import SWAP_PVCS
 
-COPY_RIGHTS = (*HELPER_RIGHTS, *rights("get", USER_PODS, "log"))
+COPY_RIGHTS = (
+    *HELPER_RIGHTS,
+    *rights("get", USER_PODS, "log"),
+    *rights("list patch", SWAP_PVCS),
+    *rights("list", EVENTS),
+)
 
 # What it takes to keep owners, modes, set-id bits, device nodes and file capabilities.
 _CAPABILITIES = ("CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "MKNOD", "SETFCAP")
+# And trusted.* attributes and file flags. Pod Security `baseline` forbids these.
+_WIDER_CAPABILITIES = (*_CAPABILITIES, "SYS_ADMIN", "LINUX_IMMUTABLE")
+_NEVER_COPIED = (
+    "access, change and creation times",
+    "NFSv4 and SMB ACLs",
+    "room reserved inside a sparse file or past a file's end",
+)
+# By the word with which copy.sh says that it has kept them.
+NOT_ALWAYS_COPIED = {
+    "trusted": "trusted.* attributes",
+    "flags": "file flags, such as immutable",
+    "allocation": "the room of preallocated files",
+}
 _LONGEST_COPY_SECONDS = 30 * 86400
 _LOOK_SECONDS = 0.25
 _PROGRESS_SECONDS = 3
@@ -49,16 +69,35 @@ class PodPlacement:
     node: str = ""
     tolerations: Sequence[Json] = ()
     pull_secrets: Sequence[Json] = ()
-    selinux: Json | None = None  # with another label, its mount would lock the workload out of its own files
+    selinux: Json = field(default_factory=dict)  # with another label, its mount would lock the workload out
 
 
-async def placement_of(client: ApiClient, namespace: str, pods: Sequence[UserPod]) -> PodPlacement | None:
+def _selinux_of(spec: Json, claim: str) -> Json:
+    """The fields of a pod's securityContext that give it the label under which this pod uses the claim."""
+    own = spec.get("securityContext", {})
+    volumes = {
+        each["name"] for each in spec["volumes"] if each.get("persistentVolumeClaim", {}).get("claimName") == claim
+    }
+    labels = [
+        container.get("securityContext", {}).get("seLinuxOptions") or own.get("seLinuxOptions")
+        for container in (*spec["containers"], *spec.get("initContainers", ()))
+        if any(mount["name"] in volumes for mount in container.get("volumeMounts", ()))
+    ]
+    label = labels[0] if labels else own.get("seLinuxOptions")
+    return {"seLinuxOptions": label, "seLinuxChangePolicy": own.get("seLinuxChangePolicy")}
+
+
+async def placement_of(client: ApiClient, namespace: str, claim: str, pods: Sequence[UserPod]) -> PodPlacement | None:
     for pod in sorted(pods, key=lambda each: each.has_ended or not each.spec.node_name):
         if found := await client.find(USER_PODS.read_as(Json), pod.name, namespace):
             spec, node = found["spec"], "" if pod.has_ended else pod.spec.node_name
-            selinux = spec.get("securityContext", {}).get("seLinuxOptions")
-            return PodPlacement(node, spec.get("tolerations", ()), spec.get("imagePullSecrets", ()), selinux)
+            secrets = spec.get("imagePullSecrets", ())
+            return PodPlacement(node, spec.get("tolerations", ()), secrets, _selinux_of(spec, claim))
     return None
+
+
+def not_copied(copy_has: Sequence[str]) -> tuple[str, ...]:
+    return *(what for word, what in NOT_ALWAYS_COPIED.items() if word not in copy_has), *_NEVER_COPIED
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,38 +151,56 @@ class Copier:
         client: ApiClient,
         namespace: str,
         claim: str,
+        staging: str,
         image: str,
         place: PodPlacement,
         tell: Callable[[str], None],
     ) -> None:
         self.client, self.namespace, self.claim, self.image = client, namespace, claim, image
-        self.name = helper_name("migrate", claim)  # of the pod, and of the temporary PVC
+        self.name = helper_name("migrate", claim)
+        self.said: Sequence[str] = ()  # the words that the last pod to succeed ended with
+        self._staging = staging
+        self._capabilities: Sequence[str] = _CAPABILITIES
         self.seconds: dict[str, float] = {}
         self._place, self._tell = place, tell
         self._uid: str | None = None
 
-    def _manifest(self, job: str, option: str) -> Json:
+    @property
+    def knows_label(self) -> bool:
+        """Without a level, the runtime draws one for each pod."""
+        return not self._place.node or "level" in (self._place.selinux.get("seLinuxOptions") or {})
+
+    def _manifest(self, job: str, option: str = "") -> Json:
         # The kubelet expands $(NAME) in a command, and reads $$ as $.
         script = files(__package__).joinpath("copy.sh").read_text().replace("$", "$$")
-        mounts = {"/new": self.name} | ({} if job == "check" else {"/old": self.claim})
+        mounts = {"/new": self._staging, "/old": self.claim}
+        if job == "tools" or option == "alone":
+            mounts = {} if job == "tools" else {"/new": self._staging}
         command = ["sh", "-c", script, "copy.sh", job, "/old", "/new", option]
+        capabilities = self._capabilities if job in ("first", "last") else _CAPABILITIES
         manifest = helper_manifest(
-            self.name, self.image, command, mounts, _LONGEST_COPY_SECONDS, root_with=_CAPABILITIES
+            self.name, self.image, command, mounts, _LONGEST_COPY_SECONDS, root_with=capabilities
         )
         spec, place = manifest["spec"], self._place
         for mount in spec["containers"][0]["volumeMounts"]:
-            mount["readOnly"] = mount["mountPath"] == "/old"
+            mount["readOnly"] = mount["mountPath"] == "/old" or job == "empty"
         spec |= {"tolerations": list(place.tolerations), "imagePullSecrets": place.pull_secrets}
-        spec["securityContext"]["seLinuxOptions"] = place.selinux
+        spec["securityContext"] |= place.selinux
         if place.node:  # With `nodeName` instead, a PVC that waits for its first consumer would never be bound.
             term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [place.node]}]}
             required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
             spec |= {"affinity": {"nodeAffinity": required}, "tolerations": [*place.tolerations, _CORDON]}
         return manifest
 
-    async def rehearse(self) -> None:
+    async def rehearse(self) -> list[str]:
+        """Takes the wider capabilities if the namespace admits them. Returns what the copy can then have at best."""
+        self._capabilities = _WIDER_CAPABILITIES
+        with suppress(Refused):
+            await rehearse_helper(self.client, self.namespace, self._manifest("first"))
+            return list(NOT_ALWAYS_COPIED)
+        self._capabilities = _CAPABILITIES
         try:
-            admitted = await rehearse_helper(self.client, self.namespace, self._manifest("first", "new"))
+            await rehearse_helper(self.client, self.namespace, self._manifest("first"))
         except Refused as error:
             if "PodSecurity" not in str(error):
                 raise unchanged(self.claim, str(error)) from error
@@ -152,22 +209,20 @@ class Copier:
                 f"the copy must run as root to keep the files' owners, which the Pod Security level of namespace "
                 f"{self.namespace} forbids. The level baseline admits it",
             ) from error
-        if admitted and admitted["spec"].get("securityContext", {}).get("fsGroup") is not None:
-            raise unchanged(
-                self.claim, "admission gives the helper pod an fsGroup, which would rewrite every file's group"
-            )
+        return ["allocation"]
 
-    async def start(self, job: str, option: str) -> None:
+    async def start(self, job: str, option: str = "", meanwhile: Callable[[], Awaitable[None]] | None = None) -> None:
         """Returns once it runs, or has ended."""
-        live = await placement_of(
-            self.client, self.namespace, await pods_using(self.client, self.namespace, self.claim)
-        )
+        pods = await pods_using(self.client, self.namespace, self.claim)
+        live = await placement_of(self.client, self.namespace, self.claim, pods)
         self._place = live or self._place
         self._uid = (
             await start_helper(self.client, self.namespace, self._manifest(job, option), self._wait)
         ).metadata.uid
 
         async def obstacle() -> str | None:
+            if meanwhile:
+                await meanwhile()
             pod = await self._look()
             if pod.status.phase != "Pending":
                 return None
@@ -182,7 +237,9 @@ class Copier:
         await until_clear(obstacle, self._wait)
 
     async def follow(self) -> None:
-        """Returns if the script succeeded."""
+        """Returns if the script succeeded, or if none was started."""
+        if self._uid is None:
+            return
         began, shown, shown_at = time.monotonic(), None, time.monotonic()
         phases: dict[str, datetime] = {}
         while not (pod := await self._look()).has_ended:
@@ -198,6 +255,7 @@ class Copier:
         log = await self._read_log()
         if pod.status.phase != "Succeeded":
             raise self._failure(log.failure or self._why_it_ended(pod))
+        self._uid, self.said = None, pod.ending.message.split() if pod.ending else ()
         phases |= log.phases
         if {"copy", "verify", "done"} <= phases.keys():
             self.seconds["copy"] = round((phases["verify"] - phases["copy"]).total_seconds(), 2)
@@ -207,7 +265,7 @@ class Copier:
         await remove_helper(self.client, self.namespace, self.name, lambda _: None)
 
     def _why_it_ended(self, pod: UserPod) -> str:
-        ended = next((each.state.terminated for each in pod.status.container_statuses), None)
+        ended = pod.ending
         if ended and "executable file not found" in ended.message:
             return f"the image {self.image} lacks a shell, sh"
         how = f"{ended.reason} {ended.message}, status {ended.exit_code}" if ended else ""

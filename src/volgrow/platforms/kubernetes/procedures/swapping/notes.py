@@ -18,6 +18,9 @@ from volgrow.platforms.kubernetes.objects import PVCS, PVS, PvcSpec, PvcStatus, 
 
 SWAP = "volgrow.io/swap"  # the label that finds a claim's PVs, and the annotation that holds the note
 FORMER_POLICY = "volgrow.io/former-reclaim-policy"  # on a PV that was left, for the day that the claim goes back
+LEFT_BY = "volgrow.io/left-by"  # beside it, the UID of the PVC that left: the PV may have served another since
+FIRST_POLICY = "volgrow.io/first-reclaim-policy"  # of a migration's new PV, before it was retained
+PROVED_EMPTY = "volgrow.io/proved-empty"
 BETA_CLASS = "volume.beta.kubernetes.io/storage-class"
 RETAIN = "Retain"
 
@@ -113,6 +116,16 @@ class SwapPv(Object, frozen=True):
     def was_provisioned(self) -> bool:
         return _PROVISIONED_BY in self.metadata.annotations
 
+    def was_made_for(self, pvc: SwapPvc) -> bool:
+        return self.was_provisioned and self.metadata.creation_timestamp >= pvc.metadata.creation_timestamp
+
+    def proof_for(self, pvc_uid: str) -> str:
+        """Void on a PV that is restored from a backup, or that another PVC takes."""
+        return f"{self.metadata.uid}/{pvc_uid}"
+
+    def is_proved_for(self, pvc_uid: str) -> bool:
+        return self.metadata.annotations.get(PROVED_EMPTY) == self.proof_for(pvc_uid)
+
     def is_bound_to(self, pvc: SwapPvc | None) -> bool:
         return pvc is not None and self.spec.claim_ref is not None and self.spec.claim_ref.uid == pvc.metadata.uid
 
@@ -152,6 +165,8 @@ class SwapNote(msgspec.Struct, frozen=True, kw_only=True):
     class_name: str
     requested_bytes: int | None = None  # None for all that the PV has
     target_is_disposable: bool = False  # it was provisioned for a copy
+    staging: str = ""  # the name of a migration's temporary PVC
+    copy_has: tuple[str, ...] = ()  # the keys of `copying.NOT_ALWAYS_COPIED` that the verified copy has
 
     @property
     def pvs(self) -> list[NotedPv]:

@@ -1,7 +1,9 @@
 """A planned `rebind` or `migrate`, carrying it out, and what is reported of it."""
 
 import asyncio
+import shlex
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
@@ -33,6 +35,7 @@ class PlannedMove:
     warnings: list[str] = field(default_factory=list)
     swap: Swap | None = None
     seconds: dict[str, float] = field(default_factory=dict)  # filled in by a migration's copy
+    not_copied: Callable[[], tuple[str, ...]] = tuple  # asked once the copy has been made
 
     @property
     def parts(self) -> list[Procedure | str]:
@@ -69,9 +72,7 @@ async def _with_old_volume(standing: Standing, move: Move) -> Move:
     old = await standing.platform.client.find(SWAP_PVS, name) if name not in ("", move.volume) else None
     if old is None or not old.names(standing.namespace, standing.claim):
         return move
-    free = (
-        standing.set_policy_command(name, "Delete") if old.was_provisioned else standing.kubectl("delete", "pv", name)
-    )
+    free = shlex.join(["volgrow", "delete", f"pv/{name}", *standing.platform.command_flags])
     back = standing.command("rebind", move.target, "--volume", name)
     return replace(move, old_volume=name, back_command=back, free_command=free)
 
@@ -109,5 +110,6 @@ async def make_move(planned: PlannedMove, action: MoveAction, options: ChangeOpt
         downtime_seconds=round(time.monotonic() - stopped_at, 1) if stopped_at else None,
         copy_seconds=planned.seconds.get("copy"),
         verify_seconds=planned.seconds.get("verify"),
+        not_copied=planned.not_copied(),
         waiting_for=waiting_for,
     )

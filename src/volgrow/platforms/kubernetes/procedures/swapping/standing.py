@@ -36,16 +36,18 @@ from volgrow.workflow.platform import Dialogue
 from volgrow.workflow.procedure import Procedure, Step
 from volgrow.workflow.procedure_kinds import PROCEDURES
 
-_PvName = Annotated[str, msgspec.Meta(pattern=r"\A([a-z0-9][-a-z0-9.]{0,252})?\Z")]
+_SELECTED_NODE = "volume.kubernetes.io/selected-node"
+_Name = Annotated[str, msgspec.Meta(pattern=r"\A([a-z0-9][-a-z0-9.]{0,252})?\Z")]
 
 
 class MoveDetails(msgspec.Struct, frozen=True):
     """Anyone in the namespace may write these, so they touch no PV: they only guide waits and reports."""
 
     old_uid: str
-    old_volume: _PvName
+    old_volume: _Name
     ready_pods: Annotated[int, msgspec.Meta(ge=0)]
     tolerations: tuple[Json, ...] = ()  # for a helper pod that starts when the workload's own have gone
+    nodes: tuple[_Name, ...] = ()  # where they ran, for a later run that finds no Pod object
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,22 +83,22 @@ class Standing:
     def afresh(self) -> "Standing":
         """For a run that starts from the claim as it is now, whatever an earlier record says."""
         uid, volume = self.pvc.metadata.uid if self.pvc else "", self.pv.name if self.pv else ""
-        return replace(self, details=MoveDetails(uid, volume, sum(pod.is_ready for pod in self.pods)))
+        first_node = self.pvc.metadata.annotations.get(_SELECTED_NODE, "") if self.pvc else ""
+        nodes = tuple(sorted({first_node, *(pod.spec.node_name for pod in self.pods)} - {""}))
+        return replace(self, details=MoveDetails(uid, volume, sum(pod.is_ready for pod in self.pods), nodes=nodes))
 
     def tell(self, text: str) -> None:
         self.dialogue.note(f"pvc/{self.claim}: {text}")
 
     def swap(self, note: SwapNote) -> Swap:
-        return Swap(self.platform, note, lambda what: self.tell(f"waiting for {what}"))
+        return Swap(self.platform, note, self.tell, self.details.nodes)
 
     def command(self, *words: str) -> str:
         return volgrow_command(words, self.namespace, self.platform.command_flags)
 
-    def kubectl(self, *words: str) -> str:
-        return shlex.join(["kubectl", *self.platform.command_flags, *words])
-
-    def set_policy_command(self, pv_name: str, policy: str) -> str:
-        return self.kubectl("patch", "pv", pv_name, "-p", f'{{"spec":{{"{POLICY_FIELD}":"{policy}"}}}}')
+    def retain_command(self, pv_name: str) -> str:
+        patch = f'{{"spec":{{"{POLICY_FIELD}":"Retain"}}}}'
+        return shlex.join(["kubectl", *self.platform.command_flags, "patch", "pv", pv_name, "-p", patch])
 
     def must_abort(self, reason: str) -> Refused:
         abort = self.command("abort", f"pvc/{self.claim}")

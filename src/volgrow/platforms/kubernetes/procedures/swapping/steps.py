@@ -5,6 +5,7 @@ held the workload's data gets another policy only while a PVC that is not being 
 """
 
 import time
+from collections.abc import Callable, Sequence
 from enum import Enum, auto
 
 from msgspec.structs import replace
@@ -16,10 +17,9 @@ from volgrow.kube.errors import ApiError
 from volgrow.platforms.kubernetes.facts import as_pvc
 from volgrow.platforms.kubernetes.objects import PRE_RESIZE_CAPACITY
 from volgrow.platforms.kubernetes.procedures.controllers import check_recreated
-from volgrow.platforms.kubernetes.procedures.eviction import stop_pods
+from volgrow.platforms.kubernetes.procedures.eviction import VolumeUsers, stop_pods
 from volgrow.platforms.kubernetes.procedures.pods import UserPod, pods_using
 from volgrow.platforms.kubernetes.procedures.policy_hold import PolicyHold
-from volgrow.platforms.kubernetes.procedures.polling import Waiting
 from volgrow.platforms.kubernetes.procedures.swapping.notes import (
     SWAP_PVCS,
     NotedPv,
@@ -44,12 +44,15 @@ class Occupant(Enum):
 
 
 class Swap:
-    def __init__(self, platform: PvcPlatform, note: SwapNote, waiting: Waiting) -> None:
-        self.platform, self.client, self.waiting = platform, platform.client, waiting
+    def __init__(
+        self, platform: PvcPlatform, note: SwapNote, tell: Callable[[str], None], nodes: Sequence[str]
+    ) -> None:
+        self.platform, self.client, self._tell = platform, platform.client, tell
         self.namespace, self.claim = note.namespace, note.claim
-        self.pvs = NotedPvs(self.client, note)
+        self.pvs = NotedPvs(self.client, note, tell)
         self.hold = PolicyHold(self.client, note.namespace, note.claim, lifetime=None)
         self.stopped_at: float | None = None
+        self.users = VolumeUsers(self.client, note.namespace, note.source.name if note.source else None, set(nodes))
         self._created_uid: str | None = None
 
     @property
@@ -83,9 +86,11 @@ class Swap:
 
     def stop_steps(self, pods: list[UserPod]) -> list[Step]:
         names = ", ".join(pod.name for pod in pods)
+        self.users.see(pods)
         return [
             Step(sentence="hold back new pods, and keep the PVC's name", act=self.place_hold, undo=self._release),
             Step(sentence=f"evict pod {names}" if pods else "", act=self.stop_pods),
+            Step(act=lambda: self.users.wait_until_gone(self._waiting)),
         ]
 
     def replace_steps(self, creation: str, *between: Step) -> list[Step]:
@@ -120,7 +125,10 @@ class Swap:
         def evicted(_: UserPod) -> None:
             self.stopped_at = self.stopped_at or time.monotonic()
 
-        await stop_pods(self.hold, self.waiting, evicted, until_gone=True)
+        await stop_pods(self.hold, self._waiting, evicted, until_gone=True, seen=self.users.see)
+
+    def _waiting(self, what: str) -> None:
+        self._tell(f"waiting for {what}")
 
     async def _release(self) -> None:
         # A note that outlived the hold would vouch for a copy that the pods have since outdated.

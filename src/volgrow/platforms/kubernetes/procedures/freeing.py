@@ -1,0 +1,92 @@
+"""`delete pv/NAME`: freeing a PV that a migration or a rebind left behind."""
+
+import asyncio
+
+from volgrow.core.errors import NotFound, Refused, Unfinished
+from volgrow.core.sizes import format_size
+from volgrow.kube.client import ApiClient
+from volgrow.platforms.kubernetes.procedures.polling import until_clear
+from volgrow.platforms.kubernetes.procedures.swapping.notes import (
+    FORMER_POLICY,
+    LEFT_BY,
+    SWAP_PVCS,
+    SWAP_PVS,
+    SwapPv,
+    find_note,
+    note_on,
+)
+from volgrow.platforms.kubernetes.procedures.swapping.overlap import shared_storage, storage_of
+from volgrow.platforms.kubernetes.procedures.swapping.retention import POLICY_FIELD, patch_pv
+from volgrow.workflow.following import ChangeOptions
+from volgrow.workflow.platform import Dialogue
+from volgrow.workflow.runner import confirm_plan
+
+
+async def _check(client: ApiClient, name: str) -> tuple[SwapPv, list[str]]:
+    """Raises unless it may go. Returns it, with the lines of the plan."""
+
+    def refusal(reason: str) -> Refused:
+        return Refused(f"pv/{name}: {reason}. Nothing was changed.")
+
+    if (pv := await client.find(SWAP_PVS, name)) is None:
+        raise NotFound(f"pv/{name} does not exist")
+    reference, annotations = pv.spec.claim_ref, pv.metadata.annotations
+    if pv.status.phase not in ("Released", "Failed") or reference is None or not reference.uid:
+        raise refusal(f"it is {'reserved' if pv.status.phase == 'Released' else pv.status.phase}, and not Released")
+    if FORMER_POLICY not in annotations or annotations.get(LEFT_BY, reference.uid) != reference.uid:
+        raise refusal("no migration or rebind moved a claim off it, so volgrow does not know what it holds")
+    claim = f"pvc/{reference.name} in namespace {reference.namespace}"
+    if note_on(pv) or await find_note(client, reference.namespace, reference.name):
+        raise refusal(f"a migration or a rebind of {claim} is unfinished")
+    pvc = await client.find(SWAP_PVCS, reference.name, reference.namespace)
+    is_bound = pvc and pvc.status.phase == "Bound" and not pvc.is_terminating and pvc.spec.volume_name != name
+    home = await client.find(SWAP_PVS, pvc.spec.volume_name) if pvc and is_bound else None
+    if pvc is None or home is None or not home.is_bound_to(pvc):
+        raise refusal(f"{claim} is not bound to another PV, so this may be the last copy of its data")
+    if shared := await shared_storage(client, name):
+        raise refusal(shared)
+    storage = await storage_of(client, name)
+    fate = (
+        f"set its reclaim policy to Delete, at which its provisioner destroys {storage}"
+        if pv.was_provisioned
+        else f"delete the PV. No provisioner made it, so the data stays in {storage}"
+    )
+    lines = [f"it has {format_size(pv.volume_bytes)}, and was left by {claim}, which is on PV {home.name}", fate]
+    if not pvc.was_bound_by_volgrow:
+        lines.append("warning: something else has created that PVC since, so it may not have this data")
+    return pv, lines
+
+
+async def free_pv(client: ApiClient, name: str, options: ChangeOptions, dialogue: Dialogue) -> str:
+    """Returns what has become of it."""
+    shown, lines = await _check(client, name)
+    if not await confirm_plan(f"pv/{name} will be deleted, which cannot be undone:", lines, options, dialogue):
+        return f"pv/{name}: would delete"
+    storage = await storage_of(client, name)
+    pv, lines_now = await _check(client, name)  # the question may have stood for hours
+    uid = pv.metadata.uid
+    if (uid, lines_now) != (shown.metadata.uid, lines):
+        raise Refused(f"pv/{name} has changed since that plan was shown; run the command again")
+    if pv.was_provisioned:
+        await patch_pv(client, pv, {}, {POLICY_FIELD: "Delete"})
+    else:
+        await client.delete(SWAP_PVS, name, None, uid=uid, version=pv.metadata.resource_version)
+
+    async def obstacle() -> str | None:
+        if (left := await client.find(SWAP_PVS, name)) is None or left.metadata.uid != uid:
+            return None
+        if pv.was_provisioned and left.policy != "Delete":
+            raise Refused(f"pv/{name} was not deleted: something has set its reclaim policy to {left.policy}")
+        return "its provisioner" if pv.was_provisioned else "its finalizers"
+
+    try:
+        async with asyncio.timeout(options.timeout_seconds):
+            await until_clear(obstacle, lambda what: dialogue.note(f"pv/{name}: waiting for {what}"))
+    except TimeoutError:
+        raise Unfinished(
+            f"pv/{name} is marked for deletion, but still exists; its events may say why. "
+            f"If its provisioner no longer runs, nothing will remove {storage}"
+        ) from None
+    if pv.was_provisioned:
+        return f"pv/{name}: deleted by its provisioner"
+    return f"pv/{name}: deleted. Its data is still in {storage}, which no provisioner will remove"
