@@ -127,6 +127,7 @@ def resize(
     literal_secrets: bool = False,
     per_alloc: bool = False,
     key_file: str | None = None,
+    same_disks: bool = False,
     **where: Unpack[Where],
 ) -> list[VolumeStatus]:
     """Grow to a number of bytes, or to a size such as "20GiB" or "+25%".
@@ -149,6 +150,7 @@ def resize(
             literal_secrets=literal_secrets,
             per_alloc=per_alloc,
             key_file=key_file,
+            same_disks=same_disks,
         ),
     )
     request = parse_size_request(size if isinstance(size, str) else f"{size}B")

@@ -62,6 +62,9 @@ def resize(
     no_secrets: options.NoSecrets = False,
     literal_secrets: options.LiteralSecrets = False,
     key_file: options.KeyFile = None,
+    same_disks: Annotated[
+        bool, typer.Option("--same-disks", help="/PATH: keep an LV off disks that it does not yet depend on.")
+    ] = False,
     state_dir: options.StateDir = None,
 ) -> None:
     """Grow a volume, and follow it until the space is usable.
@@ -94,6 +97,7 @@ def resize(
             literal_secrets=literal_secrets,
             per_alloc=per_alloc,
             key_file=key_file,
+            same_disks=same_disks,
         ),
     )
     terminal = Terminal(yes=yes, allow_large=allow_large, runs_procedures=may_run_procedure("resize", chosen.kind, how))

@@ -26,6 +26,9 @@ class Superblock:
     block_bytes: int
     groups: int
     is_64bit: bool
+    group_bytes: int
+    group_inodes: int
+    group_metadata_bytes: int  # its inodes and its two bitmaps
 
     @classmethod
     def read(cls, path: Path) -> "Superblock":
@@ -39,12 +42,21 @@ class Superblock:
         blocks = field(0x4) + (field(0x150) << 32 if is_64bit else 0)
         block_bytes, group_blocks = KIB << min(field(0x18), 6), field(0x20) or 1
         groups, in_last_group = divmod(blocks - field(0x14), group_blocks)
-        tail = _LARGEST_PAGE_BYTES
+        tail, inode_table_bytes = _LARGEST_PAGE_BYTES, field(0x28) * field(0x58, "H")
         if in_last_group == 0:
             # A new group is only begun if it has room for its inodes, the group descriptors and 50 blocks more.
-            tail += field(0x28) * field(0x58, "H") + groups * 64 + (field(0xCE, "H") + 56) * block_bytes
-        has_errors = bool(field(0x3A, "H") & _HAS_ERRORS)
-        return cls(blocks * block_bytes, tail, has_errors, block_bytes, groups + bool(in_last_group), is_64bit)
+            tail += inode_table_bytes + groups * 64 + (field(0xCE, "H") + 56) * block_bytes
+        return cls(
+            size_bytes=blocks * block_bytes,
+            unusable_tail_bytes=tail,
+            has_errors=bool(field(0x3A, "H") & _HAS_ERRORS),
+            block_bytes=block_bytes,
+            groups=groups + bool(in_last_group),
+            is_64bit=is_64bit,
+            group_bytes=group_blocks * block_bytes,
+            group_inodes=field(0x28),
+            group_metadata_bytes=inode_table_bytes + 2 * block_bytes,
+        )
 
     def fills(self, device_bytes: int) -> bool:
         return device_bytes - self.size_bytes < self.unusable_tail_bytes

@@ -22,12 +22,14 @@ _XFS_GEOMETRY, _BTRFS_INFO, _BTRFS_DEVICE_INFO = 0x80705864, 0x8400941F, 0xD0009
 class XfsGeometry:
     block_bytes: int
     size_bytes: int
+    group_bytes: int
 
     @classmethod
     def read(cls, point: Path) -> "XfsGeometry":
         with opened(point) as fd:
-            block_bytes, blocks = struct.unpack_from("=I28xQ", fcntl.ioctl(fd, _XFS_GEOMETRY, bytes(112)))
-        return cls(block_bytes, blocks * block_bytes)
+            answer = fcntl.ioctl(fd, _XFS_GEOMETRY, bytes(112))
+        block_bytes, group_blocks, blocks = struct.unpack_from("=I4xI20xQ", answer)
+        return cls(block_bytes, blocks * block_bytes, group_blocks * block_bytes)
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,6 +15,15 @@ def _unescape(field: str) -> str:
     return re.sub(r"\\([0-7]{3})", lambda found: chr(int(found[1], 8)), field) if "\\" in field else field
 
 
+def fstab_points() -> list[str]:
+    """Where /etc/fstab mounts something. It has the escapes of the kernel's table."""
+    try:
+        rows = [line.split() for line in Path("/etc/fstab").read_bytes().splitlines()]
+    except OSError:
+        return []
+    return [_unescape(os.fsdecode(row[1])) for row in rows if row[1:] and row[0][:1] != b"#" and row[1][:1] == b"/"]
+
+
 def mount_points() -> frozenset[str]:
     """From the mount table, since comparing device numbers misses a bind mount."""
     return frozenset(fields[4] for fields in mountinfo())

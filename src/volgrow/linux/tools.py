@@ -21,7 +21,7 @@ _PACKAGES = {
     "tee": "coreutils",
     "sfdisk": "fdisk, or util-linux",
     **dict.fromkeys(("blockdev", "losetup", "partx"), "util-linux"),
-    **dict.fromkeys(("lvm", "pvs", "pvresize", "lvextend", "lvchange"), "lvm2"),
+    **dict.fromkeys(("lvm", "pvs", "lvs", "pvresize", "lvextend", "lvchange"), "lvm2"),
     "cryptsetup": "cryptsetup",
     "dmsetup": "dmsetup, or device-mapper",
     "mdadm": "mdadm",

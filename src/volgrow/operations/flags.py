@@ -80,6 +80,7 @@ FLAGS = {
     "per_alloc": FlagUse("--per-alloc", _NOMAD, is_for_one=True),
     "registers": FlagUse("--create or --register", _NOMAD),
     "key_file": FlagUse("--key-file", _PATH),
+    "same_disks": FlagUse("--same-disks", _PATH),
     "is_max": FlagUse("max", _PATH),
 }
 

@@ -39,6 +39,7 @@ class PlatformOptions:
     per_alloc: bool = False  # a name stands for NAME[0], NAME[1] and so on
     registers: bool | None = None  # a new Nomad volume adopts a disk, or gets a new one. None lets its file decide
     key_file: str | None = None  # opens the LUKS devices under a mount
+    same_disks: bool = False  # an LV takes nothing from a disk that it does not yet depend on
     prometheus: PrometheusSource | None = None  # asked for statistics in place of the kubelets
     read_usage: bool = True  # the kubelets' statistics cost a request for each node
     read_records: bool = True  # views show interrupted procedures

@@ -1,6 +1,7 @@
 """Stacks of real layers in the guest, with data on them, and the questions that tests ask of them."""
 
 import json
+import shlex
 
 from volgrow.core.sizes import MIB
 
@@ -31,7 +32,7 @@ udevadm settle
 dmsetup remove_all
 [ ! -e /sys/block/md0 ] || mdadm --stop -q /dev/md0
 losetup -D
-rm -rf /run/volgrow /run/shims /mnt/* /dev/my-vg
+rm -rf /run/volgrow /run/shims /mnt/* /dev/my-vg /etc/fstab /etc/crypttab
 """
 
 
@@ -61,6 +62,16 @@ class Bench:
     def result(self, *arguments, **options):
         [only] = json.loads(self.volgrow(*arguments, "-o", "json", **options).stdout)
         return only
+
+    def paste(self, finding, *flags):
+        """Run a remedy's commands as they are printed. The flags answer volgrow's questions."""
+        commands = [line.strip() for line in finding["remedy"].splitlines() if line.startswith("  ")]
+        assert commands, finding
+        for command in commands:
+            if command.startswith("volgrow "):
+                self.volgrow(*shlex.split(command)[1:], *flags)
+            else:
+                self.run(command)
 
     def df_mib(self):
         blocks, block_bytes = map(int, self.run(f"stat -f -c '%b %S' {POINT}").stdout.split())

@@ -34,13 +34,17 @@ DIAGNOSED = {
         cause: view_of(replace(PLAIN, fault=Obstacle(cause, "as read")))
         for cause in ("remount-needed", "filesystem-damaged", "partition-table-changed")
     },
+    "not-mounted": view_of(PLAIN, unmounted="/data/srv"),
+    "layer-too-large": view_of(ext4(disk(8 * GIB), 10 * GIB).checked()),
+    "raid-not-ready": view_of(ext4(mirror(disk(2 * GIB), disk(2 * GIB, "/dev/vdb"), busy="degraded"))),
+    "filesystem-limit": view_of(ext4(disk(17 * TIB), 16 * TIB - 4096, is_64bit=False)),
     "growth-interrupted": view_of(ext4(disk(10 * GIB, interruption="it is suspended"))),
     "thin-pool-full": view_of(ext4(thin(data_percent=97))),
     "disk-not-claimed": view_of(ext4(partition(disk(10 * GIB)))),
     "partition-not-last": view_of(ext4(partition(disk(10 * GIB), (1, MIB, GIB), (2, GIB + MIB, GIB)))),
     "partition-table-limit": view_of(ext4(partition(disk(3 * TIB), (1, MIB, 2 * TIB - MIB), label="dos"))),
     "disk-too-small": view_of(ext4(mirror(disk(2 * GIB), disk(GIB, "/dev/vdb")))),
-    "layer-unsupported": view_of(ext4(lv(pv(disk(2 * GIB)), unplanned="striped"))),
+    "layer-unsupported": view_of(ext4(lv(pv(disk(2 * GIB)), unplanned="a snapshot"))),
     "managed-elsewhere": view_of(PLAIN, owner=MountOwner("it is a PV", ("volgrow", "resize", "pv/pv-data", "SIZE"))),
 }
 REFUSED = {

@@ -4,7 +4,7 @@ from tests.platforms.disks.bench import Bench
 from tests.support.guest import Guest
 
 _PRELOAD = ("cli.app", "cli.findings", "operations.resize", "operations.explain", "platforms.disks.entry")
-_PRELOAD += ("platforms.disks.fleet",)
+_PRELOAD += ("platforms.disks.fleet", "autoscale.running")
 
 
 @pytest.fixture(scope="session")

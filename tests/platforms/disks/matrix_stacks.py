@@ -108,25 +108,34 @@ def test_a_partition_on_multipath_grows_through_its_map(bench):
         bench.run("multipathd shutdown; rm /etc/multipath.conf")
 
 
-def test_a_thin_lv_takes_a_size_but_not_max(bench):
+def test_a_size_for_a_thin_lv_grows_its_pool_by_as_much(bench):
     pool = "vgcreate -q my-vg $d; lvcreate -q -T -L 32M my-vg/pool -V 64M -n my-lv; d=/dev/my-vg/my-lv"
     bench.build(pool, "ext4")
-    assert "pool my-vg/pool of 32MiB: data " in bench.refuses("thin-volume")
+    bench.run("lvcreate -q -s -n before my-vg/my-lv")
     grown = bench.volgrow("resize", POINT, "+64MiB")
-    assert "64MiB -> 128MiB" in grown.stdout and "adds no room" in grown.stderr
+    assert "64MiB -> 128MiB" in grown.stdout and "will promise 32MiB more than it has" in grown.stderr
+    assert bench.run("lvs --noheadings -o lv_size my-vg/pool").stdout.split() == ["96.00m"]
     bench.assert_intact("ext4")
 
 
-def test_the_origin_of_a_snapshot_and_a_stripe_are_refused(bench):
-    other = bench.disk()
+def test_the_origin_of_a_snapshot_is_refused(bench):
     bench.enlarge(bench.build("gpt", _SMALL_LV, "ext4"), 256)
     bench.run("lvcreate -q -s -L 8M -n before my-vg/my-lv")
     assert "origin of a snapshot" in bench.refuses("layer-unsupported")
-    bench.run(f"""
-        umount {POINT}; lvremove -qy my-vg; vgextend -q my-vg {other.path}; lvcreate -qy -i 2 -L 64M -n my-lv my-vg
-        mkfs.ext4 -qF /dev/my-vg/my-lv; mount /dev/my-vg/my-lv {POINT}
-    """)
-    assert "striped" in bench.refuses("layer-unsupported")
+
+
+@pytest.mark.parametrize(("layout", "mib"), [("-i 2", 504), ("--type raid1 -m 1", 248)])
+def test_a_striped_or_mirrored_lv_grows_once_each_of_its_disks_has(bench, layout, mib):
+    other = bench.disk()
+    volume = f"vgcreate -q my-vg $d {other.path}; lvcreate -qy {layout} -l 100%FREE -n my-lv my-vg; d=/dev/my-vg/my-lv"
+    bench.enlarge(bench.build(volume, "ext4"), 300)
+    name = bench.run(f"realpath {other.path}").stdout.strip()
+    assert f"Enlarge {name} (now" in bench.refuses("disk-too-small")
+    bench.enlarge(other, 256)
+    assert bench.result("resize", POINT, "+3MiB")["action"] == "grown"
+    assert bench.result(*GROW)["capacity_bytes"] == mib * MIB
+    assert len(set(bench.run("lvs --noheadings -o segtype,stripes my-vg/my-lv").stdout.splitlines())) == 1
+    bench.assert_intact("ext4")
 
 
 def test_a_host_volume_points_to_its_own_target(bench):

@@ -1,16 +1,18 @@
 """Stacks as values, for tests of what is planned. Their devices do not exist."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from volgrow.core.sizes import GIB, MIB
 from volgrow.platforms.disks.devices import BlockDevice
 from volgrow.platforms.disks.layers.disk import Disk
-from volgrow.platforms.disks.layers.filesystem import Ext4
+from volgrow.platforms.disks.layers.filesystem import Btrfs, Ext4
 from volgrow.platforms.disks.layers.luks import Luks
-from volgrow.platforms.disks.layers.lvm import LogicalVolume, PhysicalVolume, ThinVolume, VolumeGroup
+from volgrow.platforms.disks.layers.lvm import LogicalVolume, PhysicalVolume, VolumeGroup
 from volgrow.platforms.disks.layers.partition import Partition
 from volgrow.platforms.disks.layers.raid import Mirror
 from volgrow.platforms.disks.layers.table import PartitionTable, TableEntry
+from volgrow.platforms.disks.layers.thin import ThinPool, ThinVolume
 
 NOWHERE = BlockDevice(Path("/nowhere/top"))
 GROUP = VolumeGroup(name="vg", extent_bytes=4 * MIB)
@@ -49,10 +51,10 @@ def luks(below, size_bytes=None, **facts):
     return Luks(size_bytes=size_bytes, below=(below,), sector_bytes=4096, needs_key=True, **common, **facts)
 
 
-def pv(below, size_bytes=GIB - 4 * MIB, free_bytes=0, is_used=True):
+def pv(below, size_bytes=GIB - 4 * MIB, free_bytes=0, is_used=True, **facts):
     sizes = {"size_bytes": size_bytes, "free_bytes": free_bytes, "metadata_bytes": MIB}
     return PhysicalVolume(
-        kind="PV", name=below.name, below=(below,), group=GROUP, is_used=is_used, measure=int, **sizes
+        kind="PV", name=below.name, below=(below,), group=GROUP, is_used=is_used, measure=int, **sizes, **facts
     )
 
 
@@ -63,9 +65,20 @@ def lv(*pvs, **facts):
     )
 
 
-def thin(data_percent=10):
-    pool = {"pool": "vg/pool", "pool_bytes": GIB, "data_percent": data_percent, "metadata_percent": 5}
-    return ThinVolume(kind="thin LV", name="vg/data", size_bytes=GIB, device=NOWHERE, group=GROUP, **pool)
+def thin(*pvs, size_bytes=GIB, data_percent=10, metadata_percent=5, **facts):
+    """In a pool of 1 GiB."""
+    common = {"device": NOWHERE, "group": GROUP}
+    use = {"data_percent": data_percent, "metadata_percent": metadata_percent, "spare_bytes": 4 * MIB}
+    pvs = pvs or (pv(disk(GIB + 9 * MIB), GIB + 8 * MIB),)
+    pool = ThinPool(kind="thin pool", name="vg/pool", size_bytes=GIB, below=pvs, **use, **common)
+    return ThinVolume(kind="thin LV", name="vg/data", size_bytes=size_bytes, below=(pool,), **common, **facts)
+
+
+def btrfs(profile, *devices):
+    """With 1 GiB of each."""
+    shares, devids = (GIB,) * len(devices), tuple(range(1, len(devices) + 1))
+    made = Btrfs(kind="btrfs", name="/data", size_bytes=0, below=devices, shares=shares, devids=devids, profile=profile)
+    return replace(made, size_bytes=made.usable_on(shares))
 
 
 def mirror(*members, **facts):

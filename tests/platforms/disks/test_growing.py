@@ -112,7 +112,6 @@ def test_autoscale_takes_from_the_group_up_to_its_limit_and_leaves_the_table_alo
     table = bench.table(disk)
     bench.enlarge(disk, 512)
     bench.run(f"fallocate -l 48M {POINT}/filling")
-    bench.guest.preload.append("volgrow.autoscale.running")
     once = ("autoscale", POINT, "--once", "--threshold", "200MiB", "--min-step", "100MiB", "--limit")
 
     assert bench.result(*once, "82MiB")["capacity_bytes"] == 80 * MIB

@@ -6,14 +6,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.platforms.disks.stacks import disk, ext4, luks, lv, mirror, partition, pv, thin
+from tests.platforms.disks.stacks import btrfs, disk, ext4, luks, lv, mirror, partition, pv, thin
 from volgrow.core.errors import Refused
 from volgrow.core.sizes import GIB, MIB, TIB
 from volgrow.platforms.disks.layers.table import TableEntry
 from volgrow.platforms.disks.planning import plan_growth, within_group
 from volgrow.platforms.disks.stack import BlockLayer, Obstacle
 
-UNKNOWN = BlockLayer(kind="unknown", name="/dev/odd", size_bytes=GIB, fault=Obstacle("layer-unsupported", "odd"))
+ODD = Obstacle("layer-unsupported", "odd", is_local=True)
+UNKNOWN = BlockLayer(kind="unknown", name="/dev/odd", size_bytes=GIB, fault=ODD)
 SWAP_BEHIND = ((1, MIB, GIB), (2, GIB + MIB, GIB))
 
 
@@ -63,13 +64,19 @@ def test_a_partition_never_shrinks_wraps_or_reaches_what_is_behind_it(label, sec
         (ext4(lv(pv(partition(disk(4 * GIB), *SWAP_BEHIND)))), None, "partition-not-last"),
         (ext4(partition(disk(3 * TIB), label="dos")), 2 * TIB, "partition-table-limit"),
         (ext4(partition(disk(3 * TIB), (1, MIB, 2 * TIB - MIB), label="dos")), None, "partition-table-limit"),
-        (ext4(partition(disk(17 * TIB)), is_64bit=False), None, "filesystem-limit"),
+        (ext4(partition(disk(17 * TIB)), is_64bit=False), 16 * TIB + GIB, "filesystem-limit"),
         (ext4(partition(disk(2 * GIB)), may_resize=False), None, "root-needed"),
         (ext4(luks(disk(2 * GIB + 512), GIB)), None, "layer-unsupported"),
-        (ext4(UNKNOWN, GIB // 2), GIB, "layer-unsupported"),
-        (ext4(lv(pv(UNKNOWN, free_bytes=8 * MIB))), None, "layer-unsupported"),
-        (ext4(lv(pv(partition(disk(2 * GIB))), unplanned="striped")), None, "layer-unsupported"),
-        (ext4(thin()), None, "thin-volume"),
+        (ext4(UNKNOWN), 2 * GIB, "layer-unsupported"),
+        (ext4(replace(UNKNOWN, below=(disk(2 * GIB),))), None, "layer-unsupported"),
+        (ext4(lv(pv(partition(disk(2 * GIB))), unplanned="a snapshot")), None, "layer-unsupported"),
+        (ext4(lv(pv(disk(GIB)), unplanned="a snapshot", snapshot_free_bytes=MIB), GIB // 2), None, "layer-unsupported"),
+        (ext4(thin(size_bytes=2 * GIB, data_percent=98)), 4 * GIB, "thin-pool-full"),
+        (ext4(thin(size_bytes=2 * GIB, metadata_percent=98)), 4 * GIB, "thin-pool-full"),
+        (ext4(thin(size_bytes=TIB), GIB), None, "thin-pool-full"),
+        (ext4(lv(pv(disk(2 * GIB)), pv(disk(GIB, "/dev/vdb")), stripes=2)), None, "disk-too-small"),
+        (btrfs("raid1", disk(2 * GIB), disk(GIB, "/dev/vdb")), None, "disk-too-small"),
+        (btrfs("raid1", disk(2 * GIB), disk(GIB, "/dev/vdb")), GIB + 512 * MIB, "disk-too-small"),
         (ext4(mirror(disk(2 * GIB), disk(GIB, "/dev/vdb"))), None, "disk-too-small"),
         (ext4(mirror(disk(2 * GIB), disk(2 * GIB, "/dev/vdb"), busy="degraded")), None, "raid-not-ready"),
         (ext4(mirror(*[partition(disk(2 * GIB))] * 2, has_metadata_at_end=True)), None, "layer-unsupported"),
@@ -88,7 +95,8 @@ def test_a_refusal_has_its_cause(stack, size_bytes, cause):
         (ext4(partition(disk(2 * GIB + 3 * MIB), *SWAP_BEHIND)), None),
         (ext4(disk(GIB + MIB), GIB), None),
         (ext4(lv(pv(partition(disk(GIB + 2 * MIB))))), None),
-        (ext4(lv(pv(disk(GIB)), unplanned="striped")), None),
+        (ext4(lv(pv(disk(GIB)), unplanned="a snapshot")), None),
+        (ext4(thin()), None),
         (ext4(disk(2 * GIB), GIB), GIB - 100),
     ],
 )
@@ -149,11 +157,57 @@ def test_an_lv_stays_on_its_own_pvs_while_they_have_room():
     assert (pvs_named(GIB), pvs_named(2 * GIB)) == (("/dev/vda1",), ("/dev/vda1", "/dev/vdb"))
 
 
-def test_free_extents_serve_whatever_is_under_the_pv():
-    stack = ext4(lv(pv(UNKNOWN, free_bytes=8 * MIB)))
-    assert tools(stack, stack.size_bytes + 8 * MIB) == ["lvextend", "resize2fs"]
+def test_a_layer_that_need_not_change_blocks_nothing():
+    busy = mirror(disk(2 * GIB), disk(2 * GIB, "/dev/vdb"), busy="degraded")
+    for lower in (UNKNOWN, busy):
+        stack = ext4(lv(pv(lower, free_bytes=8 * MIB)))
+        assert tools(stack) == tools(stack, stack.size_bytes + 8 * MIB) == ["lvextend", "resize2fs"]
+        assert tools(ext4(lower, GIB // 2)) == ["resize2fs"]
 
 
-def test_within_the_group_no_layer_under_a_pv_is_planned_with():
-    stack = ext4(luks(lv(pv(partition(disk(9 * GIB)), free_bytes=8 * MIB))))
-    assert tools(replace(stack, below=within_group(stack))) == ["lvextend", "cryptsetup", "resize2fs"]
+def test_within_the_group_no_layer_under_a_pv_and_no_other_disk_is_planned_with():
+    other = pv(disk(GIB, "/dev/vdb"), free_bytes=GIB - 4 * MIB, is_used=False)
+    stack = within_group(ext4(luks(lv(pv(partition(disk(9 * GIB)), free_bytes=8 * MIB), other))))
+    assert tools(stack) == ["lvextend", "cryptsetup", "resize2fs"]
+    assert plan_growth(stack, None).size_bytes == stack.size_bytes + 8 * MIB
+
+
+def test_only_a_pv_on_another_disk_is_asked_about():
+    def questions(other):
+        stack = ext4(
+            lv(pv(partition(disk(2 * GIB + 2 * MIB), *SWAP_BEHIND)), pv(other, free_bytes=MIB * 8, is_used=False))
+        )
+        return [step.question for step in plan_growth(stack, None).steps if step.question]
+
+    assert questions(partition(disk(2 * GIB + 2 * MIB), *SWAP_BEHIND, number=2)) == []
+    assert questions(disk(GIB, "/dev/vdb")) == ["This spreads vg/data onto /dev/vdb."]
+
+
+@pytest.mark.parametrize(
+    ("profile", "gib", "added_gib", "shares_gib"),
+    [
+        ("raid1", (3, 3), 1, {1: 2, 2: 2}),
+        ("raid1", (9, 1, 1), 0.5, {1: 2}),
+        ("raid1c3", (3, 3, 3), 1, {1: 2, 2: 2, 3: 2}),
+        ("raid5", (3, 3, 3), 2, {1: 2, 2: 2, 3: 2}),
+        ("dup", (3,), 0.5, {1: 2}),
+        ("single", (3, 3), 1, {1: 2}),
+    ],
+)
+def test_btrfs_is_planned_by_its_profile(profile, gib, added_gib, shares_gib):
+    stack = btrfs(profile, *(disk(size * GIB, f"/dev/vd{index}") for index, size in enumerate(gib)))
+    plan = plan_growth(stack, stack.size_bytes + int(added_gib * GIB))
+    assert [step.command[3] for step in plan.steps] == [f"{devid}:{size * GIB}" for devid, size in shares_gib.items()]
+
+
+def test_a_thin_pool_gains_what_its_lv_does_but_no_more_than_it_has_promised():
+    def grown(wanted, **facts):
+        steps = plan_growth(ext4(thin(pv(disk(9 * GIB), GIB + 8 * MIB), **facts)), wanted).steps
+        return {step.command[3]: int(step.command[2]) * 4 for step in steps if step.command[0] == "lvextend"}
+
+    assert grown(2 * GIB) == {"vg/pool": 2048, "vg/data": 2048}
+    assert grown(GIB, size_bytes=GIB // 2) == {"vg/data": 1024}
+    assert grown(21 * GIB, size_bytes=20 * GIB) == {"vg/pool": 2048, "vg/data": 21 * 1024}
+    assert list(grown(None, size_bytes=20 * GIB)) == ["vg/pool"]
+    shared = grown(None, others_bytes=GIB)
+    assert shared["vg/pool"] - shared["vg/data"] == 1024

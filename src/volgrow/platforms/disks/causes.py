@@ -1,79 +1,34 @@
 """The causes of plain disks. A layer names its obstacle and gives the particulars; the way out is here."""
 
-import shlex
 from collections.abc import Callable
 
-from volgrow.core.sizes import GIB, MIB, format_exact, format_size, round_up
+from volgrow.core.sizes import format_size
 from volgrow.diagnosis.cause import Cause, Evidence
 from volgrow.diagnosis.report import State
 from volgrow.diagnosis.rulebook import Rulebook
 from volgrow.diagnosis.situation import Situation
-from volgrow.diagnosis.wording import Wording
-from volgrow.platforms.disks.layers.luks import Luks
-from volgrow.platforms.disks.layers.raid import Mirror
-from volgrow.platforms.disks.planning import claimable_bytes, thin_volume
-from volgrow.platforms.disks.view import DiskView, disks_under
-
-UNREAD = ("root-needed", "tool-missing", "layer-unreadable")  # faults of the look, and not of the stack
-_FULL_POOL_PERCENT = 90
+from volgrow.platforms.disks.advice import DiskWording, can_claim, is_partly_unread
+from volgrow.platforms.disks.layers.thin import FULL_PERCENT
+from volgrow.platforms.disks.planning import attempt, claimable_bytes, on_same_disks, thin_volume
+from volgrow.platforms.disks.stack import Obstacle
+from volgrow.platforms.disks.view import DiskView
 
 
 class DiskSituation(Situation):
     view: DiskView
 
 
-class DiskWording(Wording):
-    _view: DiskView
-
-    @property
-    def claim(self) -> str:
-        needs_key = any(isinstance(layer, Luks) and layer.needs_key for layer in self._view.stack.walk())
-        key = "\nIt asks for the LUKS passphrase, or takes --key-file." if needs_key else ""
-        return f"  {self._volgrow('resize', 'max')}{key}"
-
-    @property
-    def more_room(self) -> str:
-        view, stack = self._view, self._view.stack
-        if view.owner:
-            return f"Grow it through its owner:\n  {self.proper_command}"
-        if thin := thin_volume(stack):
-            size = round_up(stack.size_bytes * 5 // 4, GIB if stack.size_bytes >= GIB else MIB)
-            return f"See that there is room in {thin.pool_use}, then give it a size:\n  {self._resize(size)}"
-        if (fault := stack.first_fault()) and fault.cause not in UNREAD:
-            return f"Delete what is not needed. It cannot be grown from here: {fault.detail}."
-        if gain := claimable_bytes(stack):
-            return f"Claim the {format_size(gain)} that is waiting:\n{self.claim}"
-        if obstacle := stack.obstacle(GIB):
-            return f"Delete what is not needed. A larger disk alone would not help: {obstacle.detail}."
-        disks = [f"{name} (now {format_exact(size)})" for name, size in disks_under(stack).items()]
-        joint = " and " if any(isinstance(layer, Mirror) for layer in stack.walk()) else " or "
-        return f"Enlarge {joint.join(disks) or 'its disk'} at the provider or hypervisor, then:\n{self.claim}"
-
-    @property
-    def proper_command(self) -> str:
-        return shlex.join(self._view.owner.command) if self._view.owner else self.any_size
-
-    @property
-    def pool(self) -> str:
-        thin = thin_volume(self._view.stack)
-        return shlex.quote(thin.pool if thin else "VG/POOL")
-
-    @property
-    def present_size(self) -> str:
-        return self._resize(self._view.capacity_bytes)
-
-
 def _unclaimed(situation: DiskSituation) -> Evidence:
-    view, stack = situation.view, situation.view.stack
-    lowest = next((layer for layer in stack.walk() if layer.unclaimed_bytes), None)
-    fault, gain = stack.first_fault(), claimable_bytes(stack)
-    # Without the whole stack in sight, space under any layer counts.
-    if lowest is None or view.owner or not (fault.cause in UNREAD if fault else gain):
+    view = situation.view
+    stack = next(filter(can_claim, (on_same_disks(view.stack), view.stack)), None)
+    if stack is None or view.owner or view.unmounted:
         return ()
+    lowest = next(layer for layer in stack.walk() if layer.unclaimed_bytes)
     evidence = (
         f"{lowest} has {format_size(lowest.size_bytes)}, and could take {format_size(lowest.unclaimed_bytes)} more"
     )
-    return (evidence, *([f"the filesystem would gain {format_size(gain)}"] if gain and not fault else []))
+    gain = 0 if is_partly_unread(stack) else claimable_bytes(stack)
+    return (evidence, *([f"the filesystem would gain {format_size(gain)}"] if gain else []))
 
 
 def _obstructed(cause: str) -> Callable[[DiskSituation], Evidence]:
@@ -82,8 +37,8 @@ def _obstructed(cause: str) -> Callable[[DiskSituation], Evidence]:
     def rule(situation: DiskSituation) -> Evidence:
         stack = situation.view.stack
         has_space = any(layer.unclaimed_bytes for layer in stack.walk())
-        obstacles = (stack.obstacle(0), stack.first_fault() if has_space else None)
-        return tuple(obstacle.detail for obstacle in obstacles if obstacle and obstacle.cause == cause)
+        found = (stack.obstacle(0) if stack.below else None, attempt(stack) if has_space else None)
+        return tuple(dict.fromkeys(each.detail for each in found if isinstance(each, Obstacle) and each.cause == cause))
 
     return rule
 
@@ -96,11 +51,28 @@ def _faulty(cause: str) -> Callable[[DiskSituation], Evidence]:
 
 def _full_pool(situation: DiskSituation) -> Evidence:
     thin = thin_volume(situation.view.stack)
-    return (thin.pool_use,) if thin and max(thin.data_percent, thin.metadata_percent) >= _FULL_POOL_PERCENT else ()
+    return (thin.pool.use,) if thin and max(thin.pool.data_percent, thin.pool.metadata_percent) >= FULL_PERCENT else ()
 
 
-_ROOM_IN_POOL = "  lvextend --size +SIZE {pool}\n  lvextend --poolmetadatasize +SIZE {pool}"
+def _not_mounted(situation: DiskSituation) -> Evidence:
+    view = situation.view
+    return (f"{view.unmounted} is in /etc/fstab, and is only a folder of {view.name} now",) if view.unmounted else ()
+
+
 _FINDINGS = (
+    Cause(
+        id="not-mounted",
+        summary="The path's own filesystem is not mounted, so what is written there lands on another.",
+        rule=_not_mounted,
+        remedy="Stop whatever writes there, and move away any files, which the mount would hide. Then:\n"
+        "  mount {unmounted}",
+    ),
+    Cause(
+        id="layer-too-large",
+        summary="A layer is larger than the one under it, which has been shrunk. Whatever lay past its end is cut off.",
+        rule=_faulty("layer-too-large"),
+        remedy="Stop all writing, and run no fsck yet. {old_size}\nThen back up the data, and check the filesystem.",
+    ),
     Cause(
         id="growth-interrupted",
         summary="A step was cut short, and has left a layer half changed.",
@@ -132,7 +104,7 @@ _FINDINGS = (
         summary="The thin pool is nearly full, and writes stop when it is.",
         state=State.READY,
         rule=_full_pool,
-        remedy=f"Give the pool more room for its data, or for its metadata:\n{_ROOM_IN_POOL}",
+        remedy="{room_below}",
     ),
     Cause(
         id="disk-not-claimed",
@@ -166,6 +138,21 @@ _FINDINGS = (
         remedy="{more_room}",
     ),
     Cause(
+        id="raid-not-ready",
+        summary="An array grows only while it is whole and idle.",
+        state=State.READY,
+        clears_itself=None,
+        rule=_obstructed("raid-not-ready"),
+        remedy="Replace any failed member, wait until /proc/mdstat shows no resync or check, and resize again.",
+    ),
+    Cause(
+        id="filesystem-limit",
+        summary="The filesystem cannot have that size.",
+        state=State.READY,
+        rule=_obstructed("filesystem-limit"),
+        remedy="Ask for a size within that limit. `resize2fs -b` gives an unmounted ext4 the feature 64bit.",
+    ),
+    Cause(
         id="layer-unsupported",
         summary="The stack has a layer that volgrow does not grow.",
         state=State.READY,
@@ -189,19 +176,13 @@ _REFUSALS = (
     ),
     Cause(
         id="thin-volume",
-        summary="A thin LV's size is only a promise, so it has no largest one.",
-        remedy=f"Give it a size:\n  {{any_size}}\nReal room comes from its pool:\n{_ROOM_IN_POOL}",
+        summary="A thin LV's size is only a promise, and nobody would be there to see that its pool keeps it.",
+        remedy="Grow it by hand, which grows its pool too:\n  {any_size}",
     ),
     Cause(
-        id="raid-not-ready",
-        summary="An array grows only while it is whole and idle.",
-        clears_itself=None,
-        remedy="Replace any failed member, wait until /proc/mdstat shows no resync or check, and resize again.",
-    ),
-    Cause(
-        id="filesystem-limit",
-        summary="The filesystem cannot have that size.",
-        remedy="Ask for a size within that limit. `resize2fs -b` gives an unmounted ext4 the feature 64bit.",
+        id="other-disk-needed",
+        summary="The room is on another disk. An LV that spreads onto it is lost with either, so that needs your word.",
+        remedy="Enlarge its own disk. Or agree to spread it, once:\n  {any_size}",
     ),
     Cause(
         id="root-needed",

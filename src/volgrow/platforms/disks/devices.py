@@ -82,5 +82,5 @@ def cause_of(error: Refused) -> str | None:
     return "tool-missing" if isinstance(error, ToolMissing) else error.cause
 
 
-def unread(what: str, error: Refused) -> Obstacle:
-    return Obstacle(cause_of(error) or "layer-unreadable", f"cannot read {what}: {error}")
+def unread(what: str, error: Refused, *, is_local: bool = False) -> Obstacle:
+    return Obstacle(cause_of(error) or "layer-unreadable", f"cannot read {what}: {error}", is_local)

@@ -24,13 +24,9 @@ class DiskEntry(Entry):
         self, target: Target, size: SizeRequest, scope: Scope, options: ResizeOptions, dialogue: Dialogue
     ) -> list[Change]:
         from volgrow.platforms.disks.growing import MountResize
-        from volgrow.platforms.disks.mounts import mount_holding
 
         assert target.name is not None
-        mount = mount_holding(target.name)
-        if str(mount.point) != target.name.rstrip("/") and target.name != "/":
-            dialogue.note(f"{target} is in the filesystem at {mount.point}")
-        return [await MountResize(mount, scope.state_dir, options, dialogue, unattended=False).run(size)]
+        return [await MountResize(target.name, scope.state_dir, options, dialogue, unattended=False).run(size)]
 
     def open_fleet(
         self,

@@ -10,10 +10,10 @@ from volgrow.core.sizes import SizeRequest, format_size
 from volgrow.diagnosis.diagnose import diagnose
 from volgrow.diagnosis.refusals import refusal
 from volgrow.diagnosis.report import Report
-from volgrow.platforms.disks.layers.lvm import LogicalVolume, ThinVolume
+from volgrow.platforms.disks.layers.lvm import LogicalVolume
 from volgrow.platforms.disks.looking import look
-from volgrow.platforms.disks.mounts import mount_holding
-from volgrow.platforms.disks.planning import within_group
+from volgrow.platforms.disks.mounts import is_point_of, mount_holding
+from volgrow.platforms.disks.planning import thin_volume, within_group
 from volgrow.platforms.disks.platform import DiskPlatform
 from volgrow.platforms.disks.stack import round_down
 from volgrow.platforms.disks.view import DiskView
@@ -28,7 +28,10 @@ class DiskFleet:
         self._path, self._state_dir, self._options = path, state_dir, options
         self._platform = DiskPlatform(state_dir, options.platform)
         # If it is unmounted later, the path leads to the filesystem under it, which must not grow in its place.
-        self._point = mount_holding(path).point
+        mount = mount_holding(path)
+        if not is_point_of(path, mount):
+            raise Refused(f"{path} is not a mount point; mount it, or give {mount.point} if that is what should grow")
+        self._point = mount.point
         self._record = GrowthRecord(keeps_sample=False)
 
     async def lead(self, work: Work) -> None:
@@ -41,10 +44,12 @@ class DiskFleet:
         if mount.point != self._point:
             raise Refused(f"{self._point} is no longer mounted")
         view = await asyncio.to_thread(look, mount, self._state_dir, thorough=False)
-        extent_bytes = _volume_under(view).group.extent_bytes
+        volume = _volume_under(view)
         policy = combine(self._options.settings)
-        if policy:  # an LV is rounded up to whole extents
-            policy = replace(policy, limit_bytes=round_down(policy.limit_bytes, extent_bytes))
+        if policy:  # an LV is rounded up to whole extents, on each stripe
+            unit_bytes = volume.group.extent_bytes * volume.stripes
+            limit_bytes = volume.size_bytes + round_down(policy.limit_bytes - volume.size_bytes, unit_bytes)
+            policy = replace(policy, limit_bytes=limit_bytes)
         return Survey([Subject(view.name, view, policy, self._record)], [])
 
     def platform(self, subject: Subject) -> Platform:
@@ -53,7 +58,7 @@ class DiskFleet:
     async def request(self, subject: Subject, size_bytes: int) -> Change | None:
         view = subject.view
         assert isinstance(view, DiskView) and subject.policy
-        stack = replace(view.stack, below=within_group(view.stack))
+        stack = within_group(view.stack)
         least = stack.size_bytes + stack.tail_bytes
         if least > subject.policy.limit_bytes:
             raise refusal("limit-reached", view, f"the limit is {format_size(subject.policy.limit_bytes)}")
@@ -78,9 +83,13 @@ def _volume_under(view: DiskView) -> LogicalVolume:
     if view.owner:
         raise refusal("managed-elsewhere", view, view.owner.description)
     volumes = [layer for layer in view.stack.walk() if layer.kind.endswith("LV")]
-    if fault := next((layer.fault for layer in (*volumes, view.stack) if layer.fault), None):
+    faults = (layer.fault for layer in (*volumes, view.stack) if layer.fault)
+    # Damage may be repaired while the service runs. Until then each request is refused.
+    if fault := next((each for each in faults if each.cause != "layer-too-large"), None):
         raise refusal(fault.cause, view, fault.detail)
-    if not volumes or not isinstance(top := volumes[-1], LogicalVolume) or isinstance(top, ThinVolume):
+    if thin := thin_volume(view.stack):
+        raise refusal("thin-volume", view, f"{thin.name} is thin, in the {thin.pool.use}")
+    if not volumes or not isinstance(top := volumes[-1], LogicalVolume):
         raise Refused(
             f"{view.target} is not on a thick LV, and autoscale takes space only from a volume group; "
             f"`volgrow status {view.target}` shows its layers"

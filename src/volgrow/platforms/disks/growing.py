@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import shlex
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -10,15 +11,17 @@ from pathlib import Path
 
 from volgrow.core.errors import Refused
 from volgrow.core.sizes import SizeRequest, format_size
+from volgrow.core.view import VolumeView
 from volgrow.diagnosis.diagnose import diagnose
 from volgrow.diagnosis.refusals import refusal
 from volgrow.diagnosis.report import Report, State
 from volgrow.linux.tools import find_tool
 from volgrow.platforms.disks.devices import cause_of
 from volgrow.platforms.disks.keys import checked_keys
-from volgrow.platforms.disks.looking import look
-from volgrow.platforms.disks.mounts import DiskMount
-from volgrow.platforms.disks.planning import plan_growth, preparation, within_group
+from volgrow.platforms.disks.layers.filesystem import Btrfs, MountedFilesystem
+from volgrow.platforms.disks.looking import look_at_path
+from volgrow.platforms.disks.mounts import is_point_of, mount_holding
+from volgrow.platforms.disks.planning import on_same_disks, plan_growth, preparation, within_group
 from volgrow.platforms.disks.running import RUN_FOLDER, machine_lock, run_step, save_table
 from volgrow.platforms.disks.stack import LayerStep
 from volgrow.platforms.disks.view import DiskView
@@ -30,11 +33,12 @@ from volgrow.workflow.platform import Dialogue
 
 class MountResize:
     def __init__(
-        self, mount: DiskMount, state_dir: str | None, options: ChangeOptions, dialogue: Dialogue, *, unattended: bool
+        self, path: str, state_dir: str | None, options: ChangeOptions, dialogue: Dialogue, *, unattended: bool
     ) -> None:
         """An unattended resize takes only a group's free extents, and so never has a question."""
-        self._mount, self._state_dir, self._unattended = mount, state_dir, unattended
+        self._path, self._state_dir, self._unattended = path, state_dir, unattended
         self._options, self._dialogue = options, dialogue
+        self._mount = mount_holding(path)
         self._view: DiskView | None = None
         self._plan: Plan | None = None
         self._is_rescanned = False
@@ -56,26 +60,36 @@ class MountResize:
             raise ChangeFailed(change) from error
 
     async def _look(self) -> DiskView:
-        view = await asyncio.to_thread(
-            look, self._mount, self._state_dir, thorough=True, is_rescanned=self._is_rescanned
-        )
-        self._view = (
-            replace(view, stack=replace(view.stack, below=within_group(view.stack))) if self._unattended else view
+        self._view = await asyncio.to_thread(
+            look_at_path, self._path, self._state_dir, thorough=True, is_rescanned=self._is_rescanned
         )
         return self._view
 
     async def _first_look(self) -> tuple[DiskView, tuple[LayerStep, ...]]:
         view = await self._look()
+        if view.unmounted:
+            raise Refused(f"{view.unmounted} is in /etc/fstab, and is not mounted", cause="not-mounted")
+        if view.mount != self._mount or (self._unattended and not is_point_of(self._path, view.mount)):
+            raise Refused(f"what was mounted at {self._path} is no longer there")
         if view.owner:
             raise Refused(view.owner.description, cause="managed-elsewhere")
         if self._mount.read_only:
             raise Refused("it is mounted read-only", cause="read-only-mount")
+        if barrier := view.stack.barrier():
+            raise barrier.refusal()
+        if not is_point_of(self._path, view.mount):
+            self._dialogue.note(f"{self._path} is in the filesystem at {view.name}")
         steps = preparation(view.stack)
         _require_tools(steps)
         return view, steps
 
+    def _allowed(self, stack: MountedFilesystem) -> MountedFilesystem:
+        if self._unattended:
+            return within_group(stack)
+        return on_same_disks(stack) if self._options.platform.same_disks else stack
+
     def _make_plan(self, view: DiskView, size: SizeRequest) -> tuple[Plan, tuple[LayerStep, ...]]:
-        planned = plan_growth(view.stack, None if size.is_max else self._target_bytes(view, size))
+        planned = plan_growth(self._allowed(view.stack), None if size.is_max else self._target_bytes(view, size))
         _require_tools(planned.steps)
         action = Action.UPDATED if planned.steps else Action.UNCHANGED
         self._plan = Plan(
@@ -104,20 +118,26 @@ class MountResize:
             keys = checked_keys(steps, self._options.platform.key_file, self._dialogue.ask_secret)
             if not (size.is_max or self._unattended):
                 confirm_large([plan], self._dialogue)
-            self._confirm_tables(steps)
+            self._confirm(view, steps)
             if size.is_relative:
                 with suppress(OSError):
                     self._memo.write_text(json.dumps([repr(size), view.name, view.stack.size_bytes, plan.size_bytes]))
             view = await self._take(steps, keys, lock_fd)
+            _require_gain(plan.view, view)
         self._memo.unlink(missing_ok=True)
         return Change(diagnose(view), plan.action, plan)
 
-    def _confirm_tables(self, steps: Sequence[LayerStep]) -> None:
+    def _confirm(self, view: DiskView, steps: Sequence[LayerStep]) -> None:
+        questions = [step.question for step in steps if step.question]
+        if not is_point_of(self._path, view.mount):
+            questions.insert(0, f"{self._path} is not a mount point, so this grows {view.name}.")
         if disks := list(dict.fromkeys(step.table_of for step in steps if step.table_of)):
+            questions.append(f"This rewrites the partition table of {' and '.join(disks)}.")
+        if questions:
             self._dialogue.note("\n".join(["The plan:", *(f"  {step.command_line}" for step in steps)]))
             for disk in disks:
                 self._dialogue.note(save_table(disk, steps))
-            self._dialogue.confirm(f"This rewrites the partition table of {' and '.join(disks)}.", "--yes")
+            self._dialogue.confirm("\n".join(questions), "--yes")
 
     async def _take(self, steps: Sequence[LayerStep], keys: dict[str, bytes], lock_fd: int) -> DiskView:
         self._view = None  # so that a failure is reported with the sizes that it left
@@ -145,6 +165,16 @@ class MountResize:
                 self._dialogue.note(f"{point}: finishing the interrupted growth to {format_size(target)}")
                 return int(target)
         return size.resolve(present)
+
+
+def _require_gain(before: VolumeView, after: DiskView) -> None:
+    """Whether btrfs can pair up its devices' new space also depends on where its data already lies."""
+    stack = after.stack
+    if isinstance(stack, Btrfs) and stack.is_redundant and stack.size_bytes > (before.capacity_bytes or 0):
+        old, new = (view.usage.used_bytes + view.usage.available_bytes if view.usage else 0 for view in (before, after))
+        if new <= old:
+            balance = shlex.join(["btrfs", "balance", "start", "--full-balance", stack.name])
+            raise Refused(f"its devices have grown, but no more is available until `{balance}` has spread its data")
 
 
 def _require_tools(steps: Sequence[LayerStep]) -> None:

@@ -1,14 +1,23 @@
 """Views of mounts, read from the machine."""
 
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from volgrow.core.view import User
 from volgrow.linux.filesystems import usage_of
-from volgrow.platforms.disks.causes import RULEBOOK, UNREAD
-from volgrow.platforms.disks.mounts import DiskMount
+from volgrow.platforms.disks.advice import UNREAD
+from volgrow.platforms.disks.causes import RULEBOOK
+from volgrow.platforms.disks.layers.disk import disks_under
+from volgrow.platforms.disks.mounts import DiskMount, missing_mount, mount_holding
 from volgrow.platforms.disks.owners import owner_of
 from volgrow.platforms.disks.reading import read_stack
-from volgrow.platforms.disks.view import DiskView, disks_under
+from volgrow.platforms.disks.view import DiskView
+
+
+def look_at_path(path: str, state_dir: str | None, *, thorough: bool, is_rescanned: bool = False) -> DiskView:
+    mount = mount_holding(path)
+    view = look(mount, state_dir, thorough=thorough, is_rescanned=is_rescanned)
+    return replace(view, unmounted=missing_mount(path, mount))
 
 
 def look(mount: DiskMount, state_dir: str | None, *, thorough: bool, is_rescanned: bool = False) -> DiskView:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from volgrow.core.errors import CannotLook, NotFound
-from volgrow.linux.mountinfo import mountinfo
+from volgrow.linux.mountinfo import fstab_points, mount_points, mountinfo
 
 _IMAGE_TYPES = ("squashfs", "erofs", "iso9660", "udf")
 
@@ -65,6 +65,20 @@ def mount_holding(path: str) -> DiskMount:
     if found is None:
         raise CannotLook(f"the mount that holds {path} is outside this root; run volgrow outside the chroot")
     return found
+
+
+def is_point_of(path: str, mount: DiskMount) -> bool:
+    return Path(path).resolve() == mount.point
+
+
+def missing_mount(path: str, mount: DiskMount) -> str | None:
+    """The point in /etc/fstab that would hold the path in place of `mount`, if it were mounted."""
+    if is_point_of(path, mount):
+        return None
+    real, mounted = Path(path).resolve(), mount_points()
+    # A mounted one is not resolved, as its server may not answer.
+    points = (Path(os.path.realpath(point)) for point in fstab_points() if os.path.normpath(point) not in mounted)
+    return next((str(each) for each in points if real.is_relative_to(each) and mount.point in each.parents), None)
 
 
 def _is_reachable(mount: DiskMount) -> bool:

@@ -6,8 +6,8 @@ from collections.abc import AsyncGenerator, Callable, Sequence
 from volgrow.core.sizes import SizeRequest
 from volgrow.core.view import VolumeView
 from volgrow.platforms.disks.growing import MountResize
-from volgrow.platforms.disks.looking import look
-from volgrow.platforms.disks.mounts import disk_mounts, mount_holding
+from volgrow.platforms.disks.looking import look, look_at_path
+from volgrow.platforms.disks.mounts import disk_mounts
 from volgrow.workflow.changes import Plan
 from volgrow.workflow.following import ChangeOptions
 from volgrow.workflow.platform import Dialogue, PlatformOptions
@@ -20,8 +20,9 @@ class DiskPlatform:
         self._state_dir, self._options = state_dir, options
 
     async def views(self, name: str | None) -> list[VolumeView]:
-        mounts = disk_mounts() if name is None else [mount_holding(name)]
-        return [await asyncio.to_thread(look, mount, self._state_dir, thorough=name is not None) for mount in mounts]
+        if name is not None:
+            return [await asyncio.to_thread(look_at_path, name, self._state_dir, thorough=True)]
+        return [await asyncio.to_thread(look, mount, self._state_dir, thorough=False) for mount in disk_mounts()]
 
     async def check(self, view: VolumeView, size_bytes: int) -> None:
         await self._resize(view, size_bytes, dry_run=True)
@@ -38,5 +39,5 @@ class DiskPlatform:
 
     async def _resize(self, view: VolumeView, size_bytes: int, *, dry_run: bool) -> VolumeView:
         options = ChangeOptions(dry_run=dry_run, platform=self._options)
-        resize = MountResize(mount_holding(view.name), self._state_dir, options, _SILENCE, unattended=True)
+        resize = MountResize(view.name, self._state_dir, options, _SILENCE, unattended=True)
         return (await resize.run(SizeRequest(size_bytes))).report.view

@@ -3,7 +3,8 @@
 import re
 from dataclasses import replace
 
-from volgrow.platforms.disks.devices import BlockDevice
+from volgrow.core.errors import Refused
+from volgrow.platforms.disks.devices import BlockDevice, ask
 from volgrow.platforms.disks.layers.disk import read_disk, read_multipath
 from volgrow.platforms.disks.layers.filesystem import MountedFilesystem, read_filesystem
 from volgrow.platforms.disks.layers.luks import read_luks
@@ -20,11 +21,12 @@ _MAPPED = {
     "mpath-": read_multipath,
     r"part\d+-": read_mapped_partition,
 }
+_THICK_TARGETS = {"linear", "striped", "crypt", "integrity", "raid", "mirror", "cache", "writecache"}
 
 
 def read_stack(mount: DiskMount, *, thorough: bool, is_rescanned: bool = False) -> MountedFilesystem:
     def read(device: BlockDevice) -> BlockLayer:
-        layer = read_kind(device)
+        layer = read_kind(device).checked()
         if device.text("ro") == "1":
             return replace(layer, fault=Obstacle("read-only-mount", f"{device.path} is read-only"))
         return layer
@@ -39,8 +41,21 @@ def read_stack(mount: DiskMount, *, thorough: bool, is_rescanned: bool = False) 
                 return reader(device, read)
         if not (device.slaves() or device.text("dm/name")):
             return read_disk(device, is_rescanned=is_rescanned)
-        fault = Obstacle("layer-unsupported", f"{device.path} is a kind of device that volgrow does not know")
+        detail = f"{device.path} is a kind of device that volgrow does not know"
+        fault = Obstacle("layer-unsupported", detail, is_local=_has_all_its_space(device))
         below = tuple(map(read, device.slaves()))
         return BlockLayer(kind="unknown", name=device.path, size_bytes=device.size_bytes(), below=below, fault=fault)
 
-    return read_filesystem(mount, read, thorough=thorough)
+    return read_filesystem(mount, read, thorough=thorough).checked()
+
+
+def _has_all_its_space(device: BlockDevice) -> bool:
+    """A thin device or a snapshot could run out when the filesystem on it grows."""
+    if not (name := device.text("dm/name")):
+        return True
+    try:
+        return {
+            line.split()[2] for line in ask("dmsetup", "status", name).stdout.splitlines() if line
+        } <= _THICK_TARGETS
+    except Refused:
+        return False

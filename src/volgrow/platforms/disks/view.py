@@ -5,7 +5,6 @@ from typing import Any, ClassVar
 
 from volgrow.core.sizes import format_size
 from volgrow.core.view import VolumeView
-from volgrow.platforms.disks.layers.disk import Disk, Multipath
 from volgrow.platforms.disks.layers.filesystem import MountedFilesystem
 from volgrow.platforms.disks.mounts import DiskMount
 from volgrow.platforms.disks.owners import MountOwner
@@ -19,6 +18,7 @@ class DiskView(VolumeView):
     mount: DiskMount
     stack: MountedFilesystem
     owner: MountOwner | None = None
+    unmounted: str | None = None  # the mount point that the path was meant for, with nothing mounted on it
 
     @property
     def target(self) -> str:
@@ -61,10 +61,3 @@ class DiskView(VolumeView):
 
 def _height(layer: BlockLayer) -> int:
     return max((_height(lower) + 1 for lower in layer.below), default=0)
-
-
-def disks_under(layer: BlockLayer) -> dict[str, int]:
-    """The size of each disk that a provider could enlarge, by name."""
-    if isinstance(layer, Disk | Multipath):
-        return {layer.name: layer.reach_bytes}
-    return {name: size for lower in layer.below for name, size in disks_under(lower).items()}

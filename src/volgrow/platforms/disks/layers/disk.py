@@ -49,9 +49,19 @@ class Multipath(BlockLayer):
         return LayerPlan(self.reach_bytes, (step,))
 
 
+def disks_under(layer: BlockLayer) -> dict[str, int]:
+    """The size of each disk that a provider could enlarge, by name."""
+    if isinstance(layer, Disk | Multipath):
+        return {layer.name: layer.reach_bytes}
+    return {name: size for lower in layer.below for name, size in disks_under(lower).items()}
+
+
 def read_multipath(device: BlockDevice, read: ReadLayer) -> Multipath:
-    paths = tuple(map(read, device.slaves()))
-    return Multipath(kind="multipath", name=device.path, size_bytes=device.size_bytes(), below=paths, device=device)
+    paths, size_bytes = tuple(map(read, device.slaves())), device.size_bytes()
+    shares = (size_bytes,) * len(paths)
+    return Multipath(
+        kind="multipath", name=device.path, size_bytes=size_bytes, below=paths, shares=shares, device=device
+    )
 
 
 def read_disk(device: BlockDevice, *, is_rescanned: bool) -> Disk:
@@ -62,10 +72,10 @@ def read_disk(device: BlockDevice, *, is_rescanned: bool) -> Disk:
     return Disk(
         kind="disk",
         name=device.path,
-        size_bytes=size_bytes,
+        size_bytes=min(size_bytes, true_bytes or size_bytes),  # it may have been shrunk
         true_bytes=true_bytes,
         rescans=_rescans(device),
-        detail="not yet rescanned" if true_bytes > size_bytes else "",
+        detail="not yet rescanned" if true_bytes not in (0, size_bytes) else "",
     )
 
 

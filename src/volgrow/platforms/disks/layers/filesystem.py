@@ -3,11 +3,12 @@
 import errno
 import os
 import re
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from volgrow.core.sizes import KIB, format_exact, format_size, round_up
+from volgrow.core.sizes import GIB, KIB, MIB, format_size, round_up
 from volgrow.linux.ext4 import Superblock, has_stale_groups, mounted_groups
 from volgrow.linux.filesystems import SMALLEST_BTRFS_BYTES, UNUSABLE_TAIL_BYTES, XfsGeometry, btrfs_devices
 from volgrow.platforms.disks.devices import BlockDevice, ReadLayer
@@ -15,37 +16,56 @@ from volgrow.platforms.disks.mounts import DiskMount, all_mounts
 from volgrow.platforms.disks.stack import BlockLayer, LayerPlan, LayerStep, Obstacle, round_down
 
 _PAGE_BYTES = 4 * KIB
+_BACKUPS_BYTES = 64 * MIB
 _CAP_SYS_RESOURCE = 24
+# For each btrfs profile: the copies that it keeps on different devices, and the devices' worth that goes to parity.
+_PROFILES = {"raid1c4": (4, 0), "raid1c3": (3, 0), "raid1": (2, 0), "raid10": (2, 0), "raid6": (1, 2), "raid5": (1, 1)}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class MountedFilesystem(BlockLayer):
     """On its own this is one of a type that cannot be grown here, or that could not be measured."""
 
-    shares: tuple[int, ...] = ()  # how much it uses of each layer below; empty if that is not known
     block_bytes: int = _PAGE_BYTES
     tail_bytes: int = UNUSABLE_TAIL_BYTES  # it cannot make use of less than this
+    group_bytes: int = GIB  # growth adds groups of this size, and writes this much metadata for each
+    group_metadata_bytes: int = MIB
 
     @property
     def granule_bytes(self) -> int:
         return max(self.block_bytes, _PAGE_BYTES)
 
+    def written_for(self, added_bytes: int, chunk_bytes: int) -> int:
+        """The most that growing writes, where each write takes whole chunks. An eighth allows for ext4's backups."""
+        groups = -(-added_bytes // self.group_bytes)
+        written = groups * (self.group_metadata_bytes + 2 * chunk_bytes) + min(added_bytes // 8, _BACKUPS_BYTES)
+        return min(written, added_bytes)
+
     def _share_of(self, device_bytes: int, share: int) -> int:
         size = round_down(device_bytes, self.granule_bytes)
         return size if size - share >= self.tail_bytes else share
 
+    def usable_on(self, shares: Sequence[int]) -> int:
+        """Its size if it used that much of each device."""
+        return sum(shares)
+
     def size_on(self, below_bytes: Sequence[int]) -> int:
-        return sum(map(self._share_of, below_bytes, self.shares))
+        return self.usable_on(list(map(self._share_of, below_bytes, self.shares)))
+
+    def _shares_for(self, size_bytes: int) -> list[int]:
+        """The first device that has room gives it."""
+        shares = list(self.shares)
+        for index, device in enumerate(self.below):
+            wanted = round_up(shares[index] + size_bytes - sum(shares), self.granule_bytes)
+            shares[index] = self._share_of(min(wanted, device.reach_bytes), shares[index])
+        return shares
 
     def _plan(self, size_bytes: int) -> LayerPlan:
         steps: list[LayerStep] = []
-        total = self.size_bytes
-        for index, (device, share) in enumerate(zip(self.below, self.shares, strict=True)):
-            wanted = min(round_up(share + size_bytes - total, self.granule_bytes), device.reach_bytes)
-            size = self._share_of(wanted, share)
+        shares = self._shares_for(size_bytes)
+        for index, (device, share, size) in enumerate(zip(self.below, self.shares, shares, strict=True)):
             steps += [*device.plan(size).steps, self._step(index, size)] if size > share else device.plan(0).steps
-            total += size - share
-        return LayerPlan(total, tuple(steps))
+        return LayerPlan(self.usable_on(shares), tuple(steps))
 
     def _step(self, index: int, size: int) -> LayerStep:
         raise NotImplementedError
@@ -55,13 +75,30 @@ class MountedFilesystem(BlockLayer):
 class Ext4(MountedFilesystem):
     device: BlockDevice
     is_64bit: bool = True
+    group_inodes: int = 1
     may_resize: bool = True
     first_mount: DiskMount | None = None
 
+    @property
+    def _largest_bytes(self) -> int:
+        """Blocks without the feature 64bit, and inodes always, are counted in 32 bits."""
+        by_inodes = (2**32 - 1) // self.group_inodes * self.group_bytes
+        return by_inodes if self.is_64bit else min(by_inodes, (2**32 - 1) * self.block_bytes)
+
+    def _share_of(self, device_bytes: int, share: int) -> int:
+        return MountedFilesystem._share_of(self, min(device_bytes, self._largest_bytes), share)
+
+    def usable_on(self, shares: Sequence[int]) -> int:
+        return min(sum(shares), round_up(self._largest_bytes, MIB))
+
+    def _obstacle(self, missing_bytes: int) -> Obstacle | None:
+        if max(self.below[0].reach_bytes, self.reach_bytes + missing_bytes) <= self._largest_bytes + MIB:
+            return MountedFilesystem._obstacle(self, missing_bytes)
+        why = "numbers its inodes in 32 bits" if self.is_64bit else "lacks the feature 64bit"
+        detail = f"this {self.kind} {why}, so it can have at most {format_size(self._largest_bytes)}"
+        return Obstacle("filesystem-limit", detail)
+
     def _step(self, index: int, size: int) -> LayerStep:
-        if not self.is_64bit and size > (largest := self.block_bytes << 32):
-            detail = f"this ext4 lacks the feature 64bit, so it can have at most {format_exact(largest)}"
-            raise Obstacle("filesystem-limit", detail).refusal()
         if not self.may_resize:
             raise Obstacle("root-needed", "growing a mounted ext4 needs CAP_SYS_RESOURCE").refusal()
         if self.first_mount and self.first_mount.read_only:
@@ -86,7 +123,44 @@ class Xfs(MountedFilesystem):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Btrfs(MountedFilesystem):
+    """Its size is what its devices can hold of data, by the profile."""
+
     devids: tuple[int, ...]
+    profile: str = "single"
+
+    @property
+    def is_redundant(self) -> bool:
+        return self.profile in _PROFILES
+
+    def usable_on(self, shares: Sequence[int]) -> int:
+        copies, parity = _PROFILES.get(self.profile, (1, 0))
+        sizes = sorted(shares, reverse=True)[parity:]
+        # No device holds two copies of anything, so the largest may have more than can be used.
+        usable = min(sum(sizes[full:]) // (copies - full) for full in range(copies))
+        return round_down(usable // 2 if self.profile == "dup" else usable, self.granule_bytes)
+
+    def _shares_for(self, size_bytes: int) -> list[int]:
+        """Where devices work together, the smallest grow to one level: the lowest that gives the size."""
+        if self.profile == "single":
+            return MountedFilesystem._shares_for(self, size_bytes)
+        reaches = [device.reach_bytes for device in self.below]
+
+        def at(level: int) -> list[int]:
+            return [self._share_of(min(level, reach), share) for reach, share in zip(reaches, self.shares, strict=True)]
+
+        levels = range(0, max(reaches) + 1, self.granule_bytes)
+        wanted = min(size_bytes, self.reach_bytes)
+        return at(bisect_left(levels, wanted, key=lambda level: self.usable_on(at(level))) * self.granule_bytes)
+
+    def _obstacle(self, missing_bytes: int) -> Obstacle | None:
+        is_idle = any(
+            self._share_of(each.reach_bytes, share) > share for each, share in zip(self.below, self.shares, strict=True)
+        )
+        if self.is_redundant and is_idle and self.reach_bytes == self.size_bytes:
+            smallest = min(self.below, key=lambda device: device.reach_bytes)
+            detail = f"this btrfs is {self.profile}, so its larger devices add nothing until {smallest.name} has more"
+            return smallest.obstacle(0) or Obstacle("disk-too-small", detail)
+        return MountedFilesystem._obstacle(self, missing_bytes)
 
     def _step(self, index: int, size: int) -> LayerStep:
         devid = self.devids[index]
@@ -165,8 +239,11 @@ def _read_ext4(mount: DiskMount, device: BlockDevice, holder: BlockLayer, *, tho
         shares=(superblock.size_bytes,),
         block_bytes=superblock.block_bytes,
         tail_bytes=superblock.unusable_tail_bytes,
+        group_bytes=superblock.group_bytes,
+        group_metadata_bytes=superblock.group_metadata_bytes,
         device=device,
         is_64bit=superblock.is_64bit,
+        group_inodes=superblock.group_inodes,
         may_resize=bool(int(capabilities, 16) >> _CAP_SYS_RESOURCE & 1),
         first_mount=next((each for each in all_mounts() if each.device_number == mount.device_number), None),
     )
@@ -176,7 +253,14 @@ def _read_xfs(mount: DiskMount, holder: BlockLayer) -> Xfs:
     geometry = XfsGeometry.read(mount.point)
     size, block_bytes = geometry.size_bytes, geometry.block_bytes
     return Xfs(
-        kind="xfs", name=str(mount.point), size_bytes=size, below=(holder,), shares=(size,), block_bytes=block_bytes
+        kind="xfs",
+        name=str(mount.point),
+        size_bytes=size,
+        below=(holder,),
+        shares=(size,),
+        block_bytes=block_bytes,
+        group_bytes=geometry.group_bytes,
+        group_metadata_bytes=32 * block_bytes,
     )
 
 
@@ -190,11 +274,18 @@ def _read_btrfs(mount: DiskMount, read: ReadLayer) -> MountedFilesystem:
         numbers = [Path(member.path).stat().st_rdev for member in members]
         devices = [BlockDevice.numbered(f"{os.major(number)}:{os.minor(number)}") for number in numbers]
     shares = tuple(member.size_bytes for member in members)
-    return Btrfs(
+    # During a conversion there are two, and the one that costs more counts.
+    folder = Path("/sys/fs/btrfs", fsid, "allocation")
+    found = {path.name for kind in ("data", "mixed") for path in folder.glob(f"{kind}/*")}
+    profile = next((each for each in (*_PROFILES, "dup", "raid0") if each in found), "single")
+    btrfs = Btrfs(
         kind="btrfs",
         name=str(mount.point),
-        size_bytes=sum(shares),
+        size_bytes=0,
         below=tuple(map(read, devices)),
         shares=shares,
+        detail="" if profile == "single" else profile,
         devids=tuple(member.devid for member in members),
+        profile=profile,
     )
+    return replace(btrfs, size_bytes=btrfs.usable_on(shares))

@@ -54,6 +54,7 @@ def read_luks(device: BlockDevice, read: ReadLayer) -> Luks:
         name=device.path,
         size_bytes=size_bytes,
         below=(holder,),
+        shares=(size_bytes,),
         device=device,
         holder_path=lower.path,
         header_bytes=min(holder.size_bytes - size_bytes, _USUAL_HEADER_BYTES[version]),
@@ -63,12 +64,14 @@ def read_luks(device: BlockDevice, read: ReadLayer) -> Luks:
     try:
         status = dict(re.findall(r"(?m)^ +([a-z ]+): +(\S+)", ask("cryptsetup", "status", device.path).stdout))
     except Refused as error:
-        return replace(seen, fault=unread(f"the LUKS header of {holder.name}", error))
+        return replace(seen, fault=unread(f"the LUKS header of {holder.name}", error, is_local=True))
     header_bytes = int(status["offset"]) * SYSFS_SECTOR_BYTES
+    detached = Obstacle("layer-unsupported", f"{device.path} has a detached LUKS header", is_local=True)
     return replace(
         seen,
         header_bytes=header_bytes,
+        shares=(header_bytes + size_bytes,),
         sector_bytes=int(status.get("sector size", SYSFS_SECTOR_BYTES)),
         needs_key=status.get("key location") == "keyring",
-        fault=None if header_bytes else Obstacle("layer-unsupported", f"{device.path} has a detached LUKS header"),
+        fault=None if header_bytes else detached,
     )

@@ -1,14 +1,16 @@
 """Reading an LV and its group from LVM's own report."""
 
 import os
-from dataclasses import replace
+import re
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from volgrow.core.errors import Refused
 from volgrow.core.sizes import MIB, format_size, round_up
 from volgrow.platforms.disks.devices import BlockDevice, ReadLayer, ask, json_in, unread
-from volgrow.platforms.disks.layers.lvm import LogicalVolume, PhysicalVolume, ThinVolume, VolumeGroup
+from volgrow.platforms.disks.layers.lvm import LogicalVolume, PhysicalVolume, VolumeGroup
+from volgrow.platforms.disks.layers.thin import ThinPool, ThinVolume
 from volgrow.platforms.disks.stack import BlockLayer, Obstacle
 
 _Row = dict[str, str]
@@ -16,8 +18,9 @@ _FORMAT = ("--reportformat", "json", "--units", "b", "--nosuffix")
 _FIELDS = {
     "vg": "vg_name,vg_extent_size,vg_missing_pv_count,lv_count",
     "pv": "pv_name,pv_major,pv_minor,pv_attr,pv_size,pv_free,pe_start,pv_mda_count,pv_mda_size",
-    "lv": "lv_name,lv_kernel_major,lv_kernel_minor,lv_size,lv_layout,lv_role,pool_lv,data_percent,metadata_percent",
-    "seg": "segtype",
+    "lv": "lv_name,lv_uuid,lv_kernel_major,lv_kernel_minor,lv_size,lv_layout,lv_role,lv_health_status,origin,"
+    "pool_lv,data_lv,metadata_lv,data_percent,metadata_percent",
+    "seg": "lv_uuid,seg_start,stripes,chunk_size",
     "pvseg": "pvseg_start",
 }
 _BACKUP_BYTES, _BACKUP_INODES = 8 * MIB, 16
@@ -31,58 +34,32 @@ def read_logical_volume(device: BlockDevice, read: ReadLayer) -> BlockLayer:
         return BlockLayer(kind="LV", name=device.path, size_bytes=device.size_bytes(), below=below, fault=fault)
     [vg] = report["vg"]
     group = VolumeGroup(name=vg["vg_name"], extent_bytes=int(vg["vg_extent_size"]), can_back_up=_can_back_up())
-    name, size_bytes = f"{group.name}/{row['lv_name']}", int(row["lv_size"])
-    is_suspended = device.text("dm/suspended") == "1"
-    stale = "is suspended, so writes to it hang" if is_suspended else "is smaller in the kernel than in LVM's metadata"
-    common: dict[str, Any] = {
-        "name": name,
-        "size_bytes": size_bytes,
-        "device": device,
-        "group": group,
-        "is_suspended": is_suspended,
-        "interruption": f"{name} {stale}" if is_suspended or device.size_bytes() < size_bytes else None,
-    }
+    reader = _GroupReader(group, report, read)
     if int(vg["vg_missing_pv_count"]):
-        return LogicalVolume(kind="LV", fault=Obstacle("layer-unsupported", f"{group.name} is missing a PV"), **common)
-    if "thin" in row["lv_layout"].split(","):
-        pool = next(each for each in report["lv"] if each["lv_name"] == row["pool_lv"])
-        thin = ThinVolume(
-            kind="thin LV",
-            pool=f"{group.name}/{pool['lv_name']}",
-            pool_bytes=int(pool["lv_size"]),
-            data_percent=float(pool["data_percent"] or 0),
-            metadata_percent=float(pool["metadata_percent"] or 0),
-            **common,
-        )
-        return replace(thin, detail=thin.pool_use)
-    used, unplanned = _devices_under(device), _unplanned(row)
-    pvs = [_physical_volume(each, group, used, read) for each in report["pv"]]
-    return LogicalVolume(
-        kind="LV",
-        below=tuple(sorted(pvs, key=lambda pv: (not pv.is_used, pv.name))),
-        siblings=int(vg["lv_count"]) - 1,
-        unplanned=unplanned,
-        detail=unplanned or "",
-        **common,
-    )
+        fault = Obstacle("layer-unsupported", f"{group.name} is missing a PV")
+        return LogicalVolume(kind="LV", fault=fault, **reader.common(row, device))
+    return reader.thin(row, device) if row["lv_layout"].startswith("thin") else reader.thick(row, device)
 
 
 def _find(device: BlockDevice) -> tuple[dict[str, list[_Row]], _Row]:
     choices = [word for part, fields in _FIELDS.items() for word in ("--configreport", part, "-o", fields)]
-    for report in json_in(ask("lvm", "fullreport", *_FORMAT, *choices))["report"]:
+    for report in json_in(ask("lvm", "fullreport", "--all", *_FORMAT, *choices))["report"]:
         for row in report["lv"]:
-            if f"{row['lv_kernel_major']}:{row['lv_kernel_minor']}" == device.text("dev"):
+            if _number(row) == device.text("dev"):
                 return report, row
     raise Refused("LVM does not list it; see the filter and the devices file in /etc/lvm")
 
 
-def _unplanned(row: _Row) -> str | None:
-    roles = row["lv_role"].split(",")
-    if "thickorigin" in roles:
-        return "the origin of a snapshot"
-    if "thicksnapshot" in roles:
-        return "a snapshot"
-    return None if row["lv_layout"] == "linear" else f"not linear but {row['lv_layout']}"
+def _number(row: _Row) -> str:
+    return f"{row['lv_kernel_major']}:{row['lv_kernel_minor']}"
+
+
+def _used_bytes(row: _Row) -> int:
+    return int(int(row["lv_size"]) * _percent(row["data_percent"]) / 100)
+
+
+def _percent(text: str) -> float:
+    return float(text or 0)
 
 
 def _devices_under(device: BlockDevice) -> set[BlockDevice]:
@@ -90,29 +67,132 @@ def _devices_under(device: BlockDevice) -> set[BlockDevice]:
     return {each for slave in device.slaves() for each in (slave, *_devices_under(slave))}
 
 
-def _physical_volume(row: _Row, group: VolumeGroup, used: set[BlockDevice], read: ReadLayer) -> PhysicalVolume:
-    device = BlockDevice.numbered(f"{row['pv_major']}:{row['pv_minor']}")
-    holder, is_allocatable = read(device), row["pv_attr"].startswith("a")
-    copy_at_end_bytes = round_up(int(row["pv_mda_size"]), MIB) if int(row["pv_mda_count"]) > 1 else 0
-    free_bytes = int(row["pv_free"]) if is_allocatable else 0
-    # A PV that this LV does not use is no reason to refuse; it is only left as it is.
-    can_grow = is_allocatable and (device in used or not holder.first_fault())
-    return PhysicalVolume(
-        kind="PV",
-        name=row["pv_name"],
-        size_bytes=int(row["pv_size"]),
-        below=(holder,) if can_grow else (),
-        detail=f"{format_size(free_bytes)} free in {group.name}" if is_allocatable else "not allocatable",
-        group=group,
-        free_bytes=free_bytes,
-        metadata_bytes=int(row["pe_start"]) + copy_at_end_bytes,
-        is_used=device in used,
-        measure=partial(_pv_bytes, row["pv_name"]),
-    )
+@dataclass(frozen=True, slots=True)
+class _GroupReader:
+    group: VolumeGroup
+    report: dict[str, list[_Row]]
+    read: ReadLayer
+
+    def _row(self, name: str) -> _Row:
+        return next(row for row in self.report["lv"] if row["lv_name"].strip("[]") == name.strip("[]"))
+
+    def _last_segment(self, row: _Row) -> _Row:
+        """lvextend carries on in its manner."""
+        segments = (each for each in self.report["seg"] if each["lv_uuid"] == row["lv_uuid"])
+        return max(segments, key=lambda each: int(each["seg_start"]))
+
+    def common(self, row: _Row, device: BlockDevice, *hidden: BlockDevice) -> dict[str, Any]:
+        name, size_bytes = f"{self.group.name}/{row['lv_name']}", int(row["lv_size"])
+        is_suspended = any(each.text("dm/suspended") == "1" for each in (device, *hidden))
+        stale = (
+            "is suspended, so writes to it hang" if is_suspended else "is smaller in the kernel than in LVM's metadata"
+        )
+        return {
+            "name": name,
+            "size_bytes": size_bytes,
+            "device": device,
+            "group": self.group,
+            "is_suspended": is_suspended,
+            "interruption": f"{name} {stale}" if is_suspended or device.size_bytes() < size_bytes else None,
+        }
+
+    def thick(self, row: _Row, device: BlockDevice) -> LogicalVolume:
+        layout, width = row["lv_layout"], int(self._last_segment(row)["stripes"])
+        snapshots = [
+            each
+            for each in self.report["lv"]
+            if "thicksnapshot" in each["lv_role"] and row["lv_name"] in (each["lv_name"], each["origin"])
+        ]
+        is_mirror = layout == "raid,raid1"
+        unplanned = None if is_mirror or set(layout.split(",")) <= {"linear", "striped"} else f"of the layout {layout}"
+        if snapshots:
+            unplanned = "a snapshot" if row in snapshots else "the origin of a snapshot"
+        return LogicalVolume(
+            kind="LV",
+            below=self._pvs(device),
+            siblings=int(self.report["vg"][0]["lv_count"]) - 1,
+            stripes=1 if is_mirror else width,
+            copies=width if is_mirror else 1,
+            unplanned=unplanned,
+            snapshot_free_bytes=min((int(each["lv_size"]) - _used_bytes(each) for each in snapshots), default=None),
+            detail=unplanned or ("" if width == 1 else f"{width} {'copies' if is_mirror else 'stripes'}"),
+            **self.common(row, device, *(device.slaves() if is_mirror else ())),
+        )
+
+    def thin(self, row: _Row, device: BlockDevice) -> ThinVolume:
+        pool = self._pool(self._row(row["pool_lv"]), device)
+        others = [each for each in self.report["lv"] if each["pool_lv"] == row["pool_lv"] and each != row]
+        # A snapshot shares its origin's blocks, so only what it holds counts.
+        promised = sum(
+            int(each["lv_size"]) for each in others if not each["origin"] and each["lv_name"] != row["origin"]
+        )
+        held = pool.used_bytes - _used_bytes(row) - pool.size_bytes // 5000 if others else 0  # less the rounding
+        return ThinVolume(kind="thin LV", below=(pool,), others_bytes=max(promised, held), **self.common(row, device))
+
+    def _pool(self, row: _Row, user: BlockDevice) -> ThinPool:
+        data, metadata = self._row(row["data_lv"]), self._row(row["metadata_lv"])
+        spares = (int(each["lv_size"]) for each in self.report["lv"] if "spare" in each["lv_role"])
+        layouts = {data["lv_layout"], metadata["lv_layout"]} - {"linear"}
+        health = row["lv_health_status"]
+        common = self.common(row, BlockDevice.numbered(_number(data)), *user.slaves())
+        pool = ThinPool(
+            kind="thin pool",
+            below=self._pvs(user),
+            siblings=sum(not each["pool_lv"] and each["lv_role"].startswith("public") for each in self.report["lv"]),
+            unplanned=f"a pool of the layout {min(layouts)}" if layouts else None,
+            fault=None
+            if health in ("", "out_of_data")
+            else Obstacle("layer-unsupported", f"{common['name']} is {health}"),
+            data_percent=_percent(row["data_percent"]),
+            metadata_percent=_percent(row["metadata_percent"]),
+            metadata_bytes=int(metadata["lv_size"]),
+            spare_bytes=max(spares, default=0),
+            chunk_bytes=int(self._last_segment(row)["chunk_size"]),
+            measure_metadata=partial(_measure, "lv", "lv_metadata_size", common["name"]),
+            **common,
+        )
+        return replace(pool, detail=pool.use.rpartition(": ")[2])
+
+    def _pvs(self, device: BlockDevice) -> tuple[PhysicalVolume, ...]:
+        used = _devices_under(device)
+        images = {
+            lower: int(found[1])
+            for slave in device.slaves()
+            if (found := re.search(r"_rimage_(\d+)$", slave.text("dm/name")))
+            for lower in _devices_under(slave)
+        }
+        pvs = []
+        for row in self.report["pv"]:
+            holder = BlockDevice.numbered(f"{row['pv_major']}:{row['pv_minor']}")
+            pvs.append(replace(self._pv(row, self.read(holder), is_used=holder in used), image=images.get(holder)))
+        return tuple(sorted(pvs, key=lambda pv: (not pv.is_used, pv.name)))
+
+    def _pv(self, row: _Row, holder: BlockLayer, *, is_used: bool) -> PhysicalVolume:
+        is_allocatable = row["pv_attr"].startswith("a")
+        copy_at_end_bytes = round_up(int(row["pv_mda_size"]), MIB) if int(row["pv_mda_count"]) > 1 else 0
+        free_bytes = int(row["pv_free"]) if is_allocatable else 0
+        pv = PhysicalVolume(
+            kind="PV",
+            name=row["pv_name"],
+            size_bytes=int(row["pv_size"]),
+            below=(holder,),
+            shares=(int(row["pe_start"]) + int(row["pv_size"]),),
+            detail=f"{format_size(free_bytes)} free in {self.group.name}" if is_allocatable else "not allocatable",
+            group=self.group,
+            free_bytes=free_bytes,
+            metadata_bytes=int(row["pe_start"]) + copy_at_end_bytes,
+            is_used=is_used,
+            is_fixed=not is_allocatable,
+            measure=partial(_measure, "pv", "pv_size", row["pv_name"]),
+        ).checked()
+        # Damage to a PV that this LV does not use is no reason to refuse. It is only left out.
+        if not is_used and (damage := pv.barrier()):
+            return replace(pv, below=(), shares=(), fault=None, free_bytes=0, detail=f"left out: {damage.detail}")
+        return pv
 
 
-def _pv_bytes(name: str) -> int:
-    return int(json_in(ask("pvs", *_FORMAT, "-o", "pv_size", name))["report"][0]["pv"][0]["pv_size"])
+def _measure(part: str, field: str, name: str) -> int:
+    return int(json_in(ask(f"{part}s", *_FORMAT, "-o", field, name))["report"][0][part][0][field])
 
 
 def _can_back_up() -> bool:

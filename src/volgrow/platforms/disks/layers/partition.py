@@ -28,6 +28,17 @@ class Partition(BlockLayer):
     update_command: tuple[str, ...]
 
     @property
+    def _occupant(self) -> str:
+        return "the last partition" if self._followers else str(self)
+
+    @property
+    def hindrance(self) -> Obstacle | None:
+        if self.mbr and self.mbr.also_lists(self.entry):
+            detail = f"{self.table.disk} has a hybrid MBR that also lists {self.name}, and would keep its old size"
+            return self.fault or Obstacle("layer-unsupported", detail)
+        return self.fault
+
+    @property
     def _followers(self) -> list[TableEntry]:
         later = [
             each for each in (*self.table.entries, *self.kernel_entries) if each.start_bytes > self.entry.start_bytes
@@ -45,7 +56,7 @@ class Partition(BlockLayer):
         size = self._size_until(end)
         return size if size - self.entry.size_bytes >= MIB else self.entry.size_bytes
 
-    def obstacle(self, missing_bytes: int) -> Obstacle | None:
+    def _obstacle(self, missing_bytes: int) -> Obstacle | None:
         disk = self.below[0]
         if followers := self._followers:
             data = [each for each in followers if each != self.table.extended] or followers
@@ -73,9 +84,6 @@ class Partition(BlockLayer):
         steps = list(self.below[0].plan(needed_bytes).steps)
         if table.is_logical(entry) and table.extended and table.extended.end_bytes < end:
             steps.append(table.write(table.extended, end - table.extended.start_bytes))
-        if self.mbr and self.mbr.also_lists(entry) and size > entry.size_bytes:
-            detail = f"{table.disk} has a hybrid MBR that also lists {self.name}, and would keep its old size"
-            raise Obstacle("layer-unsupported", detail).refusal()
         writes = size > entry.size_bytes or table.is_primary_corrupt  # writing the same size again repairs it
         if writes:
             steps.append(table.write(entry, size))
@@ -100,7 +108,7 @@ def read_mapped_partition(device: BlockDevice, read: ReadLayer) -> BlockLayer:
     try:
         start_sector = int(ask("dmsetup", "table", device.text("dm/name")).stdout.split()[4])
     except Refused as error:
-        fault = unread(device.path, error)
+        fault = unread(device.path, error, is_local=True)
         return BlockLayer(
             kind="partition", name=device.path, size_bytes=device.size_bytes(), below=(disk,), fault=fault
         )
@@ -124,6 +132,7 @@ def _read(
         name=device.path,
         size_bytes=own.size_bytes,
         below=(disk,),
+        shares=(max(each.end_bytes for each in (own, *siblings)),),
         device=device,
         table=PartitionTable(disk=disk_path, label="", entries=siblings),
         entry=own,
@@ -133,10 +142,13 @@ def _read(
         table = read_table(disk_path)
         mbr = ProtectiveMbr.read(table) if table.label == "gpt" else None
     except Refused as error:
-        return replace(seen, fault=unread(f"the partition table of {disk.name}", error))
+        return replace(seen, fault=unread(f"the partition table of {disk.name}", error, is_local=True))
     entry = table.entry(own.number)
     if table.label not in _LABELS:
-        return replace(seen, fault=Obstacle("layer-unsupported", f"{disk.name} has a {table.label} partition table"))
+        detail = f"{disk.name} has a {table.label} partition table"
+        return replace(seen, fault=Obstacle("layer-unsupported", detail, is_local=True))
+    # When it reads a table, the kernel cuts each partition off at the disk's end.
+    seen = replace(seen, shares=(max(each.end_bytes for each in (own, *table.entries)),))
     if entry is None or entry.start_bytes != own.start_bytes or entry.size_bytes < own.size_bytes:
         detail = f"the table on {disk.name} has moved, shrunk or lost {device.path} since the kernel read it"
         return replace(seen, fault=Obstacle("partition-table-changed", detail))

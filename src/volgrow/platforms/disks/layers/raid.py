@@ -18,6 +18,10 @@ class Mirror(BlockLayer):
     has_metadata_at_end: bool = False
     busy: str | None = None
 
+    @property
+    def hindrance(self) -> Obstacle | None:
+        return self.fault or (Obstacle("raid-not-ready", f"{self.name} is {self.busy}") if self.busy else None)
+
     def _size_with(self, member_bytes: int) -> int:
         size = round_down(member_bytes - self.metadata_bytes, MIB)
         return size if size - self.size_bytes >= MIB else self.size_bytes
@@ -27,7 +31,7 @@ class Mirror(BlockLayer):
             below_bytes = [member.size_bytes if member.below else member.reach_bytes for member in self.below]
         return self._size_with(min(below_bytes))
 
-    def obstacle(self, missing_bytes: int) -> Obstacle | None:
+    def _obstacle(self, missing_bytes: int) -> Obstacle | None:
         smallest = min(self.below, key=lambda member: member.reach_bytes)
         if self._size_with(smallest.reach_bytes) > self.reach_bytes:
             detail = (
@@ -43,8 +47,6 @@ class Mirror(BlockLayer):
     def _plan(self, size_bytes: int) -> LayerPlan:
         if size_bytes <= self.size_bytes:
             return LayerPlan(self.size_bytes, tuple(step for member in self.below for step in member.plan(0).steps))
-        if self.busy:
-            raise Obstacle("raid-not-ready", f"{self.name} is {self.busy}").refusal()
         size = self.reach_bytes  # at once, since each growth costs a resync, during which no other can start
         steps = [step for member in self.below for step in member.plan(size + self.metadata_bytes).steps]
         own = LayerStep(
@@ -59,10 +61,14 @@ class Mirror(BlockLayer):
 def read_raid(device: BlockDevice, read: ReadLayer) -> BlockLayer:
     level, metadata = device.text("md/level"), device.text("md/metadata_version")
     name, size_bytes, members = device.path, device.size_bytes(), tuple(map(read, device.slaves()))
+    offsets = [int(device.text(f"md/dev-{each.kernel_name}/offset") or 0) for each in device.slaves()]
+    used_bytes = int(device.text("md/component_size") or 0) * KIB
+    shares = tuple(offset * SYSFS_SECTOR_BYTES + used_bytes for offset in offsets) if used_bytes else ()
     if level != "raid1" or metadata not in (*_METADATA_AT_START, *_METADATA_AT_END):
-        fault = Obstacle("layer-unsupported", f"{name} is {level} with metadata {metadata}")
-        return BlockLayer(kind=level, name=name, size_bytes=size_bytes, below=members, fault=fault)
-    offset_bytes = max(int(path.read_text()) for path in device.folder.glob("md/dev-*/offset")) * SYSFS_SECTOR_BYTES
+        fault = Obstacle("layer-unsupported", f"{name} is {level} with metadata {metadata}", is_local=True)
+        # Only a mirror is sure to use as much of each member: a journal or a spare may be smaller.
+        shares = tuple(min(share, member.size_bytes) for share, member in zip(shares, members, strict=False))
+        return BlockLayer(kind=level, name=name, size_bytes=size_bytes, below=members, shares=shares, fault=fault)
     action = device.text("md/sync_action")
     busy = "degraded" if device.text("md/degraded") != "0" else None if action == "idle" else f"busy with a {action}"
     return Mirror(
@@ -70,9 +76,10 @@ def read_raid(device: BlockDevice, read: ReadLayer) -> BlockLayer:
         name=name,
         size_bytes=size_bytes,
         below=members,
+        shares=shares,
         detail=busy or "",
         device=device,
-        metadata_bytes=offset_bytes or MIB,
+        metadata_bytes=max(offsets) * SYSFS_SECTOR_BYTES or MIB,
         has_metadata_at_end=metadata in _METADATA_AT_END,
         busy=busy,
     )
