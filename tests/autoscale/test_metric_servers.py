@@ -53,7 +53,7 @@ def by_name(*arguments, **options):
 
 
 def test_the_autoscaler_grows_what_is_full_whatever_is_wrong_with_other_series(shop, flags):
-    found = by_name("autoscale", "pvc", "--once", "--dry-run", *flags, "--kubeconfig", shop.kubeconfig)
+    found = by_name("autoscale", "pvc", "--once", "--dry-run", *flags[:-2], "--kubeconfig", shop.kubeconfig)
     assert {name for name, each in found.items() if each["action"] == "would-grow"} == {"full", "no-used"}
     assert {name for name, each in found.items() if each["used_bytes"] is None} == {"infinite", "no-free"}
 

@@ -12,8 +12,8 @@ from volgrow.core.sizes import GIB
 pytestmark = pytest.mark.root
 
 
-def explained(namespace, target, *arguments):
-    ran = run_here("explain", target, "-o", "json", "--kubeconfig", namespace.kubeconfig, *arguments, expect=None)
+def explained(namespace, target, kubeconfig=None):
+    ran = run_here("explain", target, "-o", "json", "--kubeconfig", kubeconfig or namespace.kubeconfig, expect=None)
     return {found["target"].removeprefix("pvc/"): found for found in json.loads(ran.stdout)}
 
 
@@ -49,7 +49,7 @@ def test_the_remedy_keeps_within_the_limit_and_unread_settings_are_admitted(name
     namespace.admin.patch(f"/api/v1/namespaces/{namespace.name}", {"metadata": annotated(limit="12Gi")})
     crash(namespace, namespace.pod("db", namespace.bound_claim("data", "10Gi")))
     editor = namespace.editor().kubeconfig
-    found = explained(namespace, "pod/db", "--kubeconfig", editor)["data"]
+    found = explained(namespace, "pod/db", editor)["data"]
     assert "volgrow resize pvc/data 12GiB" in found["findings"][0]["remedy"]
     assert (
         found["autoscaling"]["limit_bytes"] == 12 * GIB
