@@ -26,7 +26,7 @@ CLUSTER_RULES = [
 ]
 # As docs/monitoring.md lists them.
 MONITOR_RULES = [
-    rule("persistentvolumeclaims persistentvolumes pods events nodes", "list watch"),
+    rule("persistentvolumeclaims persistentvolumes pods events nodes configmaps", "list watch"),
     rule("statefulsets", "list watch", "apps"),
     rule("storageclasses csinodes volumeattachments", "list watch", "storage.k8s.io"),
     rule("leases", "list watch", "coordination.k8s.io"),

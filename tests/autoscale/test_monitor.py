@@ -10,7 +10,7 @@ from tests.autoscale.service import MONITOR_RULES, Service
 from tests.autoscale.test_policy import filling, volume
 from tests.support.api_proxy import ApiProxy, answer
 from tests.support.host import run_here, write_volume_file
-from tests.support.manifests import rule
+from tests.support.manifests import manifest, rule
 from tests.support.programs import require_tool, run
 from volgrow.autoscale.monitor import figures_of
 from volgrow.core.sizes import GIB
@@ -73,6 +73,19 @@ def test_it_follows_each_change_by_watching_and_writes_nothing(namespace, kubele
         "events": 2,
         "nodes/proxy": samples,
     }
+
+
+@pytest.mark.root
+def test_it_sees_an_interrupted_procedure_as_status_does_even_with_the_claim_absent(namespace, start):
+    namespace.bound_claim("held")
+    monitor = monitor_of(start, namespace.account(MONITOR_RULES).kubeconfig, interval="1h")
+    monitor.wait_for_metric("state", name="held", state="ready")
+    labels = {"labels": {"volgrow.io/record": "procedure"}}
+    for name in ("held", "absent"):
+        namespace.create(manifest("v1", "ConfigMap", f"volgrow-procedure-{name}", namespace.name, metadata=labels))
+        monitor.wait_for_metric("state", name=name, state="waiting", cause="procedure-interrupted")
+    shown = run_here("status", "pvc", "--kubeconfig", namespace.kubeconfig, expect=3).stdout
+    assert shown.count("procedure-interrupted") == 2
 
 
 @pytest.mark.root

@@ -103,6 +103,7 @@ def test_the_monitor_alone_can_only_read():
     assert {verb for verb, _ in grants(*MONITOR_ALONE)} == {"get", "list", "watch"}
     assert {resource for verb, resource in grants(*MONITOR_ALONE) if verb == "get"} == {"pods/log"}
     assert ("get", "nodes/proxy") in grants(*MONITOR_ALONE, "monitor.kubeletStatistics=true")
+    assert ("list", "configmaps") not in grants(*MONITOR_ALONE, "monitor.readProcedures=false")
     assert ("get", "pods/log") not in grants(*MONITOR_ALONE, "readLogs=false") | grants("readLogs=false")
     assert "nothing to install" in render(f"image={IMAGE}", MONITOR_ALONE[0], expect=1).stderr
 

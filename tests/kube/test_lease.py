@@ -12,9 +12,9 @@ from tests.support.waiting import async_wait_for
 from volgrow.core.errors import BadInput
 from volgrow.kube import lease as lease_module
 from volgrow.kube.events import EventRecorder
-from volgrow.kube.lease import Election, LeadershipLost, LeaseSettings, sanitize
+from volgrow.kube.lease import Election, LeadershipLost, LeaseSettings
 from volgrow.kube.name_lock import NameLock
-from volgrow.kube.resources import CONFIG_MAPS
+from volgrow.kube.resources import CONFIG_MAPS, sanitize
 
 QUICK = {"duration_seconds": 3, "renew_deadline_seconds": 2, "retry_period_seconds": 0.1}
 PATIENT = {"duration_seconds": 60, "renew_deadline_seconds": 40, "retry_period_seconds": 0.1}

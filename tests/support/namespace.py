@@ -48,7 +48,7 @@ class Namespace:
 
     def __exit__(self, *_):
         """Empty the namespace, so that later tests which look at all namespaces see only their own objects."""
-        core_kinds = ("Pod", "PersistentVolumeClaim", "ResourceQuota", "LimitRange")
+        core_kinds = ("Pod", "PersistentVolumeClaim", "ResourceQuota", "LimitRange", "ConfigMap")
         for api_version, kind in (("apps/v1", "StatefulSet"), *(("v1", kind) for kind in core_kinds)):
             for leftover in self.list(kind, api_version):
                 self.admin.delete(leftover)

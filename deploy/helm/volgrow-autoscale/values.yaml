@@ -10,6 +10,8 @@ monitor:
   enabled: false
   # Without prometheusUrl, ask the kubelets how full volumes are. That takes nodes/proxy, which is more than reading.
   kubeletStatistics: false
+  # See interrupted procedures, whose records are ConfigMaps. RBAC cannot narrow that to our label.
+  readProcedures: true
   extraArgs: []
 
 # Of the autoscaler. One replica works, and the others stand by.

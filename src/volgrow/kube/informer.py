@@ -60,6 +60,7 @@ class Informer(Generic[T]):
         self._on_change = on_change
         self._on_error = on_error or client.report
         self._objects: dict[str, T] = {}
+        self.undecodable: dict[str, Undecodable] = {}  # by key; they count as absent
         self._version = ""  # how far the list and the watch have come; a write's reply never moves it
         self._stored_while_listing: dict[str, T] | None = None
         self._reading = asyncio.Lock()  # a list would discard what `reconsider` had read meanwhile
@@ -147,6 +148,7 @@ class Informer(Generic[T]):
             self._announce(before[key], None)
         for key, item in list(listed.items()):
             self._announce(before.get(key), item)
+        self.undecodable = {}
         for undecodable in listing.undecodable:
             self._skip(undecodable)
         self.synced.set()
@@ -179,7 +181,8 @@ class Informer(Generic[T]):
         known = self._objects.get(subject.key)
         if known and _version_of(known) > _number(event.version):
             return
-        if event.undecodable:
+        self.undecodable.pop(subject.key, None)
+        if event.undecodable and event.type is not EventType.DELETED:
             self._skip(event.undecodable)
         # An unreadable object counts as absent, since acting on its last readable state would be a guess.
         if event.type is EventType.DELETED or event.object is None:
@@ -207,5 +210,6 @@ class Informer(Generic[T]):
                 log.exception("Cannot handle a change", extra={"object": (new or old or Object()).key})
 
     def _skip(self, item: Undecodable) -> None:
+        self.undecodable[item.key] = item
         fields = {"kind": self.resource.kind, "object": item.key, "error": item.problem}
         log.warning("Ignoring an object that cannot be read", extra=fields)

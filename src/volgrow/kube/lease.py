@@ -12,7 +12,6 @@ import asyncio
 import logging
 import math
 import random
-import re
 import socket
 import time
 from collections.abc import Callable, Coroutine, Mapping
@@ -29,7 +28,7 @@ from volgrow.kube.errors import ApiAccess, ApiError
 from volgrow.kube.events import EventRecorder
 from volgrow.kube.name_lock import NameLock
 from volgrow.kube.objects import Object
-from volgrow.kube.resources import LEASES, Json, path_segment
+from volgrow.kube.resources import LEASES, Json, path_segment, sanitize
 from volgrow.kube.throttle import Lane
 
 T = TypeVar("T")
@@ -42,11 +41,6 @@ _HEALTH_GRACE_SECONDS = 20
 
 class LeadershipLost(VolgrowError):
     """Another process may be leading by now, so this one must stop."""
-
-
-def sanitize(name: str) -> str:
-    """Make a Lease's name as the CSI sidecars do."""
-    return re.sub("-$", "-X", re.sub("[^A-Za-z0-9-]", "-", name))
 
 
 def _host_name() -> str:

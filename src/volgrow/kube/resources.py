@@ -1,5 +1,6 @@
 """Where each kind of object lives in the API, and the type that it is decoded into."""
 
+import re
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 from urllib.parse import quote
@@ -13,6 +14,11 @@ U = TypeVar("U")
 Json = dict[str, Any]
 
 _MAX_NAME_LENGTH = 253
+
+
+def sanitize(name: str) -> str:
+    """Make a Lease's name as the CSI sidecars do."""
+    return re.sub("-$", "-X", re.sub("[^A-Za-z0-9-]", "-", name))
 
 
 def path_segment(name: str) -> str:

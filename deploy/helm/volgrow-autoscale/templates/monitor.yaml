@@ -29,6 +29,11 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [list, watch]
+  {{- if .Values.monitor.readProcedures }}
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [list, watch]
+  {{- end }}
   {{- if .Values.readLogs }}
   # To see that a crashing container ran out of space.
   - apiGroups: [""]

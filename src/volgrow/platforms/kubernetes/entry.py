@@ -95,7 +95,7 @@ class KubernetesEntry(Entry):
         from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
 
         assert isinstance(platform, PvcPlatform)
-        return await read_subjects(platform.client, views)
+        return await read_subjects(platform.lister, views)
 
 
 ENTRY = KubernetesEntry()

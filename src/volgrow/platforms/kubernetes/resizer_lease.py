@@ -1,6 +1,6 @@
 """The Lease by which a driver's resizers elect their leader."""
 
-from volgrow.kube.lease import sanitize
+from volgrow.kube.resources import sanitize
 
 RESIZER_LEASE_PREFIX = "external-resizer-"
 

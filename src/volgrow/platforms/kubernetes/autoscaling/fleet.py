@@ -6,30 +6,30 @@ from contextlib import aclosing, asynccontextmanager
 from dataclasses import replace
 from datetime import datetime, timedelta
 
-from volgrow.core.errors import BadInput, NotFound, VolgrowError
+from volgrow.core.errors import BadInput, VolgrowError
 from volgrow.core.growth.budget import Ledger, latest_changes, unrecorded
 from volgrow.core.sizes import SizeRequest
 from volgrow.core.targets import Scope
 from volgrow.diagnosis.diagnose import diagnose
 from volgrow.diagnosis.refusals import refusal
 from volgrow.diagnosis.report import Report
+from volgrow.kube.cache import WatchCache
 from volgrow.kube.client import ApiClient, PatchType
 from volgrow.kube.config import pod_namespace
 from volgrow.kube.errors import ApiError
 from volgrow.kube.events import EventRecorder
 from volgrow.kube.kubeconfig import load_config
 from volgrow.kube.lease import Election, LeaseSettings
+from volgrow.kube.resources import NODES
 from volgrow.platforms.kubernetes.autoscaling.annotations import read_record, record_annotations
-from volgrow.platforms.kubernetes.autoscaling.informers import ClusterInformers, give_up
-from volgrow.platforms.kubernetes.autoscaling.last_logs import LastLogs
-from volgrow.platforms.kubernetes.autoscaling.measuring import Measurement, ask_kubelets, ask_prometheus
 from volgrow.platforms.kubernetes.autoscaling.sources import PolicySources, annotated, can_grow
-from volgrow.platforms.kubernetes.autoscaling.subjects import out_of_space
-from volgrow.platforms.kubernetes.pvc.objects import PODS, PVCS, DetailedPvc
+from volgrow.platforms.kubernetes.autoscaling.subjects import out_of_space, read_sources
+from volgrow.platforms.kubernetes.pvc.objects import PVCS, DetailedPvc
 from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
 from volgrow.platforms.kubernetes.pvc.prometheus import Prometheus
-from volgrow.platforms.kubernetes.pvc.shared_lists import SharedLists
-from volgrow.platforms.kubernetes.pvc.surroundings import Surroundings
+from volgrow.platforms.kubernetes.pvc.reading import PvcReader
+from volgrow.platforms.kubernetes.pvc.statistics import LastLogs, ask_kubelets, ask_prometheus
+from volgrow.platforms.kubernetes.pvc.surroundings import Measurement, Surroundings
 from volgrow.platforms.kubernetes.pvc.views import pvc_key, pvc_view
 from volgrow.platforms.kubernetes.situation import PvcSituation
 from volgrow.workflow.changes import Change
@@ -51,7 +51,6 @@ class PvcFleet:
     def __init__(
         self,
         client: ApiClient,
-        cluster: ClusterInformers,
         events: EventRecorder,
         name: str | None,
         scope: Scope,
@@ -60,12 +59,12 @@ class PvcFleet:
         election: Election | None,
     ) -> None:
         self._election = election
-        self._client, self._cluster, self._events = client, cluster, events
+        self._client, self._events, self._namespace = client, events, scope.namespace_or(client.config.namespace)
         self._name, self._scope, self._dialogue = name, scope, dialogue
         self._options = replace(options, wait=False)
         self._prometheus = options.platform.prometheus and Prometheus(options.platform.prometheus)
-        self._logs, self._pods = LastLogs(client), SharedLists(client)
-        self._lists, self._lists_used_at = SharedLists(client), time.monotonic()  # for the resizes under way
+        self._logs, self._cache = LastLogs(client), WatchCache(client, is_service=True)
+        self._lists, self._lists_used_at = WatchCache(client), time.monotonic()  # for the resizes under way
         self._surveyed: dict[str, DetailedPvc] = {}
         self._ledgers: dict[str, Ledger] = {}
 
@@ -73,67 +72,59 @@ class PvcFleet:
         await (self._election.run(work) if self._election else work())
 
     async def survey(self) -> Survey:
-        if self._name is not None and not len(self._cluster.claims):
-            raise NotFound(f"pvc/{self._name} does not exist in namespace {self._cluster.namespace}")
+        reader = PvcReader(self._cache, self._namespace)
         # Statistics first: they may be slow to come, and the claims must be read after them to be the newer.
-        measured = await self._measure()
-        around, now, sources = Surroundings(usage=measured.usage), self._client.now(), self._cluster.policy_sources()
+        reader.index.measured = measured = await self._measure()
+        sources = await read_sources(self._cache, self._namespace)
+        await reader.find_pvcs(self._name, self._scope.selector)
+        reader.require(self._name)
+        around, now = reader.index, self._client.now()
         subjects, surveyed = [], {}
-        async for claim in taking_turns(list(self._cluster.claims.values())):
+        async for claim in taking_turns(reader.pvcs):
             if subject := self._subject(claim, sources, around, now):
                 subjects.append(subject)
                 surveyed[subject.identity] = claim
                 await self._restore_record(subject, claim)
-        subjects = await self._with_pods(subjects, surveyed, measured)
+        subjects = await self._with_pods(subjects, surveyed, reader)
         self._surveyed = surveyed
         await self._drop_idle_lists(subjects)
         # Neither turning autoscaling off nor leaving the label selector for a moment may refill a budget.
-        alive = {claim.metadata.uid for claim in self._cluster.claims.values()}
+        alive = {claim.metadata.uid for claim in reader.pvcs}
         self._ledgers = {
             uid: ledger
             for uid, ledger in self._ledgers.items()
             if uid in alive or (ledger.changes and now - ledger.changes[-1] < _LEDGER_LIFETIME)
         }
-        return Survey(subjects, list(measured.failures.values()), measured.is_blind, now)
+        return Survey(subjects, measured.failures, measured.is_blind, now)
 
     async def _drop_idle_lists(self, subjects: list[Subject]) -> None:
         """Or the watches of every namespace that ever had a resize would run for good."""
         is_idle = time.monotonic() - self._lists_used_at > _LISTS_IDLE_SECONDS
         if is_idle and all(subject.view.is_settled for subject in subjects):
-            idle, self._lists = self._lists, SharedLists(self._client)
+            idle, self._lists = self._lists, WatchCache(self._client)
             await idle.aclose()
 
     async def aclose(self) -> None:
-        await self._pods.aclose()
+        await self._cache.aclose()
         await self._lists.aclose()
 
     async def _measure(self) -> Measurement:
         if self._prometheus:
-            return await ask_prometheus(self._prometheus, self._cluster.namespace, self._name, with_history=False)
-        return await ask_kubelets(self._client, (node.metadata.name for node in self._cluster.nodes.values()))
+            return await ask_prometheus(self._prometheus, self._namespace, self._name, with_history=False)
+        return await ask_kubelets(self._client, [node.metadata.name for node in await self._cache.read(NODES)])
 
     async def _with_pods(
-        self, subjects: list[Subject], claims: dict[str, DetailedPvc], measured: Measurement
+        self, subjects: list[Subject], claims: dict[str, DetailedPvc], reader: PvcReader
     ) -> list[Subject]:
         """Only its pods can tell whether a claim without statistics is idle, or full under one that crashes."""
         unmeasured = [subject for subject in subjects if subject.lacks_statistics]
         if not unmeasured:
             return subjects
-        around = Surroundings(usage=measured.usage)
-        try:
-            for pod in await self._pods.read(PODS, self._cluster.namespace):
-                around.add(pod)
-            around.complete.add("Pod")
-        except ApiError as error:
-            self._client.report(error)
-            around.unseen["Pod"] = f"pods: {error}"
-        around.silent_nodes = {node: why for node, why in measured.failures.items() if node}
-        if None in measured.failures:
-            around.unseen["statistics"] = measured.failures[None]
-        await self._logs.add_to(around, (pvc_key(claims[subject.identity]) for subject in unmeasured))
+        await reader.read_pods()
+        await reader.read_crashes(self._logs, [pvc_key(claims[subject.identity]) for subject in unmeasured])
         closer = {}
         async for subject in taking_turns(unmeasured):
-            view = pvc_view(claims[subject.identity], subject.view.now, around)
+            view = pvc_view(claims[subject.identity], subject.view.now, reader.index)
             closer[subject.identity] = replace(subject, view=view, out_of_space=out_of_space(view))
         return [closer.get(subject.identity, subject) for subject in subjects]
 
@@ -176,7 +167,7 @@ class PvcFleet:
             time.monotonic(),
             replace(self._options.platform, read_usage=False, prometheus=None),
         )
-        return PvcPlatform(self._client, scope, options, lists=self._lists)
+        return PvcPlatform(self._lists, scope, options)
 
     async def request(self, subject: Subject, size_bytes: int) -> Change | None:
         surveyed, usage = self._surveyed.get(subject.identity), subject.view.usage
@@ -199,7 +190,7 @@ class PvcFleet:
         return change
 
     async def _if_unchanged(self, surveyed: DetailedPvc) -> DetailedPvc | None:
-        claim = await self._cluster.claims.refresh(surveyed.metadata.name, surveyed.metadata.namespace)
+        claim = await self._client.find(PVCS, surveyed.metadata.name, surveyed.metadata.namespace)
         return claim if claim and _decided_from(claim) == _decided_from(surveyed) else None
 
     async def attend(self, subject: Subject) -> Report:
@@ -218,13 +209,11 @@ async def open_fleet(
 ) -> AsyncIterator[PvcFleet]:
     async with ApiClient(load_config(scope.kubeconfig, scope.context)) as client:
         await client.check_login()
-        informers = ClusterInformers(client, name, scope, None if service else give_up)
         async with EventRecorder(client, _LEASE_NAME) as events:
             election = None
             # A dry run that took the Lease would stop the real autoscaler.
             if service and service.leader_election and not options.dry_run:
                 lease = LeaseSettings(name=_LEASE_NAME, namespace=service.lease_namespace or pod_namespace())
                 election = Election(client, lease, events)
-            fleet = PvcFleet(client, informers, events, name, scope, options, dialogue, election)
-            async with informers.watching(), aclosing(fleet):
+            async with aclosing(PvcFleet(client, events, name, scope, options, dialogue, election)) as fleet:
                 yield fleet

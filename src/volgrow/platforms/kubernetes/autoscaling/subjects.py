@@ -8,16 +8,15 @@ from typing import TypeVar
 from volgrow.core.errors import BadInput
 from volgrow.core.growth.policy import PolicySettings
 from volgrow.core.view import Fault, Layer, VolumeView
-from volgrow.kube.client import ApiClient
+from volgrow.kube.cache import Lister
 from volgrow.kube.errors import ApiError
 from volgrow.kube.objects import Object
-from volgrow.kube.resources import NAMESPACES, STATEFULSETS, Resource
+from volgrow.kube.resources import NAMESPACES, Resource
 from volgrow.platforms.kubernetes.autoscaling.annotations import read_record
 from volgrow.platforms.kubernetes.autoscaling.sources import PolicySources, annotated, can_grow
 from volgrow.platforms.kubernetes.facts import PvcView, as_pvc
 from volgrow.platforms.kubernetes.objects import STORAGE_CLASSES
-from volgrow.platforms.kubernetes.pvc.objects import PVCS
-from volgrow.platforms.kubernetes.statefulsets import StatefulSet
+from volgrow.platforms.kubernetes.pvc.objects import PVCS, STATEFULSETS
 from volgrow.workflow.fleet import Subject
 
 T = TypeVar("T", bound=Object)
@@ -33,29 +32,31 @@ def out_of_space(view: PvcView) -> Fault | None:
     return None
 
 
-async def read_subjects(client: ApiClient, views: Sequence[VolumeView]) -> list[Subject]:
+async def read_sources(lister: Lister, namespace: str | None, unseen: list[str] | None = None) -> PolicySources:
+    """With `unseen`, a kind that cannot be read is noted there. Otherwise it raises: it may hold the lowest limit."""
+
+    async def read(resource: Resource[T], name: str | None = None) -> list[T]:
+        try:
+            return await lister.read(resource, namespace, name)
+        except ApiError:
+            if unseen is None:
+                raise
+            unseen.append(resource.kind)
+            return []
+
+    return PolicySources(await read(STATEFULSETS), await read(NAMESPACES, namespace), await read(STORAGE_CLASSES))
+
+
+async def read_subjects(lister: Lister, views: Sequence[VolumeView]) -> list[Subject]:
     """Of the claims among some views in one namespace. It takes four requests, however many they are."""
     wanted = {as_pvc(view).cluster.uid: as_pvc(view) for view in views if view.kind == PvcView.kind}
     if not wanted:
         return []
-    first, unseen = next(iter(wanted.values())), list[str]()
-
-    async def read(resource: Resource[T], name: str | None = None) -> list[T]:
-        try:
-            if name is None:
-                return (await client.list(resource, first.namespace)).items
-            return list(filter(None, [await client.find(resource, name, first.namespace)]))
-        except ApiError:
-            unseen.append(resource.kind)
-            return []
-
-    claims, sets, namespaces, classes = await asyncio.gather(
-        read(PVCS, first.name if len(wanted) == 1 else None),
-        read(STATEFULSETS.read_as(StatefulSet)),
-        read(NAMESPACES, first.namespace),
-        read(STORAGE_CLASSES),
+    first, unseen, subjects = next(iter(wanted.values())), list[str](), []
+    claims, sources = await asyncio.gather(
+        lister.read(PVCS, first.namespace, first.name if len(wanted) == 1 else None),
+        read_sources(lister, first.namespace, unseen),
     )
-    sources, subjects = PolicySources(sets, namespaces, classes), []
     for claim in claims:
         if (view := wanted.get(claim.metadata.uid)) and can_grow(claim):
             subject = Subject(

@@ -17,9 +17,11 @@ import msgspec
 
 from volgrow.core.errors import Refused
 from volgrow.core.text import one_line
+from volgrow.kube.cache import Lister
 from volgrow.kube.client import ApiClient
 from volgrow.kube.objects import FullMetadata, FullObject, Part
 from volgrow.kube.resources import CONFIG_MAPS, Json
+from volgrow.platforms.kubernetes.facts import InterruptedProcedure
 from volgrow.platforms.kubernetes.pvc.objects import parse_time
 from volgrow.workflow.procedure_kinds import PROCEDURES
 
@@ -211,6 +213,25 @@ async def require_record(client: ApiClient, namespace: str, claim: str) -> Store
     return found
 
 
-async def list_records(client: ApiClient, namespace: str | None) -> list[RecordConfigMap]:
-    listing = await client.list(RECORDS, namespace, labels=f"{RECORD_LABEL}={PROCEDURE}")
-    return [each for each in listing.items if claim_named_by(each)]
+async def read_records(
+    lister: Lister, namespace: str | None, claim: str | None = None
+) -> dict[tuple[str, str], RecordConfigMap]:
+    """By the PVC's namespace and name, in one request: that of one PVC, or all."""
+    found: list[RecordConfigMap] = []
+    if claim is None or namespace is None or lister.is_service:
+        await lister.visit(RECORDS, namespace, found.append, labels=f"{RECORD_LABEL}={PROCEDURE}")
+    else:
+        found = await lister.read(RECORDS, namespace, record_name(claim))
+    ours = ((each, claim_named_by(each)) for each in found if each.metadata.labels.get(RECORD_LABEL) == PROCEDURE)
+    return {(each.metadata.namespace, name): each for each, name in ours if name and claim in (None, name)}
+
+
+def interruption(config_map: RecordConfigMap, now: datetime) -> InterruptedProcedure | None:
+    if is_worked_on(config_map, now):
+        return None
+    try:
+        command = read_record(config_map).header.command
+    except DamagedRecord as error:
+        return InterruptedProcedure((str(error),), ())
+    where = f"the ConfigMap {config_map.metadata.name}"
+    return InterruptedProcedure((f"{where} records `volgrow {' '.join(command)}`, and no run is renewing it",), command)

@@ -5,28 +5,25 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Se
 from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
 
-import msgspec
-
 from volgrow.core.errors import NotFound, Refused
 from volgrow.core.retry import Backoff
 from volgrow.core.sizes import format_exact, format_request
 from volgrow.core.targets import Scope
 from volgrow.core.view import VolumeView
 from volgrow.diagnosis.situation import Stage
+from volgrow.kube.cache import Lister, WatchCache
 from volgrow.kube.client import ApiClient, PatchType
-from volgrow.kube.decoding import Undecodable
 from volgrow.kube.errors import ApiError
 from volgrow.kube.kubeconfig import load_config
 from volgrow.platforms.kubernetes.facts import PvcView, as_pvc
-from volgrow.platforms.kubernetes.procedures.interruptions import with_interruptions
 from volgrow.platforms.kubernetes.pvc.ceilings import with_ceilings
 from volgrow.platforms.kubernetes.pvc.checks import check_facts, check_kept, explain_refusal
 from volgrow.platforms.kubernetes.pvc.field_owners import give_up_size
 from volgrow.platforms.kubernetes.pvc.objects import PVCS, DetailedPod, DetailedPvc
-from volgrow.platforms.kubernetes.pvc.prometheus import with_forecast
 from volgrow.platforms.kubernetes.pvc.quotas import check_quotas, read_quotas
-from volgrow.platforms.kubernetes.pvc.reading import Reader, secret_exists
-from volgrow.platforms.kubernetes.pvc.shared_lists import SharedLists
+from volgrow.platforms.kubernetes.pvc.reading import PvcReader, secret_exists
+from volgrow.platforms.kubernetes.pvc.statistics import LastLogs
+from volgrow.platforms.kubernetes.pvc.surroundings import Surroundings
 from volgrow.platforms.kubernetes.pvc.views import accepted_size, pvc_key, pvc_view
 from volgrow.platforms.kubernetes.pvc.wake import pods_to_wake, wake_kubelet
 from volgrow.platforms.kubernetes.situation import PvcSituation
@@ -44,12 +41,15 @@ _Woken = dict[tuple[str, int | None], str | None]  # by pod UID and backend size
 
 @dataclass(frozen=True, slots=True)
 class PvcPlatform:
-    client: ApiClient
+    lister: Lister
     scope: Scope = field(default_factory=Scope)
     options: PlatformOptions = field(default_factory=PlatformOptions)
     annotations: Mapping[str, str] = field(default_factory=dict)
-    lists: SharedLists | None = None
     kind: str = "pvc"  # of the targets that it is asked for
+
+    @property
+    def client(self) -> ApiClient:
+        return self.lister.client
 
     @property
     def namespace(self) -> str:
@@ -66,51 +66,26 @@ class PvcPlatform:
         """A copy whose requests also write these annotations on the claim, in the same patch."""
         return replace(self, annotations=annotations)
 
+    def reader(self, namespace: str | None, pvcs: Sequence[DetailedPvc] = ()) -> PvcReader:
+        return PvcReader(self.lister, namespace, pvcs, self.command_flags)
+
     async def views(self, name: str | None) -> list[VolumeView]:
-        if not self.options.read_records:
-            return await self._existing(name)
-        views, absence = [], None
-        try:
-            views = await self._existing(name)
-        except NotFound as error:
-            absence = error  # a procedure may have been killed while the PVC was absent
-        namespace, is_filtered = self.scope.namespace_or(self.client.config.namespace), bool(self.scope.selector)
-        views = await with_interruptions(
-            self.client, views, namespace, name, self.command_flags, lambda *_: not is_filtered
-        )
-        if absence and not views:
-            raise absence
-        return views
-
-    async def _existing(self, name: str | None) -> list[VolumeView]:
-        namespace = self.scope.namespace_or(self.client.config.namespace)
-        if name is not None and namespace is not None:
-            return await self.views_of([await self.get(name, namespace)])
-        fields = None if name is None else f"metadata.name={name}"
-        listing = await self.client.list(PVCS, namespace, labels=self.scope.selector, fields=fields)
-        if name is not None and not (listing.items or listing.undecodable):
-            raise NotFound(f"pvc/{name} does not exist in any namespace")
-        return [*await self.views_of(listing.items), *map(self._unreadable, listing.undecodable)]
-
-    def _unreadable(self, item: Undecodable) -> VolumeView:
-        """One PVC must hide no other, and must not pass for healthy or absent."""
-        namespace, _, name = item.key.rpartition("/")
-        fields = {"metadata": {"name": name, "namespace": namespace}, "status": {"phase": "unreadable"}}
-        view = pvc_view(msgspec.convert(fields, DetailedPvc), self.client.now())
-        return replace(view, unseen=(f"the PVC itself: {item.problem}",), command_flags=self.command_flags)
+        reader = self.reader(self.scope.namespace_or(self.client.config.namespace))
+        await reader.find_pvcs(name, self.scope.selector)
+        if self.options.read_records:
+            await reader.read_records(name, lambda *_: not self.scope.selector)
+        reader.require(name)
+        return await self.look(reader)
 
     async def views_of(self, claims: Sequence[DetailedPvc]) -> list[VolumeView]:
-        if not claims:
-            return []
-        reader = await self._read(claims)
+        return await self.look(self.reader(None, claims))
+
+    async def look(self, reader: PvcReader) -> list[VolumeView]:
+        await reader.read_objects()
         if self.options.prometheus or self.options.read_usage:
-            await (reader.read_history(self.options.prometheus) if self.options.prometheus else reader.read_usage())
-            await reader.read_crashes()
-        now = self.client.now()
-        return await with_ceilings(
-            self.client,
-            [with_forecast(pvc_view(claim, now, reader.around), reader.seconds_until_full) for claim in claims],
-        )
+            await reader.measure(self.options.prometheus)
+            await reader.read_crashes(LastLogs(self.client))
+        return await with_ceilings(self.client, list(reader.views()))
 
     async def check(self, view: VolumeView, size_bytes: int) -> None:
         facts = as_pvc(view).cluster
@@ -131,14 +106,14 @@ class PvcPlatform:
         claim = await self._write_request(view, size_bytes)
         check_kept(view, size_bytes, _requested(claim))
         claim = await give_up_size(self.client, claim)
-        return pvc_view(claim, self.client.now(), (await self._read([claim])).around)
+        return pvc_view(claim, self.client.now(), await self._index_around(claim))
 
     async def follow(self, view: VolumeView) -> AsyncGenerator[VolumeView]:
         woken: _Woken = {}
         quiet_looks = 0
         claim = await self._read_again(view)
         while True:
-            around = (await self._read([claim])).around
+            around = await self._index_around(claim)
             view = pvc_view(claim, self.client.now(), around)
             if self.options.wake_kubelet and PvcSituation(view).stage is Stage.NODE:
                 view = await self._wake(around.pods_using(pvc_key(claim)), view, woken)
@@ -147,10 +122,10 @@ class PvcPlatform:
             last, claim = claim, await self._read_again(view)
             quiet_looks = quiet_looks + 1 if claim.metadata.resource_version == last.metadata.resource_version else 0
 
-    async def _read(self, claims: Sequence[DetailedPvc]) -> Reader:
-        reader = Reader(self.client, claims, self.command_flags, self.lists)
-        await reader.read_objects(self.client.now())
-        return reader
+    async def _index_around(self, claim: DetailedPvc) -> Surroundings:
+        reader = self.reader(None, [claim])
+        await reader.read_objects()
+        return reader.index
 
     async def get(self, name: str, namespace: str) -> DetailedPvc:
         claim = await self.client.find(PVCS, name, namespace)
@@ -258,6 +233,6 @@ async def open_platform(
 ) -> AsyncIterator[PvcPlatform]:
     async with (
         ApiClient(load_config(scope.kubeconfig, scope.context)) as client,
-        aclosing(SharedLists(client)) as lists,
+        aclosing((WatchCache if options.keeps_looking else Lister)(client)) as lister,
     ):
-        yield platform(client, scope, options, lists=lists if options.keeps_looking else None, kind=kind)
+        yield platform(lister, scope, options, kind=kind)

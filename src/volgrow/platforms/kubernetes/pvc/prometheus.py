@@ -4,7 +4,6 @@ import json
 import math
 import re
 from collections import defaultdict
-from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
 from volgrow.core.errors import BadInput
@@ -12,9 +11,8 @@ from volgrow.core.growth.stored import MAX_INODES
 from volgrow.core.sizes import MAX_BYTES
 from volgrow.core.text import quoted
 from volgrow.core.view import Usage
-from volgrow.platforms.kubernetes.facts import PvcView
 from volgrow.platforms.kubernetes.pvc.queries import PrometheusClient, QuerySeries
-from volgrow.platforms.kubernetes.pvc.surroundings import Key
+from volgrow.platforms.kubernetes.pvc.surroundings import Key, Measurement
 from volgrow.workflow.statistics import PrometheusSource
 
 _PREFIX = "kubelet_volume_stats_"
@@ -23,14 +21,6 @@ _INODES = ("inodes", "inodes_free", "inodes_used")
 _WINDOWS = ("1h", "6h")  # the faster counts: the short one sees a new writer, and the long one a periodic one
 _FEWEST_SAMPLES = 5  # a line through fewer takes one write for a rate
 _LABEL = re.compile(r"([A-Za-z_][A-Za-z0-9_]*)=(.+)")
-
-
-@dataclass(slots=True)
-class Statistics:
-    """By namespace and claim. One that lacks a figure is left out, and never read as zero."""
-
-    usage: dict[Key, Usage] = field(default_factory=dict)
-    seconds_until_full: dict[Key, float] = field(default_factory=dict)  # only of those that are filling
 
 
 def _label(text: str) -> tuple[str, str]:
@@ -92,18 +82,13 @@ def _seconds_until_full(usage: Usage, figures: dict[str, float]) -> float | None
     )
 
 
-def with_forecast(view: PvcView, seconds_until_full: dict[Key, float]) -> PvcView:
-    seconds = seconds_until_full.get((view.namespace or "", view.name))
-    return view if seconds is None else replace(view, seconds_until_full=seconds)
-
-
 class Prometheus:
     def __init__(self, source: PrometheusSource) -> None:
         self._client = PrometheusClient(source)
         self._labels = [_label(text) for text in source.labels]
         self.name = self._client.name
 
-    async def read(self, namespace: str | None = None, claim: str | None = None, *, with_history: bool) -> Statistics:
+    async def read(self, namespace: str | None = None, claim: str | None = None, *, with_history: bool) -> Measurement:
         """Of one claim, of one namespace, or of them all."""
         wanted = [*self._labels, ("namespace", namespace), ("persistentvolumeclaim", claim)]
         matchers = ",".join(f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in wanted if value)
@@ -111,7 +96,7 @@ class Prometheus:
         for series in await self._client.query(_query(matchers and f"{{{matchers}}}", with_history=with_history)):
             if not math.isnan(value := _number(series)):
                 claims[series.metric.namespace, series.metric.persistentvolumeclaim][series.metric.figure] = value
-        found = Statistics()
+        found = Measurement()
         for key, figures in claims.items():
             if usage := _usage(figures):
                 found.usage[key] = usage

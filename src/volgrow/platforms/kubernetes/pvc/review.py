@@ -8,13 +8,14 @@ from volgrow.core.durations import format_age
 from volgrow.core.sizes import format_request
 from volgrow.diagnosis.drivers import driver_facts
 from volgrow.diagnosis.operator_facts import Operator
+from volgrow.kube.cache import Lister
 from volgrow.kube.client import ApiClient
 from volgrow.kube.errors import ApiError
 from volgrow.kube.objects import FullMetadata, FullObject
 from volgrow.kube.resources import STATEFULSETS, Resource
 from volgrow.platforms.kubernetes.facts import as_pvc
 from volgrow.platforms.kubernetes.ownership import operator_of, source_of
-from volgrow.platforms.kubernetes.procedures.records import claim_named_by, list_records
+from volgrow.platforms.kubernetes.procedures.records import read_records
 from volgrow.platforms.kubernetes.pvc.objects import LEASES, PVCS, parse_time
 from volgrow.platforms.kubernetes.pvc.resizers import LEASE_LAPSE
 from volgrow.platforms.kubernetes.resizer_lease import resizer_lease_name
@@ -80,7 +81,7 @@ async def _warn_of_procedures(client: ApiClient, plans: Sequence[Plan], dialogue
     """No refusal: a full disk may need the room now, and anyone in the namespace can write a record."""
     for namespace in {plan.view.namespace for plan in plans}:
         with suppress(ApiError):
-            busy = set(map(claim_named_by, await list_records(client, namespace)))
+            busy = {name for _, name in await read_records(Lister(client), namespace)}
             for view in (plan.view for plan in plans if plan.view.namespace == namespace and plan.view.name in busy):
                 dialogue.note(
                     f"warning: {view.target} has an unfinished procedure, which may be about to replace the PV that "

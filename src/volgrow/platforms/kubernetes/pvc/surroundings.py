@@ -17,14 +17,31 @@ from volgrow.platforms.kubernetes.pvc.objects import (
     StorageClass,
     VolumeAttachment,
 )
+from volgrow.platforms.kubernetes.resizer_lease import RESIZER_LEASE_PREFIX, resizer_lease_name
 from volgrow.platforms.kubernetes.statefulsets import StatefulSet
 
 Key = tuple[str, str]  # namespace and name
+Logs = dict[tuple[str, str, str], str]  # by namespace, pod and container
 
 _POD_REASONS = ("VolumeResizeFailed", "FileSystemResizeFailed", "FailedMount", "FailedMapVolume", "FailedAttachVolume")
 _CLAIM_REASONS = re.compile("Resiz|Expand")
 _UNMOUNTED = re.compile(r"unmounted volumes=\[([^\]]{0,5000})\]")
 _VOLUME_IN_TEXT = re.compile(r'volume "([^"]{1,253})"')
+
+
+@dataclass(frozen=True, slots=True)
+class Measurement:
+    """By PVC. One that lacks a figure is left out, and never read as zero."""
+
+    usage: dict[Key, Usage] = field(default_factory=dict)
+    seconds_until_full: dict[Key, float] = field(default_factory=dict)  # only of those that are filling
+    silent_nodes: dict[str, str] = field(default_factory=dict)  # why each one's statistics could not be read
+    failure: str | None = None  # why none could
+    is_blind: bool = False  # no source answered
+
+    @property
+    def failures(self) -> list[str]:
+        return list(dict.fromkeys(filter(None, (self.failure, *self.silent_nodes.values()))))
 
 
 @dataclass(slots=True, kw_only=True)
@@ -49,9 +66,8 @@ class Surroundings:
     leases: dict[str, list[Lease]] = field(default_factory=lambda: defaultdict(list))
     templates: dict[Key, list[tuple[StatefulSet, Storage]]] = field(default_factory=lambda: defaultdict(list))
     secret_exists: dict[Key, bool] = field(default_factory=dict)
-    usage: dict[Key, Usage] = field(default_factory=dict)
-    last_logs: dict[tuple[str, str, str], str] = field(default_factory=dict)  # of crashing containers
-    silent_nodes: dict[str, str] = field(default_factory=dict)  # why each one's statistics could not be read
+    measured: Measurement = field(default_factory=Measurement)
+    last_logs: Logs = field(default_factory=dict)  # of crashing containers
 
     def add(self, found: Object) -> None:
         """Keep the object if it can matter to a diagnosis."""
@@ -71,8 +87,8 @@ class Surroundings:
                 self.attachments[found.spec.source.persistent_volume_name].append(found)
             case Event():
                 self._add_event(found, namespace)
-            case Lease():
-                self._add_lease(found)
+            case Lease() if name.startswith(RESIZER_LEASE_PREFIX):
+                self.leases[name].append(found)
             case StatefulSet():
                 for template in found.spec.volume_claim_templates:
                     prefix = found.claim_prefix(template.metadata.name)
@@ -94,18 +110,7 @@ class Surroundings:
         return events
 
     def leases_of(self, driver: str | None) -> list[Lease]:
-        if not (driver and self.leases):
-            return []
-        from volgrow.platforms.kubernetes.resizer_lease import resizer_lease_name
-
-        return self.leases.get(resizer_lease_name(driver), [])
-
-    def _add_lease(self, lease: Lease) -> None:
-        # That module brings in the HTTP client, which would double the time that a pasted error takes.
-        from volgrow.platforms.kubernetes.resizer_lease import RESIZER_LEASE_PREFIX
-
-        if lease.metadata.name.startswith(RESIZER_LEASE_PREFIX):
-            self.leases[lease.metadata.name].append(lease)
+        return self.leases.get(resizer_lease_name(driver), []) if driver and self.leases else []
 
     def _add_pod(self, pod: DetailedPod, namespace: str) -> None:
         for source in pod.claims():

@@ -86,7 +86,8 @@ def pvc_view(claim: DetailedPvc, now: datetime, around: Surroundings | None = No
         allocated_bytes=record.allocated_bytes,
         volume_bytes=volume_bytes,
         capacity_bytes=capacity,
-        usage=around.usage.get(key),
+        usage=around.measured.usage.get(key),
+        seconds_until_full=around.measured.seconds_until_full.get(key),
         is_block=claim.spec.volume_mode == "Block",
         state=state,
         node_step_owed=node_step_owed,
@@ -144,8 +145,9 @@ def _user(pod: DetailedPod, claim_name: str) -> User:
 def _unseen(
     claim: DetailedPvc, around: Surroundings, users: tuple[User, ...], age: timedelta | None
 ) -> tuple[str, ...]:
-    phrases = list(around.unseen.values())
-    phrases += [around.silent_nodes[user.node] for user in users if user.node in around.silent_nodes]
+    measured = around.measured
+    phrases = [*around.unseen.values(), *filter(None, [measured.failure])]
+    phrases += [measured.silent_nodes[user.node] for user in users if user.node in measured.silent_nodes]
     if around.from_dump and claim.spec.volume_name and claim.spec.volume_name not in around.volumes:
         phrases.append(f"the PersistentVolume {claim.spec.volume_name}, which the dump does not hold")
     if age and age > _EVENT_LIFETIME and "Event" not in around.unseen:

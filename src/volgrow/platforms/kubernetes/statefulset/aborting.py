@@ -1,11 +1,12 @@
 """`abort sts/NAME`: its recreation, the procedures on its claims, and a pinned size."""
 
 from volgrow.core.errors import VolgrowError
+from volgrow.kube.cache import Lister
 from volgrow.kube.client import ApiClient
 from volgrow.platforms.kubernetes.procedures.aborting import abort_claim
 from volgrow.platforms.kubernetes.procedures.holds import FINALIZER
 from volgrow.platforms.kubernetes.procedures.pods import USER_PODS
-from volgrow.platforms.kubernetes.procedures.records import RECORD_LABEL, RECORDS, claim_named_by, list_records
+from volgrow.platforms.kubernetes.procedures.records import RECORD_LABEL, RECORDS, read_records
 from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
 from volgrow.platforms.kubernetes.statefulset import records
 from volgrow.platforms.kubernetes.statefulset.definition import WHOLE_SETS, Definition
@@ -21,7 +22,7 @@ from volgrow.workflow.runner import abort_procedure
 async def _claims_in_doubt(client: ApiClient, definition: Definition) -> list[str]:
     """Those that have a record, and those that may be held although theirs has gone."""
     namespace, labels = definition.metadata.namespace, definition.parsed.spec.selector.match_labels
-    recorded = [claim_named_by(each) or "" for each in await list_records(client, namespace)]
+    recorded = [name for _, name in await read_records(Lister(client), namespace)]
     claims = [claim for claim in recorded if definition.parsed.place_of(claim, labels)]
     pods = [pod for pod in (await client.list(USER_PODS, namespace)).items if FINALIZER not in pod.metadata.finalizers]
     used = {source.claim_name for pod in pods for source in pod.claims()}

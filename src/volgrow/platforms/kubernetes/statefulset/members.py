@@ -12,7 +12,6 @@ from volgrow.kube.client import ApiClient
 from volgrow.kube.errors import ApiError
 from volgrow.platforms.kubernetes.facts import ClusterFacts, PvcView, StatefulSetView
 from volgrow.platforms.kubernetes.ownership import operator_of
-from volgrow.platforms.kubernetes.procedures.interruptions import with_interruptions
 from volgrow.platforms.kubernetes.procedures.records import RECORD_LABEL, RECORDS
 from volgrow.platforms.kubernetes.pvc.objects import PVCS, STATEFULSETS, DetailedPvc
 from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
@@ -185,7 +184,7 @@ class StatefulSetPlatform(PvcPlatform):
         else:
             located = await _locate_all(client, namespace, scope.selector)
         claims: dict[str, list[DetailedPvc]] = {}
-        for claim in (await client.list(PVCS, namespace)).items:
+        for claim in await self.lister.read(PVCS, namespace):
             claims.setdefault(claim.metadata.name.rpartition("-")[0], []).append(claim)
         groups, sets = [], [found.definition.parsed for found in located.found]
         for found in located.found:
@@ -194,7 +193,13 @@ class StatefulSetPlatform(PvcPlatform):
                 groups.append((found, template, members_of(found.definition, template, namesakes, sets)))
         if name and located.found and not groups:
             located.found[0].definition.choose_template(None)  # says that it has none
-        read = iter(await self.views_of([claim for _, _, members in groups for claim in members]))
+
+        def is_member(space: str, claim: str) -> bool:
+            return any(each.metadata.namespace == space and each.place_of(claim, {}) for each in sets)
+
+        reader = self.reader(namespace, [claim for _, _, members in groups for claim in members])
+        await reader.read_records(None, is_member)
+        read = iter(await self.look(reader))
         views: list[VolumeView] = []
         for found, template, members in groups:
             member_views = [next(read) for _ in members]
@@ -203,9 +208,4 @@ class StatefulSetPlatform(PvcPlatform):
                 whole_set = _damage_view(self, key, problem, whole_set)
             views += [whole_set, *member_views]
         absent = located.damage.keys() - {_key(found.definition) for found in located.found}
-        views += [_damage_view(self, key, located.damage[key], None) for key in sorted(absent)]
-
-        def is_member(space: str, claim: str) -> bool:
-            return any(each.metadata.namespace == space and each.place_of(claim, {}) for each in sets)
-
-        return await with_interruptions(client, views, namespace, None, self.command_flags, is_member)
+        return [*views, *(_damage_view(self, key, located.damage[key], None) for key in sorted(absent)), *read]

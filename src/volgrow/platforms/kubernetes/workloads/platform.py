@@ -10,7 +10,6 @@ from volgrow.core.view import VolumeView
 from volgrow.kube.objects import FullMetadata, Object, Part
 from volgrow.kube.resources import Resource
 from volgrow.platforms.kubernetes.objects import PODS, PVS, Pod, PodSpec
-from volgrow.platforms.kubernetes.procedures.interruptions import with_interruptions
 from volgrow.platforms.kubernetes.pvc.objects import PVCS, DetailedPvc
 from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
 
@@ -37,13 +36,11 @@ class WorkloadPlatform(PvcPlatform):
     async def views(self, name: str | None) -> list[VolumeView]:
         assert name is not None  # these kinds are known only with their slash
         found = await self._pvcs(name)
-        views = await self.views_of([pvc for pvc in found.values() if pvc])
+        pvcs = list(filter(None, found.values()))
+        reader = self.reader(pvcs[0].metadata.namespace if pvcs else self.namespace, pvcs)
         if self.options.read_records and found:  # a procedure may have been killed while a PVC was absent
-            namespace = views[0].namespace if views else self.namespace
-            only = next(iter(found)) if len(found) == 1 else None
-            views = await with_interruptions(
-                self.client, views, namespace, only, self.command_flags, lambda _, pvc_name: pvc_name in found
-            )
+            await reader.read_records(next(iter(found)) if len(found) == 1 else None, lambda _, claim: claim in found)
+        views = await self.look(reader)
         absent = tuple(f"pvc/{each}, which does not exist" for each, pvc in found.items() if pvc is None)
         if not views:
             problem = f"uses {'; '.join(absent)}" if absent else "uses no PersistentVolumeClaim"
