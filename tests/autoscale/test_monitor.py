@@ -69,10 +69,7 @@ def test_it_follows_each_change_by_watching_and_writes_nothing(namespace, kubele
     assert monitor.program.stop() == 0 and kubelet.asked == samples and not account.refusals()
     asked = Counter((each.verb, each.resource) for each in account.requests() if each.verb != "watch")
     assert {verb for verb, _ in asked} == {"list", "get"}
-    assert {resource: count for (_, resource), count in asked.items() if count > 1} == {
-        "events": 2,
-        "nodes/proxy": samples,
-    }
+    assert {resource: count for (_, resource), count in asked.items() if count > 1} == {"nodes/proxy": samples}
 
 
 @pytest.mark.root

@@ -39,10 +39,13 @@ def _note_unseen(reports: Sequence[Report]) -> None:
         note(f"not seen: {len(phrases) - _UNSEEN_SHOWN} more things, which `volgrow explain` names")
 
 
-def _draw(report: Report) -> None:
+def _print_footer(reports: Sequence[Report], target: Target) -> None:
     from volgrow.cli.findings import drawing_lines
 
-    say("\n".join(["", *drawing_lines(report.view)]))
+    if not target.name or len(reports) > 1:
+        print_totals(reports)
+    elif reports[0].view.drawing:
+        say("\n".join(["", *drawing_lines(reports[0].view)]))
 
 
 def _by_row(reports: Sequence[Report]) -> dict[_RowKey, Report]:
@@ -136,9 +139,6 @@ def status(
         note(_ELSEWHERE if target is None and not mounts else "No volumes.")
     else:
         print_rows(reports)
-        if not wanted.name or len(reports) > 1:
-            print_totals(reports)
-        elif reports[0].view.drawing:
-            _draw(reports[0])
+        _print_footer(reports, wanted)
     _note_unseen(reports)
     raise typer.Exit(exit_code(reports))

@@ -8,7 +8,8 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from volgrow.core.errors import BadInput, CannotLook
-from volgrow.platforms.kubernetes.pvc.prometheus import Prometheus, Statistics
+from volgrow.platforms.kubernetes.pvc.prometheus import Prometheus
+from volgrow.platforms.kubernetes.pvc.surroundings import Measurement
 from volgrow.workflow.statistics import PrometheusSource
 
 
@@ -35,7 +36,7 @@ async def test_prometheus_is_reached_through_the_environments_proxy(monkeypatch)
     async with RawTestServer(answering(asked := [])) as proxy:
         monkeypatch.setenv("HTTP_PROXY", f"127.0.0.1:{proxy.port}")
         monkeypatch.setenv("NO_PROXY", "elsewhere.test")
-        assert await reader("http://prometheus.test:9090")() == Statistics()
+        assert await reader("http://prometheus.test:9090")() == Measurement()
     assert [request.raw_path for request in asked] == ["http://prometheus.test:9090/api/v1/query"]
 
 

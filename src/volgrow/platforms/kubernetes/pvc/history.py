@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from functools import partial
+from itertools import filterfalse
 
 from volgrow.core.expansion import Claim, ResizeState
 from volgrow.core.failures import FailureClass, classify, code_in
@@ -35,31 +37,21 @@ class ResizeHistory:
 def history_of(
     claim: DetailedPvc, record: Claim, claim_events: list[Event], pod_events: list[Event], *, from_dump: bool
 ) -> ResizeHistory:
-    uid = claim.metadata.uid
-    own = [event for event in claim_events if not uid or event.subject.uid in ("", uid)]
-    succeeded_at = _latest(event.last_at for event in own if event.reason in _SUCCESSES)
+    own = [event for event in claim_events if _is_about(claim, event)]
+    succeeded_at, needed_no_node_step = _last_success(own)
     expanded_at = _latest([claim.written_at(lambda writer: writer.set_status_size), succeeded_at])
     requested_at = request_time.requested_at(claim) or _announced_at(own, succeeded_at)
 
     is_under_way = record.resizing or claim.status.allocated_resource_statuses.storage
     # Times are whole seconds. A tie with the last success goes to the resize that is under way, if there is one.
     after_success = succeeded_at and (succeeded_at if is_under_way else succeeded_at + timedelta(seconds=1))
-    earliest = _latest([requested_at, after_success]) or _LONG_AGO
-
-    def current(events: Iterable[Event]) -> list[Event]:
-        kept = [event for event in events if _CONFLICT not in event.text and (event.last_at or earliest) >= earliest]
-        return sorted(kept, key=lambda event: (_IN_USE not in event.text, event.last_at or earliest), reverse=True)
+    current = partial(_since, _latest([requested_at, after_success]) or _LONG_AGO)
 
     errors = current(filter(_is_controller_error, own))
     controller = _controller_faults(claim, errors)
     if from_dump and not controller and record.capacity_bytes < record.requested_bytes and not record.node_step_owed:
         controller = _faults(Layer.CONTROLLER, None, errors)  # people trim what they paste, and had waited
-    mount_events = sorted(
-        (each for each in pod_events if not _is_about_the_step(each)),
-        key=lambda each: each.last_at or _LONG_AGO,
-        reverse=True,
-    )
-    successes = {event.reason for event in own if event.reason in _SUCCESSES and event.last_at == succeeded_at}
+    mount_events = sorted(filterfalse(_is_about_the_step, pod_events), key=_last_seen, reverse=True)
     node_events = current(
         [*filter(_is_about_the_step, pod_events), *(event for event in own if event.reason == "FileSystemResizeFailed")]
     )
@@ -76,9 +68,31 @@ def history_of(
         failing_pod=next(
             (each.subject.name for each in (*node_events, *mount_events) if each.subject.kind == "Pod"), None
         ),
-        needed_no_node_step=successes == {"VolumeResizeSuccessful"},
+        needed_no_node_step=needed_no_node_step,
         grew_at=grew_at,
     )
+
+
+def _is_about(claim: DetailedPvc, event: Event) -> bool:
+    """An earlier PVC may have had its name. People take UIDs out of what they paste."""
+    return not claim.metadata.uid or event.subject.uid in ("", claim.metadata.uid)
+
+
+def _last_seen(event: Event) -> datetime:
+    return event.last_at or _LONG_AGO
+
+
+def _last_success(events: list[Event]) -> tuple[datetime | None, bool]:
+    """Its time, and whether it needed no node step."""
+    successes = [event for event in events if event.reason in _SUCCESSES]
+    at = _latest(event.last_at for event in successes)
+    return at, {event.reason for event in successes if event.last_at == at} == {"VolumeResizeSuccessful"}
+
+
+def _since(earliest: datetime, events: Iterable[Event]) -> list[Event]:
+    """Newest first, but the driver's own words before a resizer's."""
+    kept = [event for event in events if _CONFLICT not in event.text and (event.last_at or earliest) >= earliest]
+    return sorted(kept, key=lambda event: (_IN_USE not in event.text, event.last_at or earliest), reverse=True)
 
 
 def _is_about_the_step(event: Event) -> bool:

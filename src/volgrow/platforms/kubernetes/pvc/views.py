@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from datetime import datetime, timedelta
+from typing import Any
 
 import msgspec
 
@@ -68,14 +69,13 @@ def pvc_view(claim: DetailedPvc, now: datetime, around: Surroundings | None = No
     requested, capacity = record.requested_bytes or None, record.capacity_bytes or None
     volume_bytes = _size(volume.spec.capacity, around) if volume else None
     state = record.state
-    is_unfinished = state is not None or (capacity or 0) < max(requested or 0, volume_bytes or 0)
+    is_unfinished = state is not None or record.capacity_bytes < max(record.requested_bytes, volume_bytes or 0)
     node_step_owed = is_unfinished and record.node_step_owed
     # A resizer without recovery writes no state, only this condition.
     is_calling = state is None and is_unfinished and not node_step_owed and record.resizing
-    began = [parse_time(each.last_transition_time) for each in status.conditions if "Resiz" in each.type]
-    since = (history.requested_at or min(filter(None, began), default=None)) if is_unfinished else None
+    since = _began_at(claim, history) if is_unfinished else None
     driver = _driver(claim, volume)
-    users = tuple(_user(pod, name) for pod in around.pods_using(key)) if "Pod" in around.complete else None
+    users = _users(claim, around)
     return PvcView(
         rulebook=RULEBOOK,
         name=name,
@@ -136,10 +136,18 @@ def accepted_size(quantity: str) -> int:
         return MAX_BYTES  # one object must not stop a look at all the others
 
 
-def _user(pod: DetailedPod, claim_name: str) -> User:
-    read_only = all(source.read_only for source in pod.claims() if source.claim_name == claim_name)
-    # Volumes are mounted before any container starts, so a pod counts from the moment that it has a node.
-    return User(pod.metadata.name, pod.spec.node_name or None, read_only, running=bool(pod.spec.node_name))
+def _began_at(claim: DetailedPvc, history: ResizeHistory) -> datetime | None:
+    marks = (parse_time(each.last_transition_time) for each in claim.status.conditions if "Resiz" in each.type)
+    return history.requested_at or min(filter(None, marks), default=None)
+
+
+def _users(claim: DetailedPvc, around: Surroundings) -> tuple[User, ...] | None:
+    def user(pod: DetailedPod) -> User:
+        read_only = all(source.read_only for source in pod.claims() if source.claim_name == claim.metadata.name)
+        # Volumes are mounted before any container starts, so a pod counts from the moment that it has a node.
+        return User(pod.metadata.name, pod.spec.node_name or None, read_only, running=bool(pod.spec.node_name))
+
+    return tuple(map(user, around.pods_using(pvc_key(claim)))) if "Pod" in around.complete else None
 
 
 def _unseen(
@@ -163,22 +171,10 @@ def _facts(
     users: tuple[User, ...],
     now: datetime,
 ) -> ClusterFacts:
-    volume, class_name = around.volumes.get(claim.spec.volume_name), class_name_of(claim)
-    storage_class = around.classes.get(class_name or "")
-    annotations, volume_type = claim.metadata.annotations, volume.spec.volume_type if volume else None
-    is_migrated = volume_type in MIGRATED_TO or _MIGRATED_TO in annotations
-    pods = {pod.metadata.name: pod for pod in around.pods_using(pvc_key(claim))}
-    failing_pod = pods.get(history.failing_pod or "")
-    reference = volume.spec.csi.controller_expand_secret_ref if volume and volume.spec.csi else None
-    secret = (reference.namespace, reference.name) if reference else None
+    volume, annotations = around.volumes.get(claim.spec.volume_name), claim.metadata.annotations
     state, resizing = claim.status.allocated_resource_statuses.storage, claim.status.condition(ConditionType.RESIZING)
     attempted_at = parse_time(resizing.last_transition_time) if resizing else None
     signs_of_life = [attempted_at, *(fault.at for fault in history.faults)]
-    resizer_pod, trouble = find_resizer(around, driver, max(filter(None, signs_of_life), default=None), now)
-    resizer = around.resizer_pods[resizer_pod] if resizer_pod else None
-    attachments = tuple(
-        (each.metadata.name, each.spec.node_name) for each in around.attachments.get(claim.spec.volume_name, ())
-    )
     statefulset, template_name, template_bytes = _template(claim, around)
     return ClusterFacts(
         uid=claim.metadata.uid,
@@ -192,36 +188,70 @@ def _facts(
         has_node_error_condition=claim.status.condition(ConditionType.NODE_RESIZE_ERROR) is not None,
         has_data_source=claim.spec.data_source is not None or claim.spec.data_source_ref is not None,
         manifest_bytes=_manifest_size(claim),
-        class_name=class_name,
-        class_exists=storage_class is not None if storage_class or "StorageClass" in around.complete else None,
-        class_expand_secret=storage_class.expand_secret if storage_class and volume_type == "csi" else None,
-        class_switches=storage_class.switches if storage_class else (),
         provisioner=next(filter(None, map(annotations.get, _PROVISIONER)), None),
-        volume_type=volume_type,
-        lacks_resizer_annotation=is_migrated and not _csi_resizer(claim),
         is_terminating=claim.metadata.deletion_timestamp is not None,
         node_step_was_waived=history.needed_no_node_step or NODE_EXPANSION_NOT_REQUIRED in annotations,
         modify_problem=_modify_problem(claim),
         attributes_classes=_attributes_classes(claim),
-        binding_problem=_binding_problem(claim, volume, around),
-        volume_edited_by=_editor(volume),
-        expand_secret=secret,
-        expand_secret_exists=around.secret_exists.get(secret) if secret else None,
-        resizer_trouble=trouble,
-        resizer_pod=resizer_pod,
-        resizer_container=resizer.status.resizers[0].name if resizer else None,
-        driver_container=driver_container(resizer) if resizer else None,
-        longest_backoff=longest_backoff(resizer) if resizer else None,
-        attachments=attachments if attachments or "VolumeAttachment" in around.complete else None,
-        failing_node=(failing_pod.spec.node_name or None) if failing_pod else None,
-        mount_failures=_mount_failures(history, pods if "Pod" in around.complete else None),
         unavailable_nodes=_unavailable_nodes(around, driver, users),
-        crashes=crashes_of(around.pods_using(pvc_key(claim)), claim.metadata.name, around.last_logs, history.grew_at),
         operator=operator_of(claim.metadata, statefulset.metadata) if statefulset else operator_of(claim.metadata),
         statefulset=statefulset.metadata.name if statefulset else None,
         template_name=template_name,
         template_bytes=template_bytes,
+        **_storage_facts(claim, volume, around),
+        **_resizer_facts(around, driver, max(filter(None, signs_of_life), default=None), now),
+        **_pod_facts(claim, around, history),
     )
+
+
+def _storage_facts(claim: DetailedPvc, volume: DetailedPv | None, around: Surroundings) -> dict[str, Any]:
+    storage_class = around.classes.get((class_name := class_name_of(claim)) or "")
+    volume_type = volume.spec.volume_type if volume else None
+    is_migrated = volume_type in MIGRATED_TO or _MIGRATED_TO in claim.metadata.annotations
+    reference = volume.spec.csi.controller_expand_secret_ref if volume and volume.spec.csi else None
+    secret = (reference.namespace, reference.name) if reference else None
+    return {
+        "class_name": class_name,
+        "class_exists": storage_class is not None if storage_class or "StorageClass" in around.complete else None,
+        "class_expand_secret": storage_class.expand_secret if storage_class and volume_type == "csi" else None,
+        "class_switches": storage_class.switches if storage_class else (),
+        "volume_type": volume_type,
+        "lacks_resizer_annotation": is_migrated and not _csi_resizer(claim),
+        "binding_problem": _binding_problem(claim, volume, around),
+        "volume_edited_by": _editor(volume),
+        "expand_secret": secret,
+        "expand_secret_exists": around.secret_exists.get(secret) if secret else None,
+    }
+
+
+def _resizer_facts(
+    around: Surroundings, driver: str | None, active_at: datetime | None, now: datetime
+) -> dict[str, Any]:
+    key, trouble = find_resizer(around, driver, active_at, now)
+    if key is None:
+        return {"resizer_trouble": trouble}
+    pod = around.resizer_pods[key]
+    return {
+        "resizer_trouble": trouble,
+        "resizer_pod": key,
+        "resizer_container": pod.status.resizers[0].name,
+        "driver_container": driver_container(pod),
+        "longest_backoff": longest_backoff(pod),
+    }
+
+
+def _pod_facts(claim: DetailedPvc, around: Surroundings, history: ResizeHistory) -> dict[str, Any]:
+    pods = {pod.metadata.name: pod for pod in around.pods_using(pvc_key(claim))}
+    failing_pod = pods.get(history.failing_pod or "")
+    attachments = tuple(
+        (each.metadata.name, each.spec.node_name) for each in around.attachments.get(claim.spec.volume_name, ())
+    )
+    return {
+        "attachments": attachments if attachments or "VolumeAttachment" in around.complete else None,
+        "failing_node": (failing_pod.spec.node_name or None) if failing_pod else None,
+        "mount_failures": _mount_failures(history, pods if "Pod" in around.complete else None),
+        "crashes": crashes_of(pods.values(), claim.metadata.name, around.last_logs, history.grew_at),
+    }
 
 
 def _mount_failures(history: ResizeHistory, pods: dict[str, DetailedPod] | None) -> tuple[Fault, ...]:
