@@ -153,7 +153,8 @@ def test_delete_frees_only_a_volume_that_a_claim_has_left_for_other_storage(name
     assert "the data stays" in refusal("delete", target, "--dry-run", expect=0)
     with pytest.raises(library.BadInput, match="yes=True"):
         library.delete(target, kubeconfig=str(namespace.kubeconfig))
-    assert "no provisioner will remove" in run("delete", target, expect=0).stdout
+    result = run("delete", target, expect=0)
+    assert "no provisioner will remove" in result.stdout and "something else has created" in result.stderr
     assert namespace.admin.find(left) is None
 
 

@@ -1,6 +1,7 @@
 """`delete pv/NAME`: freeing a PV that a migration or a rebind left behind."""
 
 import asyncio
+from collections.abc import Callable
 
 from volgrow.core.errors import NotFound, Refused, Unfinished
 from volgrow.core.sizes import format_size
@@ -22,7 +23,7 @@ from volgrow.workflow.platform import Dialogue
 from volgrow.workflow.runner import confirm_plan
 
 
-async def _check(client: ApiClient, name: str) -> tuple[SwapPv, list[str]]:
+async def _check(client: ApiClient, name: str, warn: Callable[[str], None]) -> tuple[SwapPv, list[str]]:
     """Raises unless it may go. Returns it, with the lines of the plan."""
 
     def refusal(reason: str) -> Refused:
@@ -53,17 +54,17 @@ async def _check(client: ApiClient, name: str) -> tuple[SwapPv, list[str]]:
     )
     lines = [f"it has {format_size(pv.volume_bytes)}, and was left by {claim}, which is on PV {home.name}", fate]
     if not pvc.was_bound_by_volgrow:
-        lines.append("warning: something else has created that PVC since, so it may not have this data")
+        warn(f"warning: something else has created {claim} since, so it may not have this data")
     return pv, lines
 
 
 async def free_pv(client: ApiClient, name: str, options: ChangeOptions, dialogue: Dialogue) -> str:
     """Returns what has become of it."""
-    shown, lines = await _check(client, name)
+    shown, lines = await _check(client, name, dialogue.note)
     if not await confirm_plan(f"pv/{name} will be deleted, which cannot be undone:", lines, options, dialogue):
         return f"pv/{name}: would delete"
     storage = await storage_of(client, name)
-    pv, lines_now = await _check(client, name)  # the question may have stood for hours
+    pv, lines_now = await _check(client, name, lambda _: None)  # the question may have stood for hours
     uid = pv.metadata.uid
     if (uid, lines_now) != (shown.metadata.uid, lines):
         raise Refused(f"pv/{name} has changed since that plan was shown; run the command again")
