@@ -24,8 +24,8 @@ from volgrow.core.growth.budget import Budget, GrowthRecord, latest_changes, nex
 from volgrow.core.growth.policy import TEN_PERCENT, Amount, Policy
 from volgrow.core.sizes import GIB, MAX_BYTES, round_up
 from volgrow.core.view import Usage
-from volgrow.platforms.kubernetes.facts import ClusterFacts, PvcView
-from volgrow.platforms.kubernetes.rulebook import RULEBOOK
+from volgrow.platforms.kubernetes.causes.facts import ClusterFacts, PvcView
+from volgrow.platforms.kubernetes.causes.rulebook import RULEBOOK
 
 MINUTE = timedelta(minutes=1)
 START = datetime(2030, 1, 1, tzinfo=UTC)

@@ -17,7 +17,7 @@ from volgrow.kube.client import ApiClient
 from volgrow.kube.informer import Informer
 from volgrow.kube.kubeconfig import load_config
 from volgrow.kube.resources import Json
-from volgrow.platforms.kubernetes.objects import PODS, PVCS, PVS
+from volgrow.platforms.kubernetes.objects.minimal import PODS, PVCS, PVS
 
 _AT_ONCE = 16
 _MOST_CREATED = 1000  # More than this are copied in etcd.

@@ -17,7 +17,7 @@ from tests.autoscale.service import MONITOR_RULES, Service
 from tests.support.isolation import isolate
 from tests.support.manifests import rule
 from tests.support.programs import Program
-from volgrow.platforms.kubernetes.objects import PODS
+from volgrow.platforms.kubernetes.objects.minimal import PODS
 
 
 async def measure(folder, claims, nodes):

@@ -26,7 +26,7 @@ from volgrow.core.failures import Code
 from volgrow.core.sizes import GIB, MIB, TIB, parse_quantity
 from volgrow.kube.client import PatchType
 from volgrow.kube.errors import ApiError
-from volgrow.platforms.kubernetes.objects import PODS, PVCS, PVS
+from volgrow.platforms.kubernetes.objects.minimal import PODS, PVCS, PVS
 
 LARGEST_BYTES = 10 * TIB
 ACTIONS_PER_SECOND = 20

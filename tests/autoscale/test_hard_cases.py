@@ -52,7 +52,7 @@ def test_a_budget_holds_on_a_machine_whose_clock_is_hours_wrong(namespace, kubel
         def now(cls, zone=None):
             return datetime.now(zone) + timedelta(hours=hours)
 
-    for module in (clock.__name__, "volgrow.platforms.kubernetes.autoscaling.fleet", "volgrow.autoscale.scaler"):
+    for module in (clock.__name__, "volgrow.platforms.kubernetes.autoscale.fleet", "volgrow.autoscale.scaler"):
         monkeypatch.setattr(f"{module}.datetime", Wrong)
     claim = limited(namespace, budget="1/6h")
     kubelet.report("data", 10 * GIB, 95)

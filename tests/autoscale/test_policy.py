@@ -12,9 +12,9 @@ from volgrow.core.growth.budget import GrowthRecord, Ledger, next_change, parse_
 from volgrow.core.growth.policy import Amount, Policy, PolicySettings, Rule
 from volgrow.core.sizes import GIB, MIB, TIB, parse_quantity
 from volgrow.core.view import Usage
-from volgrow.platforms.kubernetes.autoscaling.annotations import AnnotatedObject, pvc_policy
-from volgrow.platforms.kubernetes.facts import ClusterFacts, PvcView
-from volgrow.platforms.kubernetes.rulebook import RULEBOOK
+from volgrow.platforms.kubernetes.autoscale.policy import AnnotatedObject, pvc_policy
+from volgrow.platforms.kubernetes.causes.facts import ClusterFacts, PvcView
+from volgrow.platforms.kubernetes.causes.rulebook import RULEBOOK
 
 NOW = datetime(2030, 1, 2, tzinfo=UTC)
 MINUTE, HOUR = timedelta(minutes=1), timedelta(hours=1)

@@ -13,7 +13,7 @@ from volgrow.diagnosis.families import FAMILIES
 from volgrow.diagnosis.rulebook import wording_of
 from volgrow.platforms.disks import causes as disks
 from volgrow.platforms.host import causes as host
-from volgrow.platforms.kubernetes import rulebook as kubernetes
+from volgrow.platforms.kubernetes.causes.rulebook import RULEBOOK
 from volgrow.platforms.nomad import causes as nomad
 
 ROOT = Path(__file__).parents[2]
@@ -25,8 +25,8 @@ _EXAMPLES = [examples] + [
 DIAGNOSED = {cause: view for module in _EXAMPLES for cause, view in getattr(module, "DIAGNOSED", {}).items()}
 REFUSED = {cause: view for module in _EXAMPLES for cause, view in getattr(module, "REFUSED", {}).items()}
 SECTIONS = {
-    **{title: [kubernetes.RULEBOOK.by_id[cause.id] for cause in causes] for title, causes in shared.SECTIONS.items()},
-    "Only on Kubernetes": kubernetes.RULEBOOK.own_causes,
+    **{title: [RULEBOOK.by_id[cause.id] for cause in causes] for title, causes in shared.SECTIONS.items()},
+    "Only on Kubernetes": RULEBOOK.own_causes,
     "Only on Nomad": nomad.RULEBOOK.own_causes,
     "Only on a host": host.RULEBOOK.own_causes,
     "Only on a plain disk": disks.RULEBOOK.own_causes,

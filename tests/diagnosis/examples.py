@@ -10,9 +10,8 @@ from volgrow.core.view import Fault, Layer, Usage, User, VolumeView
 from volgrow.diagnosis.situation import Stage
 from volgrow.platforms.host import causes as host
 from volgrow.platforms.host.views import HostView
-from volgrow.platforms.kubernetes.crashes import Crash
-from volgrow.platforms.kubernetes.facts import ClusterFacts, PvcView
-from volgrow.platforms.kubernetes.rulebook import RULEBOOK
+from volgrow.platforms.kubernetes.causes.facts import ClusterFacts, Crash, PvcView
+from volgrow.platforms.kubernetes.causes.rulebook import RULEBOOK
 from volgrow.platforms.nomad import causes as nomad
 from volgrow.platforms.nomad.facts import NomadView
 

@@ -28,7 +28,7 @@ from volgrow.core.view import User
 from volgrow.diagnosis.diagnose import diagnose
 from volgrow.diagnosis.drivers import all_drivers
 from volgrow.diagnosis.refusals import refusal
-from volgrow.platforms.kubernetes.facts import PvcView
+from volgrow.platforms.kubernetes.causes.facts import PvcView
 
 
 def remedy(view):

@@ -9,15 +9,23 @@ from tests.support.host import run_here
 from volgrow.core import durations, sizes
 from volgrow.core.errors import BadInput
 from volgrow.core.growth.policy import PolicySettings
-from volgrow.platforms.kubernetes.autoscaling import annotations, autoresizer
+from volgrow.platforms.kubernetes.autoscale import policy
+from volgrow.platforms.kubernetes.autoscale.policy import (
+    _NAMES,
+    PREFIX,
+    AnnotatedObject,
+    pvc_policy,
+    read_record,
+    record_annotations,
+)
 from volgrow.spec.api import api_fields
 from volgrow.spec.files import parse_volume
 
 CHECKOUT = Path(__file__).parents[2]
 _RECORD = '{"changes":["2026-01-01T00:00:00Z"],"filesystem_bytes":10737418240,"used_bytes":10200547328,"inodes":1000}'
 _KEYS = [
-    *(annotations.PREFIX + name for name in annotations._NAMES),
-    *(value for value in vars(autoresizer).values() if isinstance(value, str) and value.startswith("resize.topolvm")),
+    *(PREFIX + name for name in _NAMES),
+    *(value for value in vars(policy).values() if isinstance(value, str) and value.startswith("resize.topolvm")),
 ]
 
 
@@ -42,11 +50,11 @@ def size(text):
 
 def annotation(text):
     for key in _KEYS:
-        pvc = annotations.AnnotatedObject("pvc/data", {annotations.PREFIX + "limit": "1Ti", key: text})
+        pvc = AnnotatedObject("pvc/data", {PREFIX + "limit": "1Ti", key: text})
         with contextlib.suppress(BadInput):
-            annotations.pvc_policy(pvc, [], PolicySettings(), autoresizer_class=True)
+            pvc_policy(pvc, [], PolicySettings(), autoresizer_class=True)
         with contextlib.suppress(BadInput):
-            annotations.record_annotations(annotations.read_record(pvc, datetime.now(UTC)), pvc)
+            record_annotations(read_record(pvc, datetime.now(UTC)), pvc)
 
 
 def explained(text):

@@ -14,7 +14,7 @@ from volgrow.kube.errors import ApiError
 from volgrow.kube.objects import Object, Part
 from volgrow.kube.resources import CONFIG_MAPS, NAMESPACES, Json
 from volgrow.kube.throttle import Lane, Limits
-from volgrow.platforms.kubernetes.objects import PODS, PVCS, PVS, ConditionType
+from volgrow.platforms.kubernetes.objects.minimal import PODS, PVCS, PVS, ConditionType
 
 pytestmark = pytest.mark.root
 

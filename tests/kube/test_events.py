@@ -11,7 +11,7 @@ from volgrow.kube import events as events_module
 from volgrow.kube.events import EventRecorder
 from volgrow.kube.objects import Metadata, Object
 from volgrow.kube.resources import NAMESPACES
-from volgrow.platforms.kubernetes.objects import PVCS
+from volgrow.platforms.kubernetes.objects.minimal import PVCS
 
 pytestmark = pytest.mark.root
 

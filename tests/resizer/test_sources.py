@@ -4,7 +4,7 @@ import pytest
 from volgrow.core.errors import Refused
 from volgrow.csi.terms import AccessMode
 from volgrow.kube.objects import Reference
-from volgrow.platforms.kubernetes.objects import Pv
+from volgrow.platforms.kubernetes.objects.minimal import Pv
 from volgrow.resizer.sources import MIGRATIONS, access_of, is_served_by, source_of
 
 AWS, GCE, PORTWORX = "ebs.csi.aws.com", "pd.csi.storage.gke.io", "pxd.portworx.com"

@@ -11,7 +11,7 @@ from volgrow.kube.errors import ApiError
 from volgrow.kube.informer import Informer
 from volgrow.kube.objects import Object, object_key
 from volgrow.kube.resources import Json
-from volgrow.platforms.kubernetes.objects import PVCS, PVS, Pv, Pvc
+from volgrow.platforms.kubernetes.objects.minimal import PVCS, PVS, Pv, Pvc
 from volgrow.resizer.sources import is_served_by
 
 T = TypeVar("T", bound=Object)

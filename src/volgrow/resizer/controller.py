@@ -13,7 +13,7 @@ from volgrow.kube.errors import ApiError
 from volgrow.kube.events import EventRecorder
 from volgrow.kube.lease import LeadershipLost
 from volgrow.kube.work_queue import QueueHooks, Urgency, WorkQueue
-from volgrow.platforms.kubernetes.objects import PVCS, Pv, Pvc
+from volgrow.platforms.kubernetes.objects.minimal import PVCS, Pv, Pvc
 from volgrow.resizer.bindings import Binding, BindingGone, Bindings
 from volgrow.resizer.driver import ServedDriver
 from volgrow.resizer.pods import PodWatches

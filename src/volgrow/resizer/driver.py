@@ -22,7 +22,7 @@ from volgrow.kube.client import ApiClient
 from volgrow.kube.errors import ApiError
 from volgrow.kube.objects import Object, Reference
 from volgrow.kube.resources import SECRETS
-from volgrow.platforms.kubernetes.objects import Pv
+from volgrow.platforms.kubernetes.objects.minimal import Pv
 
 log = logging.getLogger(__name__)
 

@@ -12,14 +12,8 @@ from volgrow.core.failures import Failure, FailureClass
 from volgrow.csi.terms import VolumeRef
 from volgrow.kube.errors import ApiError
 from volgrow.kube.work_queue import QueueHooks
-from volgrow.platforms.kubernetes.objects import ConditionType, Pv, Pvc
-from volgrow.platforms.kubernetes.pvc_status import (
-    INFEASIBLE_STATES,
-    pv_patch,
-    pvc_patch,
-    read_pv,
-    read_pvc,
-)
+from volgrow.platforms.kubernetes.objects.minimal import ConditionType, Pv, Pvc
+from volgrow.platforms.kubernetes.objects.pvc_status import INFEASIBLE_STATES, pv_patch, pvc_patch, read_pv, read_pvc
 from volgrow.resizer.bindings import Binding, NotKept
 from volgrow.resizer.controller import Controller, ControllerContext, Ending, Need
 from volgrow.resizer.driver import ServedDriver

@@ -12,8 +12,8 @@ from prometheus_client.registry import Collector
 from volgrow.core.errors import BadInput
 from volgrow.diagnosis.report import State
 from volgrow.kube.lease import Election
-from volgrow.platforms.kubernetes.objects import ConditionType, Pvc
-from volgrow.platforms.kubernetes.pvc.states import state_of
+from volgrow.platforms.kubernetes.objects.minimal import ConditionType, Pvc
+from volgrow.platforms.kubernetes.view.sidecar_state import state_of
 from volgrow.resizer.counts import Counts, Histogram
 from volgrow.resizer.sources import MIGRATIONS
 from volgrow.resizer.term import Term

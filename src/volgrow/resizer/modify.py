@@ -16,8 +16,8 @@ from volgrow.kube.informer import Informer
 from volgrow.kube.objects import Object
 from volgrow.kube.resources import Json, Resource
 from volgrow.kube.work_queue import QueueHooks
-from volgrow.platforms.kubernetes.objects import ConditionType, ModifyVolumeStatus, Pv, Pvc
-from volgrow.platforms.kubernetes.pvc_status import now, removal
+from volgrow.platforms.kubernetes.objects.minimal import ConditionType, ModifyVolumeStatus, Pv, Pvc
+from volgrow.platforms.kubernetes.objects.pvc_status import now, removal
 from volgrow.resizer.bindings import Binding
 from volgrow.resizer.controller import Controller, ControllerContext, Ending, Need
 from volgrow.resizer.sources import modify_secret, source_of

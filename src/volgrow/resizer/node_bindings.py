@@ -7,7 +7,7 @@ from volgrow.kube.client import ApiClient
 from volgrow.kube.errors import ApiError
 from volgrow.kube.informer import Informer
 from volgrow.kube.work_queue import WorkQueue
-from volgrow.platforms.kubernetes.objects import PVCS, Pv, Pvc
+from volgrow.platforms.kubernetes.objects.minimal import PVCS, Pv, Pvc
 from volgrow.resizer.bindings import Bindings
 from volgrow.resizer.node_volumes import PLACED_PVS, OwnNode
 

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from volgrow.kube.client import ApiClient
 from volgrow.kube.errors import ApiError
 from volgrow.kube.objects import Part
+from volgrow.kube.rbac import missing_rights, rights
 from volgrow.kube.resources import NODES, Json
-from volgrow.platforms.kubernetes.objects import PVS, Pv, PvSpec
-from volgrow.platforms.kubernetes.procedures.rights import missing_rights, rights
+from volgrow.platforms.kubernetes.objects.minimal import PVS, Pv, PvSpec
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from volgrow.kube.client import ApiClient
 from volgrow.kube.errors import ApiError
 from volgrow.kube.informer import Informer
-from volgrow.platforms.kubernetes.objects import PODS, Pod
+from volgrow.platforms.kubernetes.objects.minimal import PODS, Pod
 
 
 def _claims_used_by(pod: Pod | None) -> set[str]:

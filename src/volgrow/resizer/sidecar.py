@@ -21,7 +21,7 @@ from volgrow.kube.events import EventRecorder
 from volgrow.kube.kubeconfig import load_sidecar_config
 from volgrow.kube.lease import Election, LeaseSettings
 from volgrow.kube.throttle import Limits
-from volgrow.platforms.kubernetes.resizer_lease import resizer_lease_name
+from volgrow.platforms.kubernetes.objects.minimal import resizer_lease_name
 from volgrow.resizer.bindings import Bindings
 from volgrow.resizer.counts import CallLabels, Counts
 from volgrow.resizer.driver import ServedDriver, call_is_migrated, first_contact, regain_contact

@@ -8,7 +8,7 @@ from urllib.parse import unquote
 from volgrow.core.errors import Refused
 from volgrow.csi.terms import Access, AccessMode
 from volgrow.kube.objects import Reference
-from volgrow.platforms.kubernetes.objects import InTreeSource, Pv
+from volgrow.platforms.kubernetes.objects.minimal import InTreeSource, Pv
 
 _AZURE_ACCOUNT = re.compile(r"azure-storage-account-(.+)-secret")
 _GCE_DRIVER = "pd.csi.storage.gke.io"

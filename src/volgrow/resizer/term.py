@@ -12,7 +12,7 @@ from volgrow.kube.errors import ApiError
 from volgrow.kube.events import EventRecorder
 from volgrow.kube.resources import Resource
 from volgrow.kube.work_queue import QueueHooks
-from volgrow.platforms.kubernetes.objects import ATTRIBUTES_CLASSES
+from volgrow.platforms.kubernetes.objects.minimal import ATTRIBUTES_CLASSES
 from volgrow.resizer.bindings import Bindings
 from volgrow.resizer.controller import Controller, ControllerContext
 from volgrow.resizer.driver import ServedDriver

@@ -4,8 +4,8 @@ import logging
 
 from volgrow.core.expansion import ResizeState
 from volgrow.kube.errors import ApiError
-from volgrow.platforms.kubernetes.objects import ConditionType, Pv, Pvc
-from volgrow.platforms.kubernetes.pvc.wake import pods_to_wake, wake_kubelet
+from volgrow.platforms.kubernetes.objects.minimal import ConditionType, Pv, Pvc
+from volgrow.platforms.kubernetes.objects.wake import pods_to_wake, wake_kubelet
 from volgrow.resizer.bindings import Binding
 from volgrow.resizer.controller import Controller, ControllerContext, Ending, Need
 

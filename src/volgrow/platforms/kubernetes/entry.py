@@ -28,7 +28,7 @@ if TYPE_CHECKING:  # these load asyncio, which reading a dump does without
 
 def _connect(scope: Scope, options: PlatformOptions, kind: str = "pvc") -> AbstractAsyncContextManager[PvcPlatform]:
     from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform, open_platform
-    from volgrow.platforms.kubernetes.workloads.platform import WorkloadPlatform
+    from volgrow.platforms.kubernetes.pvc.workloads import WorkloadPlatform
 
     if kind == "sts":
         from volgrow.platforms.kubernetes.statefulset.members import StatefulSetPlatform
@@ -53,14 +53,14 @@ class KubernetesEntry(Entry):
         dialogue: Dialogue,
         service: ServiceOptions | None,
     ) -> AbstractAsyncContextManager[Fleet]:
-        from volgrow.platforms.kubernetes.autoscaling.fleet import open_fleet
+        from volgrow.platforms.kubernetes.autoscale.fleet import open_fleet
 
         return open_fleet(target.name, scope, options, dialogue, service)
 
     def open_watch(
         self, target: Target, scope: Scope, options: PlatformOptions, interval: timedelta
     ) -> AbstractAsyncContextManager[VolumeWatch]:
-        from volgrow.platforms.kubernetes.autoscaling.watch import open_watch
+        from volgrow.platforms.kubernetes.autoscale.monitor import open_watch
 
         if target.kind != "pvc":
             return super().open_watch(target, scope, options, interval)
@@ -91,7 +91,7 @@ class KubernetesEntry(Entry):
             return await resize_in_place(platform, views, size, options, dialogue)
 
     async def subjects(self, platform: Platform, views: Sequence[VolumeView]) -> list[Subject]:
-        from volgrow.platforms.kubernetes.autoscaling.subjects import read_subjects
+        from volgrow.platforms.kubernetes.autoscale.subjects import read_subjects
         from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
 
         assert isinstance(platform, PvcPlatform)
@@ -136,7 +136,7 @@ async def abort(target: Target, scope: Scope, options: ChangeOptions, dialogue: 
 
 async def repair(reports: Sequence[Report], scope: Scope, dialogue: Dialogue) -> int:
     """Show the safe repairs for these claims, ask, and make them. Returns how many there were."""
-    from volgrow.platforms.kubernetes.pvc.repairs import repair_all
+    from volgrow.platforms.kubernetes.pvc.fix import repair_all
 
     async with _connect(scope, PlatformOptions()) as platform:
         return await repair_all(platform.client, reports, dialogue)

@@ -10,8 +10,8 @@ from volgrow.core.errors import Refused
 from volgrow.kube.client import ApiClient
 from volgrow.kube.kubeconfig import load_config
 from volgrow.platforms.kubernetes.procedures import store
-from volgrow.platforms.kubernetes.procedures.records import DamagedRecord, RecordHeader, find_record
 from volgrow.platforms.kubernetes.procedures.store import PvcRecord
+from volgrow.platforms.kubernetes.pvc.records import DamagedRecord, RecordHeader, find_record
 from volgrow.workflow.procedure import Overtaken
 
 pytestmark = pytest.mark.root

@@ -14,7 +14,7 @@ from tests.support.programs import VOLGROW
 from tests.support.waiting import wait_for
 from volgrow.platforms.kubernetes.procedures.helper_pods import helper_name
 from volgrow.platforms.kubernetes.procedures.policy_hold import PolicyHold
-from volgrow.platforms.kubernetes.procedures.records import RecordHeader, record_body
+from volgrow.platforms.kubernetes.pvc.records import RecordHeader, record_body
 
 pytestmark = pytest.mark.root
 

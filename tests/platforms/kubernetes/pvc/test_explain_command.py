@@ -14,8 +14,8 @@ from tests.support.programs import VOLGROW, free_port
 from volgrow.core.targets import Scope, Target
 from volgrow.diagnosis.diagnose import diagnose
 from volgrow.operations.explain import explain
+from volgrow.platforms.kubernetes.objects.wake import WOKEN_AT
 from volgrow.platforms.kubernetes.pvc.platform import open_platform
-from volgrow.platforms.kubernetes.pvc.wake import WOKEN_AT
 from volgrow.workflow.platform import PlatformOptions
 
 pytestmark = pytest.mark.root

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.waiting import wait_for
 from volgrow.core.sizes import MIB
-from volgrow.platforms.kubernetes.pvc.wake import WOKEN_AT
+from volgrow.platforms.kubernetes.objects.wake import WOKEN_AT
 
 pytestmark = pytest.mark.root
 

@@ -9,7 +9,7 @@ from aiohttp.test_utils import RawTestServer
 
 from volgrow.core.errors import BadInput, CannotLook
 from volgrow.platforms.kubernetes.pvc.prometheus import Prometheus
-from volgrow.platforms.kubernetes.pvc.surroundings import Measurement
+from volgrow.platforms.kubernetes.view.index import Measurement
 from volgrow.workflow.statistics import PrometheusSource
 
 

@@ -8,7 +8,7 @@ from tests.support.api_proxy import ApiProxy, before
 from tests.support.manifests import manifest
 from tests.support.programs import VOLGROW
 from tests.support.scripted_driver import ScriptedDriver
-from volgrow.platforms.kubernetes.resizer_lease import resizer_lease_name
+from volgrow.platforms.kubernetes.objects.minimal import resizer_lease_name
 
 pytestmark = pytest.mark.root
 

@@ -10,7 +10,7 @@ from tests.support.api_proxy import ApiProxy, page
 from tests.support.isolation import CHECKOUT
 from tests.support.manifests import manifest, pod_spec
 from tests.support.programs import VOLGROW
-from volgrow.platforms.kubernetes.resizer_lease import resizer_lease_name
+from volgrow.platforms.kubernetes.objects.minimal import resizer_lease_name
 
 pytestmark = pytest.mark.root
 

@@ -3,8 +3,8 @@
 import msgspec
 import pytest
 
-from volgrow.platforms.kubernetes.objects import Pv, Pvc
-from volgrow.platforms.kubernetes.pvc.states import state_of
+from volgrow.platforms.kubernetes.objects.minimal import Pv, Pvc
+from volgrow.platforms.kubernetes.view.sidecar_state import state_of
 
 PV = {
     "metadata": {"name": "pv"},

@@ -5,7 +5,7 @@ from volgrow.diagnosis.cause import Cause, Evidence, Likely, Recognised, Rule, d
 from volgrow.diagnosis.causes.node import not_mounted, read_only, steps_to_follow
 from volgrow.diagnosis.report import State
 from volgrow.diagnosis.situation import Stage
-from volgrow.platforms.kubernetes.situation import PvcSituation
+from volgrow.platforms.kubernetes.causes.situation import PvcSituation
 
 
 def _node_unavailable(situation: PvcSituation) -> Evidence:
@@ -47,12 +47,12 @@ def _read_only(situation: PvcSituation) -> Evidence:
     return read_only(situation) or (Recognised("read-only-mount")(situation) if situation.cluster.from_dump else ())
 
 
-RULES: dict[str, Rule] = {
+NODE_RULES: dict[str, Rule] = {
     "read-only-mount": _read_only,
     "waiting-for-pod": _waiting_for_pod,
     "node-expansion-unsupported": _unsupported,
 }
-CAUSES = (
+NODE_CAUSES = (
     Cause(
         id="node-unavailable",
         stages=(Stage.NODE,),

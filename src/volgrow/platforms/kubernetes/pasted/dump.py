@@ -20,22 +20,21 @@ from volgrow.kube.objects import Object
 from volgrow.paste.cleaning import MAX_INPUT_BYTES, cleaned, read_file
 from volgrow.paste.documents import separate
 from volgrow.paste.messages import Form
-from volgrow.platforms.kubernetes.facts import PvcView
-from volgrow.platforms.kubernetes.objects import PvcResources
+from volgrow.platforms.kubernetes.causes.facts import PvcView
+from volgrow.platforms.kubernetes.objects.full import ALL, DetailedPvc, parse_time
+from volgrow.platforms.kubernetes.objects.minimal import PvcResources
 from volgrow.platforms.kubernetes.pasted.kubectl_events import PvcMessage
 from volgrow.platforms.kubernetes.pasted.partial_views import told_by, with_doubts
 from volgrow.platforms.kubernetes.pasted.scan import Paste, merged_objects, scan, starts_something
-from volgrow.platforms.kubernetes.pvc import objects
-from volgrow.platforms.kubernetes.pvc.objects import DetailedPvc, parse_time
-from volgrow.platforms.kubernetes.pvc.surroundings import Key, Surroundings
-from volgrow.platforms.kubernetes.pvc.views import pvc_key, pvc_view
+from volgrow.platforms.kubernetes.view.build import pvc_key, pvc_view
+from volgrow.platforms.kubernetes.view.index import Key, Surroundings
 
 MAX_TEXT_BYTES = 8 * MIB
 COMMAND = "kubectl get pvc,pv,storageclass,pod,event,csinode,volumeattachment -o yaml"
 
 _LARGEST_MIXTURE = MIB  # a larger file that opens like a dump is taken for nothing else, and read item by item
 _OPENS_LIKE_A_DUMP = re.compile(rb"""^[\s\[{-]{0,200}"?(?:apiVersion|kind|items)"?:""", re.MULTILINE)
-_SHAPES: dict[str, type[Object]] = {resource.kind: resource.decoded_as for resource in objects.ALL}
+_SHAPES: dict[str, type[Object]] = {resource.kind: resource.decoded_as for resource in ALL}
 _MISSED = {"Pod": "pods, which the dump does not hold", "Event": "events, which the dump does not hold"}
 # Only fields that record the past: a deletion time or an expiry would age everything.
 _TIMES = re.compile(

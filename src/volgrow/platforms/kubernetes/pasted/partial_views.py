@@ -10,13 +10,13 @@ from volgrow.diagnosis.diagnose import admitting_unmeasured
 from volgrow.diagnosis.report import Unseen
 from volgrow.diagnosis.situation import Stage
 from volgrow.platforms.kubernetes.causes.commands import PvcCommands
-from volgrow.platforms.kubernetes.facts import ClusterFacts, PvcView, UnnamedView
+from volgrow.platforms.kubernetes.causes.facts import ClusterFacts, PvcView, UnnamedView
+from volgrow.platforms.kubernetes.causes.rulebook import RULEBOOK
+from volgrow.platforms.kubernetes.causes.situation import PvcSituation
 from volgrow.platforms.kubernetes.pasted.kubectl import DfRow
 from volgrow.platforms.kubernetes.pasted.kubectl_events import PvcMessage
 from volgrow.platforms.kubernetes.pasted.resize_errors import Summary, summarise
 from volgrow.platforms.kubernetes.pasted.scan import Paste
-from volgrow.platforms.kubernetes.rulebook import RULEBOOK
-from volgrow.platforms.kubernetes.situation import PvcSituation
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,7 +13,7 @@ from volgrow.diagnosis.masking import mask_secrets
 from volgrow.diagnosis.matcher import Basis, Match, recognise
 from volgrow.diagnosis.situation import Stage
 from volgrow.paste.messages import RESIZE, STORAGE, Form
-from volgrow.platforms.kubernetes.crashes import says_no_space
+from volgrow.platforms.kubernetes.causes.facts import says_no_space
 from volgrow.platforms.kubernetes.pasted.kubectl_events import PvcMessage
 from volgrow.platforms.kubernetes.pasted.scan import scan
 

@@ -7,21 +7,21 @@ from importlib import import_module
 from volgrow.core.errors import NotFound, Refused
 from volgrow.kube.client import ApiClient
 from volgrow.kube.errors import ApiError
-from volgrow.platforms.kubernetes.objects import PODS, PVCS
+from volgrow.platforms.kubernetes.objects.minimal import PODS, PVCS
 from volgrow.platforms.kubernetes.procedures.helper_pods import remove_helper
 from volgrow.platforms.kubernetes.procedures.holds import FinalizerHold
 from volgrow.platforms.kubernetes.procedures.leftovers import has_policy, release_holds
 from volgrow.platforms.kubernetes.procedures.pods import HELPER_LABEL
-from volgrow.platforms.kubernetes.procedures.records import (
+from volgrow.platforms.kubernetes.procedures.store import PvcRecord
+from volgrow.platforms.kubernetes.procedures.swapping.notes import find_note
+from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
+from volgrow.platforms.kubernetes.pvc.records import (
     DamagedRecord,
     RecordConfigMap,
     RecordHeader,
     StoredRecord,
     find_record,
 )
-from volgrow.platforms.kubernetes.procedures.store import PvcRecord
-from volgrow.platforms.kubernetes.procedures.swapping.notes import find_note
-from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
 from volgrow.workflow.following import ChangeOptions
 from volgrow.workflow.platform import Dialogue
 from volgrow.workflow.procedure import Aborted, Procedure, Step

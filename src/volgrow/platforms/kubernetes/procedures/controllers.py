@@ -10,12 +10,12 @@ from volgrow.core.errors import Refused
 from volgrow.kube.client import ApiClient, PatchType
 from volgrow.kube.errors import ApiError
 from volgrow.kube.objects import FullObject, Part
+from volgrow.kube.rbac import Right, rights
 from volgrow.kube.resources import STATEFULSETS, Resource
-from volgrow.platforms.kubernetes.objects import Pod
+from volgrow.platforms.kubernetes.objects.minimal import Pod
+from volgrow.platforms.kubernetes.objects.statefulset import ClaimTemplate, Ordinals
 from volgrow.platforms.kubernetes.procedures.pods import USER_PODS, UserPod
 from volgrow.platforms.kubernetes.procedures.polling import until_clear
-from volgrow.platforms.kubernetes.procedures.rights import Right, rights
-from volgrow.platforms.kubernetes.statefulsets import ClaimTemplate, Ordinals
 
 NUDGED_AT = "volgrow.io/nudged-at"
 BY_HAND = "Stop it yourself, run this again, and then start it"

@@ -8,14 +8,14 @@ import msgspec
 
 from volgrow.core.sizes import MAX_BYTES, format_size
 from volgrow.core.text import one_line
+from volgrow.kube.rbac import require_rights
 from volgrow.kube.resources import Json
-from volgrow.platforms.kubernetes.facts import as_pvc
+from volgrow.platforms.kubernetes.causes.facts import as_pvc
 from volgrow.platforms.kubernetes.procedures import helper_pods
 from volgrow.platforms.kubernetes.procedures.growth import PvcGrowth
-from volgrow.platforms.kubernetes.procedures.records import RecordHeader, StoredRecord, require_record
-from volgrow.platforms.kubernetes.procedures.rights import require_rights
 from volgrow.platforms.kubernetes.procedures.store import PvcRecord
 from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
+from volgrow.platforms.kubernetes.pvc.records import RecordHeader, StoredRecord, require_record
 from volgrow.workflow.changes import Change, Plan
 from volgrow.workflow.growing import ResizeOptions
 from volgrow.workflow.platform import Dialogue

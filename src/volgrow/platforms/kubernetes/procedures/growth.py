@@ -10,10 +10,10 @@ from volgrow.core.text import one_line
 from volgrow.core.view import Layer, VolumeView
 from volgrow.diagnosis.diagnose import diagnose
 from volgrow.diagnosis.report import Report, State
+from volgrow.platforms.kubernetes.objects.full import PVCS, DetailedPvc
 from volgrow.platforms.kubernetes.procedures.prodding import ProdTimer, prod_resizer, remove_prod
-from volgrow.platforms.kubernetes.pvc.objects import PVCS, DetailedPvc
 from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
-from volgrow.platforms.kubernetes.pvc.views import pvc_view
+from volgrow.platforms.kubernetes.view.build import pvc_view
 from volgrow.workflow.changes import Action, Change, Plan
 from volgrow.workflow.following import ChangeOptions, carry_out
 from volgrow.workflow.platform import Dialogue

@@ -9,11 +9,11 @@ from enum import StrEnum
 
 from volgrow.core.errors import Refused
 from volgrow.kube.client import ApiClient, PatchType
+from volgrow.kube.rbac import missing_rights, rights
 from volgrow.platforms.kubernetes.procedures.controllers import is_replica_of_a_set, nudge_rights
 from volgrow.platforms.kubernetes.procedures.pods import USER_PODS, UserPod, pods_using
 from volgrow.platforms.kubernetes.procedures.policy_hold import POLICY_RIGHTS, PolicyHold
 from volgrow.platforms.kubernetes.procedures.polling import until_clear
-from volgrow.platforms.kubernetes.procedures.rights import missing_rights, rights
 
 FINALIZER = "volgrow.io/hold"
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from volgrow.core.errors import BadInput, Unfinished, VolgrowError
-from volgrow.platforms.kubernetes.ownership import operator_of
+from volgrow.platforms.kubernetes.objects.owners import operator_of
 from volgrow.platforms.kubernetes.procedures.migrate import is_as_asked, plan_migration
 from volgrow.platforms.kubernetes.procedures.swapping.checks import charge, charge_of, check_room
 from volgrow.platforms.kubernetes.procedures.swapping.copying import COPY_RIGHTS

@@ -11,18 +11,18 @@ from volgrow.core.sizes import MAX_BYTES, format_size
 from volgrow.core.text import one_line
 from volgrow.diagnosis.diagnose import diagnose
 from volgrow.diagnosis.refusals import refusal
-from volgrow.platforms.kubernetes.facts import as_pvc
+from volgrow.kube.rbac import missing_rights, require_rights, rights
+from volgrow.platforms.kubernetes.causes.facts import as_pvc
+from volgrow.platforms.kubernetes.objects.full import PVCS
 from volgrow.platforms.kubernetes.procedures.controllers import check_recreated
 from volgrow.platforms.kubernetes.procedures.eviction import EVICTION_RIGHTS, VolumeUsers, rehearse_eviction, stop_pods
 from volgrow.platforms.kubernetes.procedures.growth import PvcGrowth, is_hopeless
 from volgrow.platforms.kubernetes.procedures.holds import Hold, HoldKind, choose_hold, hold_of
 from volgrow.platforms.kubernetes.procedures.leftovers import release_holds
 from volgrow.platforms.kubernetes.procedures.pods import ATTACHMENTS, UserPod, attached_nodes, pods_using, unreadiness
-from volgrow.platforms.kubernetes.procedures.records import RecordHeader, StoredRecord, require_record
-from volgrow.platforms.kubernetes.procedures.rights import missing_rights, require_rights, rights
 from volgrow.platforms.kubernetes.procedures.store import PvcRecord
-from volgrow.platforms.kubernetes.pvc.objects import PVCS
 from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
+from volgrow.platforms.kubernetes.pvc.records import RecordHeader, StoredRecord, require_record
 from volgrow.workflow.changes import Change, Plan
 from volgrow.workflow.growing import ResizeOptions
 from volgrow.workflow.platform import Dialogue

@@ -5,9 +5,9 @@ from msgspec import field
 from volgrow.core.errors import CannotLook
 from volgrow.kube.client import ApiClient
 from volgrow.kube.objects import Condition, FullMetadata, OwnerReference, Part
-from volgrow.platforms.kubernetes.objects import PODS, Pod, PodSpec, PodStatus
+from volgrow.platforms.kubernetes.objects.full import ATTACHMENTS as ATTACHMENTS
+from volgrow.platforms.kubernetes.objects.minimal import PODS, Pod, PodSpec, PodStatus
 from volgrow.platforms.kubernetes.procedures.polling import Waiting, until_clear
-from volgrow.platforms.kubernetes.pvc.objects import ATTACHMENTS as ATTACHMENTS
 
 HELPER_LABEL = "volgrow.io/helper"
 

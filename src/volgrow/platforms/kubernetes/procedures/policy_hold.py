@@ -11,11 +11,11 @@ from volgrow.core.errors import Refused
 from volgrow.kube.client import ApiClient, PatchType
 from volgrow.kube.errors import ApiError
 from volgrow.kube.objects import FullObject, format_time
+from volgrow.kube.rbac import rights
 from volgrow.kube.resources import CONFIG_MAPS, Json, Resource
 from volgrow.platforms.kubernetes.procedures.controllers import nudge
 from volgrow.platforms.kubernetes.procedures.pods import HELPER_LABEL
 from volgrow.platforms.kubernetes.procedures.polling import until_clear
-from volgrow.platforms.kubernetes.procedures.rights import rights
 
 _ADMISSION = "admissionregistration.k8s.io/v1"
 POLICIES = Resource(

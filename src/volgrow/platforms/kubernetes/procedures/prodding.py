@@ -7,8 +7,8 @@ succeeded if the PVC changed during it, so the next prod waits until the last on
 from dataclasses import dataclass
 
 from volgrow.kube.client import ApiClient, PatchType
-from volgrow.platforms.kubernetes.objects import FINAL_ERROR, STORAGE_RESIZER, ConditionType
-from volgrow.platforms.kubernetes.pvc.objects import PVCS, DetailedPvc
+from volgrow.platforms.kubernetes.objects.full import PVCS, DetailedPvc
+from volgrow.platforms.kubernetes.objects.minimal import FINAL_ERROR, STORAGE_RESIZER, ConditionType
 
 _OUR_MARK = "volgrow"
 _GAP_SHARE = 0.08  # of the wait so far: each prod costs a call to the driver

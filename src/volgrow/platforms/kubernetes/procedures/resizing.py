@@ -8,9 +8,9 @@ from volgrow.core.view import VolumeView
 from volgrow.diagnosis.diagnose import diagnose
 from volgrow.platforms.kubernetes.procedures import finish, offline
 from volgrow.platforms.kubernetes.procedures.growth import resumed_size
-from volgrow.platforms.kubernetes.procedures.records import find_record
 from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
-from volgrow.platforms.kubernetes.pvc.review import review
+from volgrow.platforms.kubernetes.pvc.preflight import review
+from volgrow.platforms.kubernetes.pvc.records import find_record
 from volgrow.workflow.changes import Change
 from volgrow.workflow.checks import confirm_large
 from volgrow.workflow.growing import ResizeOptions, plan_resize, resize_views

@@ -17,7 +17,7 @@ import msgspec
 from volgrow.core.errors import Refused, VolgrowError
 from volgrow.kube.client import ApiClient
 from volgrow.kube.errors import ApiError
-from volgrow.platforms.kubernetes.procedures.records import (
+from volgrow.platforms.kubernetes.pvc.records import (
     LEASE_SECONDS,
     RECORDS,
     Details,

@@ -1,1 +1,1 @@
-"""PVCs as volumes: their views, requests for growth, statistics and the safe repairs."""
+"""Reading and growing PVCs on a live cluster."""

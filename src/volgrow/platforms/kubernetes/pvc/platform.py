@@ -15,20 +15,23 @@ from volgrow.kube.cache import Lister, WatchCache
 from volgrow.kube.client import ApiClient, PatchType
 from volgrow.kube.errors import ApiError
 from volgrow.kube.kubeconfig import load_config
-from volgrow.platforms.kubernetes.facts import PvcView, as_pvc
-from volgrow.platforms.kubernetes.pvc.ceilings import with_ceilings
-from volgrow.platforms.kubernetes.pvc.checks import check_facts, check_kept, explain_refusal
-from volgrow.platforms.kubernetes.pvc.field_owners import give_up_size
-from volgrow.platforms.kubernetes.pvc.objects import PVCS, DetailedPod, DetailedPvc
-from volgrow.platforms.kubernetes.pvc.quotas import check_quotas, read_quotas
-from volgrow.platforms.kubernetes.pvc.reading import PvcReader, secret_exists
-from volgrow.platforms.kubernetes.pvc.statistics import LastLogs
-from volgrow.platforms.kubernetes.pvc.surroundings import Surroundings
-from volgrow.platforms.kubernetes.pvc.views import accepted_size, pvc_key, pvc_view
-from volgrow.platforms.kubernetes.pvc.wake import pods_to_wake, wake_kubelet
-from volgrow.platforms.kubernetes.situation import PvcSituation
+from volgrow.kube.resources import Json
+from volgrow.platforms.kubernetes.causes.facts import PvcView, as_pvc
+from volgrow.platforms.kubernetes.causes.situation import PvcSituation
+from volgrow.platforms.kubernetes.objects.full import PVCS, DetailedPod, DetailedPvc, request_note
+from volgrow.platforms.kubernetes.objects.owners import source_of
+from volgrow.platforms.kubernetes.objects.wake import pods_to_wake, wake_kubelet
+from volgrow.platforms.kubernetes.pvc.preflight import check_facts, check_kept, explain_refusal
+from volgrow.platforms.kubernetes.pvc.quota import check_quotas, read_quotas, with_ceilings
+from volgrow.platforms.kubernetes.pvc.reader import PvcReader, secret_exists
+from volgrow.platforms.kubernetes.pvc.usage import LastLogs
+from volgrow.platforms.kubernetes.view.build import accepted_size, pvc_key, pvc_view
+from volgrow.platforms.kubernetes.view.index import Surroundings
 from volgrow.workflow.changes import Plan
 from volgrow.workflow.platform import PlatformOptions
+
+_OUR_MANAGER = "volgrow"  # the server takes it from the User-Agent
+_MAX_OWNER_WRITES = 8  # the resizer is writing to the same PVC
 
 _MAX_WRITES = 5
 # Errors that show only in events, and pods that come and go, do not change the claim.
@@ -37,6 +40,32 @@ _UNREACHABLE = Backoff(0.25, 4)
 _POLL_SECONDS = 0.5
 
 _Woken = dict[tuple[str, int | None], str | None]  # by pod UID and backend size: what went wrong, if anything
+
+
+async def give_up_size(client: ApiClient, pvc: DetailedPvc) -> DetailedPvc:
+    """This is a second write, which can cost the resizer a retry, so a PVC that nobody applies is spared it."""
+    metadata = pvc.metadata
+    if source_of(metadata) is None and all(writer.operation != "Apply" for writer in metadata.managed_fields):
+        return pvc
+    for _ in range(_MAX_OWNER_WRITES):
+        with suppress(ApiError):  # the request stands in any case
+            return await _remove_our_entry(client, pvc)
+    return pvc
+
+
+async def _remove_our_entry(client: ApiClient, pvc: DetailedPvc) -> DetailedPvc:
+    name, namespace = pvc.metadata.name, pvc.metadata.namespace
+    stored = (await client.get(PVCS.read_as(Json), name, namespace))["metadata"]
+    entries = stored.get("managedFields", [])
+    ours = [each for each in entries if each.get("manager") == _OUR_MANAGER and "f:spec" in each.get("fieldsV1", {})]
+    if not ours or stored["uid"] != pvc.metadata.uid:
+        return pvc
+    metadata = {
+        "resourceVersion": stored["resourceVersion"],
+        "managedFields": [each for each in entries if each not in ours] or [{}],  # an empty list would be ignored
+        "annotations": request_note(pvc, ours[0]["time"]),
+    }
+    return await client.patch(PVCS, name, namespace, {"metadata": metadata}, PatchType.MERGE)
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,19 +1,35 @@
-"""The kubelets' volume statistics and their history, as a Prometheus server has scraped them."""
+"""The kubelets' volume statistics and their history, from a server that speaks Prometheus's query API."""
 
 import json
 import math
 import re
+import ssl
 from collections import defaultdict
 from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
 
-from volgrow.core.errors import BadInput
+import aiohttp
+import msgspec
+
+from volgrow.core.errors import BadInput, CannotLook
 from volgrow.core.growth.stored import MAX_INODES
-from volgrow.core.sizes import MAX_BYTES
-from volgrow.core.text import quoted
+from volgrow.core.sizes import KIB, MAX_BYTES, MIB, format_size
+from volgrow.core.text import decode_text, one_line, quoted, redact
 from volgrow.core.view import Usage
-from volgrow.platforms.kubernetes.pvc.queries import PrometheusClient, QuerySeries
-from volgrow.platforms.kubernetes.pvc.surroundings import Key, Measurement
+from volgrow.platforms.kubernetes.view.index import Key, Measurement
+from volgrow.service.http_failures import NO_ANSWER, describe_failure
+from volgrow.service.proxies import proxy_for
+from volgrow.service.tls import client_context
 from volgrow.workflow.statistics import PrometheusSource
+
+_SECONDS = 30
+_MAX_REPLY_BYTES = 256 * MIB
+_MAX_FILE_BYTES = MIB
+_SHOWN_CHARACTERS = 500
+_HEADER = re.compile(r"([A-Za-z0-9_-]+) *[:=] *([ -~]+)")
+_TOKEN = re.compile(r"[!-~]+")
 
 _PREFIX = "kubelet_volume_stats_"
 _BYTES = ("capacity_bytes", "available_bytes", "used_bytes")
@@ -21,6 +37,120 @@ _INODES = ("inodes", "inodes_free", "inodes_used")
 _WINDOWS = ("1h", "6h")  # the faster counts: the short one sees a new writer, and the long one a periodic one
 _FEWEST_SAMPLES = 5  # a line through fewer takes one write for a rate
 _LABEL = re.compile(r"([A-Za-z_][A-Za-z0-9_]*)=(.+)")
+
+
+class SeriesLabels(msgspec.Struct, gc=False):
+    figure: str = ""
+    namespace: str = ""
+    persistentvolumeclaim: str = ""
+
+
+class QuerySeries(msgspec.Struct, gc=False):
+    metric: SeriesLabels = msgspec.field(default_factory=SeriesLabels)
+    value: Any = None  # a time and a number in quotes, but one odd series must not spoil the reply
+
+
+class _Vector(msgspec.Struct):
+    result: list[QuerySeries]
+
+
+class _QueryReply(msgspec.Struct):
+    data: _Vector
+
+
+def _header(text: str) -> tuple[str, str]:
+    if not (found := _HEADER.fullmatch(text.strip())):  # not quoted, since it may hold a secret
+        raise BadInput("--prometheus-header is not a name and a value in ASCII, such as X-Scope-OrgID:team-a")
+    return found[1].lower(), found[2]
+
+
+def _read(flag: str, path: str) -> str:
+    try:
+        with Path(path).open("rb") as file:
+            data = file.read(_MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise BadInput(f"{flag}: cannot read {path}: {error.strerror}") from error
+    if len(data) > _MAX_FILE_BYTES:
+        raise BadInput(f"{flag}: {path} is larger than {format_size(_MAX_FILE_BYTES)}")
+    return decode_text(data, path)
+
+
+def _read_token(path: str) -> str:
+    if not _TOKEN.fullmatch(token := _read("--prometheus-token-file", path).strip()):
+        raise BadInput(f"--prometheus-token-file: {path} must hold one token and nothing else")
+    return token
+
+
+def _trusting(path: str) -> ssl.SSLContext:
+    context = client_context(verify=True)
+    try:
+        # A bundle's comments may name its authorities in any script, and the library takes only ASCII.
+        context.load_verify_locations(cadata=_read("--prometheus-ca-file", path).encode("ascii", "ignore").decode())
+    except (ssl.SSLError, ValueError) as error:
+        raise BadInput(f"--prometheus-ca-file: {path} holds no certificate in PEM format") from error
+    return context
+
+
+class PrometheusClient:
+    def __init__(self, source: PrometheusSource) -> None:
+        try:
+            parts = urlsplit(source.url)
+            is_usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        except ValueError:
+            is_usable = False
+        if not is_usable:  # not quoted, since it may hold a password
+            raise BadInput("--prometheus-url is not an address such as http://prometheus.monitoring:9090")
+        self.name = f"Prometheus at {parts.netloc.rpartition('@')[2]}"
+        self._url = parts._replace(path=parts.path.rstrip("/") + "/api/v1/query").geturl()
+        self._password = unquote(parts.password or "")
+        self._proxy = proxy_for(source.url)
+        self._headers = dict(map(_header, source.headers))
+        self._token_file = source.token_file
+        if ("@" in parts.netloc) + bool(source.token_file) + ("authorization" in self._headers) > 1:
+            raise BadInput("give Prometheus one login: a user in the URL, a token file or an Authorization header")
+        if source.ca_file and parts.scheme != "https":
+            raise BadInput("--prometheus-ca-file needs a --prometheus-url that starts with https://")
+        self._tls = _trusting(source.ca_file) if source.ca_file else True
+        if source.token_file:
+            _read_token(source.token_file)  # a wrong path is bad usage now, and only a failed query later
+
+    async def query(self, expression: str) -> list[QuerySeries]:
+        try:
+            token = _read_token(self._token_file) if self._token_file else ""
+        except BadInput as error:
+            raise CannotLook(str(error)) from error
+        status, body = await self._post(expression, {"authorization": f"Bearer {token}"} if token else {})
+        if status != 200:
+            # A gateway may repeat what it was sent. Masking comes first, or the cut could leave half a secret.
+            text = redact(body[: 64 * KIB].decode(errors="replace"), (token, self._password, *self._headers.values()))
+            said = "a redirect, which is not followed" if 300 <= status < 400 else one_line(text[:_SHOWN_CHARACTERS])
+            raise CannotLook(f"{self.name} answered {status}: {said}")
+        try:
+            return msgspec.json.decode(body, type=_QueryReply).data.result
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise CannotLook(f"{self.name} sent something other than the answer to a query: {error}") from error
+
+    async def _post(self, expression: str, login: dict[str, str]) -> tuple[int, bytearray]:
+        body = bytearray()
+        try:
+            async with (
+                aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(_SECONDS)) as session,
+                session.post(
+                    self._url,
+                    data={"query": expression},
+                    headers=self._headers | login,
+                    allow_redirects=False,  # which would take the headers to another host
+                    proxy=self._proxy,
+                    ssl=self._tls,
+                ) as response,
+            ):
+                async for chunk in response.content.iter_any():
+                    body += chunk
+                    if len(body) > _MAX_REPLY_BYTES:
+                        raise CannotLook(f"{self.name} sent more than {format_size(_MAX_REPLY_BYTES)}")
+        except (*NO_ANSWER, ValueError) as error:
+            raise CannotLook(f"cannot reach {self.name}: {describe_failure(error)}") from error
+        return response.status, body
 
 
 def _label(text: str) -> tuple[str, str]:

@@ -6,8 +6,8 @@ from volgrow.kube.client import ApiClient
 from volgrow.platforms.kubernetes.procedures.aborting import abort_claim
 from volgrow.platforms.kubernetes.procedures.holds import FINALIZER
 from volgrow.platforms.kubernetes.procedures.pods import USER_PODS
-from volgrow.platforms.kubernetes.procedures.records import RECORD_LABEL, RECORDS, read_records
 from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
+from volgrow.platforms.kubernetes.pvc.records import RECORD_LABEL, RECORDS, read_records
 from volgrow.platforms.kubernetes.statefulset import records
 from volgrow.platforms.kubernetes.statefulset.definition import WHOLE_SETS, Definition
 from volgrow.platforms.kubernetes.statefulset.members import find_for_resize, read_members

@@ -11,8 +11,8 @@ from volgrow.core.errors import BadInput, Refused
 from volgrow.core.sizes import format_request, format_size
 from volgrow.kube.objects import FullMetadata
 from volgrow.kube.resources import STATEFULSETS, Json
-from volgrow.platforms.kubernetes.pvc.views import accepted_size
-from volgrow.platforms.kubernetes.statefulsets import StatefulSet
+from volgrow.platforms.kubernetes.objects.statefulset import StatefulSet
+from volgrow.platforms.kubernetes.view.build import accepted_size
 
 WHOLE_SETS = STATEFULSETS.read_as(Json)
 Sizes = Mapping[str, int]  # bytes, by the claim template's name

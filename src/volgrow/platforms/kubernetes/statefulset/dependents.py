@@ -7,7 +7,7 @@ from volgrow.core.text import one_line
 from volgrow.kube.client import ApiClient, PatchType
 from volgrow.kube.errors import ApiError
 from volgrow.kube.objects import FullObject
-from volgrow.platforms.kubernetes.objects import PODS, PVCS
+from volgrow.platforms.kubernetes.objects.minimal import PODS, PVCS
 from volgrow.platforms.kubernetes.statefulset.definition import WHOLE_SETS, Definition
 from volgrow.platforms.kubernetes.statefulset.records import Before
 from volgrow.platforms.kubernetes.statefulset.vetting import harm_to_pod, ordinal_of

@@ -10,13 +10,14 @@ from volgrow.core.view import VolumeView
 from volgrow.diagnosis.refusals import refusal
 from volgrow.kube.client import ApiClient
 from volgrow.kube.errors import ApiError
-from volgrow.platforms.kubernetes.facts import ClusterFacts, PvcView, StatefulSetView
-from volgrow.platforms.kubernetes.ownership import operator_of
-from volgrow.platforms.kubernetes.procedures.records import RECORD_LABEL, RECORDS
-from volgrow.platforms.kubernetes.pvc.objects import PVCS, STATEFULSETS, DetailedPvc
+from volgrow.platforms.kubernetes.causes.facts import ClusterFacts, PvcView, StatefulSetView
+from volgrow.platforms.kubernetes.causes.rulebook import RULEBOOK
+from volgrow.platforms.kubernetes.causes.situation import PvcSituation
+from volgrow.platforms.kubernetes.objects.full import PVCS, STATEFULSETS, DetailedPvc
+from volgrow.platforms.kubernetes.objects.owners import operator_of
+from volgrow.platforms.kubernetes.objects.statefulset import StatefulSet
 from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
-from volgrow.platforms.kubernetes.rulebook import RULEBOOK
-from volgrow.platforms.kubernetes.situation import PvcSituation
+from volgrow.platforms.kubernetes.pvc.records import RECORD_LABEL, RECORDS
 from volgrow.platforms.kubernetes.statefulset.definition import WHOLE_SETS, Definition
 from volgrow.platforms.kubernetes.statefulset.records import (
     SAVED_COPY,
@@ -27,7 +28,6 @@ from volgrow.platforms.kubernetes.statefulset.records import (
     saved_copy_name,
     saved_set_name,
 )
-from volgrow.platforms.kubernetes.statefulsets import StatefulSet
 
 _Platform = TypeVar("_Platform", bound=PvcPlatform)
 _Key = tuple[str, str]  # a set's namespace and name

@@ -7,8 +7,8 @@ from volgrow.core.errors import Refused
 from volgrow.kube.client import ApiClient
 from volgrow.platforms.kubernetes.procedures.offline import OfflineResize, plan_offline
 from volgrow.platforms.kubernetes.procedures.pods import USER_PODS, UserPod
-from volgrow.platforms.kubernetes.procedures.records import StoredRecord
 from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
+from volgrow.platforms.kubernetes.pvc.records import StoredRecord
 from volgrow.platforms.kubernetes.statefulset.definition import WHOLE_SETS, Definition
 from volgrow.workflow.changes import Plan
 from volgrow.workflow.growing import ResizeOptions

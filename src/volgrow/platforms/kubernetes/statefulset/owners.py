@@ -2,7 +2,7 @@
 
 from volgrow.core.errors import Refused
 from volgrow.core.sizes import format_request
-from volgrow.platforms.kubernetes.ownership import operator_of, source_of
+from volgrow.platforms.kubernetes.objects.owners import operator_of, source_of
 from volgrow.platforms.kubernetes.statefulset.definition import Definition
 
 

@@ -7,7 +7,7 @@ from volgrow.core.errors import Refused
 from volgrow.core.sizes import SizeRequest
 from volgrow.kube.client import ApiClient
 from volgrow.kube.errors import ApiError
-from volgrow.platforms.kubernetes.procedures.records import RecordConfigMap, find_labelled
+from volgrow.platforms.kubernetes.pvc.records import RecordConfigMap, find_labelled
 from volgrow.platforms.kubernetes.statefulset.definition import Definition
 from volgrow.platforms.kubernetes.statefulset.records import config_map_body, remove, store
 

@@ -16,7 +16,7 @@ from volgrow.kube.client import ApiClient
 from volgrow.kube.errors import ApiError
 from volgrow.kube.objects import Part
 from volgrow.kube.resources import Json
-from volgrow.platforms.kubernetes.procedures.records import RECORDS, RecordConfigMap, find_labelled, record_labels
+from volgrow.platforms.kubernetes.pvc.records import RECORDS, RecordConfigMap, find_labelled, record_labels
 from volgrow.platforms.kubernetes.statefulset.definition import WHOLE_SETS, Definition
 
 SAVED_COPY = "saved-statefulset"

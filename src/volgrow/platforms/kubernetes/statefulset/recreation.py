@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from volgrow.core.errors import NotFound, Refused, Unfinished
 from volgrow.kube.client import ApiClient, PatchType, Propagation
 from volgrow.kube.errors import ApiError
-from volgrow.platforms.kubernetes.procedures.records import RecordConfigMap, find_labelled, volgrow_command
 from volgrow.platforms.kubernetes.procedures.store import is_passing
 from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
+from volgrow.platforms.kubernetes.pvc.records import RecordConfigMap, find_labelled, volgrow_command
 from volgrow.platforms.kubernetes.statefulset import dependents, records
 from volgrow.platforms.kubernetes.statefulset.definition import WHOLE_SETS, Definition, Sizes, TemplateChanges
 from volgrow.platforms.kubernetes.statefulset.owners import refuse_if_operated

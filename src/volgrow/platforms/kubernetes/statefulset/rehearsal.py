@@ -8,9 +8,9 @@ from volgrow.core.errors import Refused
 from volgrow.kube.client import ApiClient, PatchType, Propagation
 from volgrow.kube.errors import ApiError
 from volgrow.kube.resources import Json
-from volgrow.platforms.kubernetes.objects import PODS
-from volgrow.platforms.kubernetes.procedures.records import RECORDS
+from volgrow.platforms.kubernetes.objects.minimal import PODS
 from volgrow.platforms.kubernetes.procedures.store import passes_admission
+from volgrow.platforms.kubernetes.pvc.records import RECORDS
 from volgrow.platforms.kubernetes.statefulset.definition import WHOLE_SETS, Definition
 from volgrow.platforms.kubernetes.statefulset.records import Before, saved_copy_body, saved_copy_name, store
 

@@ -8,14 +8,14 @@ from functools import partial
 from volgrow.core.sizes import SizeRequest, format_exact, format_size
 from volgrow.core.view import VolumeView
 from volgrow.diagnosis.diagnose import diagnose
-from volgrow.platforms.kubernetes.facts import as_pvc
+from volgrow.platforms.kubernetes.causes.facts import as_pvc
+from volgrow.platforms.kubernetes.objects.full import DetailedPvc
 from volgrow.platforms.kubernetes.procedures.offline import OfflineResize
-from volgrow.platforms.kubernetes.procedures.records import StoredRecord, find_record
 from volgrow.platforms.kubernetes.procedures.resizing import resume_command
-from volgrow.platforms.kubernetes.pvc.objects import DetailedPvc
 from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
-from volgrow.platforms.kubernetes.pvc.quotas import check_quotas, read_quotas
-from volgrow.platforms.kubernetes.pvc.review import review_operators, warn_of_drivers
+from volgrow.platforms.kubernetes.pvc.preflight import review_operators, warn_of_drivers
+from volgrow.platforms.kubernetes.pvc.quota import check_quotas, read_quotas
+from volgrow.platforms.kubernetes.pvc.records import StoredRecord, find_record
 from volgrow.platforms.kubernetes.statefulset import owners, planning, results
 from volgrow.platforms.kubernetes.statefulset.definition import WHOLE_SETS, Definition, TemplateChange
 from volgrow.platforms.kubernetes.statefulset.members import find_for_resize, read_members, recast, set_view

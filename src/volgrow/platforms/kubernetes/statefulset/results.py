@@ -7,7 +7,7 @@ from volgrow.core.sizes import format_exact
 from volgrow.core.view import VolumeView
 from volgrow.diagnosis.diagnose import diagnose
 from volgrow.diagnosis.report import Report, State
-from volgrow.platforms.kubernetes.facts import as_pvc
+from volgrow.platforms.kubernetes.causes.facts import as_pvc
 from volgrow.platforms.kubernetes.statefulset.planning import is_done
 from volgrow.workflow.changes import Action, Change, Plan
 

@@ -16,11 +16,11 @@ from volgrow.kube.client import ApiClient
 from volgrow.kube.errors import ApiError
 from volgrow.kube.objects import FullObject, OwnerReference, Part
 from volgrow.kube.resources import Json, Resource
-from volgrow.platforms.kubernetes.objects import PODS, Pod
-from volgrow.platforms.kubernetes.pvc.objects import PVCS, DetailedPvc
-from volgrow.platforms.kubernetes.pvc.views import accepted_size
+from volgrow.platforms.kubernetes.objects.full import PVCS, DetailedPvc
+from volgrow.platforms.kubernetes.objects.minimal import PODS, Pod
 from volgrow.platforms.kubernetes.statefulset.definition import Definition, Sizes
 from volgrow.platforms.kubernetes.statefulset.records import MANIFEST_KEY, DamagedCopy, SavedCopy
+from volgrow.platforms.kubernetes.view.build import accepted_size
 
 REVISION_LABEL = "controller-revision-hash"
 _REVISIONS = Resource("apps/v1", "ControllerRevision", "controllerrevisions", Json)

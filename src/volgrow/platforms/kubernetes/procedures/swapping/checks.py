@@ -8,14 +8,14 @@ from volgrow.core.sizes import format_exact, parse_quantity
 from volgrow.kube.client import ApiClient
 from volgrow.kube.errors import ApiError
 from volgrow.kube.objects import Object
+from volgrow.kube.rbac import rights
 from volgrow.kube.resources import Json
-from volgrow.platforms.kubernetes.objects import STORAGE_CLASSES
+from volgrow.platforms.kubernetes.objects.minimal import STORAGE_CLASSES
 from volgrow.platforms.kubernetes.procedures.controllers import BY_HAND, check_recreated
 from volgrow.platforms.kubernetes.procedures.eviction import EVICTION_RIGHTS, rehearse_eviction
 from volgrow.platforms.kubernetes.procedures.holds import HoldKind, choose_hold
 from volgrow.platforms.kubernetes.procedures.pods import UserPod
 from volgrow.platforms.kubernetes.procedures.policy_hold import POLICY_RIGHTS
-from volgrow.platforms.kubernetes.procedures.rights import rights
 from volgrow.platforms.kubernetes.procedures.store import passes_admission
 from volgrow.platforms.kubernetes.procedures.swapping.notes import (
     RETAIN,
@@ -27,7 +27,7 @@ from volgrow.platforms.kubernetes.procedures.swapping.notes import (
 )
 from volgrow.platforms.kubernetes.procedures.swapping.owners import living_owners
 from volgrow.platforms.kubernetes.procedures.swapping.retention import POLICY_FIELD, patch_pv
-from volgrow.platforms.kubernetes.pvc.quotas import read_quotas
+from volgrow.platforms.kubernetes.pvc.quota import read_quotas
 
 SWAP_RIGHTS = (
     *rights("get list patch", SWAP_PVS),

@@ -14,6 +14,7 @@ from volgrow.core.sizes import format_size
 from volgrow.core.text import one_line
 from volgrow.kube.client import ApiClient
 from volgrow.kube.errors import ApiError
+from volgrow.kube.rbac import rights
 from volgrow.kube.resources import EVENTS, Json
 from volgrow.platforms.kubernetes.procedures.helper_pods import (
     HELPER_RIGHTS,
@@ -26,7 +27,6 @@ from volgrow.platforms.kubernetes.procedures.helper_pods import (
 )
 from volgrow.platforms.kubernetes.procedures.pods import USER_PODS, UserPod, pods_using
 from volgrow.platforms.kubernetes.procedures.polling import until_clear
-from volgrow.platforms.kubernetes.procedures.rights import rights
 from volgrow.platforms.kubernetes.procedures.swapping.checks import unchanged
 from volgrow.platforms.kubernetes.procedures.swapping.notes import SWAP_PVCS
 

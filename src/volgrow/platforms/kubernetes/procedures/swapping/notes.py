@@ -14,7 +14,7 @@ from volgrow.core.sizes import format_request, parse_quantity
 from volgrow.kube.client import ApiClient
 from volgrow.kube.objects import FullMetadata, Object, OwnerReference, Part, Reference
 from volgrow.kube.resources import Json
-from volgrow.platforms.kubernetes.objects import PVCS, PVS, PvcSpec, PvcStatus, PvSpec
+from volgrow.platforms.kubernetes.objects.minimal import PVCS, PVS, PvcSpec, PvcStatus, PvSpec
 
 SWAP = "volgrow.io/swap"  # the label that finds a claim's PVs, and the annotation that holds the note
 FORMER_POLICY = "volgrow.io/former-reclaim-policy"  # on a PV that was left, for the day that the claim goes back

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from volgrow.core.sizes import format_request
 from volgrow.kube.client import ApiClient
 from volgrow.kube.objects import FullMetadata
-from volgrow.platforms.kubernetes.ownership import source_of
+from volgrow.platforms.kubernetes.objects.owners import source_of
 from volgrow.platforms.kubernetes.procedures.pods import wait_until_ready
 from volgrow.platforms.kubernetes.procedures.swapping.notes import (
     SWAP_PVCS,
@@ -20,7 +20,7 @@ from volgrow.platforms.kubernetes.procedures.swapping.notes import (
 )
 from volgrow.platforms.kubernetes.procedures.swapping.standing import Standing
 from volgrow.platforms.kubernetes.procedures.swapping.steps import Swap
-from volgrow.platforms.kubernetes.pvc.review import find_operator
+from volgrow.platforms.kubernetes.pvc.preflight import find_operator
 from volgrow.workflow.following import ChangeOptions
 from volgrow.workflow.moves import Move, MoveAction
 from volgrow.workflow.procedure import Procedure

@@ -8,17 +8,10 @@ from typing import Annotated
 import msgspec
 
 from volgrow.core.errors import Refused
+from volgrow.kube.rbac import Right, require_rights
 from volgrow.kube.resources import Json
 from volgrow.platforms.kubernetes.procedures.pods import UserPod, pods_using
 from volgrow.platforms.kubernetes.procedures.policy_hold import PolicyHold
-from volgrow.platforms.kubernetes.procedures.records import (
-    DamagedRecord,
-    RecordHeader,
-    StoredRecord,
-    find_record,
-    volgrow_command,
-)
-from volgrow.platforms.kubernetes.procedures.rights import Right, require_rights
 from volgrow.platforms.kubernetes.procedures.store import PvcRecord
 from volgrow.platforms.kubernetes.procedures.swapping.checks import SWAP_RIGHTS
 from volgrow.platforms.kubernetes.procedures.swapping.notes import (
@@ -32,6 +25,13 @@ from volgrow.platforms.kubernetes.procedures.swapping.notes import (
 from volgrow.platforms.kubernetes.procedures.swapping.retention import POLICY_FIELD
 from volgrow.platforms.kubernetes.procedures.swapping.steps import Occupant, Swap
 from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
+from volgrow.platforms.kubernetes.pvc.records import (
+    DamagedRecord,
+    RecordHeader,
+    StoredRecord,
+    find_record,
+    volgrow_command,
+)
 from volgrow.workflow.platform import Dialogue
 from volgrow.workflow.procedure import Procedure, Step
 from volgrow.workflow.procedure_kinds import PROCEDURES

@@ -14,8 +14,8 @@ from volgrow.core.errors import Refused
 from volgrow.core.sizes import parse_quantity
 from volgrow.kube.client import Propagation
 from volgrow.kube.errors import ApiError
-from volgrow.platforms.kubernetes.facts import as_pvc
-from volgrow.platforms.kubernetes.objects import PRE_RESIZE_CAPACITY
+from volgrow.platforms.kubernetes.causes.facts import as_pvc
+from volgrow.platforms.kubernetes.objects.minimal import PRE_RESIZE_CAPACITY
 from volgrow.platforms.kubernetes.procedures.controllers import check_recreated
 from volgrow.platforms.kubernetes.procedures.eviction import VolumeUsers, stop_pods
 from volgrow.platforms.kubernetes.procedures.pods import UserPod, pods_using

@@ -1,0 +1,1 @@
+"""PVCs for the autoscaler and the monitor."""

@@ -1,0 +1,224 @@
+"""A cluster's claims as a fleet."""
+
+import time
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+from volgrow.core.errors import BadInput, VolgrowError
+from volgrow.core.growth.budget import Ledger, latest_changes, unrecorded
+from volgrow.core.sizes import SizeRequest
+from volgrow.core.targets import Scope
+from volgrow.diagnosis.diagnose import diagnose
+from volgrow.diagnosis.refusals import refusal
+from volgrow.diagnosis.report import Report
+from volgrow.kube.cache import WatchCache
+from volgrow.kube.client import ApiClient, PatchType
+from volgrow.kube.config import pod_namespace
+from volgrow.kube.errors import ApiError
+from volgrow.kube.events import EventRecorder
+from volgrow.kube.kubeconfig import load_config
+from volgrow.kube.lease import Election, LeaseSettings
+from volgrow.kube.resources import NODES
+from volgrow.platforms.kubernetes.autoscale.policy import read_record, record_annotations
+from volgrow.platforms.kubernetes.autoscale.subjects import (
+    PolicySources,
+    annotated,
+    can_grow,
+    out_of_space,
+    read_sources,
+)
+from volgrow.platforms.kubernetes.causes.situation import PvcSituation
+from volgrow.platforms.kubernetes.objects.full import PVCS, DetailedPvc
+from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
+from volgrow.platforms.kubernetes.pvc.prometheus import Prometheus
+from volgrow.platforms.kubernetes.pvc.reader import PvcReader
+from volgrow.platforms.kubernetes.pvc.usage import LastLogs, ask_kubelets, ask_prometheus
+from volgrow.platforms.kubernetes.view.build import pvc_key, pvc_view
+from volgrow.platforms.kubernetes.view.index import Measurement, Surroundings
+from volgrow.workflow.changes import Change
+from volgrow.workflow.fleet import AutoscaleOptions, ServiceOptions, Subject, Survey, Tone, Work, taking_turns
+from volgrow.workflow.growing import plan_resize, resize_volume
+from volgrow.workflow.platform import Dialogue
+
+_LEASE_NAME = "volgrow-autoscale"
+_LISTS_IDLE_SECONDS = 600
+_LEDGER_LIFETIME = timedelta(days=7)  # once its claim is out of sight
+
+
+def _decided_from(claim: DetailedPvc) -> object:
+    metadata = claim.metadata
+    return metadata.uid, metadata.annotations, metadata.labels, metadata.owner_references, claim.spec, claim.status
+
+
+class PvcFleet:
+    def __init__(
+        self,
+        client: ApiClient,
+        events: EventRecorder,
+        name: str | None,
+        scope: Scope,
+        options: AutoscaleOptions,
+        dialogue: Dialogue,
+        election: Election | None,
+    ) -> None:
+        self._election = election
+        self._client, self._events, self._namespace = client, events, scope.namespace_or(client.config.namespace)
+        self._name, self._scope, self._dialogue = name, scope, dialogue
+        self._options = replace(options, wait=False)
+        self._prometheus = options.platform.prometheus and Prometheus(options.platform.prometheus)
+        self._logs, self._cache = LastLogs(client), WatchCache(client, is_service=True)
+        self._lists, self._lists_used_at = WatchCache(client), time.monotonic()  # for the resizes under way
+        self._surveyed: dict[str, DetailedPvc] = {}
+        self._ledgers: dict[str, Ledger] = {}
+
+    async def lead(self, work: Work) -> None:
+        await (self._election.run(work) if self._election else work())
+
+    async def survey(self) -> Survey:
+        reader = PvcReader(self._cache, self._namespace)
+        # Statistics first: they may be slow to come, and the claims must be read after them to be the newer.
+        reader.index.measured = measured = await self._measure()
+        sources = await read_sources(self._cache, self._namespace)
+        await reader.find_pvcs(self._name, self._scope.selector)
+        reader.require(self._name)
+        around, now = reader.index, self._client.now()
+        subjects, surveyed = [], {}
+        async for claim in taking_turns(reader.pvcs):
+            if subject := self._subject(claim, sources, around, now):
+                subjects.append(subject)
+                surveyed[subject.identity] = claim
+                await self._restore_record(subject, claim)
+        subjects = await self._with_pods(subjects, surveyed, reader)
+        self._surveyed = surveyed
+        await self._drop_idle_lists(subjects)
+        # Neither turning autoscaling off nor leaving the label selector for a moment may refill a budget.
+        alive = {claim.metadata.uid for claim in reader.pvcs}
+        self._ledgers = {
+            uid: ledger
+            for uid, ledger in self._ledgers.items()
+            if uid in alive or (ledger.changes and now - ledger.changes[-1] < _LEDGER_LIFETIME)
+        }
+        return Survey(subjects, measured.failures, measured.is_blind, now)
+
+    async def _drop_idle_lists(self, subjects: list[Subject]) -> None:
+        """Or the watches of every namespace that ever had a resize would run for good."""
+        is_idle = time.monotonic() - self._lists_used_at > _LISTS_IDLE_SECONDS
+        if is_idle and all(subject.view.is_settled for subject in subjects):
+            idle, self._lists = self._lists, WatchCache(self._client)
+            await idle.aclose()
+
+    async def aclose(self) -> None:
+        await self._cache.aclose()
+        await self._lists.aclose()
+
+    async def _measure(self) -> Measurement:
+        if self._prometheus:
+            return await ask_prometheus(self._prometheus, self._namespace, self._name, with_history=False)
+        return await ask_kubelets(self._client, [node.metadata.name for node in await self._cache.read(NODES)])
+
+    async def _with_pods(
+        self, subjects: list[Subject], claims: dict[str, DetailedPvc], reader: PvcReader
+    ) -> list[Subject]:
+        """Only its pods can tell whether a claim without statistics is idle, or full under one that crashes."""
+        unmeasured = [subject for subject in subjects if subject.lacks_statistics]
+        if not unmeasured:
+            return subjects
+        await reader.read_pods()
+        await reader.read_crashes(self._logs, [pvc_key(claims[subject.identity]) for subject in unmeasured])
+        closer = {}
+        async for subject in taking_turns(unmeasured):
+            view = pvc_view(claims[subject.identity], subject.view.now, reader.index)
+            closer[subject.identity] = replace(subject, view=view, out_of_space=out_of_space(view))
+        return [closer.get(subject.identity, subject) for subject in subjects]
+
+    def _subject(
+        self, claim: DetailedPvc, sources: PolicySources, around: Surroundings, now: datetime
+    ) -> Subject | None:
+        uid = claim.metadata.uid
+        if not can_grow(claim) or claim.metadata.namespace not in sources.namespaces:
+            return None
+        try:
+            policy = sources.policy_of(claim, self._options.settings, every_class=self._options.every_class)
+            if policy is None:
+                return Subject(uid, pvc_view(claim, now, around), None) if self._name else None
+            record = read_record(annotated("pvc", claim), now)
+        except BadInput as error:
+            return Subject(uid, pvc_view(claim, now, around), None, invalid=str(error))
+        view = pvc_view(claim, now, around)
+        ledger = self._ledgers[uid] = self._ledgers.get(uid, Ledger()).after(record, view.requested_bytes or 0, now)
+        record = replace(record, changes=latest_changes(*record.changes, *ledger.changes))
+        return Subject(uid, view, policy, record, harm=sources.harm_of_growing(claim))
+
+    async def _restore_record(self, subject: Subject, claim: DetailedPvc) -> None:
+        """Write down the changes that the claim has lost or never had, so that a restart counts them too."""
+        if self._options.dry_run or not (subject.policy and subject.policy.budgets and subject.record.changes):
+            return
+        source, now = annotated("pvc", claim), subject.view.now
+        if unrecorded(subject.policy.budgets, subject.record, read_record(source, now), now):
+            metadata = claim.metadata
+            annotations = record_annotations(subject.record, source)
+            patch = {"metadata": {"resourceVersion": metadata.resource_version, "annotations": annotations}}
+            try:
+                await self._client.patch(PVCS, metadata.name, metadata.namespace, patch, PatchType.MERGE)
+            except ApiError as error:
+                if not error.is_conflict:
+                    self._client.report(error)
+
+    def platform(self, subject: Subject) -> PvcPlatform:
+        scope = replace(self._scope, namespace=subject.view.namespace, all_namespaces=False)
+        self._lists_used_at, options = (
+            time.monotonic(),
+            replace(self._options.platform, read_usage=False, prometheus=None),
+        )
+        return PvcPlatform(self._lists, scope, options)
+
+    async def request(self, subject: Subject, size_bytes: int) -> Change | None:
+        surveyed, usage = self._surveyed.get(subject.identity), subject.view.usage
+        if surveyed is None or (claim := await self._if_unchanged(surveyed)) is None:
+            return None
+        record = replace(subject, view=replace(subject.view, now=self._client.now())).record_after(size_bytes)
+        platform = self.platform(subject).annotating(record_annotations(record, annotated("pvc", claim)))
+        [view] = await platform.views_of([claim])
+        if PvcSituation(view).limits_nothing:  # each claim on a full share would otherwise take a step
+            raise refusal("size-not-enforced", view, "a larger size would give it no more room")
+        try:
+            plan = await plan_resize(platform, replace(view, usage=usage), SizeRequest(size_bytes))
+            change = await resize_volume(platform, plan, self._options, self._dialogue)
+        except VolgrowError:
+            if await self._if_unchanged(surveyed) is None:
+                return None
+            raise
+        if not change.is_dry_run:
+            self._ledgers[subject.identity] = Ledger(record.changes, size_bytes)
+        return change
+
+    async def _if_unchanged(self, surveyed: DetailedPvc) -> DetailedPvc | None:
+        claim = await self._client.find(PVCS, surveyed.metadata.name, surveyed.metadata.namespace)
+        return claim if claim and _decided_from(claim) == _decided_from(surveyed) else None
+
+    async def attend(self, subject: Subject) -> Report:
+        claim = self._surveyed.get(subject.identity)
+        [view] = await self.platform(subject).views_of([claim]) if claim else [subject.view]
+        return diagnose(replace(view, usage=subject.view.usage))
+
+    def announce(self, subject: Subject, tone: Tone, reason: str, message: str) -> None:
+        if claim := self._surveyed.get(subject.identity):
+            (self._events.normal if tone is Tone.NORMAL else self._events.warning)(PVCS, claim, reason, message)
+
+
+@asynccontextmanager
+async def open_fleet(
+    name: str | None, scope: Scope, options: AutoscaleOptions, dialogue: Dialogue, service: ServiceOptions | None
+) -> AsyncIterator[PvcFleet]:
+    async with ApiClient(load_config(scope.kubeconfig, scope.context)) as client:
+        await client.check_login()
+        async with EventRecorder(client, _LEASE_NAME) as events:
+            election = None
+            # A dry run that took the Lease would stop the real autoscaler.
+            if service and service.leader_election and not options.dry_run:
+                lease = LeaseSettings(name=_LEASE_NAME, namespace=service.lease_namespace or pod_namespace())
+                election = Election(client, lease, events)
+            async with aclosing(PvcFleet(client, events, name, scope, options, dialogue, election)) as fleet:
+                yield fleet

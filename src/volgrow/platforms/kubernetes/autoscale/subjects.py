@@ -1,0 +1,127 @@
+"""PVCs as the autoscaler sees them, with the annotations of their StatefulSet, namespace and StorageClass."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from volgrow.core.errors import BadInput
+from volgrow.core.growth.policy import Policy, PolicySettings
+from volgrow.core.view import Fault, Layer, VolumeView
+from volgrow.kube.cache import Lister
+from volgrow.kube.errors import ApiError
+from volgrow.kube.objects import FullObject, Object
+from volgrow.kube.resources import NAMESPACES, Resource
+from volgrow.platforms.kubernetes.autoscale.policy import AUTORESIZER_ENABLED, AnnotatedObject, pvc_policy, read_record
+from volgrow.platforms.kubernetes.causes.facts import PvcView, as_pvc
+from volgrow.platforms.kubernetes.objects.full import PVCS, STATEFULSETS, DetailedPvc
+from volgrow.platforms.kubernetes.objects.minimal import STORAGE_CLASSES
+from volgrow.platforms.kubernetes.objects.owners import operator_of
+from volgrow.platforms.kubernetes.objects.statefulset import StatefulSet
+from volgrow.platforms.kubernetes.view.build import accepted_size, class_name_of
+from volgrow.workflow.fleet import Subject
+
+T = TypeVar("T", bound=Object)
+
+
+def annotated(kind: str, item: FullObject | DetailedPvc, *, is_shared: bool = False) -> AnnotatedObject:
+    return AnnotatedObject(f"{kind}/{item.metadata.name}", item.metadata.annotations, is_shared)
+
+
+def can_grow(claim: DetailedPvc) -> bool:
+    return claim.status.phase == "Bound" and claim.metadata.deletion_timestamp is None
+
+
+class PolicySources:
+    def __init__(
+        self, sets: Iterable[StatefulSet], namespaces: Iterable[FullObject], classes: Iterable[FullObject]
+    ) -> None:
+        self.namespaces = {each.metadata.name: annotated("namespace", each, is_shared=True) for each in namespaces}
+        self._classes = {each.metadata.name: annotated("storageclass", each, is_shared=True) for each in classes}
+        self._sets_by_prefix = defaultdict(list)
+        for owner in sets:
+            for template in owner.spec.volume_claim_templates:
+                prefix = owner.claim_prefix(template.metadata.name)
+                self._sets_by_prefix[owner.metadata.namespace, prefix].append(owner)
+
+    def _sets_of(self, claim: DetailedPvc) -> list[tuple[StatefulSet, str]]:
+        """Each with the claim's template. Where two sets give that name, the one whose replica uses it."""
+        metadata = claim.metadata
+        owners = self._sets_by_prefix.get((metadata.namespace, metadata.name.rpartition("-")[0]), ())
+        places = [(owner, *place) for owner in owners if (place := owner.place_of(metadata.name, metadata.labels))]
+        users = [(owner, template) for owner, template, ordinal in places if ordinal in owner.ordinals]
+        return users or [(owner, template) for owner, template, _ in places]
+
+    def harm_of_growing(self, claim: DetailedPvc) -> str | None:
+        operator = operator_of(claim.metadata, *(owner.metadata for owner, _ in self._sets_of(claim)))
+        return operator.harm if operator else None
+
+    def policy_of(self, claim: DetailedPvc, flags: PolicySettings, *, every_class: bool = False) -> Policy | None:
+        """Raises `BadInput` for an annotation that cannot be read. A block device has only a min-size to grow by."""
+        own, above = annotated("pvc", claim), []
+        for owner, template in self._sets_of(claim):
+            templates = tuple(each.metadata.name for each in owner.spec.volume_claim_templates)
+            own = replace(own, template=template, templates=templates)  # charts copy a set's annotations to its claims
+            above.append(replace(annotated("sts", owner), template=template, templates=templates))
+        storage_class = self._classes.get(class_name_of(claim) or "")
+        above += filter(None, (self.namespaces.get(claim.metadata.namespace), storage_class))
+        is_enabled = storage_class is not None and storage_class.annotations.get(AUTORESIZER_ENABLED) == "true"
+        policy = pvc_policy(
+            own,
+            above,
+            flags,
+            autoresizer_class=every_class or is_enabled,
+            capacity_bytes=accepted_size(claim.status.capacity.storage or "0"),
+        )
+        return None if policy and claim.spec.volume_mode == "Block" and not policy.min_size_bytes else policy
+
+
+def out_of_space(view: PvcView) -> Fault | None:
+    """A crash that can only be about this claim. One that might be about another is too little to grow on."""
+    for crash in view.cluster.crashes:
+        if crash.no_space and crash.is_sole_volume:
+            return Fault(
+                Layer.NODE, f"container {crash.container} of pod {crash.pod} failed: {crash.no_space}", crash.at
+            )
+    return None
+
+
+async def read_sources(lister: Lister, namespace: str | None, unseen: list[str] | None = None) -> PolicySources:
+    """With `unseen`, a kind that cannot be read is noted there. Otherwise it raises: it may hold the lowest limit."""
+
+    async def read(resource: Resource[T], name: str | None = None) -> list[T]:
+        try:
+            return await lister.read(resource, namespace, name)
+        except ApiError:
+            if unseen is None:
+                raise
+            unseen.append(resource.kind)
+            return []
+
+    return PolicySources(await read(STATEFULSETS), await read(NAMESPACES, namespace), await read(STORAGE_CLASSES))
+
+
+async def read_subjects(lister: Lister, views: Sequence[VolumeView]) -> list[Subject]:
+    """Of the claims among some views in one namespace. It takes four requests, however many they are."""
+    wanted = {as_pvc(view).cluster.uid: as_pvc(view) for view in views if view.kind == PvcView.kind}
+    if not wanted:
+        return []
+    first, unseen, subjects = next(iter(wanted.values())), list[str](), []
+    claims, sources = await asyncio.gather(
+        lister.read(PVCS, first.namespace, first.name if len(wanted) == 1 else None),
+        read_sources(lister, first.namespace, unseen),
+    )
+    for claim in claims:
+        if (view := wanted.get(claim.metadata.uid)) and can_grow(claim):
+            subject = Subject(
+                claim.metadata.uid, view, None, out_of_space=out_of_space(view), unseen=tuple(sorted(unseen))
+            )
+            try:
+                if policy := sources.policy_of(claim, PolicySettings()):
+                    record = read_record(annotated("pvc", claim), view.now)
+                    subject = replace(subject, policy=policy, record=record, harm=sources.harm_of_growing(claim))
+            except BadInput as error:
+                subject = replace(subject, invalid=str(error))
+            subjects.append(subject)
+    return subjects

@@ -1,1 +1,0 @@
-"""A cluster's PVCs as the autoscaler's fleet, with their policies read from annotations."""

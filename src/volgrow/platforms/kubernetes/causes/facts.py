@@ -1,0 +1,134 @@
+"""The views of a PVC and of a StatefulSet, with what only Kubernetes knows of them."""
+
+import re
+from dataclasses import dataclass, fields, replace
+from datetime import datetime, timedelta
+from typing import Any
+
+from volgrow.core.view import Fault, VolumeView
+from volgrow.diagnosis.operator_facts import Operator
+from volgrow.diagnosis.situation import Stage
+
+# ENOSPC as the C library, Go, Node, MySQL and SQLite word it.
+_NO_SPACE = re.compile(r"no space left on device|\bENOSPC\b|disk (?:is )?full|errno:? 28\b", re.IGNORECASE)
+_OTHER_ENOSPC = re.compile("inotify|file watchers|semget|shmget|shared memory", re.IGNORECASE)
+
+
+@dataclass(frozen=True, slots=True)
+class Crash:
+    pod: str
+    container: str
+    at: datetime | None
+    restarts: int
+    has_restarted: bool  # so its last words are in the previous log
+    no_space: str | None  # its own line that says so, if that may be about this volume
+    is_sole_volume: bool  # the container mounts no other PVC that the line could be about
+
+
+def says_no_space(text: str) -> bool:
+    return bool(_NO_SPACE.search(text)) and not _OTHER_ENOSPC.search(text)
+
+
+@dataclass(frozen=True, slots=True)
+class InterruptedProcedure:
+    evidence: tuple[str, ...]
+    command: tuple[str, ...]  # the verb, target and arguments that resume it; empty if its record is damaged
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ClusterFacts:
+    """A fact that could not be read is None, or empty."""
+
+    uid: str = ""
+    resource_version: str = ""
+    from_dump: bool = False
+    no_space_line: str | None = None  # a workload's, in pasted text
+    is_partial: bool = False  # pasted text shows the PVC in part, or not at all: its request and state are unknown
+    told_stage: Stage | None = None  # where pasted text tells how far the resize came, and no status does
+    phase: str = "Bound"
+    is_terminating: bool = False
+    volume_name: str | None = None
+    requested_at: datetime | None = None
+    attempted_at: datetime | None = None  # when a resizer last marked the claim
+    retired_state: str | None = None  # a resize state that today's controllers neither write nor clear
+    has_node_error_condition: bool = False
+    node_step_was_waived: bool = False  # the driver answered that the last resize needed none
+    modify_problem: str | None = None  # why a change of VolumeAttributesClass failed
+    has_data_source: bool = False
+    manifest_bytes: int | None = None  # the size in the manifest that was last applied
+
+    class_name: str | None = None
+    class_exists: bool | None = None
+    provisioner: str | None = None
+    class_switches: tuple[str, ...] = ()  # its parameters that are "true"
+    class_expand_secret: tuple[str, str] | None = None  # namespace and name, either of which may be a template
+    attributes_classes: tuple[str, ...] = ()  # the VolumeAttributesClasses that it has, wants or is moving to
+
+    volume_type: str | None = None  # the PV's field: "csi", "nfs", "local", "awsElasticBlockStore"
+    lacks_resizer_annotation: bool = False  # the PV is of a migrated type, and the PVC names no resizer
+    binding_problem: str | None = None
+    volume_edited_by: str | None = None  # the interactive tool that last set the PersistentVolume's size
+    expand_secret: tuple[str, str] | None = None  # namespace and name
+    expand_secret_exists: bool | None = None
+
+    resizer_trouble: tuple[str, ...] = ()
+    resizer_pod: tuple[str, str] | None = None  # namespace and name
+    resizer_container: str | None = None
+    driver_container: str | None = None  # in the resizer's pod
+    longest_backoff: timedelta | None = None  # the resizer's --retry-interval-max, where its flags were read
+    attachments: tuple[tuple[str, str], ...] | None = None  # each VolumeAttachment's name and node
+    failing_node: str | None = None  # that of the pod whose event holds the node's error
+    mount_failures: tuple[Fault, ...] = ()  # of pods that have yet to start, for reasons other than the node step
+    unavailable_nodes: tuple[tuple[str, str], ...] = ()  # each node's name, and what is wrong with it
+    wake_problem: str | None = None  # why the command that is following could not wake the kubelet
+
+    crashes: tuple[Crash, ...] = ()  # since it last grew
+
+    procedure: InterruptedProcedure | None = None
+
+    operator: Operator | None = None
+    statefulset: str | None = None
+    template_name: str | None = None  # only where the set has several
+    template_bytes: int | None = None
+    member_requests: tuple[int, ...] = ()  # in the view of a set: the sizes that its claims request
+    recreation_unfinished: bool = False  # the StatefulSet was being recreated with larger templates
+    saved_copy_damage: tuple[str, ...] = ()  # why the copy that was saved for that cannot be used
+    saved_copy: str | None = None  # the name of that damaged copy's ConfigMap
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class PvcView(VolumeView):
+    kind = "pvc"
+    capacity_label = "claim"
+
+    cluster: ClusterFacts
+
+    def renamed(self, name: str) -> "PvcView":
+        values = {each.name: getattr(self, each.name) for each in fields(self)}
+        return replace((PvcView if name else UnnamedView)(**values), name=name)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class UnnamedView(PvcView):
+    """What a pasted text says of a PVC that it does not name."""
+
+    @property
+    def full_name(self) -> str:
+        return f"The PVC of volume {self.cluster.volume_name}" if self.cluster.volume_name else "The pasted text"
+
+    @property
+    def own_fields(self) -> dict[str, Any]:
+        return {"target": None}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class StatefulSetView(PvcView):
+    """One claim template of a set."""
+
+    kind = "sts"
+
+
+def as_pvc(view: VolumeView) -> PvcView:
+    """Shared code hands a platform back only the views that it made."""
+    assert isinstance(view, PvcView)
+    return view

@@ -1,0 +1,199 @@
+"""Before PVCs grow: why a request would fail, who owns them, and what may keep it from being served."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from datetime import timedelta
+
+from volgrow.core.durations import format_age
+from volgrow.core.errors import Refused, VolgrowError
+from volgrow.core.sizes import GIB, format_exact, format_request
+from volgrow.core.text import one_line
+from volgrow.core.view import VolumeView
+from volgrow.diagnosis.drivers import driver_facts
+from volgrow.diagnosis.matcher import Basis, recognise
+from volgrow.diagnosis.operator_facts import Operator
+from volgrow.diagnosis.refusals import refusal
+from volgrow.kube.cache import Lister
+from volgrow.kube.client import ApiClient
+from volgrow.kube.errors import ApiError
+from volgrow.kube.objects import FullMetadata, FullObject
+from volgrow.kube.resources import STATEFULSETS, Resource
+from volgrow.platforms.kubernetes.causes.facts import ClusterFacts, as_pvc
+from volgrow.platforms.kubernetes.causes.situation import PvcSituation
+from volgrow.platforms.kubernetes.objects.full import LEASES, PVCS, parse_time
+from volgrow.platforms.kubernetes.objects.minimal import resizer_lease_name
+from volgrow.platforms.kubernetes.objects.owners import operator_of, source_of
+from volgrow.platforms.kubernetes.objects.statefulset import StatefulSet
+from volgrow.platforms.kubernetes.pvc.records import read_records
+from volgrow.platforms.kubernetes.view.pod_health import LEASE_LAPSE
+from volgrow.workflow.changes import Plan
+from volgrow.workflow.platform import Dialogue
+
+_REFUSALS = ("class-not-expandable", "claim-not-bound", "shrink-refused", "recovery-unavailable", "quota-exceeded")
+
+
+def check_facts(view: VolumeView, facts: ClusterFacts, size_bytes: int) -> None:
+    """Refuse what the API server would accept although nothing could ever come of it, and what it words badly."""
+    if facts.phase != "Bound":
+        raise refusal("claim-not-bound", view, f"it is {facts.phase}, and only a bound claim can grow")
+    if size_bytes == view.requested_bytes:
+        return
+    if view.capacity_bytes and size_bytes <= view.capacity_bytes and size_bytes < (view.requested_bytes or 0):
+        detail = f"it has {format_exact(view.capacity_bytes)}, and a request must stay above that"
+        raise refusal("shrink-refused", view, detail)
+    if size_bytes < (view.requested_bytes or 0):
+        return  # nothing should stand in the way of correcting a mistake
+    _check_driver(view, size_bytes)
+    if facts.binding_problem:
+        raise refusal("binding-mismatch", view, facts.binding_problem)
+    if facts.expand_secret and facts.expand_secret_exists is False:
+        raise refusal("expand-secret-missing", view, f"the Secret {'/'.join(facts.expand_secret)} does not exist")
+    if facts.class_expand_secret and not facts.expand_secret:
+        raise refusal("expand-secret-missing", view, "its class names a secret for expansion, and its volume does not")
+
+
+def _check_driver(view: VolumeView, size_bytes: int) -> None:
+    situation = PvcSituation(view)
+    known = situation.driver_facts
+    view = replace(view, requested_bytes=size_bytes, request_dropped=True)  # the way out is for the size that is wanted
+    if situation.has_no_driver:
+        cause = "size-not-enforced" if situation.limits_nothing else "volume-not-expandable"
+        raise refusal(cause, view, f"its PV is of type {situation.cluster.volume_type}, which no driver can grow")
+    if known and known.expansion == "never":
+        raise refusal("volume-not-expandable", view, f"its driver, {known.title}, cannot grow a volume")
+    if known and known.max_bytes and size_bytes > known.max_bytes:
+        detail = (
+            f"no disk of {known.title} is known to be larger than {format_exact(known.max_bytes)}; "
+            "if that has changed, make the request with kubectl"
+        )
+        raise refusal("size-over-limit", replace(view, limit_bytes=known.max_bytes), detail)
+
+
+def explain_refusal(error: ApiError, view: VolumeView, size_bytes: int) -> VolgrowError:
+    match, facts = recognise(error.detail), as_pvc(view).cluster
+    if match is None or match.basis is not Basis.SIGNATURE or match.cause not in _REFUSALS:
+        return error
+    if match.cause == "class-not-expandable":  # the server says the same of a class that is missing
+        if not facts.class_name:
+            return refusal("class-missing", view, "it has no StorageClass")
+        if facts.class_exists is False:
+            return refusal("class-missing", view, f"its StorageClass {facts.class_name} does not exist")
+        doubt = "" if facts.class_exists else ", or does not exist"
+        return refusal("class-not-expandable", view, f"its StorageClass {facts.class_name} forbids expansion{doubt}")
+    reason = one_line(error.detail.split(" is forbidden: ")[-1])
+    return refusal(match.cause, view, f"Kubernetes refuses {format_exact(size_bytes)}: {reason}")
+
+
+def check_kept(view: VolumeView, size_bytes: int, stored_bytes: int) -> None:
+    """Admission may rewrite a request and still answer 200. Only rounding up is taken as the same request."""
+    is_ignored = stored_bytes == view.requested_bytes != size_bytes
+    if is_ignored or not size_bytes <= stored_bytes <= max(2 * size_bytes, GIB):
+        raise Refused(
+            f"{view.target}: {format_exact(size_bytes)} was asked for, but Kubernetes stores "
+            f"{format_exact(stored_bytes)}; look for a mutating webhook or policy that sets the request"
+        )
+
+
+async def review(
+    client: ApiClient, plans: Sequence[Plan], dialogue: Dialogue, *, dry_run: bool, is_offline: bool = False
+) -> None:
+    growing = [plan for plan in plans if plan.size_bytes]
+    await warn_of_drivers(client, growing, dialogue, is_offline=is_offline)
+    if not is_offline:
+        await _warn_of_procedures(client, growing, dialogue)
+    sets = set()
+    for plan in growing:
+        view, size, facts = plan.view, format_request(plan.size_bytes or 0), as_pvc(plan.view).cluster
+        for pod in sorted({crash.pod for crash in facts.crashes}):
+            dialogue.note(f"{view.target}: the kubelet restarts pod {pod} by itself, at most five minutes apart")
+        if facts.operator or (view.namespace, facts.statefulset) in sets:
+            continue  # a chart's size for an operator's volume ends up in the operator's resource
+        if name := facts.statefulset:
+            sets.add((view.namespace, name))
+            if source := source_of(await _metadata(client, STATEFULSETS, name, view.namespace)):
+                dialogue.note(
+                    f"sts/{name} comes from {source.name}, whose claim template keeps the old size; "
+                    f"change it to {size} there only after resizing sts/{name}, since a template cannot be edited"
+                )
+        elif source := source_of(await _metadata(client, PVCS.read_as(FullObject), view.name, view.namespace)):
+            where = "the chart's value for its size, often persistence.size," if source.is_chart else "its request"
+            dialogue.note(f"{view.target}: in {source.name}, set {where} to {size}; the old size fails the next update")
+    review_operators(growing, dialogue, dry_run=dry_run)
+
+
+def review_operators(plans: Sequence[Plan], dialogue: Dialogue, *, dry_run: bool) -> None:
+    """What is known is a note, so that --yes does not hide it. A request that stands already does no new harm."""
+    notes, questions = {}, []
+    for plan in plans:
+        view, facts = plan.view, as_pvc(plan.view).cluster
+        if (operator := facts.operator) is None or (plan.size_bytes or 0) <= (view.requested_bytes or 0):
+            continue
+        notes[operator.title] = f"{'warning: ' if operator.harm else ''}{view.target} {operator.description}"
+        if operator.harm:
+            questions.append(f"Growing {view.target} breaks {operator.title}, and cannot be undone.")
+        elif operator.facts is None and not facts.statefulset:
+            questions.append(f"Growing {view.target} may break {operator.title}, and cannot be undone.")
+    for note in notes.values():
+        dialogue.note(note)
+    if questions and not dry_run:
+        dialogue.confirm("\n".join(questions), "--yes")
+
+
+async def find_operator(client: ApiClient, pvc: FullMetadata) -> Operator | None:
+    """For a command that has no view of the PVC."""
+    sets = []
+    with suppress(ApiError):
+        sets = (await client.list(STATEFULSETS.read_as(StatefulSet), pvc.namespace)).items
+    return operator_of(pvc, *(each.metadata for each in sets if each.place_of(pvc.name, pvc.labels)))
+
+
+async def _warn_of_procedures(client: ApiClient, plans: Sequence[Plan], dialogue: Dialogue) -> None:
+    """No refusal: a full disk may need the room now, and anyone in the namespace can write a record."""
+    for namespace in {plan.view.namespace for plan in plans}:
+        with suppress(ApiError):
+            busy = {name for _, name in await read_records(Lister(client), namespace)}
+            for view in (plan.view for plan in plans if plan.view.namespace == namespace and plan.view.name in busy):
+                dialogue.note(
+                    f"warning: {view.target} has an unfinished procedure, which may be about to replace the PV that "
+                    "this grows; `volgrow explain` says more"
+                )
+
+
+async def _metadata(
+    client: ApiClient, resource: Resource[FullObject], name: str, namespace: str | None
+) -> FullMetadata:
+    with suppress(ApiError):
+        return (await client.get(resource, name, namespace)).metadata
+    return FullMetadata()
+
+
+async def warn_of_drivers(
+    client: ApiClient, plans: Sequence[Plan], dialogue: Dialogue, *, is_offline: bool = False
+) -> None:
+    """Once for each driver."""
+    for driver in sorted({plan.view.driver for plan in plans if plan.size_bytes and plan.view.driver}):
+        if silence := await _resizer_silence(client, driver):
+            dialogue.note(
+                f"warning: the resizer of {driver} is down, unless it has stopped using leader election: "
+                f"its Lease was last renewed {format_age(silence)} ago (resizer-down)"
+            )
+        if (known := driver_facts(driver)) is None:
+            continue
+        is_used = any(plan.view.users for plan in plans if plan.view.driver == driver)
+        if known.expansion == "offline" and is_used and not is_offline:
+            dialogue.note(f"warning: {driver} grows a disk only while it is detached, which --offline sees to")
+        if known.expansion == "unenforced":
+            dialogue.note(f"warning: {driver} does not enforce sizes, so a larger one gives no more room")
+        if known.budget:
+            dialogue.note(f"{known.title} allows a disk {known.budget.changes} changes in {known.budget.hours} hours")
+
+
+async def _resizer_silence(client: ApiClient, driver: str) -> timedelta | None:
+    """None too where there is no Lease to tell by, or it may not be read."""
+    try:
+        leases = (await client.list(LEASES, None, fields=f"metadata.name={resizer_lease_name(driver)}")).items
+    except ApiError:
+        return None
+    renewed = max(filter(None, (parse_time(lease.spec.renew_time) for lease in leases)), default=None)
+    return client.now() - renewed if renewed and client.now() - renewed > LEASE_LAPSE else None

@@ -1,0 +1,1 @@
+"""Objects in, a view out. Nothing here does I/O."""

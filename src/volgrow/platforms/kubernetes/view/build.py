@@ -1,0 +1,333 @@
+"""A claim's view, from objects alone. Live clusters, dumps and caches all come through here."""
+
+from contextlib import suppress
+from datetime import datetime, timedelta
+from typing import Any
+
+import msgspec
+
+from volgrow.core.errors import BadInput
+from volgrow.core.expansion import ResizeState
+from volgrow.core.sizes import MAX_BYTES, parse_quantity
+from volgrow.core.view import Fault, Layer, User
+from volgrow.diagnosis.masking import mask_secrets
+from volgrow.kube.objects import Part
+from volgrow.platforms.kubernetes.causes.facts import ClusterFacts, PvcView
+from volgrow.platforms.kubernetes.causes.rulebook import RULEBOOK
+from volgrow.platforms.kubernetes.objects.full import (
+    LAST_APPLIED,
+    MIGRATED_TO,
+    DetailedPod,
+    DetailedPv,
+    DetailedPvc,
+    parse_time,
+)
+from volgrow.platforms.kubernetes.objects.minimal import (
+    NODE_EXPANSION_NOT_REQUIRED,
+    STORAGE_RESIZER,
+    ConditionType,
+    PvcSpec,
+    Storage,
+)
+from volgrow.platforms.kubernetes.objects.owners import operator_of
+from volgrow.platforms.kubernetes.objects.pvc_status import read_status
+from volgrow.platforms.kubernetes.objects.statefulset import StatefulSet
+from volgrow.platforms.kubernetes.view.history import ResizeHistory, history_of
+from volgrow.platforms.kubernetes.view.index import Key, Surroundings
+from volgrow.platforms.kubernetes.view.pod_health import crashes_of, driver_container, find_resizer, longest_backoff
+
+_RETIRED_STATES = ("ControllerResizeFailed", "NodeResizeFailed")
+_BETA_CLASS = "volume.beta.kubernetes.io/storage-class"
+_INTERACTIVE_TOOLS = ("kubectl-edit", "kubectl-patch")
+_PROVISIONER = ("volume.kubernetes.io/storage-provisioner", "volume.beta.kubernetes.io/storage-provisioner")
+_MIGRATED_TO = "pv.kubernetes.io/migrated-to"
+_MOST_MOUNT_FAILURES = 3
+_EVENT_LIFETIME = timedelta(hours=1)
+
+
+class _Manifest(Part, frozen=True):
+    spec: PvcSpec = PvcSpec()
+
+
+def pvc_key(claim: DetailedPvc) -> Key:
+    return claim.metadata.namespace or "default", claim.metadata.name
+
+
+def class_name_of(claim: DetailedPvc) -> str | None:
+    return claim.metadata.annotations.get(_BETA_CLASS) or claim.spec.storage_class_name or None
+
+
+def pvc_view(claim: DetailedPvc, now: datetime, around: Surroundings | None = None) -> PvcView:
+    """Without surroundings, whatever the claim itself does not say is unknown."""
+    around = around or Surroundings()
+    namespace, name = key = pvc_key(claim)
+    status, volume = claim.status, around.volumes.get(claim.spec.volume_name)
+    pod_events = around.pod_events(key, claim.spec.volume_name)
+    record = read_status(claim.spec.resources, status, parse_quantity if around.from_dump else accepted_size)
+    history = history_of(claim, record, around.events_by_claim.get(key, []), pod_events, from_dump=around.from_dump)
+    requested, capacity = record.requested_bytes or None, record.capacity_bytes or None
+    volume_bytes = _size(volume.spec.capacity, around) if volume else None
+    state = record.state
+    is_unfinished = state is not None or record.capacity_bytes < max(record.requested_bytes, volume_bytes or 0)
+    node_step_owed = is_unfinished and record.node_step_owed
+    # A resizer without recovery writes no state, only this condition.
+    is_calling = state is None and is_unfinished and not node_step_owed and record.resizing
+    since = _began_at(claim, history) if is_unfinished else None
+    driver = _driver(claim, volume)
+    users = _users(claim, around)
+    return PvcView(
+        rulebook=RULEBOOK,
+        name=name,
+        namespace=namespace,
+        now=now,
+        driver=driver,
+        requested_bytes=requested,
+        allocated_bytes=record.allocated_bytes,
+        volume_bytes=volume_bytes,
+        capacity_bytes=capacity,
+        usage=around.measured.usage.get(key),
+        seconds_until_full=around.measured.seconds_until_full.get(key),
+        is_block=claim.spec.volume_mode == "Block",
+        state=state,
+        node_step_owed=node_step_owed,
+        outcome_unknown=(state is ResizeState.CONTROLLER_IN_PROGRESS or is_calling) and not history.error_is_final,
+        since=since,
+        expanded_at=history.expanded_at,
+        faults=(*history.faults, *_logged_faults(history, around.logged_errors.get(key, []))),
+        users=users,
+        unseen=_unseen(claim, around, users or (), now - since if since else None),
+        command_flags=around.command_flags,
+        cluster=_facts(claim, around, history, driver, users or (), now),
+    )
+
+
+def _driver(claim: DetailedPvc, volume: DetailedPv | None) -> str | None:
+    if volume and volume.spec.csi:
+        return volume.spec.csi.driver
+    annotations = claim.metadata.annotations
+    migrated_to = MIGRATED_TO.get(volume.spec.volume_type or "") if volume else annotations.get(_MIGRATED_TO)
+    return _csi_resizer(claim) or migrated_to or annotations.get(STORAGE_RESIZER)
+
+
+def _csi_resizer(claim: DetailedPvc) -> str | None:
+    """An in-tree plugin that once grew the volume has left its own name there."""
+    name = claim.metadata.annotations.get(STORAGE_RESIZER)
+    return None if name is None or name.startswith("kubernetes.io/") else name
+
+
+def _logged_faults(history: ResizeHistory, lines: list[str]) -> list[Fault]:
+    """A log repeats what conditions and events say, so it counts only where they are silent."""
+    is_silent = not any(fault.layer is Layer.CONTROLLER for fault in history.faults)
+    return [Fault(Layer.CONTROLLER, f"the resizer's log: {line}") for line in lines[:1] if is_silent]
+
+
+def _size(storage: Storage, around: Surroundings) -> int | None:
+    if not storage.storage:
+        return None
+    return parse_quantity(storage.storage) if around.from_dump else accepted_size(storage.storage)
+
+
+def accepted_size(quantity: str) -> int:
+    """The server has checked its spelling, so one that we cannot read is too large to work out: 1e10000."""
+    try:
+        return parse_quantity(quantity)
+    except BadInput:
+        return MAX_BYTES  # one object must not stop a look at all the others
+
+
+def _began_at(claim: DetailedPvc, history: ResizeHistory) -> datetime | None:
+    marks = (parse_time(each.last_transition_time) for each in claim.status.conditions if "Resiz" in each.type)
+    return history.requested_at or min(filter(None, marks), default=None)
+
+
+def _users(claim: DetailedPvc, around: Surroundings) -> tuple[User, ...] | None:
+    def user(pod: DetailedPod) -> User:
+        read_only = all(source.read_only for source in pod.claims() if source.claim_name == claim.metadata.name)
+        # Volumes are mounted before any container starts, so a pod counts from the moment that it has a node.
+        return User(pod.metadata.name, pod.spec.node_name or None, read_only, running=bool(pod.spec.node_name))
+
+    return tuple(map(user, around.pods_using(pvc_key(claim)))) if "Pod" in around.complete else None
+
+
+def _unseen(
+    claim: DetailedPvc, around: Surroundings, users: tuple[User, ...], age: timedelta | None
+) -> tuple[str, ...]:
+    measured = around.measured
+    phrases = [*around.unseen.values(), *filter(None, [measured.failure])]
+    phrases += [measured.silent_nodes[user.node] for user in users if user.node in measured.silent_nodes]
+    if around.from_dump and claim.spec.volume_name and claim.spec.volume_name not in around.volumes:
+        phrases.append(f"the PersistentVolume {claim.spec.volume_name}, which the dump does not hold")
+    if age and age > _EVENT_LIFETIME and "Event" not in around.unseen:
+        phrases.append("events from the start of this resize, which expire after about an hour")
+    return tuple(dict.fromkeys(phrases))
+
+
+def _facts(
+    claim: DetailedPvc,
+    around: Surroundings,
+    history: ResizeHistory,
+    driver: str | None,
+    users: tuple[User, ...],
+    now: datetime,
+) -> ClusterFacts:
+    volume, annotations = around.volumes.get(claim.spec.volume_name), claim.metadata.annotations
+    state, resizing = claim.status.allocated_resource_statuses.storage, claim.status.condition(ConditionType.RESIZING)
+    attempted_at = parse_time(resizing.last_transition_time) if resizing else None
+    signs_of_life = [attempted_at, *(fault.at for fault in history.faults)]
+    statefulset, template_name, template_bytes = _template(claim, around)
+    return ClusterFacts(
+        uid=claim.metadata.uid,
+        resource_version=claim.metadata.resource_version,
+        from_dump=around.from_dump,
+        phase=claim.status.phase or "not given",
+        volume_name=claim.spec.volume_name or None,
+        requested_at=history.requested_at,
+        attempted_at=attempted_at,
+        retired_state=state if state in _RETIRED_STATES else None,
+        has_node_error_condition=claim.status.condition(ConditionType.NODE_RESIZE_ERROR) is not None,
+        has_data_source=claim.spec.data_source is not None or claim.spec.data_source_ref is not None,
+        manifest_bytes=_manifest_size(claim),
+        provisioner=next(filter(None, map(annotations.get, _PROVISIONER)), None),
+        is_terminating=claim.metadata.deletion_timestamp is not None,
+        node_step_was_waived=history.needed_no_node_step or NODE_EXPANSION_NOT_REQUIRED in annotations,
+        modify_problem=_modify_problem(claim),
+        attributes_classes=_attributes_classes(claim),
+        unavailable_nodes=_unavailable_nodes(around, driver, users),
+        operator=operator_of(claim.metadata, statefulset.metadata) if statefulset else operator_of(claim.metadata),
+        statefulset=statefulset.metadata.name if statefulset else None,
+        template_name=template_name,
+        template_bytes=template_bytes,
+        **_storage_facts(claim, volume, around),
+        **_resizer_facts(around, driver, max(filter(None, signs_of_life), default=None), now),
+        **_pod_facts(claim, around, history),
+    )
+
+
+def _storage_facts(claim: DetailedPvc, volume: DetailedPv | None, around: Surroundings) -> dict[str, Any]:
+    storage_class = around.classes.get((class_name := class_name_of(claim)) or "")
+    volume_type = volume.spec.volume_type if volume else None
+    is_migrated = volume_type in MIGRATED_TO or _MIGRATED_TO in claim.metadata.annotations
+    reference = volume.spec.csi.controller_expand_secret_ref if volume and volume.spec.csi else None
+    secret = (reference.namespace, reference.name) if reference else None
+    return {
+        "class_name": class_name,
+        "class_exists": storage_class is not None if storage_class or "StorageClass" in around.complete else None,
+        "class_expand_secret": storage_class.expand_secret if storage_class and volume_type == "csi" else None,
+        "class_switches": storage_class.switches if storage_class else (),
+        "volume_type": volume_type,
+        "lacks_resizer_annotation": is_migrated and not _csi_resizer(claim),
+        "binding_problem": _binding_problem(claim, volume, around),
+        "volume_edited_by": _editor(volume),
+        "expand_secret": secret,
+        "expand_secret_exists": around.secret_exists.get(secret) if secret else None,
+    }
+
+
+def _resizer_facts(
+    around: Surroundings, driver: str | None, active_at: datetime | None, now: datetime
+) -> dict[str, Any]:
+    key, trouble = find_resizer(around, driver, active_at, now)
+    if key is None:
+        return {"resizer_trouble": trouble}
+    pod = around.resizer_pods[key]
+    return {
+        "resizer_trouble": trouble,
+        "resizer_pod": key,
+        "resizer_container": pod.status.resizers[0].name,
+        "driver_container": driver_container(pod),
+        "longest_backoff": longest_backoff(pod),
+    }
+
+
+def _pod_facts(claim: DetailedPvc, around: Surroundings, history: ResizeHistory) -> dict[str, Any]:
+    pods = {pod.metadata.name: pod for pod in around.pods_using(pvc_key(claim))}
+    failing_pod = pods.get(history.failing_pod or "")
+    attachments = tuple(
+        (each.metadata.name, each.spec.node_name) for each in around.attachments.get(claim.spec.volume_name, ())
+    )
+    return {
+        "attachments": attachments if attachments or "VolumeAttachment" in around.complete else None,
+        "failing_node": (failing_pod.spec.node_name or None) if failing_pod else None,
+        "mount_failures": _mount_failures(history, pods if "Pod" in around.complete else None),
+        "crashes": crashes_of(pods.values(), claim.metadata.name, around.last_logs, history.grew_at),
+    }
+
+
+def _mount_failures(history: ResizeHistory, pods: dict[str, DetailedPod] | None) -> tuple[Fault, ...]:
+    """An event outlives the trouble, so it counts only while its pod is still waiting to start."""
+
+    def is_waiting(name: str, uid: str) -> bool:
+        pod = (pods or {}).get(name)
+        return pod is not None and pod.status.phase == "Pending" and uid in ("", pod.metadata.uid)
+
+    events = [each for each in history.mount_events if pods is None or is_waiting(each.subject.name, each.subject.uid)]
+    return tuple(Fault(Layer.NODE, each.text, each.last_at) for each in events[:_MOST_MOUNT_FAILURES])
+
+
+def _modify_problem(claim: DetailedPvc) -> str | None:
+    change, error = claim.status.modify_volume_status, claim.status.condition(ConditionType.MODIFY_VOLUME_ERROR)
+    if error is None and not (change and change.status == "Infeasible"):
+        return None
+    target = f" to {change.target_volume_attributes_class_name}" if change else ""
+    return (
+        f"the change{target} failed: {mask_secrets(error.message) if error and error.message else 'it is Infeasible'}"
+    )
+
+
+def _attributes_classes(claim: DetailedPvc) -> tuple[str, ...]:
+    change = claim.status.modify_volume_status
+    names = (
+        claim.spec.volume_attributes_class_name,
+        claim.status.current_volume_attributes_class_name,
+        change.target_volume_attributes_class_name if change else None,
+    )
+    return tuple(filter(None, names))
+
+
+def _manifest_size(claim: DetailedPvc) -> int | None:
+    if applied := claim.metadata.annotations.get(LAST_APPLIED):
+        with suppress(msgspec.DecodeError, UnicodeError, RecursionError, BadInput):
+            return parse_quantity(msgspec.json.decode(applied, type=_Manifest).spec.resources.requests.storage or "")
+    return None
+
+
+def _editor(volume: DetailedPv | None) -> str | None:
+    writers = volume.metadata.managed_fields if volume else ()
+    return next((each.manager for each in writers if each.set_spec_size and each.manager in _INTERACTIVE_TOOLS), None)
+
+
+def _binding_problem(claim: DetailedPvc, volume: DetailedPv | None, around: Surroundings) -> str | None:
+    name = claim.spec.volume_name
+    if volume is None:
+        return f"the PersistentVolume {name} does not exist" if name and "PersistentVolume" in around.complete else None
+    bound = volume.spec.claim_ref
+    if bound is None:
+        return f"the PersistentVolume {name} has no claimRef"
+    # People take UIDs out of what they paste.
+    uids_differ = bound.uid != claim.metadata.uid and not (around.from_dump and "" in (bound.uid, claim.metadata.uid))
+    if uids_differ or bound.namespace != pvc_key(claim)[0]:
+        return f"the PersistentVolume {name} belongs to {bound.namespace}/{bound.name} with UID {bound.uid or 'unset'}"
+    return None
+
+
+def _unavailable_nodes(
+    around: Surroundings, driver: str | None, users: tuple[User, ...]
+) -> tuple[tuple[str, str], ...]:
+    problems = {}
+    for name in filter(None, (user.node for user in users)):
+        node, csi_node = around.nodes.get(name), around.csi_nodes.get(name)
+        if node and node.is_down:
+            problems[name] = "is not Ready"
+        elif driver and csi_node and all(each.name != driver for each in csi_node.spec.drivers or ()):
+            problems[name] = f"does not have the driver {driver} registered"
+    return tuple(problems.items())
+
+
+def _template(claim: DetailedPvc, around: Surroundings) -> tuple[StatefulSet | None, str | None, int | None]:
+    """The claim's StatefulSet, its template's name if the set has several, and that template's size."""
+    namespace, name = pvc_key(claim)
+    for owner, size in around.templates.get((namespace, name.rpartition("-")[0]), []):
+        if place := owner.place_of(name, claim.metadata.labels):
+            template_name = place[0] if len(owner.spec.volume_claim_templates) > 1 else None
+            return owner, template_name, _size(size, around)
+    return None, None, None
