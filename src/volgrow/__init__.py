@@ -5,7 +5,8 @@ The names in `__all__` are the whole public interface. Every module inside the p
 
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.2.0"
+from volgrow.core.version import __version__ as __version__
+
 __all__ = [
     "BadInput",
     "CannotLook",

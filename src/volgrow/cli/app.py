@@ -4,7 +4,6 @@ from typing import Annotated
 
 import typer
 
-from volgrow import __version__
 from volgrow.cli.abort import abort
 from volgrow.cli.autoscale import autoscale
 from volgrow.cli.check_driver import check_driver
@@ -19,6 +18,7 @@ from volgrow.cli.resize import resize
 from volgrow.cli.status import status
 from volgrow.cli.volume_files import apply, validate
 from volgrow.core.errors import BadInput, ExitCode, VolgrowError
+from volgrow.core.version import __version__
 
 # Plain help loads no Rich, and a plain traceback shows no local variable, which could be a secret.
 app = typer.Typer(

@@ -1,6 +1,6 @@
 """The Identity service."""
 
-from volgrow import __version__
+from volgrow.core.version import __version__
 from volgrow.csi import csi_pb2 as pb
 from volgrow.driver.settings import DriverSettings, Expansion
 

@@ -11,10 +11,10 @@ from urllib.parse import urlencode
 import aiohttp
 from yarl import URL
 
-from volgrow import __version__
 from volgrow.core.retry import Backoff
 from volgrow.core.sizes import MIB
 from volgrow.core.text import redact
+from volgrow.core.version import __version__
 from volgrow.kube.config import ClusterConfig
 from volgrow.kube.credentials import Credential, Credentials
 from volgrow.kube.errors import ApiAccess, ApiError, GarbledReply, error_from_reply

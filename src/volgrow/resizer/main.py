@@ -7,9 +7,9 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from volgrow import __version__
 from volgrow.core.errors import BadInput, ExitCode, VolgrowError
 from volgrow.core.text import printable
+from volgrow.core.version import __version__
 from volgrow.resizer.go_flags import CommandLine, HelpWanted, describe_flags, parse_flags
 from volgrow.resizer.settings import FLAGS, ResizerSettings, log_format, settings_from
 from volgrow.service.logs import start_logging

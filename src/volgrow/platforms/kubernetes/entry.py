@@ -69,7 +69,7 @@ class KubernetesEntry(Entry):
     async def resize(
         self, target: Target, size: SizeRequest, scope: Scope, options: ResizeOptions, dialogue: Dialogue
     ) -> list[Change]:
-        from volgrow.platforms.kubernetes.procedures.resizing import resize_by_procedure, resize_in_place
+        from volgrow.platforms.kubernetes.procedures.resize import resize_by_procedure, resize_in_place
         from volgrow.workflow.growing import views_to_grow
 
         name, is_procedure = target.name or "", options.offline or options.finish
@@ -110,7 +110,7 @@ async def rebind(target: Target, scope: Scope, options: RebindOptions, dialogue:
 
 async def migrate(target: Target, scope: Scope, options: MigrateOptions, dialogue: Dialogue) -> list[Move]:
     from volgrow.platforms.kubernetes.procedures.migrate import migrate
-    from volgrow.platforms.kubernetes.procedures.migrate_set import migrate_set
+    from volgrow.platforms.kubernetes.statefulset.migrate import migrate_set
 
     async with _connect(scope, PlatformOptions()) as platform:
         if target.kind == "sts":
@@ -119,15 +119,15 @@ async def migrate(target: Target, scope: Scope, options: MigrateOptions, dialogu
 
 
 async def delete_pv(target: Target, scope: Scope, options: ChangeOptions, dialogue: Dialogue) -> str:
-    from volgrow.platforms.kubernetes.procedures.freeing import free_pv
+    from volgrow.platforms.kubernetes.procedures.delete_pv import free_pv
 
     async with _connect(scope, options.platform) as platform:
         return await free_pv(platform.client, target.name or "", options, dialogue)
 
 
 async def abort(target: Target, scope: Scope, options: ChangeOptions, dialogue: Dialogue) -> list[Aborted]:
-    from volgrow.platforms.kubernetes.procedures.aborting import abort_claim
-    from volgrow.platforms.kubernetes.statefulset.aborting import abort_set
+    from volgrow.platforms.kubernetes.procedures.abort import abort_claim
+    from volgrow.platforms.kubernetes.statefulset.abort import abort_set
 
     async with _connect(scope, options.platform) as platform:
         undo = abort_set if target.kind == "sts" else abort_claim

@@ -13,9 +13,9 @@ import aiohttp
 import msgspec
 from yarl import URL
 
-from volgrow import __version__
 from volgrow.core.errors import CannotLook, Refused, Unfinished, VolgrowError
 from volgrow.core.text import redact, shorten
+from volgrow.core.version import __version__
 from volgrow.platforms.nomad.config import NomadConfig
 from volgrow.service.clock import ServerClock
 from volgrow.service.http_failures import NEVER_SENT, NO_ANSWER, describe_failure

@@ -11,11 +11,11 @@ from pathlib import Path
 import pytest
 
 from tests.support.programs import require_tool, run
-from volgrow.platforms.kubernetes.procedures.swapping.copying import CopyLog
+from volgrow.platforms.kubernetes.procedures.rsync_pod import CopyLog
 
 pytestmark = pytest.mark.root
 
-SCRIPT = files("volgrow.platforms.kubernetes.procedures.swapping") / "copy.sh"
+SCRIPT = files("volgrow.platforms.kubernetes.procedures") / "copy.sh"
 ODD_NAMES = ["new\nline", "#hash", "back\\slash\\#101", "per%scent ", "caf\N{EURO SIGN}", "-dash", "*"]
 _ACL = struct.pack("<I", 2) + b"".join(
     struct.pack("<HHi", *entry) for entry in ((1, 7, -1), (2, 5, 1234), (4, 5, -1), (16, 5, -1), (32, 0, -1))

@@ -11,18 +11,21 @@ from tests.support.waiting import async_wait_for
 from volgrow.core.errors import Refused
 from volgrow.kube.client import ApiClient
 from volgrow.kube.kubeconfig import load_config
-from volgrow.platforms.kubernetes.procedures.controllers import check_recreated
 from volgrow.platforms.kubernetes.procedures.eviction import rehearse_eviction, stop_pods
-from volgrow.platforms.kubernetes.procedures.helper_pods import (
+from volgrow.platforms.kubernetes.procedures.helper_pod import (
     helper_manifest,
     helper_name,
     rehearse_helper,
     remove_helper,
     start_helper,
 )
-from volgrow.platforms.kubernetes.procedures.holds import HoldKind, choose_hold, hold_of
-from volgrow.platforms.kubernetes.procedures.pods import pods_using, wait_until_detached, wait_until_ready
-from volgrow.platforms.kubernetes.procedures.policy_hold import PolicyHold
+from volgrow.platforms.kubernetes.procedures.holds import HoldKind, PolicyHold, choose_hold, hold_of
+from volgrow.platforms.kubernetes.procedures.pods import (
+    check_recreated,
+    pods_using,
+    wait_until_detached,
+    wait_until_ready,
+)
 
 pytestmark = pytest.mark.root
 

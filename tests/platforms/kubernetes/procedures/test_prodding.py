@@ -1,7 +1,7 @@
 import msgspec
 
 from volgrow.platforms.kubernetes.objects.full import DetailedPvc
-from volgrow.platforms.kubernetes.procedures.prodding import ProdTimer
+from volgrow.platforms.kubernetes.procedures.resize_steps import ProdTimer
 
 
 def prods_within(seconds, error_at):

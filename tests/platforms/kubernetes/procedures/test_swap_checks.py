@@ -9,7 +9,7 @@ import volgrow as library
 from tests.platforms.kubernetes.procedures.moving import COPYING, assert_no_procedure
 from tests.support import manifests
 from tests.support.api_proxy import ApiProxy
-from volgrow.platforms.kubernetes.procedures.swapping.overlap import overlaps
+from volgrow.platforms.kubernetes.procedures.shared_storage import overlaps
 from volgrow.platforms.kubernetes.pvc.records import RecordHeader, record_body
 
 pytestmark = pytest.mark.root

@@ -12,8 +12,8 @@ from tests.support import manifests
 from tests.support.admin_client import ApiError
 from tests.support.programs import VOLGROW
 from tests.support.waiting import wait_for
-from volgrow.platforms.kubernetes.procedures.helper_pods import helper_name
-from volgrow.platforms.kubernetes.procedures.policy_hold import PolicyHold
+from volgrow.platforms.kubernetes.procedures.helper_pod import helper_name
+from volgrow.platforms.kubernetes.procedures.holds import PolicyHold
 from volgrow.platforms.kubernetes.pvc.records import RecordHeader, record_body
 
 pytestmark = pytest.mark.root

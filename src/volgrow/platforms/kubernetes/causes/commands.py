@@ -191,6 +191,7 @@ class PvcCommands(Wording):
 
 
 def controller_log(kubectl: str, situation: PvcSituation, *, of_resizer: bool) -> str:
+    """The command that shows the right container's log, from as much as is known of where the driver runs."""
     cluster, facts = situation.cluster, situation.driver_facts
     workload = facts and facts.controller
     if situation.faults and _is_from_an_in_tree_plugin(situation.faults[0].message):

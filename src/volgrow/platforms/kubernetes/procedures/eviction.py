@@ -18,8 +18,14 @@ from volgrow.kube.objects import Object
 from volgrow.kube.rbac import rights
 from volgrow.kube.resources import NODES, Json, Resource, path_segment
 from volgrow.platforms.kubernetes.procedures.holds import FINALIZER, FinalizerHold, Hold
-from volgrow.platforms.kubernetes.procedures.pods import USER_PODS, UserPod, attached_nodes, pods_using
-from volgrow.platforms.kubernetes.procedures.polling import Waiting, until_clear
+from volgrow.platforms.kubernetes.procedures.pods import (
+    USER_PODS,
+    UserPod,
+    Waiting,
+    attached_nodes,
+    pods_using,
+    until_clear,
+)
 
 EVICTION_RIGHTS = (*rights("get list watch", USER_PODS), *rights("create", USER_PODS, "eviction"))
 _BUDGET_SECONDS = 0.8  # a budget may stay closed for minutes, and each try is an audited write

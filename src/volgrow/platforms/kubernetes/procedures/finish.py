@@ -11,9 +11,17 @@ from volgrow.core.text import one_line
 from volgrow.kube.rbac import require_rights
 from volgrow.kube.resources import Json
 from volgrow.platforms.kubernetes.causes.facts import as_pvc
-from volgrow.platforms.kubernetes.procedures import helper_pods
-from volgrow.platforms.kubernetes.procedures.growth import PvcGrowth
-from volgrow.platforms.kubernetes.procedures.store import PvcRecord
+from volgrow.platforms.kubernetes.procedures.helper_pod import (
+    HELPER_RIGHTS,
+    find_helper,
+    helper_manifest,
+    helper_name,
+    rehearse_helper,
+    remove_helper,
+    start_helper,
+)
+from volgrow.platforms.kubernetes.procedures.lock import PvcRecord
+from volgrow.platforms.kubernetes.procedures.resize_steps import PvcGrowth
 from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
 from volgrow.platforms.kubernetes.pvc.records import RecordHeader, StoredRecord, require_record
 from volgrow.workflow.changes import Change, Plan
@@ -22,7 +30,7 @@ from volgrow.workflow.platform import Dialogue
 from volgrow.workflow.procedure import NotYet, Procedure, Step
 from volgrow.workflow.procedure_kinds import FINISH
 
-KIND = FINISH.name
+FINISH_KIND = FINISH.name
 _POD_SECONDS = 300  # the kubelet ends it then, even if we have been killed
 
 
@@ -40,7 +48,7 @@ class FinishByPod:
 
     @property
     def _pod_name(self) -> str:
-        return helper_pods.helper_name(KIND, self.growth.name)
+        return helper_name(FINISH_KIND, self.growth.name)
 
     @property
     def procedure(self) -> Procedure:
@@ -79,22 +87,18 @@ class FinishByPod:
     async def _start(self) -> None:
         assert self.manifest is not None
         if not await self.growth.has_space():  # some drivers have no node step
-            await helper_pods.start_helper(
-                self.growth.platform.client, self.growth.namespace, self.manifest, lambda _: None
-            )
+            await start_helper(self.growth.platform.client, self.growth.namespace, self.manifest, lambda _: None)
 
     async def _has_space(self) -> bool:
         if await self.growth.has_space():
             return True
-        pod = await helper_pods.find_helper(self.growth.platform.client, self.growth.namespace, self._pod_name)
+        pod = await find_helper(self.growth.platform.client, self.growth.namespace, self._pod_name)
         if pod is not None:
             await self.growth.check_node_step()
         raise NotYet(f"waiting for the filesystem to grow (the pod: {one_line(pod.trouble) if pod else 'deleted'})")
 
     async def _remove(self) -> None:
-        await helper_pods.remove_helper(
-            self.growth.platform.client, self.growth.namespace, self._pod_name, lambda _: None
-        )
+        await remove_helper(self.growth.platform.client, self.growth.namespace, self._pod_name, lambda _: None)
 
 
 async def plan_finish(
@@ -108,21 +112,21 @@ async def plan_finish(
     client, view, uid = platform.client, plan.view, as_pvc(plan.view).cluster.uid
     namespace, size_bytes = view.namespace or "", plan.size_bytes or view.requested_bytes or 0
     if found:
-        found.details(KIND, FinishDetails, platform.command_flags)
-    await require_rights(client, namespace, helper_pods.HELPER_RIGHTS, f"{view.target}: --finish")
-    manifest = helper_pods.helper_manifest(
-        helper_pods.helper_name(KIND, view.name),
+        found.details(FINISH_KIND, FinishDetails, platform.command_flags)
+    await require_rights(client, namespace, HELPER_RIGHTS, f"{view.target}: --finish")
+    manifest = helper_manifest(
+        helper_name(FINISH_KIND, view.name),
         options.image or "",
         ["sleep", str(_POD_SECONDS)],
         {"/volume": view.name},
         _POD_SECONDS,
         is_block=view.is_block,
     )
-    await helper_pods.rehearse_helper(client, namespace, manifest)
+    await rehearse_helper(client, namespace, manifest)
     for note in plan.notes:
         dialogue.note(note)
     record = PvcRecord(
-        client, namespace, RecordHeader(KIND, view.name, tuple(command)), FinishDetails(uid, size_bytes), found
+        client, namespace, RecordHeader(FINISH_KIND, view.name, tuple(command)), FinishDetails(uid, size_bytes), found
     )
     return FinishByPod(
         PvcGrowth(platform, namespace, view.name, uid, size_bytes, dialogue, plan, options), record, manifest
@@ -131,6 +135,6 @@ async def plan_finish(
 
 async def procedure_to_abort(platform: PvcPlatform, namespace: str, claim: str, dialogue: Dialogue) -> Procedure:
     found = await require_record(platform.client, namespace, claim)
-    details = found.details(KIND, FinishDetails)
+    details = found.details(FINISH_KIND, FinishDetails)
     growth = PvcGrowth(platform, found.namespace, found.header.claim, details.uid, details.size_bytes, dialogue)
     return FinishByPod(growth, PvcRecord(platform.client, found.namespace, found.header, details, found)).procedure

@@ -1,21 +1,184 @@
 """The two ways to keep a PVC's pods away once they have stopped, and the choice between them.
 
-Neither scales the workload: a StatefulSet with `whenScaled: Delete` would lose its PVC.
+Neither does anything to a pod that exists, or scales the workload: a set with `whenScaled: Delete` would lose its PVC.
 """
 
-from collections.abc import Sequence
-from contextlib import AbstractAsyncContextManager, nullcontext
+import asyncio
+import hashlib
+import json
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
+from datetime import datetime, timedelta
 from enum import StrEnum
 
 from volgrow.core.errors import Refused
 from volgrow.kube.client import ApiClient, PatchType
+from volgrow.kube.errors import ApiError
+from volgrow.kube.objects import FullObject, format_time
 from volgrow.kube.rbac import missing_rights, rights
-from volgrow.platforms.kubernetes.procedures.controllers import is_replica_of_a_set, nudge_rights
-from volgrow.platforms.kubernetes.procedures.pods import USER_PODS, UserPod, pods_using
-from volgrow.platforms.kubernetes.procedures.policy_hold import POLICY_RIGHTS, PolicyHold
-from volgrow.platforms.kubernetes.procedures.polling import until_clear
+from volgrow.kube.resources import CONFIG_MAPS, Json, Resource
+from volgrow.platforms.kubernetes.procedures.pods import (
+    HELPER_LABEL,
+    USER_PODS,
+    UserPod,
+    is_replica_of_a_set,
+    nudge,
+    nudge_rights,
+    pods_using,
+    until_clear,
+)
+
+_ADMISSION = "admissionregistration.k8s.io/v1"
+POLICIES = Resource(
+    _ADMISSION, "ValidatingAdmissionPolicy", "validatingadmissionpolicies", FullObject, namespaced=False
+)
+BINDINGS = Resource(
+    _ADMISSION, "ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings", FullObject, namespaced=False
+)
+POLICY_RIGHTS = (
+    *rights("get create patch delete", POLICIES),
+    *rights("get create delete", BINDINGS),
+    *rights("create", CONFIG_MAPS),
+)
+LIFETIME = timedelta(minutes=10)
+_FOR_GOOD = "it is released"
 
 FINALIZER = "volgrow.io/hold"
+
+
+class PolicyHold:
+    """With no `lifetime` it never expires, and also keeps the PVC's name from a PVC that names no volume."""
+
+    def __init__(self, client: ApiClient, namespace: str, pvc_name: str, lifetime: timedelta | None = LIFETIME) -> None:
+        self.client, self.namespace, self.pvc_name = client, namespace, pvc_name
+        self.name = f"volgrow-hold-{hashlib.sha256(f'{namespace}/{pvc_name}'.encode()).hexdigest()[:20]}"
+        self._lifetime = lifetime
+        self._writing = asyncio.Lock()  # so that a renewal cannot replace the terms that `place` is probing for
+
+    async def is_placed(self) -> bool:
+        """In force now, and with no deadline if none is wanted."""
+        refusal = await self._probe()
+        return refusal is not None and (self._lifetime is not None or _FOR_GOOD in refusal)
+
+    async def is_released(self) -> bool:
+        """Nothing of it is left, expired or not."""
+        return not (await self.client.find(POLICIES, self.name) or await self.client.find(BINDINGS, self.name))
+
+    async def place(self) -> None:
+        """Place or renew it, and return once the API server enforces it."""
+        async with self._writing:
+            policy = self._policy(await self._deadline())
+            if await self.client.find(POLICIES, self.name):
+                await self.client.patch(POLICIES, self.name, None, policy, PatchType.MERGE)
+            else:
+                await self.client.create(POLICIES, policy)
+            if not await self.client.find(BINDINGS, self.name):
+                spec = {"policyName": self.name, "validationActions": ["Deny"]}
+                await self.client.create(BINDINGS, {"metadata": {"name": self.name}, "spec": spec})
+
+            async def obstacle() -> str | None:
+                return (
+                    None if policy["spec"]["validations"][0]["message"] in (await self._probe() or "") else "the hold"
+                )
+
+            await until_clear(obstacle)
+
+    async def release(self) -> None:
+        """The policy goes last: while it exists, a run that was killed knows that the nudge is still owed."""
+        async with self._writing:
+            await until_clear(lambda: self._delete(BINDINGS))
+            await until_clear(self._probe)
+            await nudge(self.client, self.namespace, self.pvc_name)
+            await until_clear(lambda: self._delete(POLICIES))
+
+    @asynccontextmanager
+    async def renewed(self) -> AsyncIterator[None]:
+        """Keep it from expiring whenever it is in place. This never places it."""
+
+        async def renew(lifetime: timedelta) -> None:
+            while True:
+                await asyncio.sleep(lifetime.total_seconds() / 5)
+                async with self._writing:
+                    with suppress(ApiError):  # it is not placed, or there are four more tries
+                        policy = self._policy(await self._deadline())
+                        await self.client.patch(POLICIES, self.name, None, policy, PatchType.MERGE)
+
+        renewing = asyncio.create_task(renew(self._lifetime), name="renew-hold") if self._lifetime else None
+        try:
+            yield
+        finally:
+            if renewing:
+                renewing.cancel()
+                await asyncio.wait([renewing])
+
+    async def check(self) -> None:
+        """Raises if this cluster would not take the policy. Changes nothing."""
+        try:
+            await self.client.create(POLICIES, self._policy(await self._deadline()), dry_run=True)
+        except ApiError as error:
+            if error.is_not_found:
+                raise Refused("this cluster has no ValidatingAdmissionPolicy, which came in Kubernetes 1.30") from error
+            if error.is_transient:
+                raise
+            if not error.is_conflict:
+                raise Refused(str(error)) from error
+
+    async def _delete(self, resource: Resource[FullObject]) -> None:
+        if found := await self.client.find(resource, self.name):
+            await self.client.delete(resource, self.name, None, uid=found.metadata.uid)
+
+    async def _deadline(self) -> str | None:
+        """By the API server's clock, which is the one that the policy reads. Ours may be hours off."""
+        if self._lifetime is None:
+            return None
+        body = {"metadata": {"generateName": "volgrow-clock-"}}
+        stamped = await self.client.create(CONFIG_MAPS.read_as(Json), body, self.namespace, dry_run=True)
+        return format_time(datetime.fromisoformat(stamped["metadata"]["creationTimestamp"]) + self._lifetime)
+
+    async def _probe(self) -> str | None:
+        """The policy's refusal, if it is in force.
+
+        It also refuses a ConfigMap of its own name. A pod would make a poor probe, since the cluster's own rules for
+        pods could answer first.
+        """
+        try:
+            await self.client.create(CONFIG_MAPS, {"metadata": {"name": self.name}}, self.namespace, dry_run=True)
+        except ApiError as error:
+            if f"ValidatingAdmissionPolicy '{self.name}'" in error.detail:
+                return error.detail
+            if not error.is_conflict and "exceeded quota" not in error.detail:  # both are checked after policies
+                raise
+        return None
+
+    def _policy(self, deadline: str | None) -> Json:
+        name = json.dumps(self.pvc_name)
+        uses_pvc = f"has(v.persistentVolumeClaim) && v.persistentVolumeClaim.claimName == {name}"
+        refused_if = {
+            "pods": f"has(object.spec.volumes) && object.spec.volumes.exists(v, {uses_pvc})"
+            f" && !(has(object.metadata.labels) && '{HELPER_LABEL}' in object.metadata.labels)",
+            "configmaps": f"object.metadata.name == '{self.name}'",
+        }
+        if deadline is None:
+            refused_if["persistentvolumeclaims"] = f"object.metadata.name == {name} && !has(object.spec.volumeName)"
+        expired = f" || timestamp(object.metadata.creationTimestamp) > timestamp('{deadline}')" if deadline else ""
+        message = f"volgrow holds pvc/{self.pvc_name} until {deadline or _FOR_GOOD}; see `volgrow explain`"
+        rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": list(refused_if)}
+        return {
+            "metadata": {
+                "name": self.name,
+                "labels": {"app.kubernetes.io/managed-by": "volgrow"},
+            },
+            "spec": {
+                "matchConstraints": {
+                    "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": self.namespace}},
+                    "resourceRules": [rule],
+                },
+                "validations": [
+                    {"message": message, "expression": f"request.resource.resource != '{kind}' || !({test}){expired}"}
+                    for kind, test in refused_if.items()
+                ],
+            },
+        }
 
 
 class HoldKind(StrEnum):
@@ -107,3 +270,21 @@ async def choose_hold(
             return kind
         reasons.append(f"The {kind} hold {reason}.")
     raise Refused(f"pvc/{pvc_name}: its pods cannot be kept away. {' '.join(reasons)} Nothing was changed.")
+
+
+async def has_policy(client: ApiClient, namespace: str, pvc_name: str) -> bool:
+    """False also if we may not look, as with the `edit` role."""
+    try:
+        return not await PolicyHold(client, namespace, pvc_name).is_released()
+    except ApiError as error:
+        if error.missing_permission:
+            return False
+        raise
+
+
+async def release_holds(client: ApiClient, namespace: str, pvc_name: str, *, must_have_policy: bool = False) -> None:
+    """Both kinds, since a record may have been altered. With `must_have_policy`, lacking the right is an error."""
+    await FinalizerHold(client, namespace, pvc_name).release()
+    policy = PolicyHold(client, namespace, pvc_name)
+    if not await policy.is_released() if must_have_policy else await has_policy(client, namespace, pvc_name):
+        await policy.release()

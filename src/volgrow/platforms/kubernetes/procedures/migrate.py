@@ -9,8 +9,16 @@ import msgspec
 
 from volgrow.core.errors import NotFound, Refused
 from volgrow.core.sizes import format_request, format_size
+from volgrow.platforms.kubernetes.procedures.move import (
+    PlannedMove,
+    Standing,
+    find_standing,
+    make_move,
+    move_of,
+    source_warnings,
+)
 from volgrow.platforms.kubernetes.procedures.pods import pods_using
-from volgrow.platforms.kubernetes.procedures.swapping.checks import (
+from volgrow.platforms.kubernetes.procedures.preflight import (
     charge,
     check_pods,
     check_replaceable,
@@ -19,14 +27,8 @@ from volgrow.platforms.kubernetes.procedures.swapping.checks import (
     rehearse_claim,
     unchanged,
 )
-from volgrow.platforms.kubernetes.procedures.swapping.copying import (
-    COPY_RIGHTS,
-    Copier,
-    PodPlacement,
-    not_copied,
-    placement_of,
-)
-from volgrow.platforms.kubernetes.procedures.swapping.notes import (
+from volgrow.platforms.kubernetes.procedures.replace_pvc import Occupant, Swap
+from volgrow.platforms.kubernetes.procedures.retained_pvs import (
     FIRST_POLICY,
     RETAIN,
     SWAP_PVCS,
@@ -35,16 +37,15 @@ from volgrow.platforms.kubernetes.procedures.swapping.notes import (
     SwapPvc,
     claim_manifest,
 )
-from volgrow.platforms.kubernetes.procedures.swapping.overlap import shared_storage
-from volgrow.platforms.kubernetes.procedures.swapping.results import (
-    PlannedMove,
-    make_move,
-    move_of,
-    source_warnings,
+from volgrow.platforms.kubernetes.procedures.rsync_pod import (
+    COPY_RIGHTS,
+    Copier,
+    PodPlacement,
+    not_copied,
+    placement_of,
 )
-from volgrow.platforms.kubernetes.procedures.swapping.staging import StagingClaim, new_staging_name, split_annotations
-from volgrow.platforms.kubernetes.procedures.swapping.standing import Standing, find_standing
-from volgrow.platforms.kubernetes.procedures.swapping.steps import Occupant, Swap
+from volgrow.platforms.kubernetes.procedures.shared_storage import shared_storage
+from volgrow.platforms.kubernetes.procedures.temporary_pvc import StagingClaim, new_staging_name, split_annotations
 from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
 from volgrow.workflow.moves import MigrateOptions, Move, MoveAction
 from volgrow.workflow.platform import Dialogue

@@ -14,13 +14,18 @@ from volgrow.diagnosis.refusals import refusal
 from volgrow.kube.rbac import missing_rights, require_rights, rights
 from volgrow.platforms.kubernetes.causes.facts import as_pvc
 from volgrow.platforms.kubernetes.objects.full import PVCS
-from volgrow.platforms.kubernetes.procedures.controllers import check_recreated
 from volgrow.platforms.kubernetes.procedures.eviction import EVICTION_RIGHTS, VolumeUsers, rehearse_eviction, stop_pods
-from volgrow.platforms.kubernetes.procedures.growth import PvcGrowth, is_hopeless
-from volgrow.platforms.kubernetes.procedures.holds import Hold, HoldKind, choose_hold, hold_of
-from volgrow.platforms.kubernetes.procedures.leftovers import release_holds
-from volgrow.platforms.kubernetes.procedures.pods import ATTACHMENTS, UserPod, attached_nodes, pods_using, unreadiness
-from volgrow.platforms.kubernetes.procedures.store import PvcRecord
+from volgrow.platforms.kubernetes.procedures.holds import Hold, HoldKind, choose_hold, hold_of, release_holds
+from volgrow.platforms.kubernetes.procedures.lock import PvcRecord
+from volgrow.platforms.kubernetes.procedures.pods import (
+    ATTACHMENTS,
+    UserPod,
+    attached_nodes,
+    check_recreated,
+    pods_using,
+    unreadiness,
+)
+from volgrow.platforms.kubernetes.procedures.resize_steps import PvcGrowth, is_hopeless
 from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
 from volgrow.platforms.kubernetes.pvc.records import RecordHeader, StoredRecord, require_record
 from volgrow.workflow.changes import Change, Plan
@@ -29,7 +34,7 @@ from volgrow.workflow.platform import Dialogue
 from volgrow.workflow.procedure import NotYet, Procedure, Step
 from volgrow.workflow.procedure_kinds import OFFLINE
 
-KIND = OFFLINE.name
+OFFLINE_KIND = OFFLINE.name
 _RECHECK_SECONDS = 2  # how often a wait looks for a pod that has come back
 
 
@@ -196,7 +201,7 @@ async def plan_offline(
     """Checks every right, and changes nothing. Whether the pods would come back is asked only of the next to stop."""
     client, view, facts = platform.client, plan.view, as_pvc(plan.view).cluster
     namespace, size_bytes = view.namespace or "", plan.size_bytes or view.requested_bytes or 0
-    earlier = found.details(KIND, OfflineDetails, platform.command_flags) if found else None
+    earlier = found.details(OFFLINE_KIND, OfflineDetails, platform.command_flags) if found else None
     earlier_hold, report = earlier.hold if earlier else None, diagnose(view)
     if is_hopeless(report) and size_bytes == view.requested_bytes and not earlier:
         raise refusal(report.cause or "", view, "its request has failed for a reason that stopping pods will not cure")
@@ -225,14 +230,14 @@ async def plan_offline(
         pod_uids = dict.fromkeys(details.pods, "") | earlier.pods
         details = msgspec.structs.replace(details, pods=pod_uids, ready_count=max(ready_count, earlier.ready_count))
     growth = PvcGrowth(platform, namespace, view.name, facts.uid, size_bytes, dialogue, plan, options)
-    record = PvcRecord(client, namespace, RecordHeader(KIND, view.name, tuple(command)), details, found)
+    record = PvcRecord(client, namespace, RecordHeader(OFFLINE_KIND, view.name, tuple(command)), details, found)
     sees_attachments = not await missing_rights(client, namespace, rights("list", ATTACHMENTS))
     return OfflineResize(growth, record, facts.volume_name if sees_attachments else None, earlier_hold)
 
 
 async def procedure_to_abort(platform: PvcPlatform, namespace: str, claim: str, dialogue: Dialogue) -> Procedure:
     found = await require_record(platform.client, namespace, claim)
-    details = found.details(KIND, OfflineDetails)
+    details = found.details(OFFLINE_KIND, OfflineDetails)
     growth = PvcGrowth(platform, found.namespace, found.header.claim, details.uid, details.size_bytes, dialogue)
     # Whatever the record says, any hold that is found is released.
     details = msgspec.structs.replace(details, hold=details.hold or HoldKind.FINALIZER)

@@ -6,8 +6,16 @@ from dataclasses import replace
 
 from volgrow.core.errors import NotFound
 from volgrow.core.sizes import format_size
-from volgrow.platforms.kubernetes.procedures.controllers import BY_HAND
-from volgrow.platforms.kubernetes.procedures.swapping.checks import (
+from volgrow.platforms.kubernetes.procedures.move import (
+    PlannedMove,
+    Standing,
+    find_standing,
+    make_move,
+    move_of,
+    source_warnings,
+)
+from volgrow.platforms.kubernetes.procedures.pods import BY_HAND
+from volgrow.platforms.kubernetes.procedures.preflight import (
     charge,
     charge_of,
     check_pods,
@@ -17,7 +25,8 @@ from volgrow.platforms.kubernetes.procedures.swapping.checks import (
     rehearse_claim,
     unchanged,
 )
-from volgrow.platforms.kubernetes.procedures.swapping.notes import (
+from volgrow.platforms.kubernetes.procedures.replace_pvc import Swap
+from volgrow.platforms.kubernetes.procedures.retained_pvs import (
     FORMER_POLICY,
     RETAIN,
     SWAP_PVS,
@@ -25,16 +34,8 @@ from volgrow.platforms.kubernetes.procedures.swapping.notes import (
     SwapNote,
     SwapPv,
     claim_manifest,
+    holder_of,
 )
-from volgrow.platforms.kubernetes.procedures.swapping.results import (
-    PlannedMove,
-    make_move,
-    move_of,
-    source_warnings,
-)
-from volgrow.platforms.kubernetes.procedures.swapping.retention import holder_of
-from volgrow.platforms.kubernetes.procedures.swapping.standing import Standing, find_standing
-from volgrow.platforms.kubernetes.procedures.swapping.steps import Swap
 from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
 from volgrow.workflow.moves import Move, MoveAction, RebindOptions
 from volgrow.workflow.platform import Dialogue

@@ -43,7 +43,10 @@ _Woken = dict[tuple[str, int | None], str | None]  # by pod UID and backend size
 
 
 async def give_up_size(client: ApiClient, pvc: DetailedPvc) -> DetailedPvc:
-    """This is a second write, which can cost the resizer a retry, so a PVC that nobody applies is spared it."""
+    """In managedFields, where it would make the owner's next server-side apply conflict with us.
+
+    This is a second write, which can cost the resizer a retry, so a PVC that nobody applies is spared it.
+    """
     metadata = pvc.metadata
     if source_of(metadata) is None and all(writer.operation != "Apply" for writer in metadata.managed_fields):
         return pvc

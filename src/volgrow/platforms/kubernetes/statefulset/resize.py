@@ -1,4 +1,7 @@
-"""`resize sts/NAME`: check everything, grow one claim, then the rest, and at last the template."""
+"""`resize sts/NAME`: check everything, grow one claim, then the rest, and at last the template.
+
+What it reports comes from a last read, since a long wait lies behind each earlier one.
+"""
 
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
@@ -8,21 +11,26 @@ from functools import partial
 from volgrow.core.sizes import SizeRequest, format_exact, format_size
 from volgrow.core.view import VolumeView
 from volgrow.diagnosis.diagnose import diagnose
+from volgrow.diagnosis.report import Report, State
 from volgrow.platforms.kubernetes.causes.facts import as_pvc
 from volgrow.platforms.kubernetes.objects.full import DetailedPvc
 from volgrow.platforms.kubernetes.procedures.offline import OfflineResize
-from volgrow.platforms.kubernetes.procedures.resizing import resume_command
+from volgrow.platforms.kubernetes.procedures.resize import resume_command
 from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
 from volgrow.platforms.kubernetes.pvc.preflight import review_operators, warn_of_drivers
 from volgrow.platforms.kubernetes.pvc.quota import check_quotas, read_quotas
 from volgrow.platforms.kubernetes.pvc.records import StoredRecord, find_record
-from volgrow.platforms.kubernetes.statefulset import owners, planning, results
-from volgrow.platforms.kubernetes.statefulset.definition import WHOLE_SETS, Definition, TemplateChange
-from volgrow.platforms.kubernetes.statefulset.members import find_for_resize, read_members, recast, set_view
-from volgrow.platforms.kubernetes.statefulset.offline import plan_replicas
-from volgrow.platforms.kubernetes.statefulset.pins import Pin
-from volgrow.platforms.kubernetes.statefulset.records import Found
-from volgrow.platforms.kubernetes.statefulset.recreation import finish_recreation, plan_recreation, refuse_if_deleting
+from volgrow.platforms.kubernetes.statefulset.manifest import WHOLE_SETS, Definition, Found, TemplateChange
+from volgrow.platforms.kubernetes.statefulset.members import (
+    find_for_resize,
+    plan_replicas,
+    read_members,
+    recast,
+    set_view,
+)
+from volgrow.platforms.kubernetes.statefulset.preflight import advice_after, advice_before
+from volgrow.platforms.kubernetes.statefulset.recreate import finish_recreation, plan_recreation, refuse_if_deleting
+from volgrow.platforms.kubernetes.statefulset.size_plan import Pin, in_trial_order, is_done, plan_members, resolve_size
 from volgrow.workflow.changes import Action, Change, Plan
 from volgrow.workflow.checks import VOLUMES_AT_ONCE, confirm_large
 from volgrow.workflow.following import carry_out_all, without_raising
@@ -30,6 +38,45 @@ from volgrow.workflow.growing import ResizeOptions, resize_volume
 from volgrow.workflow.platform import Dialogue
 from volgrow.workflow.procedure import Procedure
 from volgrow.workflow.runner import confirm_plan, run_procedure
+
+
+def has_failed(change: Change) -> bool:
+    return change.action is Action.FAILED
+
+
+def has_succeeded(change: Change) -> bool:
+    return not has_failed(change) and not change.error and is_done(change.report)
+
+
+def failed_change(view: VolumeView, problem: str, plan: Plan | None = None) -> Change:
+    return Change(Report(view, State.FAILED, None, ()), Action.FAILED, plan, f"{view.target} {problem}")
+
+
+def _uid(view: VolumeView) -> str:
+    return as_pvc(view).cluster.uid
+
+
+def _read_back(view: VolumeView, plan: Plan | None, made: Change | None, size_bytes: int | None) -> Change:
+    if plan and _uid(plan.view) != _uid(view):
+        return failed_change(view, "was deleted and created again meanwhile, and may have lost its data; look at it")
+    if made and not has_succeeded(made):
+        return made
+    present = max(view.requested_bytes or 0, view.capacity_bytes or 0)
+    if size_bytes and present < size_bytes:
+        return failed_change(
+            view, f"has only {format_exact(present)}; run the same command again once it is bound", plan
+        )
+    return replace(made, report=diagnose(view)) if made else Change(diagnose(view), Action.UNCHANGED)
+
+
+def read_back(
+    members: Sequence[VolumeView], plans: Sequence[Plan], made: Sequence[Change], size_bytes: int | None
+) -> list[Change]:
+    """A change for each member, and each that has gone. With `size_bytes`, a member that has less is a failure."""
+    planned, changed = {each.view.name: each for each in plans}, {each.report.view.name: each for each in made}
+    changes = [_read_back(view, planned.get(view.name), changed.get(view.name), size_bytes) for view in members]
+    gone = changed.keys() - {view.name for view in members}
+    return changes + [failed_change(changed[name].report.view, "was deleted meanwhile") for name in sorted(gone)]
 
 
 def _without_drift(claim: VolumeView) -> VolumeView:
@@ -79,14 +126,14 @@ class _Resize:
         interrupted = await self._interrupted(members) if self.options.offline else {}
 
         whole_set = set_view(platform, self.found, self.template, members)
-        size_bytes = planning.resolve(pin.request, whole_set, members, pinned_bytes)
+        size_bytes = resolve_size(pin.request, whole_set, members, pinned_bytes)
         if size_bytes == pinned_bytes:
             self.dialogue.note(f"{definition.target}: carrying on with the same request, for {format_size(size_bytes)}")
         recreation = None
         if not self.options.claims_only and not self.found.is_between_sets:  # a dry run leaves an absent set absent
             changes = {self.template: TemplateChange(size_bytes)}
             recreation = await plan_recreation(platform, definition, changes, self.dialogue, is_held=bool(interrupted))
-        claims = await planning.plan_members(platform, members, size_bytes)
+        claims = await plan_members(platform, members, size_bytes)
         check_quotas(quotas, claims, whole_set)
         await warn_of_drivers(platform.client, claims, self.dialogue, is_offline=self.options.offline)
         template = Plan(whole_set, Action.GROWN, size_bytes) if recreation else Plan(whole_set, Action.UNCHANGED)
@@ -111,7 +158,7 @@ class _Resize:
         for replica in plan.replicas:
             parts += [f"{growing(replica.plan)}:", replica.procedure]
         if not self.options.offline:
-            parts = list(map(growing, planning.in_trial_order(plan.claims)))
+            parts = list(map(growing, in_trial_order(plan.claims)))
             if len(parts) > 1 and self.options.wait:
                 parts[0] = f"{parts[0]}, and stop if that fails"
         return [*parts, *([plan.recreation] if plan.recreation else [])]
@@ -123,29 +170,27 @@ class _Resize:
         changes: list[Change] = []
         for replica in plan.replicas:
             changes.append(await replica.run())
-            if not results.has_succeeded(changes[-1]):
+            if not has_succeeded(changes[-1]):
                 return changes, False
         return changes, True
 
     async def _grow_online(self, plans: Sequence[Plan]) -> tuple[list[Change], bool]:
-        waiting, changes = planning.in_trial_order(plans), []
+        waiting, changes = in_trial_order(plans), []
         batch_size = 1 if self.options.wait else VOLUMES_AT_ONCE
         while waiting:
             batch, waiting, batch_size = waiting[:batch_size], waiting[batch_size:], VOLUMES_AT_ONCE
             latest = await carry_out_all([(plan, partial(self._grow_claim, plan)) for plan in batch])
             changes += latest
-            if any(map(results.has_failed, latest)) or (
-                self.options.wait and not all(map(results.has_succeeded, latest))
-            ):
+            if any(map(has_failed, latest)) or (self.options.wait and not all(map(has_succeeded, latest))):
                 break
-        return changes, all(map(results.has_succeeded, changes)) and not waiting
+        return changes, all(map(has_succeeded, changes)) and not waiting
 
     async def _grow_claim(self, plan: Plan) -> Change:
         return await without_raising(plan, partial(resize_volume, self.platform, plan, self.options, self.dialogue))
 
     async def has_same_claims(self, plan: _SetPlan, made: Sequence[Change]) -> bool:
-        changes = results.read_back(await self._members(self.found.definition), plan.claims, made, None)
-        return not any(map(results.has_failed, changes))
+        changes = read_back(await self._members(self.found.definition), plan.claims, made, None)
+        return not any(map(has_failed, changes))
 
     async def grow_latecomers(self, plan: _SetPlan) -> list[Change]:
         """A replica that was added meanwhile got its claim from the old template. No plan showed its pod stopping."""
@@ -156,7 +201,7 @@ class _Resize:
         late = [
             view for view in members if view.name not in planned and view.capacity_bytes and not self.options.offline
         ]
-        changes, _ = await self._grow_online(await planning.plan_members(self.platform, late, plan.size_bytes))
+        changes, _ = await self._grow_online(await plan_members(self.platform, late, plan.size_bytes))
         return changes
 
     async def _latest(self) -> Definition | None:
@@ -169,17 +214,17 @@ class _Resize:
         """Every claim, and then the set. `action` is None if the run stopped before it came to the set."""
         live = await self._latest()
         members = await self._members(live or self.found.definition)
-        is_complete = action is not None and all(map(results.has_succeeded, made))
-        changes = results.read_back(members, plan.claims, made, plan.size_bytes if is_complete else None)
+        is_complete = action is not None and all(map(has_succeeded, made))
+        changes = read_back(members, plan.claims, made, plan.size_bytes if is_complete else None)
         # After a stop, the advice to bring all to one size would mislead.
-        shown = members if all(map(results.has_succeeded, [*made, *filter(results.has_failed, changes)])) else []
+        shown = members if all(map(has_succeeded, [*made, *filter(has_failed, changes)])) else []
         whole_set = set_view(self.platform, Found(live or self.found.definition, None), self.template, shown)
         if live is None:
-            return [*changes, results.failure(whole_set, "was deleted meanwhile, or lost that claim template")]
+            return [*changes, failed_change(whole_set, "was deleted meanwhile, or lost that claim template")]
         if action and not self.options.claims_only and live.sizes[self.template] < plan.size_bytes:
             size = format_exact(live.sizes[self.template])
             problem = f"was created again by something else, with the template at {size}. Put the new size wherever"
-            return [*changes, results.failure(whole_set, f"{problem} it comes from, and run the same command again.")]
+            return [*changes, failed_change(whole_set, f"{problem} it comes from, and run the same command again.")]
         return [*changes, Change(diagnose(whole_set), action or Action.UNCHANGED, plan.template)]
 
 
@@ -199,9 +244,9 @@ async def resize_statefulset(
     resize = _Resize(recast(platform, _Members), found, template, options, dialogue)
     pin = Pin(platform.client, found.definition, template, size)
     plan = await resize.plan(pin)
-    parts, advice = resize.parts(plan), owners.advice_after(found.definition, template, plan.size_bytes)
+    parts, advice = resize.parts(plan), advice_after(found.definition, template, plan.size_bytes)
     review_operators(plan.claims, dialogue, dry_run=options.dry_run)
-    if plan.recreation and (warning := owners.advice_before(found.definition)):
+    if plan.recreation and (warning := advice_before(found.definition)):
         dialogue.note(warning)
     if not options.dry_run:
         growing = [each for each in plan.claims if each.size_bytes]
@@ -228,6 +273,6 @@ async def resize_statefulset(
     if parts:
         made += await resize.grow_latecomers(plan)
     changes = await resize.outcome(plan, made, Action.GROWN if is_grown else Action.UNCHANGED)
-    if not any(map(results.has_failed, changes)):
+    if not any(map(has_failed, changes)):
         await pin.clear()
     return changes

@@ -9,8 +9,8 @@ import pytest
 from volgrow.core.errors import Refused
 from volgrow.kube.client import ApiClient
 from volgrow.kube.kubeconfig import load_config
-from volgrow.platforms.kubernetes.procedures import store
-from volgrow.platforms.kubernetes.procedures.store import PvcRecord
+from volgrow.platforms.kubernetes.procedures import lock
+from volgrow.platforms.kubernetes.procedures.lock import PvcRecord
 from volgrow.platforms.kubernetes.pvc.records import DamagedRecord, RecordHeader, find_record
 from volgrow.workflow.procedure import Overtaken
 
@@ -24,7 +24,7 @@ class Size(msgspec.Struct):
 @pytest.fixture
 def with_records(namespace, monkeypatch):
     """Runs a test that takes a function, which gives the record as a new run would find it."""
-    monkeypatch.setattr(store, "_RENEW_SECONDS", 0)
+    monkeypatch.setattr(lock, "_RENEW_SECONDS", 0)
 
     async def run(test):
         async with ApiClient(load_config(str(namespace.kubeconfig), None)) as client:
@@ -62,7 +62,7 @@ def test_a_run_that_renews_is_not_taken_over_and_a_silent_one_is(with_records, m
         await first.save(Size(2))
         with pytest.raises(Overtaken):
             await second.check_free(print)
-        monkeypatch.setattr(store, "LEASE_SECONDS", 0.1)
+        monkeypatch.setattr(lock, "LEASE_SECONDS", 0.1)
         third = await new_run()
         await third.check_free(print)
         await third.take()

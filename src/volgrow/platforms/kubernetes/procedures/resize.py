@@ -7,7 +7,7 @@ from volgrow.core.sizes import SizeRequest, format_exact
 from volgrow.core.view import VolumeView
 from volgrow.diagnosis.diagnose import diagnose
 from volgrow.platforms.kubernetes.procedures import finish, offline
-from volgrow.platforms.kubernetes.procedures.growth import resumed_size
+from volgrow.platforms.kubernetes.procedures.resize_steps import resumed_size
 from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
 from volgrow.platforms.kubernetes.pvc.preflight import review
 from volgrow.platforms.kubernetes.pvc.records import find_record
@@ -38,9 +38,9 @@ async def resize_by_procedure(
     flags = platform.command_flags
     found, recorded_bytes = await find_record(platform.client, namespace, name), None
     if found and options.offline:
-        recorded_bytes = found.details(offline.KIND, offline.OfflineDetails, flags).size_bytes
+        recorded_bytes = found.details(offline.OFFLINE_KIND, offline.OfflineDetails, flags).size_bytes
     elif found:
-        recorded_bytes = found.details(finish.KIND, finish.FinishDetails, flags).size_bytes
+        recorded_bytes = found.details(finish.FINISH_KIND, finish.FinishDetails, flags).size_bytes
     (view,) = await platform.views_of([await platform.get(name, namespace)])
     if options.finish and not found and any(user.running for user in view.users or ()):
         dialogue.note(f"{view.target}: a pod has it mounted, so it needs no other")

@@ -8,20 +8,20 @@ from functools import partial
 from volgrow.core.errors import BadInput, Unfinished, VolgrowError
 from volgrow.platforms.kubernetes.objects.owners import operator_of
 from volgrow.platforms.kubernetes.procedures.migrate import is_as_asked, plan_migration
-from volgrow.platforms.kubernetes.procedures.swapping.checks import charge, charge_of, check_room
-from volgrow.platforms.kubernetes.procedures.swapping.copying import COPY_RIGHTS
-from volgrow.platforms.kubernetes.procedures.swapping.results import (
+from volgrow.platforms.kubernetes.procedures.move import (
     PlannedMove,
+    Standing,
+    find_standing,
     make_move,
     source_warnings,
     wait_for_pods,
 )
-from volgrow.platforms.kubernetes.procedures.swapping.standing import Standing, find_standing
+from volgrow.platforms.kubernetes.procedures.preflight import charge, charge_of, check_room
+from volgrow.platforms.kubernetes.procedures.rsync_pod import COPY_RIGHTS
 from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
-from volgrow.platforms.kubernetes.statefulset.definition import Definition, TemplateChange
-from volgrow.platforms.kubernetes.statefulset.members import find_for_resize, read_members
-from volgrow.platforms.kubernetes.statefulset.offline import await_turn
-from volgrow.platforms.kubernetes.statefulset.recreation import finish_recreation, plan_recreation, refuse_if_deleting
+from volgrow.platforms.kubernetes.statefulset.manifest import Definition, TemplateChange
+from volgrow.platforms.kubernetes.statefulset.members import await_turn, find_for_resize, read_members
+from volgrow.platforms.kubernetes.statefulset.recreate import finish_recreation, plan_recreation, refuse_if_deleting
 from volgrow.workflow.moves import MigrateOptions, Move, MoveAction
 from volgrow.workflow.platform import Dialogue
 from volgrow.workflow.procedure import Procedure

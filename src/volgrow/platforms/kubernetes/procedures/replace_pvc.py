@@ -12,23 +12,23 @@ from msgspec.structs import replace
 
 from volgrow.core.errors import Refused
 from volgrow.core.sizes import parse_quantity
-from volgrow.kube.client import Propagation
+from volgrow.kube.client import ApiClient, Propagation
 from volgrow.kube.errors import ApiError
 from volgrow.platforms.kubernetes.causes.facts import as_pvc
 from volgrow.platforms.kubernetes.objects.minimal import PRE_RESIZE_CAPACITY
-from volgrow.platforms.kubernetes.procedures.controllers import check_recreated
 from volgrow.platforms.kubernetes.procedures.eviction import VolumeUsers, stop_pods
-from volgrow.platforms.kubernetes.procedures.pods import UserPod, pods_using
-from volgrow.platforms.kubernetes.procedures.policy_hold import PolicyHold
-from volgrow.platforms.kubernetes.procedures.swapping.notes import (
+from volgrow.platforms.kubernetes.procedures.holds import PolicyHold
+from volgrow.platforms.kubernetes.procedures.pods import UserPod, check_recreated, pods_using
+from volgrow.platforms.kubernetes.procedures.retained_pvs import (
     SWAP_PVCS,
     NotedPv,
+    NotedPvs,
     SwapNote,
     SwapPvc,
+    WholeOwner,
     claim_manifest,
+    patch_pv,
 )
-from volgrow.platforms.kubernetes.procedures.swapping.owners import living_owners
-from volgrow.platforms.kubernetes.procedures.swapping.retention import NotedPvs, patch_pv
 from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
 from volgrow.workflow.procedure import NotYet, Step
 
@@ -214,3 +214,14 @@ class Swap:
         if pvc is None:
             await self._create_on(home, home.class_name, None)
         await self._wait_until_bound()
+
+
+async def _lives(client: ApiClient, namespace: str, owner: WholeOwner) -> bool:
+    resource = await client.discover(owner.api_version, owner.kind)
+    found = await client.find(resource, owner.name, namespace) if resource else None
+    return found is not None and found.metadata.uid == owner.uid and not found.metadata.deletion_timestamp
+
+
+async def living_owners(client: ApiClient, namespace: str, owners: Sequence[WholeOwner]) -> list[WholeOwner]:
+    """The garbage collector deletes a new PVC whose owner has gone."""
+    return [owner for owner in owners if await _lives(client, namespace, owner)]

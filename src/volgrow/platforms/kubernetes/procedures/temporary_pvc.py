@@ -13,19 +13,21 @@ from volgrow.core.errors import Refused
 from volgrow.core.sizes import format_request
 from volgrow.kube.client import ApiClient, PatchType
 from volgrow.kube.resources import EVENTS, Json
-from volgrow.platforms.kubernetes.procedures.helper_pods import helper_name
+from volgrow.platforms.kubernetes.procedures.helper_pod import helper_name
 from volgrow.platforms.kubernetes.procedures.pods import HELPER_LABEL
-from volgrow.platforms.kubernetes.procedures.swapping.notes import (
+from volgrow.platforms.kubernetes.procedures.retained_pvs import (
     FIRST_POLICY,
+    POLICY_FIELD,
     PROVED_EMPTY,
     RETAIN,
     SWAP_PVCS,
     SWAP_PVS,
     SwapPv,
     SwapPvc,
+    patch_pv,
+    why_copy_stays,
 )
-from volgrow.platforms.kubernetes.procedures.swapping.overlap import shared_storage
-from volgrow.platforms.kubernetes.procedures.swapping.retention import POLICY_FIELD, patch_pv, why_copy_stays
+from volgrow.platforms.kubernetes.procedures.shared_storage import shared_storage
 from volgrow.workflow.procedure import NotYet
 
 _FINALIZER = "volgrow.io/retain-its-pv-first"

@@ -6,18 +6,19 @@ from collections.abc import Callable
 from volgrow.core.errors import NotFound, Refused, Unfinished
 from volgrow.core.sizes import format_size
 from volgrow.kube.client import ApiClient
-from volgrow.platforms.kubernetes.procedures.polling import until_clear
-from volgrow.platforms.kubernetes.procedures.swapping.notes import (
+from volgrow.platforms.kubernetes.procedures.pods import until_clear
+from volgrow.platforms.kubernetes.procedures.retained_pvs import (
     FORMER_POLICY,
     LEFT_BY,
+    POLICY_FIELD,
     SWAP_PVCS,
     SWAP_PVS,
     SwapPv,
     find_note,
     note_on,
+    patch_pv,
 )
-from volgrow.platforms.kubernetes.procedures.swapping.overlap import shared_storage, storage_of
-from volgrow.platforms.kubernetes.procedures.swapping.retention import POLICY_FIELD, patch_pv
+from volgrow.platforms.kubernetes.procedures.shared_storage import shared_storage, storage_of
 from volgrow.workflow.following import ChangeOptions
 from volgrow.workflow.platform import Dialogue
 from volgrow.workflow.runner import confirm_plan

@@ -8,8 +8,7 @@ from volgrow.kube.client import ApiClient
 from volgrow.kube.errors import ApiError
 from volgrow.kube.rbac import rights
 from volgrow.kube.resources import Json
-from volgrow.platforms.kubernetes.procedures.pods import HELPER_LABEL, USER_PODS, UserPod
-from volgrow.platforms.kubernetes.procedures.polling import Waiting, until_clear
+from volgrow.platforms.kubernetes.procedures.pods import HELPER_LABEL, USER_PODS, UserPod, Waiting, until_clear
 
 HELPER_RIGHTS = rights("get create delete", USER_PODS)
 _NOBODY = 65534

@@ -16,7 +16,7 @@ from volgrow.kube.client import ApiClient
 from volgrow.kube.errors import ApiError
 from volgrow.kube.rbac import rights
 from volgrow.kube.resources import EVENTS, Json
-from volgrow.platforms.kubernetes.procedures.helper_pods import (
+from volgrow.platforms.kubernetes.procedures.helper_pod import (
     HELPER_RIGHTS,
     find_helper,
     helper_manifest,
@@ -25,10 +25,9 @@ from volgrow.platforms.kubernetes.procedures.helper_pods import (
     remove_helper,
     start_helper,
 )
-from volgrow.platforms.kubernetes.procedures.pods import USER_PODS, UserPod, pods_using
-from volgrow.platforms.kubernetes.procedures.polling import until_clear
-from volgrow.platforms.kubernetes.procedures.swapping.checks import unchanged
-from volgrow.platforms.kubernetes.procedures.swapping.notes import SWAP_PVCS
+from volgrow.platforms.kubernetes.procedures.pods import USER_PODS, UserPod, pods_using, until_clear
+from volgrow.platforms.kubernetes.procedures.preflight import unchanged
+from volgrow.platforms.kubernetes.procedures.retained_pvs import SWAP_PVCS
 
 COPY_RIGHTS = (
     *HELPER_RIGHTS,

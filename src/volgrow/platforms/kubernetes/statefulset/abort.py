@@ -3,16 +3,15 @@
 from volgrow.core.errors import VolgrowError
 from volgrow.kube.cache import Lister
 from volgrow.kube.client import ApiClient
-from volgrow.platforms.kubernetes.procedures.aborting import abort_claim
+from volgrow.platforms.kubernetes.procedures.abort import abort_claim
 from volgrow.platforms.kubernetes.procedures.holds import FINALIZER
 from volgrow.platforms.kubernetes.procedures.pods import USER_PODS
 from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
 from volgrow.platforms.kubernetes.pvc.records import RECORD_LABEL, RECORDS, read_records
-from volgrow.platforms.kubernetes.statefulset import records
-from volgrow.platforms.kubernetes.statefulset.definition import WHOLE_SETS, Definition
+from volgrow.platforms.kubernetes.statefulset.manifest import WHOLE_SETS, Definition, remove_config_map
 from volgrow.platforms.kubernetes.statefulset.members import find_for_resize, read_members
-from volgrow.platforms.kubernetes.statefulset.pins import PINNED_SIZE, pin_name
-from volgrow.platforms.kubernetes.statefulset.recreation import Recreation
+from volgrow.platforms.kubernetes.statefulset.recreate import Recreation
+from volgrow.platforms.kubernetes.statefulset.size_plan import PINNED_SIZE, pin_name
 from volgrow.workflow.following import ChangeOptions
 from volgrow.workflow.platform import Dialogue
 from volgrow.workflow.procedure import Aborted
@@ -57,7 +56,7 @@ async def abort_set(
     for template in definition.sizes:
         pin = await client.find(RECORDS, pin_name(name, template), namespace)
         if pin and pin.metadata.labels.get(RECORD_LABEL) == PINNED_SIZE and not options.dry_run:
-            await records.remove(client, pin)
+            await remove_config_map(client, pin)
     if errors:
         errors[0].args = ("\n".join([*map(str, errors), *(each.summary for each in aborted)]),)
         raise errors[0]

@@ -8,12 +8,11 @@ from volgrow.core.errors import NotFound, Refused
 from volgrow.kube.client import ApiClient
 from volgrow.kube.errors import ApiError
 from volgrow.platforms.kubernetes.objects.minimal import PODS, PVCS
-from volgrow.platforms.kubernetes.procedures.helper_pods import remove_helper
-from volgrow.platforms.kubernetes.procedures.holds import FinalizerHold
-from volgrow.platforms.kubernetes.procedures.leftovers import has_policy, release_holds
+from volgrow.platforms.kubernetes.procedures.helper_pod import remove_helper
+from volgrow.platforms.kubernetes.procedures.holds import FinalizerHold, has_policy, release_holds
+from volgrow.platforms.kubernetes.procedures.lock import PvcRecord
 from volgrow.platforms.kubernetes.procedures.pods import HELPER_LABEL
-from volgrow.platforms.kubernetes.procedures.store import PvcRecord
-from volgrow.platforms.kubernetes.procedures.swapping.notes import find_note
+from volgrow.platforms.kubernetes.procedures.retained_pvs import find_note
 from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
 from volgrow.platforms.kubernetes.pvc.records import (
     DamagedRecord,

@@ -1,35 +1,144 @@
-"""Giving a StatefulSet other claim templates: in place, or by deleting it around its pods and creating it again.
+"""Giving a StatefulSet other claim templates: in place, or by deleting it with --cascade=orphan and creating it again.
 
-A run creates the set from the manifest that it holds in memory. The saved copy is only for a later run, which vets it.
-Each write is guarded by what was read, so there is no lock: of two runs at once, one deletes and one creates.
+A run creates the set from the manifest that it holds in memory. The saved copy is only for a later run, which validates
+it. Each write is guarded by what was read, so there is no lock: of two runs at once, one deletes and one creates.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from http import HTTPStatus
 
 from volgrow.core.errors import NotFound, Refused, Unfinished
+from volgrow.core.text import one_line
 from volgrow.kube.client import ApiClient, PatchType, Propagation
 from volgrow.kube.errors import ApiError
-from volgrow.platforms.kubernetes.procedures.store import is_passing
+from volgrow.kube.objects import FullObject
+from volgrow.platforms.kubernetes.objects.minimal import PODS, PVCS
+from volgrow.platforms.kubernetes.procedures.lock import is_passing
 from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
 from volgrow.platforms.kubernetes.pvc.records import RecordConfigMap, find_labelled, volgrow_command
-from volgrow.platforms.kubernetes.statefulset import dependents, records
-from volgrow.platforms.kubernetes.statefulset.definition import WHOLE_SETS, Definition, Sizes, TemplateChanges
-from volgrow.platforms.kubernetes.statefulset.owners import refuse_if_operated
-from volgrow.platforms.kubernetes.statefulset.records import SAVED_COPY, Before, DamagedCopy, Found
-from volgrow.platforms.kubernetes.statefulset.rehearsal import (
+from volgrow.platforms.kubernetes.statefulset.manifest import (
+    SAVED_COPY,
+    WHOLE_SETS,
+    Before,
+    DamagedCopy,
+    Definition,
+    Found,
+    Sizes,
+    TemplateChanges,
+    find_set,
+    read_saved_copy,
+    remove_config_map,
+    saved_copy_body,
+    saved_copy_name,
+    store_config_map,
+)
+from volgrow.platforms.kubernetes.statefulset.preflight import (
     Method,
+    harm_to_pod,
+    ordinal_of,
+    refuse_if_operated,
     refuse_if_unsteady,
     rehearse,
+    show_command,
     template_patch,
     unsteadiness,
+    vet_copy,
 )
-from volgrow.platforms.kubernetes.statefulset.vetting import show_command, vet_copy
 from volgrow.workflow.following import ChangeOptions
 from volgrow.workflow.platform import Dialogue
 from volgrow.workflow.procedure import NotYet, Procedure, Step
 from volgrow.workflow.procedure_kinds import RECREATE
 from volgrow.workflow.runner import confirm_plan, run_procedure
+
+_PODS = PODS.read_as(FullObject)
+_CLAIMS = PVCS.read_as(FullObject)
+_OUR_MANAGER = "volgrow"  # the server takes it from the User-Agent
+
+
+def _is_owned(dependent: FullObject, uid: str) -> bool:
+    return any(owner.uid == uid for owner in dependent.metadata.owner_references)
+
+
+def _awaits_adoption(pod: FullObject, definition: Definition) -> bool:
+    metadata = pod.metadata
+    is_free = not metadata.deletion_timestamp and not any(owner.controller for owner in metadata.owner_references)
+    return (
+        ordinal_of(pod, definition) is not None and is_free and definition.parsed.spec.selector.matches(metadata.labels)
+    )
+
+
+async def take_note(client: ApiClient, live: Definition) -> Before:
+    uid, namespace = live.metadata.uid, live.metadata.namespace
+    pods = [pod.metadata for pod in (await client.list(_PODS, namespace)).items if _is_owned(pod, uid)]
+    claims = [claim.metadata for claim in (await client.list(_CLAIMS, namespace)).items]
+    return Before(
+        uid=uid,
+        revision=live.status.get("updateRevision", ""),
+        pods={pod.name: pod.uid for pod in pods},
+        claims={claim.name: claim.uid for claim in claims if live.parsed.place_of(claim.name, claim.labels)},
+        managed_fields=live.fields["metadata"].get("managedFields", []),
+    )
+
+
+async def prepare_for_successor(client: ApiClient, manifest: Definition, before: Before) -> None:
+    """The garbage collector orphans only the dependents that it knows of, and would later collect the others."""
+    name, namespace = manifest.metadata.name, manifest.metadata.namespace
+    for resource in (_CLAIMS, _PODS):
+        for each in (await client.list(resource, namespace)).items:
+            # By name, since the set is absent, and a UID from a saved copy could be that of any other owner.
+            old = [own for own in each.metadata.owner_references if (own.kind, own.name) == ("StatefulSet", name)]
+            if references := [{"$patch": "delete", "uid": own.uid} for own in old if own.uid == before.uid]:
+                patch = {"metadata": {"ownerReferences": references, "uid": each.metadata.uid}}
+                await client.patch(resource, each.metadata.name, namespace, patch)
+    for pod in (await client.list(_PODS, namespace)).items:
+        if _awaits_adoption(pod, manifest) and (harm := harm_to_pod(before.revision, manifest, pod)):
+            raise Refused(
+                f"{manifest.target} is absent, and its saved copy is out of date: it would {harm}. "
+                "Create the set from its own manifest."
+            )
+
+
+async def check_adoption(client: ApiClient, live: Definition, before: Before) -> str:
+    """What differs from before, in a line. Raises `NotYet` until the new set has taken its pods."""
+    if not live.is_observed:
+        raise NotYet
+    namespace = live.metadata.namespace
+    pods = [pod for pod in (await client.list(_PODS, namespace)).items if not pod.metadata.deletion_timestamp]
+    kept = [pod for pod in pods if before.pods.get(pod.metadata.name) == pod.metadata.uid]
+    if any(_awaits_adoption(pod, live) for pod in kept):
+        raise NotYet
+    await _restore_field_owners(client, live, before)
+    claims = {
+        each.metadata.uid
+        for each in (await client.list(_CLAIMS, namespace)).items
+        if not each.metadata.deletion_timestamp
+    }
+    differences = [
+        *(f"pod {name} was replaced" for name in sorted(before.pods.keys() - {pod.metadata.name for pod in kept})),
+        *(f"pod {pod.metadata.name} left the set" for pod in kept if not _is_owned(pod, live.metadata.uid)),
+        *(f"pvc/{name} was deleted" for name, uid in before.claims.items() if uid not in claims),
+        *(["its revision changed"] if live.status.get("updateRevision") != before.revision else []),
+    ]
+    if differences:
+        return f"warning: {live.target}: since it was saved, {one_line(', '.join(differences))}"
+    return f"{live.target}: has the same pods, claims and revision"
+
+
+async def _restore_field_owners(client: ApiClient, live: Definition, before: Before) -> None:
+    """Its creator owns every field, with which the next server-side apply of the manifest would conflict."""
+    entries = live.fields["metadata"].get("managedFields", [])
+    if {each.get("manager") for each in entries if "subresource" not in each} == {
+        _OUR_MANAGER
+    } and before.managed_fields:
+        metadata = {"resourceVersion": live.metadata.resource_version, "managedFields": before.managed_fields}
+        try:
+            await client.patch(
+                WHOLE_SETS, live.metadata.name, live.metadata.namespace, {"metadata": metadata}, PatchType.MERGE
+            )
+        except ApiError as error:
+            if error.status not in (HTTPStatus.BAD_REQUEST, HTTPStatus.UNPROCESSABLE_ENTITY):  # as from a damaged copy
+                raise
 
 
 def refuse_if_deleting(found: Found) -> None:
@@ -149,7 +258,7 @@ class Recreation:
     async def _replace(self, changes: TemplateChanges) -> None:
         live = await self._live()
         if live is None or live.metadata.deletion_timestamp:
-            found = await records.find_set(self.client, self.name, self.namespace)
+            found = await find_set(self.client, self.name, self.namespace)
             if found is None:
                 raise NotFound(f"sts/{self.name} was deleted meanwhile, and not by volgrow")
             refuse_if_deleting(found)
@@ -163,7 +272,7 @@ class Recreation:
             patch = template_patch(manifest) | {"metadata": {"resourceVersion": version}}
             await self.client.patch(WHOLE_SETS, self.name, self.namespace, patch, PatchType.MERGE)
             return
-        await self._save(manifest, await dependents.take_note(self.client, live))
+        await self._save(manifest, await take_note(self.client, live))
         was_in_doubt, self._deleted_uid = self._deleted_uid, uid
         try:
             await self.client.delete(
@@ -180,32 +289,32 @@ class Recreation:
 
     async def _save(self, manifest: Definition, before: Before) -> None:
         """Whatever copy is there is written over."""
-        body = records.saved_copy_body(manifest, before, await self._find_copy())
-        self._stored = await records.store(self.client, self.namespace, body)
+        body = saved_copy_body(manifest, before, await self._find_copy())
+        self._stored = await store_config_map(self.client, self.namespace, body)
         self._manifest, self._before = manifest, before
 
     async def _find_copy(self) -> RecordConfigMap | None:
-        return await find_labelled(self.client, records.saved_copy_name(self.name), self.namespace, SAVED_COPY)
+        return await find_labelled(self.client, saved_copy_name(self.name), self.namespace, SAVED_COPY)
 
     async def _has_successor(self) -> bool:
         live = await self._live()
         if live and live.metadata.deletion_timestamp:
             if not self._is_going(live):
                 raise NotYet("it is being deleted again")
-            copy = f"the ConfigMap {records.saved_copy_name(self.name)}"
+            copy = f"the ConfigMap {saved_copy_name(self.name)}"
             raise NotYet(f"it has not been recreated yet, since the old set is still going; it is saved in {copy}")
         return live is not None
 
     async def _create(self) -> None:
         if self._manifest is None or self._before is None:
             raise NotYet("another run is recreating it")
-        await dependents.prepare_for_successor(self.client, self._manifest, self._before)
+        await prepare_for_successor(self.client, self._manifest, self._before)
         try:
             await self.client.create(WHOLE_SETS, self._manifest.fields, self.namespace)
         except ApiError as error:
             if error.is_conflict or error.is_transient:
                 raise
-            show = show_command(records.saved_copy_name(self.name), self.namespace, self.command_flags)
+            show = show_command(saved_copy_name(self.name), self.namespace, self.command_flags)
             raise Refused(
                 f"sts/{self.name} is absent, with its pods still running, and was refused: {error}. Remove that "
                 f"obstacle. This shows the saved copy:\n  {show}"
@@ -216,7 +325,7 @@ class Recreation:
         if live is None:
             raise NotFound(f"sts/{self.name} was deleted meanwhile, and not by this run")
         if self._before and self._before.uid != live.metadata.uid:
-            self.dialogue.note(await dependents.check_adoption(self.client, live, self._before))
+            self.dialogue.note(await check_adoption(self.client, live, self._before))
 
     async def check_free(self, note: Callable[[str], None]) -> None:
         """Nothing to do, here or in the next two methods: there is no lock, and `rehearse` has checked the rights."""
@@ -244,11 +353,11 @@ class Recreation:
         if record is None or live is None or live.metadata.deletion_timestamp:
             return
         try:
-            is_of_present_set = records.read_saved_copy(record).before.uid == live.metadata.uid
+            is_of_present_set = read_saved_copy(record).before.uid == live.metadata.uid
         except DamagedCopy:
             is_of_present_set = False
         if not is_of_present_set or record.metadata.resource_version == self._stored.metadata.resource_version:
-            await records.remove(self.client, record)
+            await remove_config_map(self.client, record)
 
 
 async def plan_recreation(

@@ -11,22 +11,21 @@ from volgrow.kube.objects import Object
 from volgrow.kube.rbac import rights
 from volgrow.kube.resources import Json
 from volgrow.platforms.kubernetes.objects.minimal import STORAGE_CLASSES
-from volgrow.platforms.kubernetes.procedures.controllers import BY_HAND, check_recreated
 from volgrow.platforms.kubernetes.procedures.eviction import EVICTION_RIGHTS, rehearse_eviction
-from volgrow.platforms.kubernetes.procedures.holds import HoldKind, choose_hold
-from volgrow.platforms.kubernetes.procedures.pods import UserPod
-from volgrow.platforms.kubernetes.procedures.policy_hold import POLICY_RIGHTS
-from volgrow.platforms.kubernetes.procedures.store import passes_admission
-from volgrow.platforms.kubernetes.procedures.swapping.notes import (
+from volgrow.platforms.kubernetes.procedures.holds import POLICY_RIGHTS, HoldKind, choose_hold
+from volgrow.platforms.kubernetes.procedures.lock import passes_admission
+from volgrow.platforms.kubernetes.procedures.pods import BY_HAND, UserPod, check_recreated
+from volgrow.platforms.kubernetes.procedures.replace_pvc import living_owners
+from volgrow.platforms.kubernetes.procedures.retained_pvs import (
+    POLICY_FIELD,
     RETAIN,
     SWAP_PVCS,
     SWAP_PVS,
     SwapNote,
     SwapPv,
     SwapPvc,
+    patch_pv,
 )
-from volgrow.platforms.kubernetes.procedures.swapping.owners import living_owners
-from volgrow.platforms.kubernetes.procedures.swapping.retention import POLICY_FIELD, patch_pv
 from volgrow.platforms.kubernetes.pvc.quota import read_quotas
 
 SWAP_RIGHTS = (

@@ -1,28 +1,113 @@
-"""The saved copy of a set, from which a later run can create it again on any machine.
+"""A StatefulSet with every field kept, and the saved copy from which a later run can create it again.
 
-It is a ConfigMap in the set's namespace, and changes only by writes that carry the version read.
+The copy is a ConfigMap in the set's namespace, and changes only by writes that carry the version read.
 """
 
-from collections.abc import Iterator
+import copy
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 
 import msgspec
 
 from volgrow.core.errors import BadInput, Refused
-from volgrow.core.sizes import parse_quantity
+from volgrow.core.sizes import format_request, format_size, parse_quantity
 from volgrow.core.text import one_line
 from volgrow.kube.client import ApiClient
 from volgrow.kube.errors import ApiError
-from volgrow.kube.objects import Part
-from volgrow.kube.resources import Json
+from volgrow.kube.objects import FullMetadata, Part
+from volgrow.kube.resources import STATEFULSETS, Json
+from volgrow.platforms.kubernetes.objects.statefulset import StatefulSet
 from volgrow.platforms.kubernetes.pvc.records import RECORDS, RecordConfigMap, find_labelled, record_labels
-from volgrow.platforms.kubernetes.statefulset.definition import WHOLE_SETS, Definition
+from volgrow.platforms.kubernetes.view.build import accepted_size
+
+WHOLE_SETS = STATEFULSETS.read_as(Json)
+Sizes = Mapping[str, int]  # bytes, by the claim template's name
+
+_KEPT_METADATA = ("name", "namespace", "labels", "annotations", "ownerReferences")
 
 SAVED_COPY = "saved-statefulset"
 _SAVED_PREFIX = "volgrow-saved-"
 MANIFEST_KEY = "statefulset.json"
 _BEFORE_KEY = "before.json"
+
+
+@dataclass(frozen=True, slots=True)
+class TemplateChange:
+    size_bytes: int | None = None
+    class_name: str | None = None
+    may_shrink: bool = False  # only where the claims have moved to smaller volumes
+
+    def apply(self, spec: Json) -> None:
+        present = accepted_size(spec["resources"]["requests"]["storage"])
+        if self.size_bytes and (self.size_bytes > present or (self.may_shrink and self.size_bytes < present)):
+            spec["resources"]["requests"]["storage"] = format_request(self.size_bytes)
+        if self.class_name is not None:
+            spec["storageClassName"] = self.class_name
+
+    def __str__(self) -> str:
+        size = f"at {format_size(self.size_bytes)}" if self.size_bytes else ""
+        return f"{size} in class {self.class_name}".strip() if self.class_name else size
+
+
+TemplateChanges = Mapping[str, TemplateChange]  # by the claim template's name
+
+
+@dataclass(frozen=True)
+class Definition:
+    fields: Json
+
+    @cached_property
+    def parsed(self) -> StatefulSet:
+        return msgspec.convert(self.fields, StatefulSet)
+
+    @property
+    def metadata(self) -> FullMetadata:
+        return self.parsed.metadata
+
+    @property
+    def target(self) -> str:
+        return f"sts/{self.metadata.name}"
+
+    @property
+    def status(self) -> Json:
+        return self.fields.get("status") or {}
+
+    @property
+    def is_observed(self) -> bool:
+        """The controller has seen this version, so the status describes it."""
+        return bool(self.status.get("observedGeneration", 0) >= self.metadata.generation)
+
+    @cached_property
+    def sizes(self) -> Sizes:
+        return {
+            template.metadata.name: accepted_size(template.spec.resources.requests.storage or "0")
+            for template in self.parsed.spec.volume_claim_templates
+        }
+
+    def covers(self, changes: TemplateChanges) -> bool:
+        return changes.keys() <= self.sizes.keys() and self.changed(changes).fields["spec"] == self.fields["spec"]
+
+    def choose_template(self, wanted: str | None) -> str:
+        names = list(self.sizes)
+        if not names:
+            raise Refused(f"{self.target} has no claim template; grow the claims that its pods name, as pvc/NAME")
+        if wanted is None and len(names) > 1:
+            raise BadInput(f"{self.target} has several claim templates; choose with --template: {', '.join(names)}")
+        if wanted is not None and wanted not in names:
+            raise BadInput(f"{self.target} has no claim template {wanted!r}; it has: {', '.join(names)}")
+        return wanted or names[0]
+
+    def changed(self, changes: TemplateChanges) -> "Definition":
+        """A manifest that differs only in those templates, and in lacking what the server sets."""
+        spec = copy.deepcopy(self.fields["spec"])
+        for template in spec.get("volumeClaimTemplates", ()):
+            if change := changes.get(template["metadata"].get("name", "")):
+                change.apply(template["spec"])
+        metadata = {key: value for key, value in self.fields["metadata"].items() if key in _KEPT_METADATA}
+        identity = {"apiVersion": STATEFULSETS.api_version, "kind": STATEFULSETS.kind}
+        return Definition(identity | {"metadata": metadata, "spec": spec})
 
 
 def saved_copy_name(set_name: str) -> str:
@@ -40,13 +125,13 @@ def config_map_body(name: str, kind: str, data: dict[str, str], replaces: Record
     return {"metadata": {"name": name, "labels": record_labels(kind)} | version, "data": data}
 
 
-async def store(client: ApiClient, namespace: str, body: Json, *, dry_run: bool = False) -> RecordConfigMap:
+async def store_config_map(client: ApiClient, namespace: str, body: Json, *, dry_run: bool = False) -> RecordConfigMap:
     if "resourceVersion" in body["metadata"]:
         return await client.update(RECORDS, body["metadata"]["name"], namespace, body, dry_run=dry_run)
     return await client.create(RECORDS, body, namespace, dry_run=dry_run)
 
 
-async def remove(client: ApiClient, record: RecordConfigMap) -> None:
+async def remove_config_map(client: ApiClient, record: RecordConfigMap) -> None:
     """Unless another run has removed it, or is using it for something newer."""
     metadata = record.metadata
     try:
