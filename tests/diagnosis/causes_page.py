@@ -8,9 +8,10 @@ from pathlib import Path
 from tests.diagnosis import examples
 from tests.diagnosis.examples import on_host, on_nomad
 from volgrow.diagnosis import causes as shared
-from volgrow.diagnosis.drivers import all_drivers
+from volgrow.diagnosis.drivers import DriverFacts, all_drivers
 from volgrow.diagnosis.families import FAMILIES
 from volgrow.diagnosis.rulebook import wording_of
+from volgrow.diagnosis.speaker_facts import all_speakers
 from volgrow.platforms.disks import causes as disks
 from volgrow.platforms.host import causes as host
 from volgrow.platforms.kubernetes.causes.rulebook import RULEBOOK
@@ -88,9 +89,11 @@ def _entry(cause):
 
 def _by_driver(cause):
     """Never wrapped, so that a search finds the words."""
-    for facts in all_drivers():
-        words = [f"`{signature.words}`" for signature in facts.signatures if signature.cause == cause.id]
-        if parts := list(filter(None, ["; ".join(words), facts.ways_out.get(cause.id)])):
+    for facts in (*all_drivers(), *all_speakers()):
+        signatures = [each for each in facts.signatures if each.cause == cause.id]
+        words = [f"`{words}`" for each in signatures for words in each.folders or (each.words, *each.also)]
+        way_out = facts.ways_out.get(cause.id) if isinstance(facts, DriverFacts) else None
+        if parts := list(filter(None, ["; ".join(words), way_out])):
             yield f"- {facts.title}: {'. '.join(parts)}"
 
 

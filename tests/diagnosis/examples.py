@@ -105,6 +105,10 @@ REFUSED = {
     "budget-spent": READY,
     "harms-operator": READY,
     "invalid-annotation": READY,
+    "not-a-volume": READY,
+    "application-quota": READY,
+    "operator-refuses": READY,
+    "client-size-stale": READY,
 }
 DIAGNOSED = {
     "filesystem-full": with_free(4 * MIB),
@@ -162,6 +166,7 @@ DIAGNOSED = {
     "size-over-limit": TOO_LARGE,
     "backend-timeout": controller_says(Code.DEADLINE_EXCEEDED, "context deadline exceeded"),
     "backend-busy": controller_says(Code.RESOURCE_EXHAUSTED, "try later"),
+    "controller-tool-missing": controller_says(None, "rbd info failed: executable file not found in $PATH"),
     "controller-error": controller_says(Code.INTERNAL, "the flux capacitor is empty"),
     "filesystem-errors": node_says(Code.INTERNAL, "resize2fs: Permission denied to resize filesystem"),
     "node-expansion-unsupported": node_says(None, "NodeExpand is not supported by the CSI driver disk.example.com"),

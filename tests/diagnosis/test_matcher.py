@@ -104,7 +104,7 @@ NODE_WORDINGS = {
         "open /dev/mapper/mpatha: no such file or directory",
         "could not find the multipath device",
         "/sbin/grow: /dev/sdb: No such file or directory",
-        "resize2fs: No such file or directory while trying to open /dev/sdb",
+        "grow: no such file while opening /dev/sdb",
     ],
     "filesystem-errors": ["the superblock is corrupt"],
     "node-secret-missing": ["LUKS: a passphrase is required"],

@@ -17,7 +17,7 @@ from volgrow.workflow.fields import report_fields
 from volgrow.workflow.platform import PlatformOptions
 
 
-def _print(reports: Sequence[Report], output: Format) -> None:
+def _print(reports: Sequence[Report], output: Format, *, once_per_cause: bool) -> None:
     from volgrow.cli.findings import print_explanation
 
     if output is Format.JSON:
@@ -33,10 +33,15 @@ def _print(reports: Sequence[Report], output: Format) -> None:
             ]
         )
         return
-    for number, report in enumerate(reports):
+    groups: dict[object, list[Report]] = {}
+    for report in reports:
+        is_grouped = once_per_cause and report.needs_attention
+        key = (report.state, *(finding.cause for finding in report.findings)) if is_grouped else id(report)
+        groups.setdefault(key, []).append(report)
+    for number, (first, *others) in enumerate(groups.values()):
         if number:
             say("")
-        print_explanation(report)
+        print_explanation(first, others=others)
 
 
 def explain(
@@ -47,7 +52,7 @@ def explain(
             "--file",
             "-f",
             metavar="FILE",
-            help="Read kubectl's output, events, logs or one error instead. Repeatable; - is stdin.",
+            help="Read a dump, a log, a command's output or one error instead. Repeatable; - is stdin.",
         ),
     ] = None,
     fix: Annotated[bool, typer.Option("--fix", help="Kubernetes: make the repairs that cannot do harm.")] = False,
@@ -86,13 +91,13 @@ def explain(
         operation.check_fixable(wanted, files or ())
     terminal = Terminal(yes=yes)
     if files:
-        reports = operation.explain_dumps(files, wanted, scope, how)
+        reports = operation.explain_files(files, wanted, scope, how)
     else:
         reports = terminal.run(operation.explain(wanted, scope, how))
     if fix and terminal.run(operation.fix(reports, scope, terminal.dialogue)):
         reports = terminal.run(operation.explain(wanted, scope, how))
     shown = [report for report in reports if report.needs_attention or not all_namespaces]
-    _print(shown, output)
+    _print(shown, output, once_per_cause=bool(files))
     if not reports:
         note("No volumes.")
     elif all_namespaces:

@@ -2,7 +2,7 @@
 
 import shutil
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from volgrow.cli.output import say
 from volgrow.core.durations import format_age
@@ -25,7 +25,8 @@ _STEP = {
 }
 
 
-def print_explanation(report: Report, write: Callable[[str], None] = say) -> None:
+def print_explanation(report: Report, write: Callable[[str], None] = say, others: Sequence[Report] = ()) -> None:
+    """`others` have the same causes, and are only named."""
     width = min(shutil.get_terminal_size((_WIDEST, 0)).columns, _WIDEST)
     layers = drawing_lines(report.view) or _layers(report)
     lines = [_headline(report), *(["", *layers] if layers else [])]
@@ -35,6 +36,9 @@ def print_explanation(report: Report, write: Callable[[str], None] = say) -> Non
         lines += ["", *_labelled("Autoscaler:", (one_line(f"{scaling.verdict}: {scaling.detail}"),), width)]
     if report.view.unseen:
         lines += ["", *_labelled("Not seen:", tuple(map(_unseen, report.view.unseen)), width)]
+    if others:
+        names = ", ".join(one_line(each.view.full_name) for each in others)
+        lines += ["", *_labelled("The same for:", (f"{names}. Name one to see its own sizes and commands.",), width)]
     write("\n".join(lines))
 
 
@@ -47,6 +51,8 @@ def _unseen(phrase: str) -> str:
 
 
 def _headline(report: Report) -> str:
+    if report.state is State.UNKNOWN and report.cause:
+        return f"{one_line(report.view.full_name)}: {report.cause}"
     return f"{one_line(report.view.full_name)}: {report.state}" + (f" ({report.cause})" if report.cause else "")
 
 

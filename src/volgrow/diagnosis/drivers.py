@@ -27,10 +27,15 @@ class Signature(Table, frozen=True, kw_only=True):
     """A few words of an error, in which " ... " stands for any text. Case, spaces and quotes do not count."""
 
     words: str
+    also: tuple[str, ...] = ()  # other words that mean the same
     cause: str
     confidence: Confidence = "certain"
-    own: bool = False  # too common to mean this from any other driver
+    own: bool = False  # too common to mean this from any other speaker
     second_hand: bool = False  # a caller's guess at what the driver meant, which the driver's own words overrule
+    # These three are for speakers other than a driver.
+    errno: bool = False  # only beside ENOSPC or EDQUOT, of which it names the operation
+    folders: tuple[str, ...] = ()  # only if the file that met that error is in one of these
+    remedy: str | None = None
     # Where the words were read: a source file, by default in the driver's repository, or else a public report.
     repository: str | None = None
     commit: str | None = None

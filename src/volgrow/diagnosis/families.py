@@ -47,7 +47,7 @@ FAMILIES = (
     Family("resizer-forbidden", "rbac", layer=_CONTROLLER),
     Family("bad-capacity-reply", "nothing size", layer=_CONTROLLER),
     Family("node-unavailable", "unregistered", layer=_NODE),
-    Family("node-tool-missing", "not_installed", layer=_NODE),
+    Family("node-tool-missing", "not_installed"),
     Family("node-tool-missing", "running tool missing", layer=_NODE, within=4),
     Family("node-tool-missing", "install missing/required", layer=_NODE, within=4),
     Family("filesystem-errors", "damaged filesystem/tool/device", layer=_NODE, within=30),
@@ -104,4 +104,14 @@ FAMILIES = (
     Family("provider-forbidden", "denied/forbidden", unless="throttled", layer=_CONTROLLER),
     Family("provider-throttled", "throttled"),
     Family("backend-timeout", "slow"),
+)
+
+# An operator or a deployer talks to the API server, and never to a disk, so the same ideas mean other things from it.
+OWNER_FAMILIES = (
+    Family("class-not-expandable", "class unsupported/cannot grow", within=8),
+    Family("template-immutable", "template immutable/cannot/forbidden/unsupported", unless="webhook", within=8),
+    Family("operator-refuses", "storage/volume/template immutable", within=8),
+    Family(
+        "operator-refuses", "storage/volume cannot/unsupported/forbidden grow/not_larger", unless="rbac slow", within=5
+    ),
 )

@@ -8,7 +8,7 @@ from functools import cache, lru_cache
 from volgrow.core.failures import Code
 from volgrow.core.view import Fault, Layer
 from volgrow.diagnosis.drivers import Confidence, DriverFacts, Signature, all_drivers, driver_facts
-from volgrow.diagnosis.families import FAMILIES
+from volgrow.diagnosis.families import FAMILIES, OWNER_FAMILIES
 from volgrow.diagnosis.unwrapping import specific_code, squeezed, unescaped, words_of
 from volgrow.diagnosis.vocabulary import ideas_in
 
@@ -39,11 +39,13 @@ _IN_LAYER = {
         "volume-not-expandable": "node-expansion-unsupported",
         "expand-secret-missing": "node-secret-missing",
         "controller-error": "node-driver-error",
+        "controller-tool-missing": "node-tool-missing",
     },
     Layer.CONTROLLER: {
         "node-offline-only": "offline-only",
         "node-driver-error": "controller-error",
         "device-missing": "controller-error",
+        "node-tool-missing": "controller-tool-missing",
     },
 }
 
@@ -56,6 +58,12 @@ class Basis(IntEnum):
     LOOSE_SIGNATURE = 2
     CODE = 3
     SECOND_HAND = 4
+
+    @classmethod
+    def of(cls, signature: Signature) -> "Basis":
+        if signature.second_hand:
+            return cls.SECOND_HAND
+        return cls.SIGNATURE if signature.confidence == "certain" else cls.LOOSE_SIGNATURE
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,22 +125,27 @@ def _rank(match: Match) -> tuple[bool, bool, Basis, int]:
 
 
 @cache
+def phrases_of(signature: Signature) -> list[list[str]]:
+    return [[squeezed(part) for part in words.split(" ... ")] for words in (signature.words, *signature.also)]
+
+
+@cache
 def _signatures() -> list[tuple[list[str], Signature, DriverFacts]]:
     return [
-        ([squeezed(part) for part in signature.words.split(" ... ")], signature, facts)
+        (parts, signature, facts)
         for facts in all_drivers()
         for signature in facts.signatures
+        for parts in phrases_of(signature)
     ]
 
 
 def _by_signature(text: str, driver: DriverFacts | None) -> Iterator[Match]:
     for parts, signature, facts in _signatures():
-        if (facts is driver or not signature.own) and _has_in_order(text, parts):
-            basis = Basis.SIGNATURE if signature.confidence == "certain" else Basis.LOOSE_SIGNATURE
-            yield Match(signature.cause, Basis.SECOND_HAND if signature.second_hand else basis, facts)
+        if (facts is driver or not signature.own) and has_in_order(text, parts):
+            yield Match(signature.cause, Basis.of(signature), facts)
 
 
-def _has_in_order(text: str, parts: list[str]) -> bool:
+def has_in_order(text: str, parts: list[str]) -> bool:
     position = 0
     for part in parts:
         position = text.find(part, position)
@@ -140,6 +153,12 @@ def _has_in_order(text: str, parts: list[str]) -> bool:
             return False
         position += len(part)
     return True
+
+
+def owners_meaning(line: str) -> str | None:
+    """For an operator's or a deployer's line that has no signature."""
+    places = ideas_in(words_of(unescaped(line)))
+    return next((family.cause for family in OWNER_FAMILIES if family.holds(places, None, None)), None)
 
 
 def _by_meaning(text: str, layer: Layer | None) -> Iterator[Match]:

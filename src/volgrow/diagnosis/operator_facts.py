@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Literal, NamedTuple
 
-from volgrow.diagnosis.drivers import Table, read_tables
+import msgspec
+
+from volgrow.diagnosis.drivers import Signature, Table, read_tables
 
 _ANY = "*"
 
@@ -19,6 +21,10 @@ class OperatorFacts(Table, frozen=True, kw_only=True):
     labels: tuple[dict[str, str], ...] = ()
     larger_pvc: Literal["tolerated", "breaks-later", "breaks"]  # than its resource says
     behaviour: str  # the same, in sentences for the user
+    # What it says in pasted text. See `SpeakerFacts`.
+    marks: tuple[str, ...] = ()
+    ways_out: dict[str, str] = msgspec.field(default_factory=dict)
+    signatures: tuple[Signature, ...] = msgspec.field(default=(), name="signature")
 
 
 class Owner(NamedTuple):

@@ -13,6 +13,7 @@ class State(StrEnum):
     GROWING = "growing"
     WAITING = "waiting"
     FAILED = "failed"
+    UNKNOWN = "unknown"  # pasted text does not show it
 
 
 @dataclass(frozen=True, slots=True)

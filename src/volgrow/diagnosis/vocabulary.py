@@ -43,8 +43,14 @@ _PHRASES = {
     "elsewhere": "manually/console/unisphere/portal/gui, on/from/through/via array/backend/appliance/nas, "
     "parent/source/backing/backend/underlying volume/pvc/claim, host/infra/supervisor cluster, "
     "on/from/through/via storage array/backend/appliance/system",
+    "storage": "storage/persistence",
+    "class": "storageclass, storage class",
+    "template": "volume claim template, volumeclaimtemplate",
+    "webhook": "webhook",
+    "immutable": "immutable",
     # What was tried
-    "grow": f"{_GROW}/enlarge/increase/increased/modify/modified/change/changed/resizable/expandable",
+    "grow": f"{_GROW}/enlarge/increase/increased/modify/modified/change/changed/resizable/expandable, "
+    f"{_GROW} or/and shrink/shrinking",
     "checking": "check/determine/verify/see if/whether, wait/waiting for/on/until, target state, "
     "failed/unable to list/rescan/check/query/fetch/retrieve/detach/unmount/unpublish/connect/refresh/update",
     # What stood in the way
@@ -126,7 +132,8 @@ _PHRASES = {
     "context canceled/cancelled, connection refused/reset/closed, no route to host, no such host, "
     "transport closing, service unavailable, try again later, in progress, another/pending/ongoing operation, "
     "operation pending/ongoing, status/state extending/resizing/updating, "
-    "being resized/expanded/extended/modified/updated, locked/busy",
+    "being resized/expanded/extended/modified/updated, locked/busy, "
+    "failed calling webhook, no endpoint available",
     "nothing": "must greater than zero",
     # Phrases that only keep their words from meaning something else.
     "": "address/port/name/id already in use, address/port in use, mounted on/at mountpath, "

@@ -12,6 +12,8 @@ _MAXIMUM = re.compile(
     r"(?i)(?:maximum(?: allowed| supported)?(?: volume| disk)?(?: size| limit)?(?: is| of)?|largest size that fits is"
     r"|size limit):? \(?(\d{7,18}|\d{1,9} ?MiB|\d{1,6} ?[KMGT](?:i|i?B))\b"
 )
+# Stands for a name or size that a pasted text does not give. A command that would need it is never printed.
+UNKNOWN_NAME = "\0"
 
 
 def word(text: str) -> str:

@@ -1,18 +1,8 @@
-"""Reading what was pasted, and undoing what terminals, chats and web pages do to text."""
+"""Undoing what terminals, chats and web pages do to text."""
 
-import io
-import os
 import re
-import sys
 from collections import Counter
 from collections.abc import Callable
-from pathlib import Path
-from typing import BinaryIO
-
-from volgrow.core.errors import BadInput
-from volgrow.core.sizes import MIB
-
-MAX_INPUT_BYTES = 256 * MIB
 
 LineTest = Callable[[str], bool]
 
@@ -34,29 +24,6 @@ _COMMAND = re.compile(
 )
 _FEWEST_FULL_LINES = 4  # fewer may be equally long by chance
 _TERMINAL_WIDTHS = range(40, 400)
-
-
-def read_file(path: str, source: str, room: int) -> bytes:
-    try:
-        if path == "-":
-            if sys.stdin is None:
-                raise BadInput("standard input is closed")
-            return _read_at_most(sys.stdin.buffer, source, room)
-        with Path(path).open("rb") as file:
-            return _read_at_most(file, source, room)
-    except OSError as error:
-        raise BadInput(f"cannot read {source}: {error.strerror}") from error
-
-
-def _read_at_most(file: BinaryIO, source: str, room: int) -> bytes:
-    """In pieces, since one read would reserve all the room at once."""
-    if os.fstat(file.fileno()).st_size <= room:
-        gathered = io.BytesIO()
-        while gathered.tell() <= room and (piece := file.read(MIB)):
-            gathered.write(piece)
-        if gathered.tell() <= room:
-            return gathered.getvalue()
-    raise BadInput(f"{source} takes the input over {MAX_INPUT_BYTES // MIB}MiB; dump one namespace at a time")
 
 
 def cleaned(text: str) -> str:

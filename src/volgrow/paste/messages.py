@@ -16,7 +16,7 @@ STORAGE = re.compile(
 _FAILURE = re.compile(
     r"(?i)fail|error|\berr\b|can ?not|can't|could ?not|unable|denied|forbidden|invalid|exceed|refus|timed out"
     r"|\bnot\b|\bno\b"
-    r"|insufficient|must|only|unsupported|unauthori|too "
+    r"|immutable|insufficient|must|only|unsupported|unauthori|too "
 )
 _LOGGED_FAILURE = re.compile(
     r"(?i)fail|\berror\b(?![:=]? ?\"?(?:<nil>|null))|\berr=(?!null|\"?<nil>)|can ?not|could ?not|unable"
@@ -56,11 +56,15 @@ class Message:
 
     @property
     def is_a_storage_error(self) -> bool:
-        return bool(_FAILURE.search(self.text) and STORAGE.search(self.text))
+        return says_it_failed(self.text) and STORAGE.search(self.text) is not None
 
     @property
     def logs_a_failure(self) -> bool:
         return self.is_warning or bool(_LOGGED_FAILURE.search(self.text))
+
+
+def says_it_failed(line: str) -> bool:
+    return _FAILURE.search(line) is not None
 
 
 def is_a_persons(line: str) -> bool:

@@ -20,6 +20,9 @@ from volgrow.workflow.changes import Change
 from volgrow.workflow.platform import Dialogue, Platform, PlatformOptions
 
 if TYPE_CHECKING:  # these load asyncio, which reading a dump does without
+    from volgrow.paste.intake import Paste
+    from volgrow.paste.readings import TextReading
+    from volgrow.paste.speakers import Speakers
     from volgrow.workflow.fleet import AutoscaleOptions, Fleet, ServiceOptions, Subject
     from volgrow.workflow.growing import ResizeOptions
     from volgrow.workflow.watching import VolumeWatch
@@ -65,6 +68,12 @@ class Entry(ABC):
 
         async with self.open(target, scope, options.platform) as platform:
             return await resize_views(platform, await views_to_grow(platform, target), size, options, dialogue)
+
+    def read_paste(
+        self, paste: Paste, speakers: Speakers, name: str | None, namespace: str | None
+    ) -> list[TextReading]:
+        """What a text shows, with no look at this machine or any other. The name is for a text that gives none."""
+        return []
 
     async def subjects(self, platform: Platform, views: Sequence[VolumeView]) -> list[Subject]:
         """Those of the views that have a say in autoscaling, as the autoscaler would see them with no flags."""

@@ -113,7 +113,7 @@ class _SidecarCollector(Collector):
                 started[uid] = _recorded_start(claim) if has_begun else self._started.get(uid, _recorded_start(claim))
         self._started = started
         metric = Metric("volgrow_resizer_claims", "The driver's bound claims, by the state of their size.", "gauge")
-        for state in State:
+        for state in (State.READY, State.GROWING, State.WAITING, State.FAILED):
             metric.add_sample(metric.name, driver | {"state": state.value}, states[state])
         yield metric
         age = max(time.time() - min(started.values()), 0) if started else 0

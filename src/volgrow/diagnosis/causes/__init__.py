@@ -1,7 +1,7 @@
 """The causes that platforms share. Ids are stable; within a stage, the first rule that holds wins."""
 
 from volgrow.diagnosis.cause import Cause
-from volgrow.diagnosis.causes import autoscaling, controller, finished, full, idle, node, refused
+from volgrow.diagnosis.causes import autoscaling, controller, finished, full, idle, node, other_programs, refused
 from volgrow.diagnosis.situation import Stage
 
 BY_STAGE: dict[Stage, tuple[Cause, ...]] = {
@@ -26,6 +26,7 @@ SECTIONS = {
     "The controller step fails": controller.CAUSES,
     "The node step waits or fails": (*node.CAUSES, *node.LAST_RESORTS, *node.PROGRESS),
     "Looks finished but is not, or looks wrong but is fine": (*finished.FAULTS, *finished.REMARKS),
+    "Another program says no": other_programs.CAUSES,
     "Autoscaling holds back": autoscaling.CAUSES,
 }
 BY_ID = {cause.id: cause for causes in SECTIONS.values() for cause in causes}

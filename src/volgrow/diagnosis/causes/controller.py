@@ -150,6 +150,13 @@ CAUSES = (
         "record. `volgrow check-driver` tests a driver on scratch volumes.",
     ),
     Cause(
+        id="controller-tool-missing",
+        summary="A program that the controller runs, such as rbd, is not in its image. The nodes are not at fault.",
+        rule=Recognised("controller-tool-missing"),
+        remedy="Run the controller from an image that has it. An in-tree plugin runs in the controller manager, which "
+        "has no such tools: move to its CSI driver. {then_retry}",
+    ),
+    Cause(
         id="retry-backoff",
         summary="The obstacle has gone, and the request has not been tried again yet.",
         state=State.WAITING,

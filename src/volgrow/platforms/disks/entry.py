@@ -1,15 +1,23 @@
 """The way into plain disks, whose targets are absolute paths."""
 
+from __future__ import annotations
+
 from contextlib import AbstractAsyncContextManager, nullcontext
+from typing import TYPE_CHECKING
 
 from volgrow.core.errors import BadInput
 from volgrow.core.sizes import SizeRequest
 from volgrow.core.targets import Scope, Target
 from volgrow.platforms.entry import Entry
 from volgrow.workflow.changes import Change
-from volgrow.workflow.fleet import AutoscaleOptions, Fleet, ServiceOptions
-from volgrow.workflow.growing import ResizeOptions
 from volgrow.workflow.platform import Dialogue, Platform, PlatformOptions
+
+if TYPE_CHECKING:  # these load asyncio, which reading pasted text does without
+    from volgrow.paste.intake import Paste
+    from volgrow.paste.readings import TextReading
+    from volgrow.paste.speakers import Speakers
+    from volgrow.workflow.fleet import AutoscaleOptions, Fleet, ServiceOptions
+    from volgrow.workflow.growing import ResizeOptions
 
 
 class DiskEntry(Entry):
@@ -27,6 +35,13 @@ class DiskEntry(Entry):
 
         assert target.name is not None
         return [await MountResize(target.name, scope.state_dir, options, dialogue, unattended=False).run(size)]
+
+    def read_paste(
+        self, paste: Paste, speakers: Speakers, name: str | None, namespace: str | None
+    ) -> list[TextReading]:
+        from volgrow.platforms.disks.listed_stack import read_disk_text
+
+        return read_disk_text(paste.text, speakers.statements("disks"), name)
 
     def open_fleet(
         self,

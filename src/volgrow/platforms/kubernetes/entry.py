@@ -17,6 +17,9 @@ from volgrow.workflow.changes import Change
 from volgrow.workflow.platform import Dialogue, Platform, PlatformOptions
 
 if TYPE_CHECKING:  # these load asyncio, which reading a dump does without
+    from volgrow.paste.intake import Paste
+    from volgrow.paste.readings import TextReading
+    from volgrow.paste.speakers import Speakers
     from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
     from volgrow.workflow.fleet import AutoscaleOptions, Fleet, ServiceOptions, Subject
     from volgrow.workflow.following import ChangeOptions
@@ -56,6 +59,13 @@ class KubernetesEntry(Entry):
         from volgrow.platforms.kubernetes.autoscale.fleet import open_fleet
 
         return open_fleet(target.name, scope, options, dialogue, service)
+
+    def read_paste(
+        self, paste: Paste, speakers: Speakers, name: str | None, namespace: str | None
+    ) -> list[TextReading]:
+        from volgrow.platforms.kubernetes.pasted.dump import Dump
+
+        return Dump(paste).readings(speakers, name, namespace)
 
     def open_watch(
         self, target: Target, scope: Scope, options: PlatformOptions, interval: timedelta
@@ -140,9 +150,3 @@ async def repair(reports: Sequence[Report], scope: Scope, dialogue: Dialogue) ->
 
     async with _connect(scope, PlatformOptions()) as platform:
         return await repair_all(platform.client, reports, dialogue)
-
-
-def read_dumps(paths: Sequence[str], target: Target, scope: Scope) -> list[VolumeView]:
-    from volgrow.platforms.kubernetes.pasted.dump import views_in_scope
-
-    return views_in_scope(paths, target, scope)

@@ -10,6 +10,7 @@ from urllib.parse import quote
 
 import msgspec
 
+from volgrow.platforms.nomad.facts import DRIVER_CALL_SECONDS
 from volgrow.platforms.nomad.records import (
     ClientStats,
     DiskPage,
@@ -27,7 +28,6 @@ Decoded = TypeVar("Decoded")
 ALL_NAMESPACES = "*"
 _WATCH_SECONDS = 20
 _STATISTICS_SECONDS = 5  # one hung mount blocks a client's whole reply
-DRIVER_CALL_SECONDS = 120  # Nomad's deadline for each call that it makes while we wait
 _PLUGIN_READ = 'plugin { policy = "read" }'
 _NODE_READ = 'node { policy = "read" }'
 _VARIABLES = 'variables { path "volgrow/*" { capabilities = ["read", "write"] } }'

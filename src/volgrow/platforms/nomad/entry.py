@@ -1,9 +1,12 @@
 """The way into Nomad's volumes."""
 
+from __future__ import annotations
+
 import shlex
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from volgrow.core.errors import NotFound, Refused
 from volgrow.core.sizes import SizeRequest, format_exact
@@ -11,9 +14,14 @@ from volgrow.core.targets import Scope, Target
 from volgrow.core.view import VolumeView
 from volgrow.platforms.entry import Entry
 from volgrow.workflow.changes import Change
-from volgrow.workflow.fleet import AutoscaleOptions, Fleet, ServiceOptions, Subject
-from volgrow.workflow.growing import ResizeOptions, resize_views, views_to_grow
 from volgrow.workflow.platform import Dialogue, Platform, PlatformOptions
+
+if TYPE_CHECKING:  # these load asyncio, which reading pasted text does without
+    from volgrow.paste.intake import Paste
+    from volgrow.paste.readings import TextReading
+    from volgrow.paste.speakers import Speakers
+    from volgrow.workflow.fleet import AutoscaleOptions, Fleet, ServiceOptions, Subject
+    from volgrow.workflow.growing import ResizeOptions
 
 
 class NomadEntry(Entry):
@@ -30,6 +38,7 @@ class NomadEntry(Entry):
         from volgrow.platforms.nomad.facts import as_nomad
         from volgrow.platforms.nomad.per_alloc import grow_members
         from volgrow.platforms.nomad.platform import open_platform
+        from volgrow.workflow.growing import resize_views, views_to_grow
 
         async with open_platform(scope, options.platform) as platform:
             views = await views_to_grow(platform, target)
@@ -56,6 +65,13 @@ class NomadEntry(Entry):
             replace(subject, record=view.growth, invalid=view.variable_damage)
             for subject, view in zip(subjects, facts, strict=True)
         ]
+
+    def read_paste(
+        self, paste: Paste, speakers: Speakers, name: str | None, namespace: str | None
+    ) -> list[TextReading]:
+        from volgrow.platforms.nomad.nomad_text import read_nomad_text
+
+        return read_nomad_text(paste.text, speakers, name, namespace)
 
     def open_fleet(
         self,

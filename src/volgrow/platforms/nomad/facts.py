@@ -7,8 +7,8 @@ from enum import StrEnum
 from volgrow.core.growth.budget import GrowthRecord
 from volgrow.core.sizes import MIB
 from volgrow.core.view import User, VolumeView
-from volgrow.platforms.nomad.client import DRIVER_CALL_SECONDS
 
+DRIVER_CALL_SECONDS = 120  # Nomad's deadline for each call that it makes while we wait
 _TELLING_STEP_BYTES = 8 * MIB  # a filesystem may leave less than this unused at the end of its disk
 
 

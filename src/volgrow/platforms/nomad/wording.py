@@ -6,7 +6,6 @@ from volgrow.core.sizes import GIB, MAX_BYTES, MIB, format_exact, round_up
 from volgrow.core.text import one_line
 from volgrow.diagnosis.wording import Wording
 from volgrow.platforms.nomad.facts import NomadView, as_nomad
-from volgrow.platforms.nomad.history import variable_path
 
 _NEEDS_FLAGS = (
     "A write replaces its secrets, which Nomad hides, so add --spec with the path of its volume file, or --no-secrets "
@@ -113,6 +112,8 @@ class NomadWording(Wording):
 
     @property
     def purge_variable(self) -> str:
+        from volgrow.platforms.nomad.history import variable_path  # which loads the HTTP client
+
         return f"nomad var purge -namespace {self.namespace} {variable_path(self._view.name)}"
 
     @property

@@ -12,13 +12,15 @@ from hypothesis import strategies as st
 
 from tests.support.isolation import CHECKOUT
 from tests.support.manifests import merged
+from tests.support.pasting import reports
 from volgrow.cli.findings import print_explanation
 from volgrow.core.errors import BadInput
 from volgrow.core.sizes import GIB
+from volgrow.core.targets import Target
 from volgrow.core.text import one_line
 from volgrow.diagnosis.diagnose import diagnose
-from volgrow.paste.cleaning import MAX_INPUT_BYTES
-from volgrow.platforms.kubernetes.pasted.dump import Dump, read_dumps
+from volgrow.operations.explain import explain_paste
+from volgrow.paste.intake import MAX_INPUT_BYTES, read_paste
 
 DUMPS = CHECKOUT / "examples/dumps"
 TEXTS = {path.stem: path.read_text() for path in sorted(DUMPS.glob("*.yaml"))}
@@ -28,10 +30,11 @@ quick = settings(max_examples=150, derandomize=True, deadline=None, database=Non
 
 
 def views(*files):
-    dump = Dump()
-    for data in files:
-        dump.add(data if isinstance(data, bytes) else data.encode(), "dump")
-    return dump.views()
+    return [report.view for report in reports(*files, source="dump")]
+
+
+def read_dumps(paths):
+    return [report.view for report in explain_paste(read_paste(paths), Target("pvc"))]
 
 
 def report_of(items):

@@ -11,11 +11,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.isolation import CHECKOUT
+from tests.support.pasting import cause_of, reports
 from volgrow.cli.findings import print_explanation
 from volgrow.core.errors import BadInput
 from volgrow.core.sizes import GIB
-from volgrow.diagnosis.diagnose import diagnose
-from volgrow.platforms.kubernetes.pasted.dump import MAX_TEXT_BYTES, Dump
+from volgrow.paste.intake import MAX_TEXT_BYTES
 from volgrow.platforms.kubernetes.pasted.resize_errors import errors_about
 
 PV = "pvc-00000000-0000-4000-8000-000000000001"
@@ -45,16 +45,6 @@ def described(*rows, used_by="db-0", conditions="", storage_class="fast"):
     return (
         "".join(f"{f'{label}:':<15}{value}\n" for label, value in fields.items()) + conditions + HEADING + "".join(rows)
     )
-
-
-def reports(text):
-    dump = Dump()
-    dump.add(text if isinstance(text, bytes) else text.encode(), "text")
-    return [diagnose(view) for view in dump.views()]
-
-
-def cause_of(text):
-    return reports(text)[0].cause
 
 
 FAILED = row("VolumeResizeFailed", ERROR)
@@ -303,7 +293,7 @@ def test_a_broken_dump_among_text_gets_its_syntax_error_at_its_own_line():
 
 
 def test_text_over_the_limit_is_refused():
-    with pytest.raises(BadInput, match="over 8MiB"):
+    with pytest.raises(BadInput, match="over 32MiB"):
         reports(b"x" * (MAX_TEXT_BYTES + 1))
 
 

@@ -6,12 +6,9 @@ import shlex
 from volgrow.core.sizes import format_exact, format_request
 from volgrow.diagnosis.drivers import Workload
 from volgrow.diagnosis.situation import Stage
-from volgrow.diagnosis.wording import Wording, word
+from volgrow.diagnosis.wording import UNKNOWN_NAME, Wording, word
 from volgrow.platforms.kubernetes.causes.situation import PvcSituation
 from volgrow.platforms.kubernetes.objects.minimal import STORAGE_RESIZER
-
-# Stands for a name or size that a pasted text does not give. A command that would need it is never printed.
-_UNKNOWN = "\0"
 
 _TAIL = "--tail 100"
 _RESIZER_CONTAINER = "csi-resizer"
@@ -34,14 +31,16 @@ class PvcCommands(Wording):
                 f"Warning: it {operator.harm} Free some space if you can, or see that operator's guide to growing "
                 f"storage. The command below does that harm.\n{text}"
             )
-        if _UNKNOWN not in text:
+        if UNKNOWN_NAME not in text:
             return text
         lines: list[str] = []
         for line in text.splitlines():
-            if not (line.startswith("  ") and _UNKNOWN in line):
-                lines.append(line.replace(word(_UNKNOWN), "it"))
+            if not (line.startswith("  ") and UNKNOWN_NAME in line):
+                lines.append(line.replace(word(UNKNOWN_NAME), "it"))
             elif lines and lines[-1].endswith(":"):
-                named = re.match(r"  (volgrow \w+).*?( --offline| --finish)?(?: --image.*| -n .*)?$", line)
+                named = re.match(
+                    r"  (volgrow \w+(?: \w+/[\w.-]+)?).*?( --offline| --finish)?(?: --image.*| -n .*)?$", line
+                )
                 lines[-1] = lines[-1][:-1].removesuffix(", for example") + (
                     f" (`{named[1]}{named[2] or ''}`)." if named else "."
                 )
@@ -55,7 +54,9 @@ class PvcCommands(Wording):
 
     @property
     def find(self) -> str:
-        if self._situation.stage is Stage.REFUSED:  # which leaves nothing on the PVC to explain
+        if (
+            self._situation.stage is Stage.REFUSED and self._view.kind == "pvc"
+        ):  # which leaves nothing on the PVC to explain
             return f"{self.kubectl} get {self.claim if self._view.name else 'pvc -A'}"
         return self.explain if self._view.name else "volgrow explain pvc -A"
 
@@ -67,11 +68,11 @@ class PvcCommands(Wording):
 
     @property
     def _target(self) -> str:
-        return self._view.target if self._view.name else _UNKNOWN
+        return self._view.target if self._view.name else UNKNOWN_NAME
 
     def _resize(self, size_bytes: int | None, *flags: str) -> str:
         self._advises_growth |= (size_bytes or 0) > (self._view.requested_bytes or 0)
-        return super()._resize(size_bytes, *flags) if size_bytes else self._volgrow("resize", _UNKNOWN, *flags)
+        return super()._resize(size_bytes, *flags) if size_bytes else self._volgrow("resize", UNKNOWN_NAME, *flags)
 
     @property
     def kubectl(self) -> str:
@@ -87,15 +88,15 @@ class PvcCommands(Wording):
 
     @property
     def claim(self) -> str:
-        return f"pvc {word(self._view.name or _UNKNOWN)} {self.in_namespace}".rstrip()
+        return f"pvc {word(self._view.name or UNKNOWN_NAME)} {self.in_namespace}".rstrip()
 
     @property
     def volume(self) -> str:
-        return word(self._cluster.volume_name or _UNKNOWN)
+        return word(self._cluster.volume_name or UNKNOWN_NAME)
 
     @property
     def storage_class(self) -> str:
-        return word(self._cluster.class_name or _UNKNOWN)
+        return word(self._cluster.class_name or UNKNOWN_NAME)
 
     @property
     def attachment(self) -> str:
@@ -108,7 +109,7 @@ class PvcCommands(Wording):
 
     @property
     def node(self) -> str:
-        return word(self._node or _UNKNOWN)
+        return word(self._node or UNKNOWN_NAME)
 
     @property
     def node_in_words(self) -> str:
@@ -144,7 +145,7 @@ class PvcCommands(Wording):
     def annotate_resizer(self) -> str:
         return (
             f"{self.kubectl} annotate --overwrite {self.claim} "
-            f"{word(f'{STORAGE_RESIZER}={self._view.driver or _UNKNOWN}')}"
+            f"{word(f'{STORAGE_RESIZER}={self._view.driver or UNKNOWN_NAME}')}"
         )
 
     @property
@@ -153,7 +154,7 @@ class PvcCommands(Wording):
         size = max(self._view.requested_bytes or 0, self._cluster.template_bytes or 0, *self._cluster.member_requests)
         which = ("--template", self._cluster.template_name) if self._cluster.template_name else ()
         return self._volgrow(
-            "resize", format_exact(size) if size else _UNKNOWN, *which, target=f"sts/{name or _UNKNOWN}"
+            "resize", format_exact(size) if size else UNKNOWN_NAME, *which, target=f"sts/{name or UNKNOWN_NAME}"
         )
 
     @property

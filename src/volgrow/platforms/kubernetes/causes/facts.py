@@ -42,7 +42,6 @@ class ClusterFacts:
     uid: str = ""
     resource_version: str = ""
     from_dump: bool = False
-    no_space_line: str | None = None  # a workload's, in pasted text
     is_partial: bool = False  # pasted text shows the PVC in part, or not at all: its request and state are unknown
     told_stage: Stage | None = None  # where pasted text tells how far the resize came, and no status does
     phase: str = "Bound"

@@ -89,8 +89,6 @@ FINISHED_CAUSES = (
 def _no_space(situation: PvcSituation) -> Evidence:
     if believable_usage(situation) or situation.view.is_block:
         return no_space(situation)
-    if situation.cluster.no_space_line:
-        return Likely([situation.cluster.no_space_line])
     return Likely(
         f"container {crash.container} of pod {crash.pod} ended with: {crash.no_space}"
         + ("" if crash.is_sole_volume else " (it mounts other claims too)")

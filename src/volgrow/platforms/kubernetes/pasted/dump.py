@@ -1,8 +1,7 @@
 """PVCs' views from kubectl's YAML and JSON, and from pasted text, for a cluster that we cannot reach."""
 
-import codecs
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -11,29 +10,26 @@ from typing import Any
 import msgspec
 from msgspec import structs
 
-from volgrow.core.errors import BadInput, NotFound
-from volgrow.core.sizes import MIB
-from volgrow.core.targets import Scope, Target
-from volgrow.core.text import decode_text, shorten
-from volgrow.core.view import VolumeView
+from volgrow.core.errors import BadInput
+from volgrow.core.text import shorten
 from volgrow.kube.objects import Object
-from volgrow.paste.cleaning import MAX_INPUT_BYTES, cleaned, read_file
+from volgrow.paste.df_table import df_rows
 from volgrow.paste.documents import separate
+from volgrow.paste.intake import Paste
 from volgrow.paste.messages import Form
+from volgrow.paste.readings import TextReading, about
+from volgrow.paste.speakers import Speakers
 from volgrow.platforms.kubernetes.causes.facts import PvcView
 from volgrow.platforms.kubernetes.objects.full import ALL, DetailedPvc, parse_time
 from volgrow.platforms.kubernetes.objects.minimal import PvcResources
 from volgrow.platforms.kubernetes.pasted.kubectl_events import PvcMessage
-from volgrow.platforms.kubernetes.pasted.partial_views import told_by, with_doubts
-from volgrow.platforms.kubernetes.pasted.scan import Paste, merged_objects, scan, starts_something
+from volgrow.platforms.kubernetes.pasted.partial_views import reading_of, told_by
+from volgrow.platforms.kubernetes.pasted.scan import Scanned, merged_objects, scan, starts_something
 from volgrow.platforms.kubernetes.view.build import pvc_key, pvc_view
 from volgrow.platforms.kubernetes.view.index import Key, Surroundings
 
-MAX_TEXT_BYTES = 8 * MIB
 COMMAND = "kubectl get pvc,pv,storageclass,pod,event,csinode,volumeattachment -o yaml"
 
-_LARGEST_MIXTURE = MIB  # a larger file that opens like a dump is taken for nothing else, and read item by item
-_OPENS_LIKE_A_DUMP = re.compile(rb"""^[\s\[{-]{0,200}"?(?:apiVersion|kind|items)"?:""", re.MULTILINE)
 _SHAPES: dict[str, type[Object]] = {resource.kind: resource.decoded_as for resource in ALL}
 _MISSED = {"Pod": "pods, which the dump does not hold", "Event": "events, which the dump does not hold"}
 # Only fields that record the past: a deletion time or an expiry would age everything.
@@ -46,24 +42,20 @@ _TIMES = re.compile(
 class Dump:
     """Where an object occurs twice, the later copy counts, but never a description over the object itself."""
 
-    def __init__(self) -> None:
+    def __init__(self, paste: Paste) -> None:
         self._claims: dict[Key, DetailedPvc] = {}
         self._around = Surroundings(from_dump=True)
         self._kinds: set[str] = set()
         self._newest: datetime | None = None
         self._texts: list[str] = []
         self._fragments: list[str] = []
+        for source, data in paste.dumps:
+            self._add_documents(data, source)
+        for source, text in paste.texts:
+            self._add_text(text, source)
 
-    def add(self, data: bytes, source: str) -> None:
-        if len(data) > _LARGEST_MIXTURE:
-            if b"\0" in data[:4]:
-                data = decode_text(data, source).encode()
-            if _OPENS_LIKE_A_DUMP.search(data[:2000].removeprefix(codecs.BOM_UTF8)):
-                self._add_documents(data, source)
-                return
-        if len(data) + sum(map(len, self._texts)) > MAX_TEXT_BYTES:
-            raise BadInput(f"{source} takes the text over {MAX_TEXT_BYTES // MIB}MiB; give the lines about the volume")
-        blocks, fragments, rest = separate(cleaned(decode_text(data, source)), starts_something)
+    def _add_text(self, text: str, source: str) -> None:
+        blocks, fragments, rest = separate(text, starts_something)
         self._fragments += fragments
         for lines_before, block in blocks:
             try:
@@ -73,7 +65,7 @@ class Dump:
                 raise
         self._texts += [rest] if rest.strip("\n -") else []
 
-    def views(self, name: str | None = None, namespace: str | None = None) -> list[VolumeView]:
+    def readings(self, speakers: Speakers, name: str | None, namespace: str | None) -> list[TextReading]:
         """A name and a namespace are for a text that gives none."""
         # People paste single volumes and classes, so only for pods does one suggest that the rest are there.
         self._around.complete = self._kinds & {"Pod", "VolumeAttachment"}
@@ -81,16 +73,23 @@ class Dump:
         now = self._newest or datetime.now(UTC)
         if self._fragments and not any(claim.status.phase for claim in self._claims.values()):
             self._add_fragment(self._fragments[-1])
-        if self._texts or not self._claims:
-            views = self._with_text(scan("\n\n".join(self._texts)), now)
-        else:
-            views = [self._view(claim, now) for _, claim in sorted(self._claims.items())]
-        if not views:
-            raise BadInput(
-                "the input holds no PersistentVolumeClaim, and no event or error about growing a volume; give the "
-                f"output of kubectl describe pvc, or of: {COMMAND}"
-            )
-        return [with_doubts(view, name if len(views) == 1 else None, namespace) for view in views]
+        is_whole = any(claim.status.phase for claim in self._claims.values())
+        if is_whole and not self._texts:
+            return [reading_of(self._view(claim, now), (), speakers) for _, claim in sorted(self._claims.items())]
+        text = "\n\n".join(self._texts)
+        speakers = Speakers(text) if is_whole else speakers  # the rules read what the objects say
+        scanned, statements = scan(text), speakers.statements("kubernetes")
+        for each in scanned.messages:
+            each.is_a_drivers = speakers.may_be_a_drivers(f"{each.reason} {each.call} {each.source} {each.text}")
+        shown = self._shown(scanned, now)
+        views = told_by(scanned, shown, now, df_rows(text))
+        if not (
+            shown or statements or views[0].usage or views[0].cluster.told_stage or views[0].cluster.modify_problem
+        ):
+            return []
+        views = [view.renamed(name) if name and len(views) == 1 and not view.name else view for view in views]
+        views = [replace(view, namespace=view.namespace or namespace) for view in views]
+        return [reading_of(view, about(view, views, statements), speakers) for view in views]
 
     def _add_fragment(self, text: str) -> None:
         """A PVC's spec and status with its head cut off. If that is not YAML either, it has been read as text."""
@@ -114,11 +113,11 @@ class Dump:
         except BadInput as error:
             raise BadInput(f"the claim {shorten(claim.key, 320)}, or its volume: {error}") from error
 
-    def _with_text(self, paste: Paste, now: datetime) -> list[PvcView]:
+    def _shown(self, scanned: Scanned, now: datetime) -> list[PvcView]:
         whole = {key: claim for key, claim in self._claims.items() if claim.status.phase}
         manifests = {claim.metadata.name: claim for claim in self._claims.values() if not claim.status.phase}
         partial = []
-        for item in merged_objects(paste, has_claims=bool(self._claims)):
+        for item in merged_objects(scanned, has_claims=bool(self._claims)):
             found = _decoded(item["kind"], item, "the text")
             if isinstance(found, DetailedPvc):
                 partial.append(found)
@@ -133,8 +132,8 @@ class Dump:
             if claim.metadata.name not in names
         ]
         if not whole:
-            paste.messages += _as_messages(self._around, now)
-        return told_by(paste, shown, now)
+            scanned.messages += _as_messages(self._around, now)
+        return shown
 
     def _partial_view(self, claim: DetailedPvc, now: datetime) -> PvcView:
         """A manifest's size may be the old one or the new."""
@@ -214,31 +213,3 @@ def _items(document: Any, source: str) -> Iterator[tuple[str, dict[str, Any]]]:
                 )
         elif value is not None:
             raise BadInput(f"{source} holds text that is not a Kubernetes object; make it with: {COMMAND}")
-
-
-def views_in_scope(paths: Sequence[str], target: Target, scope: Scope) -> list[VolumeView]:
-    """The PVCs in those files, or in that namespace of them, or the one that the target names."""
-    namespace = None if scope.all_namespaces else scope.namespace
-    views = [
-        view
-        for view in read_dumps(paths, target.name, namespace)
-        if target.name in (None, view.name) and namespace in (None, view.namespace)
-    ]
-    if not views:
-        raise NotFound(f"the input holds no {target}" + (f" in namespace {namespace}" if namespace else ""))
-    return views
-
-
-def read_dumps(paths: Sequence[str], name: str | None = None, namespace: str | None = None) -> list[VolumeView]:
-    """`-` is standard input. The limit of size is for all of them together."""
-    dump, room = Dump(), MAX_INPUT_BYTES
-    try:
-        for path in paths:
-            source = "standard input" if path == "-" else path
-            data = read_file(path, source, room)
-            room -= len(data)
-            dump.add(data, source)
-            del data
-        return dump.views(name, namespace)
-    except MemoryError:
-        raise BadInput("there is not enough memory to read the input; dump one namespace at a time") from None

@@ -1,7 +1,6 @@
 """The tables of `kubectl get` and the fields of `kubectl describe`, as objects in the API's shape."""
 
 import re
-from dataclasses import dataclass
 from typing import Any
 
 NAME = r"[a-z0-9][a-z0-9.-]{0,252}"
@@ -26,11 +25,6 @@ _CLASS = re.compile(
 _CRASHING_POD = re.compile(
     rf"(?:{NAME} )?(?:pod/)?({NAME}) \d\d?/(\d\d?) (CrashLoopBackOff|OOMKilled|Error|ImagePullBackOff)\b"
 )
-_DF_SIZE = r"\d{1,15}(?:[.,]\d{1,3})?[KMGTP]?"
-_DF = re.compile(
-    rf"(?:(?P<device>\S+) )?(?:[a-z]\w{{1,10}} )?({_DF_SIZE}) ({_DF_SIZE}) ({_DF_SIZE}) \d{{1,3}}% (?P<point>/\S*)$"
-)
-_SYSTEM_MOUNT = re.compile(r"/(?:$|(?:dev|proc|sys|run|etc|boot|snap|var/run)(?:/|$))")
 _HEADING = re.compile(
     r"(?:NAMESPACE )?(?:NAME|LAST SEEN|LASTSEEN) [A-Z]{3}|Filesystem (?:Type )?(?:Size|1K-blocks) "
     r"|Type (?:Reason|Status) |-{3}[ |-]*$"
@@ -44,19 +38,6 @@ _FIELD = re.compile(r"[ \t]{0,60}([A-Z][A-Za-z ]{1,30}):(?:[ \t]++(.*)|$)")
 _ANNOTATION = re.compile(r"((?:volume|pv)\.(?:alpha\.|beta\.)?kubernetes\.io/[\w-]{1,63})[:=] ?(\S{1,253})")
 _SOURCES = {"NFS": "nfs", "HostPath": "hostPath", "LocalVolume": "local", "FlexVolume": "flexVolume"}
 _ENDS = ("Events", "Conditions")
-
-
-@dataclass(frozen=True, slots=True)
-class DfRow:
-    device: str
-    point: str
-    filesystem_bytes: int
-    used_bytes: int
-    available_bytes: int
-
-    @property
-    def is_the_systems(self) -> bool:
-        return self.device in ("tmpfs", "overlay", "shm", "udev", "devtmpfs") or bool(_SYSTEM_MOUNT.match(self.point))
 
 
 def _cells(line: str) -> str:
@@ -103,17 +84,6 @@ def resizer_trouble_in(line: str) -> str | None:
     if row and ("resizer" in row[1] or (row[2] != "1" and re.search("csi.*(?:controller|provisioner)", row[1]))):
         return f"pod {row[1]} is {row[3]}"
     return None
-
-
-def df_row_in(line: str) -> DfRow | None:
-    row = _DF.match(_cells(line))
-    return row and DfRow(row["device"] or "", row["point"], *(_df_bytes(row[number]) for number in (2, 3, 4)))
-
-
-def _df_bytes(text: str) -> int:
-    """Without -h, df counts KiB."""
-    power = "KMGTP".find(text[-1]) + 1 or 1
-    return int(float(text.rstrip("KMGTP").replace(",", ".")) * 1024**power)
 
 
 def starts_description(line: str) -> bool:

@@ -9,10 +9,11 @@ from volgrow.paste.messages import Form, Message
 from volgrow.platforms.kubernetes.pasted.kubectl import NAME
 
 _QUOTE = r'\\{0,3}"'
+_PAIR = rf"(?P<namespace>[a-z0-9-]{{1,63}})/(?P<name>{NAME})(?![\w/])"
+# LVM, Ceph and others write `volume pool/name` too, so only Kubernetes' own phrases count.
 _CLAIM = re.compile(
-    r"(?i:\b(?:persistentvolumeclaims?|pvc|claim|key|volume"
-    rf"|expand))[ =:]{{1,2}}(?:{_QUOTE})?(?P<namespace>[a-z0-9-]{{1,63}})/(?P<name>{NAME})(?![\w/])"
-    rf"|(?i:\bpersistentvolumeclaims?) {_QUOTE}(?P<alone>{NAME}){_QUOTE}"
+    rf"(?i:\b(?:persistentvolumeclaims?|pvc|claim|expanding volume|unable to expand))[ =:/]{{1,2}}(?:{_QUOTE})?{_PAIR}"
+    rf"|(?:(?i:\bpersistentvolumeclaims?) {_QUOTE}|\bPVC[ =](?!pvc-|in-)(?=[a-z0-9]+-))(?P<alone>{NAME})"
 )
 _VOLUME = re.compile(
     rf"\b(pvc-[0-9a-f]{{8}}(?:-[0-9a-f]{{4}}){{3}}-[0-9a-f]{{12}})\b|(?:resize|for) volume {_QUOTE}({NAME}){_QUOTE}"
@@ -68,6 +69,7 @@ class PvcMessage(Message):
     namespace: str | None = None
     claim: str | None = None
     pod: str | None = None
+    is_a_drivers: bool = True  # as far as the text shows
     call: str = ""  # for a log line, the CSI call that was last begun
 
     @property

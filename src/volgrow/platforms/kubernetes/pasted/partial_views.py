@@ -1,22 +1,40 @@
 """PVCs' views, completed or made up from pasted text, so that the same rules judge them."""
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from datetime import datetime
+from typing import TYPE_CHECKING
 
-from volgrow.core.view import Usage, User, VolumeView
+from volgrow.core.view import User
 from volgrow.diagnosis.diagnose import admitting_unmeasured
 from volgrow.diagnosis.report import Unseen
 from volgrow.diagnosis.situation import Stage
+from volgrow.paste.df_table import DfRow
+from volgrow.paste.readings import FULLNESS, Rival, TextReading
+from volgrow.paste.speakers import Speakers
 from volgrow.platforms.kubernetes.causes.commands import PvcCommands
-from volgrow.platforms.kubernetes.causes.facts import ClusterFacts, PvcView, UnnamedView
+from volgrow.platforms.kubernetes.causes.facts import ClusterFacts, PvcView, StatefulSetView, UnnamedView
 from volgrow.platforms.kubernetes.causes.rulebook import RULEBOOK
 from volgrow.platforms.kubernetes.causes.situation import PvcSituation
-from volgrow.platforms.kubernetes.pasted.kubectl import DfRow
+from volgrow.platforms.kubernetes.pasted.kubectl import NAME
 from volgrow.platforms.kubernetes.pasted.kubectl_events import PvcMessage
 from volgrow.platforms.kubernetes.pasted.resize_errors import Summary, summarise
-from volgrow.platforms.kubernetes.pasted.scan import Paste
+from volgrow.platforms.kubernetes.pasted.scan import Scanned
+
+if TYPE_CHECKING:
+    from volgrow.diagnosis.speaker_facts import Statement
+
+_CLASS = re.compile(rf'(?i:storage ?class)[ =]\\?"?(?!that|does|is|must|for)({NAME})\\?"?\)? (?:does|for PVC)')
+_STATEFULSET = re.compile(rf'(?i:statefulsets?)(?:\.apps)? \\{{0,3}}"({NAME})')
+_PROVEN = (*FULLNESS, "filesystem-not-grown", "claim-terminating", "claim-not-bound", "modify-error")
+_RIVALS = {
+    "no-resizer": Rival("resizer-down", "See whether the driver has a resizer, and whether it runs:\n  {resizer_log}"),
+    "class-not-expandable": Rival("class-missing", "See whether its class exists:\n  {kubectl} get storageclass"),
+    "waiting-for-pod": Rival("node-expansion-running", "See whether a running pod uses it:\n  {check}"),
+    "device-missing": Rival("spurious-node-error", "A share has no device. See whether it has its size:\n  {check}"),
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,24 +82,21 @@ def by_subject(
     return dict(groups)
 
 
-def told_by(paste: Paste, shown: Sequence[PvcView], now: datetime) -> list[PvcView]:
-    """`shown` are the views of the PVCs that the input has as objects, whole or in part."""
+def told_by(scanned: Scanned, shown: Sequence[PvcView], now: datetime, rows: list[DfRow]) -> list[PvcView]:
+    """`shown` are the views of the PVCs that the input has as objects. With none, the one view may be empty."""
     views = {NamedPvc(view.namespace, view.name, view.cluster.volume_name): view for view in shown}
-    pods = {each.name: each.claim_names for each in paste.descriptions if each.kind == "Pod"}
-    groups = by_subject(paste.messages, list(views), pods)
+    pods = {each.name: each.claim_names for each in scanned.descriptions if each.kind == "Pod"}
+    groups = by_subject(scanned.messages, list(views), pods)
     for subject in dict.fromkeys([*views, *groups]):
         view, messages = views.get(subject), groups.get(subject, [])
         summary = summarise(messages, now, view.driver if view else None)
-        if view is None and summary.is_empty:
-            continue
-        view = _with_summary(view or _blank(subject, now), summary)
-        views[subject] = _with_users(view, paste, [each.pod for each in messages if each.pod])
-    told = list(views.values()) or [_blank(NamedPvc(), now)]
-    if paste.df_rows:
-        told = [_measured(view, paste.df_rows, is_alone=len(told) == 1) for view in told]
-    if paste.resizer_trouble:
-        told = [_with_resizer_down(view, paste.resizer_trouble, is_alone=len(told) == 1) for view in told]
-    told = [view for view in told if views or view.usage or view.cluster.told_stage]
+        if view or not summary.is_empty:
+            view = _with_summary(view or _blank(subject, now), summary)
+            views[subject] = _with_users(view, scanned, [each.pod for each in messages if each.pod])
+    told = list(views.values()) or [_blank(next(iter(groups)) if len(groups) == 1 else NamedPvc(), now)]
+    told = [_measured(view, rows, is_alone=len(told) == 1) for view in told]
+    if scanned.resizer_trouble:
+        told = [_with_resizer_down(view, scanned.resizer_trouble, is_alone=len(told) == 1) for view in told]
     # A table may list many other PVCs beside the one that the text is about.
     return sorted(told, key=lambda view: (not view.faults, view.cluster.told_stage is None))
 
@@ -111,7 +126,6 @@ def _with_summary(view: PvcView, summary: Summary) -> PvcView:
         phase="Pending" if stage is Stage.UNBOUND and not view.capacity_bytes else cluster.phase,
         volume_name=cluster.volume_name or summary.volume,
         modify_problem=cluster.modify_problem or summary.modify_problem,
-        no_space_line=summary.no_space_line,
         mount_failures=(*cluster.mount_failures, *summary.mount_failures),
         node_step_was_waived=cluster.node_step_was_waived or summary.needed_no_node_step,
     )
@@ -130,9 +144,9 @@ def _disk_is_ahead(view: PvcView) -> bool:
     return (view.volume_bytes or 0) > (view.capacity_bytes or view.volume_bytes or 0)
 
 
-def _with_users(view: PvcView, paste: Paste, pods_with_events: list[str]) -> PvcView:
+def _with_users(view: PvcView, scanned: Scanned, pods_with_events: list[str]) -> PvcView:
     """A pod that has an event about the volume uses it. Only a PVC's own description shows that none does."""
-    listed = paste.users.get(view.name)
+    listed = scanned.users.get(view.name)
     if not view.cluster.is_partial or (listed is None and not pods_with_events):
         return view
     known = {user.name: user for user in view.users or ()}
@@ -146,19 +160,14 @@ def _measured(view: PvcView, rows: list[DfRow], *, is_alone: bool) -> PvcView:
     named = [row for row in rows if volume and volume in f"{row.device} {row.point}"]
     others = [row for row in rows if not row.is_the_systems]
     candidates = named or (others if is_alone and len({row.point for row in others}) == 1 else [])
-    if not candidates:
-        return view
-    row = candidates[-1]
-    return replace(view, usage=Usage(row.filesystem_bytes, row.used_bytes, row.available_bytes, view.now))
+    return replace(view, usage=candidates[-1].usage(view.now)) if candidates else view
 
 
-def with_doubts(view: PvcView, name: str | None, namespace: str | None) -> VolumeView:
-    """The command line may supply the name and the namespace that a text leaves out."""
-    if name and not view.name:
-        view = view.renamed(name)
+def reading_of(view: PvcView, statements: Sequence["Statement"], speakers: Speakers) -> TextReading:
     if not view.cluster.is_partial:
-        return admitting_unmeasured(view)
-    view = replace(view, namespace=view.namespace or namespace)
+        check = PvcCommands(PvcSituation(view)).driver_log
+        return TextReading(view=admitting_unmeasured(view), check=check, proven=None, statements=statements)
+    view = _with_names(view, " ".join([*(each.message for each in view.faults), *(each.line for each in statements)]))
     situation = PvcSituation(view)
     unknown = {
         "which PVC this is": not view.name,
@@ -168,5 +177,22 @@ def with_doubts(view: PvcView, name: str | None, namespace: str | None) -> Volum
         "whether its filesystem has grown": situation.stage is Stage.DONE and view.usage is None and not view.is_block,
     }
     *things, last = (thing for thing, is_unknown in unknown.items() if is_unknown)
-    phrase = Unseen.until(f"{', '.join(things)} and {last}. To see", PvcCommands(situation).find)
-    return replace(view, unseen=(*view.unseen, phrase))
+    check = PvcCommands(situation).find
+    return TextReading(
+        view=replace(view, unseen=(*view.unseen, Unseen.until(f"{', '.join(things)} and {last}. To see", check))),
+        check=check,
+        proven=_PROVEN,
+        statements=[*statements, *(() if view.cluster.told_stage else speakers.larger_template(view.capacity_bytes))],
+        owners=speakers.owners,
+        rivals=_RIVALS,
+    )
+
+
+def _with_names(view: PvcView, errors: str) -> PvcView:
+    """An error about a StatefulSet names no PVC."""
+    if found := _CLASS.search(errors):
+        view = replace(view, cluster=replace(view.cluster, class_name=view.cluster.class_name or found[1]))
+    if view.name or not (found := _STATEFULSET.search(errors)):
+        return view
+    values = {each.name: getattr(view, each.name) for each in fields(view)}
+    return replace(StatefulSetView(**values), name=found[1], cluster=replace(view.cluster, statefulset=found[1]))

@@ -1,19 +1,17 @@
 """What the messages about one PVC add up to: how far its resize came, and the errors that still stand."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from enum import IntEnum
 
-from volgrow.core.text import one_line
 from volgrow.core.view import Fault, Layer
 from volgrow.diagnosis.drivers import driver_named_in
 from volgrow.diagnosis.masking import mask_secrets
 from volgrow.diagnosis.matcher import Basis, Match, recognise
 from volgrow.diagnosis.situation import Stage
-from volgrow.paste.messages import RESIZE, STORAGE, Form
-from volgrow.platforms.kubernetes.causes.facts import says_no_space
+from volgrow.paste.messages import RESIZE, STORAGE, Form, says_it_failed
 from volgrow.platforms.kubernetes.pasted.kubectl_events import PvcMessage
 from volgrow.platforms.kubernetes.pasted.scan import scan
 
@@ -34,7 +32,6 @@ _REFUSED_RESOURCE = re.compile(
     r'serviceaccount:.{1,400}? cannot \w+ resource \\?"(?:pods|persistentvolume|volumeattributes|secrets|leases)'
 )
 _A_PERSONS_RIGHT = re.compile(r'User \\?"(?!system:)[^"]{1,253}" cannot \w{1,20} resource')
-_A_DRIVERS = re.compile(r"(?i)rpc error|resiz|expan[ds]|growfs|lvextend|Volume\.")
 _MODIFY_FAILURES = ("VolumeModifyFailed", "ModifyVolumeError")
 _MOST_ERRORS = 200  # the newest; a log repeats itself
 
@@ -111,16 +108,23 @@ def _errors_among(messages: Sequence[PvcMessage]) -> list[PvcMessage]:
     return sorted(errors, key=lambda each: each.form is Form.LOG and "rpc error" not in each.text)[:_MOST_ERRORS]
 
 
-def _says_disk_is_full(message: PvcMessage) -> bool:
-    """A workload's own words, as opposed to those of a driver or a tool that was growing the volume."""
-    is_a_workloads = message.form in (Form.LOG, Form.ERROR, Form.PROSE) and not _A_DRIVERS.search(message.text)
-    return is_a_workloads and says_no_space(message.text)
+def _recognised_alone(messages: Sequence[PvcMessage]) -> Iterator[PvcMessage]:
+    """A driver may log its reason as no error. Such a line is never grounds for downtime."""
+    for message in _newest_first(messages)[:_MOST_ERRORS]:
+        is_relevant = "Expand" in message.call + message.text and not _is_beside_the_point(message)
+        for line in message.text.split("\n") if is_relevant else ():
+            match = recognise(line, message.layer)
+            is_a_reason = match and match.is_specific and (says_it_failed(line) or match.source)
+            if match and is_a_reason and "offline" not in match.cause:
+                yield replace(message, text=line)
 
 
 def _is_beside_the_point(message: PvcMessage) -> bool:
     text = message.text
-    if not text or _CONFLICT in text or _says_disk_is_full(message) or message.reason in _MODIFY_FAILURES:
+    if not text or _CONFLICT in text or message.reason in _MODIFY_FAILURES:
         return True
+    if not message.is_a_drivers and not ((match := recognise(text)) and match.source):
+        return True  # from anyone else, only a signature counts
     if _MOUNT.search(text) and _NOT_A_CLAIMS_VOLUME.search(text) and not RESIZE.search(text):
         return True
     return bool(_A_PERSONS_RIGHT.search(text) or (_progress_in(message) and not re.search("(?i)error|fail", text)))
@@ -192,11 +196,10 @@ class Summary:
     volume: str | None
     needed_no_node_step: bool
     modify_problem: str | None
-    no_space_line: str | None
 
     @property
     def is_empty(self) -> bool:
-        return not (self.stage or self.modify_problem or self.no_space_line)
+        return not (self.stage or self.modify_problem)
 
 
 @dataclass(frozen=True, slots=True)
@@ -225,11 +228,6 @@ class _Timeline:
         success = next((each for each, step in self._steps if step is Progress.DONE), None)
         self.needed_no_node_step = self.progress is Progress.DONE and success is not None and not _is_nodes(success)
 
-    def newest(self, is_wanted: Callable[[PvcMessage], bool]) -> str | None:
-        return next(
-            (one_line(mask_secrets(each.text)) or each.reason for each in self.messages if is_wanted(each)), None
-        )
-
     def overcame(self, error: _Error) -> bool:
         """Where nothing gives times, an error with a reason is what the text was pasted for, wherever it stands."""
         if error.is_refusal or error.message.form is Form.CONDITION:
@@ -253,10 +251,13 @@ def summarise(messages: Sequence[PvcMessage], now: datetime, known_driver: str |
     driver = known_driver or _driver_in(messages)
     timeline = _Timeline(_newest_first(messages))
     failures = _errors_among(messages)
+    if not failures and (timeline.progress or 0) < Progress.NODE:
+        failures = list(_recognised_alone(messages))
     errors = _standing_errors([each for each in failures if not _is_mount_failure(each)], timeline, driver)
     leading = next((each for each in errors if each.is_specific), errors[0] if errors else None)
     mounts = [each for each in failures if _is_mount_failure(each) and not timeline.overcame(_Error(each, Layer.NODE))]
     mounts.sort(key=lambda each: "Unable to" in each.text)  # which says only that the wait timed out
+    modify = next((each for each in timeline.messages if each.reason in _MODIFY_FAILURES), None)
 
     def fault(message: PvcMessage, layer: Layer) -> Fault:
         return Fault(layer, message.text, None if message.age is None else now - message.age)
@@ -268,8 +269,7 @@ def summarise(messages: Sequence[PvcMessage], now: datetime, known_driver: str |
         driver=driver,
         volume=next(filter(None, (each.volume for each in messages)), None),
         needed_no_node_step=timeline.needed_no_node_step,
-        modify_problem=timeline.newest(lambda each: each.reason in _MODIFY_FAILURES),
-        no_space_line=timeline.newest(_says_disk_is_full),
+        modify_problem=(mask_secrets(modify.text) or modify.reason) if modify else None,
     )
 
 
@@ -305,15 +305,10 @@ def _progress(steps: list[tuple[PvcMessage, Progress]]) -> Progress | None:
 
 
 def _placed(message: PvcMessage, usual: Layer | None, driver: str | None) -> _Error:
-    layer = message.layer
-    if layer is None:
-        match = recognise(message.text, None, driver)
-        is_nodes = match is not None and match.cause.startswith(_OF_A_NODE)
-        layer = (
-            Layer.CONTROLLER
-            if match and match.cause in _REFUSALS
-            else usual or (Layer.NODE if is_nodes else Layer.CONTROLLER)
-        )
+    cause = match.cause if (match := recognise(message.text, None, driver)) else ""
+    layer = message.layer or usual or (Layer.NODE if cause.startswith(_OF_A_NODE) else Layer.CONTROLLER)
+    if cause in (*_REFUSALS, "resizer-forbidden") and not (message.layer and "rpc error" in message.text):
+        layer = Layer.CONTROLLER  # the API server says these, whatever its caller was doing
     return _Error(message, layer, recognise(message.text, layer, driver))
 
 

@@ -6,12 +6,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from volgrow.paste.cleaning import is_command, unwrapped
+from volgrow.paste.df_table import is_df_row
 from volgrow.paste.messages import Form, is_a_persons, log_line_in
 from volgrow.platforms.kubernetes.pasted.kubectl import (
     NAME,
     Description,
-    DfRow,
-    df_row_in,
     is_field,
     is_heading,
     object_in,
@@ -40,16 +39,15 @@ _PVC = "PersistentVolumeClaim"
 
 
 @dataclass(slots=True)
-class Paste:
+class Scanned:
     objects: list[dict[str, Any]] = field(default_factory=list)
     descriptions: list[Description] = field(default_factory=list)
     messages: list[PvcMessage] = field(default_factory=list)
-    df_rows: list[DfRow] = field(default_factory=list)
     resizer_trouble: list[str] = field(default_factory=list)
     users: dict[str, list[str]] = field(default_factory=dict)  # the pods that each described PVC lists
 
 
-def scan(text: str) -> Paste:
+def scan(text: str) -> Scanned:
     """`text` has been cleaned."""
     scanner = _Scanner()
     for line in unwrapped(text.translate(_QUOTES).split("\n"), starts_something):
@@ -69,7 +67,7 @@ def starts_something(line: str) -> bool:
 
 class _Scanner:
     def __init__(self) -> None:
-        self._paste = Paste()
+        self._scanned = Scanned()
         self._messages: list[tuple[PvcMessage, list[str]]] = []  # each with its further lines
         self._is_open = False  # the last message may go on in the next line
         self._description: Description | None = None
@@ -89,15 +87,13 @@ class _Scanner:
             self._description = None if line.lstrip().startswith(("NAME", "LAST")) else self._description
         elif starts_description(line) and not self._is_nested(line):
             self._description = Description(line)
-            self._paste.descriptions.append(self._description)
+            self._scanned.descriptions.append(self._description)
         elif message := _message_in(line):
             self._add(message)
         elif found := object_in(line, self._heading):
             found["metadata"]["namespace"] = found["metadata"].get("namespace") or self._namespace
-            self._paste.objects.append(found)
-        elif row := df_row_in(line):
-            self._paste.df_rows.append(row)
-        else:
+            self._scanned.objects.append(found)
+        elif not is_df_row(line):
             self._take_loose(line, was_open=was_open)
 
     def _take_loose(self, line: str, *, was_open: bool) -> None:
@@ -112,15 +108,15 @@ class _Scanner:
             self._add(PvcMessage(Form.PROSE, line))
 
     def _note_resizer(self, line: str) -> None:
-        """People paste one container's part of a pod's description, so this needs none of the rest."""
+        """People scanned one container's part of a pod's description, so this needs none of the rest."""
         if found := _CONTAINER.fullmatch(line):
             self._container = found[1]
         elif "resizer" in self._container and (found := _CRASH.fullmatch(line)):
-            self._paste.resizer_trouble.append(f"container {self._container}: {found[1]}")
-        elif line.startswith("github.com/kubernetes-csi/external-resizer/") and not self._paste.resizer_trouble:
-            self._paste.resizer_trouble.append(f"the resizer panicked in {line[:200]}")
+            self._scanned.resizer_trouble.append(f"container {self._container}: {found[1]}")
+        elif line.startswith("github.com/kubernetes-csi/external-resizer/") and not self._scanned.resizer_trouble:
+            self._scanned.resizer_trouble.append(f"the resizer panicked in {line[:200]}")
         elif trouble := resizer_trouble_in(line):
-            self._paste.resizer_trouble.append(trouble)
+            self._scanned.resizer_trouble.append(trouble)
 
     @property
     def _last_line(self) -> str:
@@ -150,29 +146,29 @@ class _Scanner:
         self._messages.append((message, []))
         self._is_open = True
 
-    def finished(self) -> Paste:
+    def finished(self) -> Scanned:
         for message, further in self._messages:
             message.text = "\n".join([message.text, *further]).strip(" \t`")
             if message.form is Form.PROSE and _A_PROGRAMS.search(message.text):
                 message.form = Form.ERROR
             whole = as_event(message)
             whole.find_claim()
-            self._paste.messages.append(whole)
-        self._paste.objects += filter(None, (each.as_object() for each in self._paste.descriptions))
-        self._paste.users = {each.name: each.users for each in self._paste.descriptions if each.users is not None}
-        return self._paste
+            self._scanned.messages.append(whole)
+        self._scanned.objects += filter(None, (each.as_object() for each in self._scanned.descriptions))
+        self._scanned.users = {each.name: each.users for each in self._scanned.descriptions if each.users is not None}
+        return self._scanned
 
 
-def merged_objects(paste: Paste, *, has_claims: bool) -> list[dict[str, Any]]:
+def merged_objects(scanned: Scanned, *, has_claims: bool) -> list[dict[str, Any]]:
     """A later value replaces an earlier one. Namesakes are one object unless both give their namespaces."""
-    has_claims = has_claims or any(item["kind"] == _PVC for item in paste.objects)
+    has_claims = has_claims or any(item["kind"] == _PVC for item in scanned.objects)
     objects: dict[tuple[str, str, str | None], dict[str, Any]] = {}
     namespaces = {
         item["metadata"]["name"]: item["metadata"]["namespace"]
-        for item in paste.objects
+        for item in scanned.objects
         if item["metadata"].get("namespace")
     }
-    for item in [*([] if has_claims else _claims_behind(paste)), *paste.objects]:
+    for item in [*([] if has_claims else _claims_behind(scanned)), *scanned.objects]:
         name = item["metadata"]["name"]
         key = (item["kind"], name, item["metadata"].get("namespace") or namespaces.get(name))
         objects[key] = _merged(objects.get(key, {}), item)
@@ -187,11 +183,11 @@ def _merged(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _claims_behind(paste: Paste) -> Iterator[dict[str, Any]]:
+def _claims_behind(scanned: Scanned) -> Iterator[dict[str, Any]]:
     """A PV or a pod that is shown without any PVC still names one."""
-    volumes = [item for item in paste.objects if item.get("spec", {}).get("claimRef")]
+    volumes = [item for item in scanned.objects if item.get("spec", {}).get("claimRef")]
     for volume in volumes:
         yield {"kind": _PVC, "metadata": volume["spec"]["claimRef"], "spec": {"volumeName": volume["metadata"]["name"]}}
-    for pod in () if volumes else paste.descriptions:
+    for pod in () if volumes else scanned.descriptions:
         if pod.kind == "Pod" and len(pod.claim_names) == 1:
             yield {"kind": _PVC, "metadata": {"namespace": pod.namespace, "name": pod.claim_names[0]}}

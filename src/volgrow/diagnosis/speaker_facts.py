@@ -1,0 +1,158 @@
+"""What programs other than a CSI driver say about storage, from the files in speakers/ and operators/."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import PurePosixPath
+from typing import Literal
+
+import msgspec
+
+from volgrow.diagnosis.drivers import Confidence, Signature, Table, read_tables
+from volgrow.diagnosis.matcher import Basis, has_in_order, phrases_of
+from volgrow.diagnosis.operator_facts import all_operators
+from volgrow.diagnosis.unwrapping import squeezed, unescaped
+
+Role = Literal["application", "node", "tool", "operator", "deployer", "nomad"]
+
+FULL = "filesystem-full"
+# ENOSPC and EDQUOT as the C library, Go, Node, Python, Rust, Erlang, Java and MySQL word them.
+_ERRNO = re.compile(
+    r"(?i)no space left|\benospc\b|(?:errno|errcode|os error|system error|error number|got error)\W{0,3}28\b"
+    r"|(?P<quota>disk quota exceeded|\bedquot\b|(?:errno|errcode|os error|system error)\W{0,3}122\b)"
+)
+_PATH = re.compile(r"(?<![\w./:])/[\w.][\w./~@+-]{0,1000}")
+_VOLUMES = re.compile(r"/docker/volumes/|/storage/volumes/|kubernetes\.io(?:/|~(?!empty-dir|secret|configmap|proj))")
+_QUOTA_REMEDY = (
+    "A quota is used up. On a share, such as CephFS or NFS, that quota is the volume's size; otherwise it is a user's "
+    "or a project's, which growth does not lift. {more_room}"
+)
+
+
+class SpeakerFacts(Table, frozen=True, kw_only=True):
+    title: str
+    role: Role
+    marks: tuple[str, ...] = ()  # in lower case: any one shows that it speaks in a text
+    repository: str | None = None
+    commit: str | None = None
+    ways_out: dict[str, str] = msgspec.field(default_factory=dict)  # by cause, in place of the usual remedy
+    signatures: tuple[Signature, ...] = msgspec.field(default=(), name="signature")
+
+    def speaks_in(self, lowered: str) -> bool:
+        return any(mark in lowered for mark in self.marks)
+
+
+_KERNEL = SpeakerFacts(title="A program", role="application")
+
+
+@dataclass(frozen=True, slots=True)
+class Statement:
+    """One line, who says it, and what it means."""
+
+    speaker: SpeakerFacts
+    cause: str
+    basis: Basis
+    line: str
+    remedy: str | None = None
+
+    @property
+    def confidence(self) -> Confidence:
+        return "certain" if self.basis is Basis.SIGNATURE else "likely"
+
+    @property
+    def path(self) -> PurePosixPath | None:
+        return path_in(self.line)
+
+
+@cache
+def programs() -> tuple[SpeakerFacts, ...]:
+    return read_tables("speakers", SpeakerFacts)
+
+
+@cache
+def all_speakers() -> tuple[SpeakerFacts, ...]:
+    """The operators first, and last those that stand for any program of their kind."""
+    operators = (
+        SpeakerFacts(
+            title=each.name[0].upper() + each.name[1:],
+            role="operator",
+            marks=(*each.marks, *each.kinds),
+            repository=each.repository,
+            commit=each.commit,
+            ways_out=each.ways_out,
+            signatures=each.signatures,
+        )
+        for each in all_operators()
+    )
+    return (*operators, *sorted(programs(), key=lambda each: each.title.startswith(("A ", "An "))))
+
+
+def path_in(line: str) -> PurePosixPath | None:
+    """The file that an ENOSPC is about. Python and Node put it after the error, and most others before."""
+    errno = _ERRNO.search(line)
+    place = errno.start() if errno else len(line)
+    after = re.match(rf"[\w ,:]{{0,40}}['\"]({_PATH.pattern})", line[errno.end() :]) if errno else None
+    paths = [after[1]] if after else _PATH.findall(line, max(place - 2000, 0), place)
+    return PurePosixPath(paths[-1]) if paths else None
+
+
+def statements_in(lines: Sequence[str], speakers: Sequence[SpeakerFacts], context: str = "") -> list[Statement]:
+    """The firmest for each cause, firmest first, and of equals the latest. `context` is the text around the lines."""
+    plain = [unescaped(line) for line in lines]
+    tight = [*map(squeezed, plain), ""]
+    whole, lowered = "".join(tight), (context or "\n".join(lines)).lower()
+    known = [
+        (speaker, signature, parts)
+        for speaker in speakers
+        for signature in speaker.signatures
+        if not signature.own or speaker.speaks_in(lowered)
+        for parts in phrases_of(signature)
+        if has_in_order(whole, parts)
+    ]
+    found = (_best(line, tight[at], tight[at + 1], known) for at, line in reversed(list(enumerate(plain))))
+    by_cause: dict[str, Statement] = {}
+    for statement in sorted(filter(None, found), key=lambda each: each.basis):
+        by_cause.setdefault(statement.cause, statement)
+    best = list(by_cause.values())
+    # A guess gives way to any reason. A bare error code does only where another line shows what it was about.
+    weakest = Basis.LOOSE_SIGNATURE if "not-a-volume" in by_cause else Basis.CODE
+    return [each for each in best if each.basis <= weakest] or best
+
+
+def _best(
+    line: str, tight: str, following: str, known: list[tuple[SpeakerFacts, Signature, list[str]]]
+) -> Statement | None:
+    errno = _ERRNO.search(line)
+
+    def candidates() -> Iterator[tuple[bool, Statement]]:
+        for speaker, signature, parts in known:
+            if signature.errno:
+                holds = errno is not None and has_in_order(tight, parts) and _is_in(line, signature.folders)
+            else:  # a terminal or YAML may have broken the line
+                holds = has_in_order(tight + following, parts) and not has_in_order(following, parts)
+            if holds:
+                remedy = signature.remedy or speaker.ways_out.get(signature.cause)
+                yield not signature.errno, Statement(speaker, signature.cause, Basis.of(signature), line, remedy)
+        if errno:
+            yield True, Statement(_KERNEL, FULL, Basis.CODE, line, _QUOTA_REMEDY if errno["quota"] else None)
+
+    # The operation and the path say what an error code was about, whichever program passes it on.
+    return min(candidates(), key=lambda each: (each[0], each[1].basis), default=(True, None))[1]
+
+
+def _is_in(line: str, folders: tuple[str, ...]) -> bool:
+    if not folders:
+        return True
+    path = path_in(line)
+    return path is not None and not _VOLUMES.search(str(path)) and any(map(path.is_relative_to, folders))
+
+
+def last_words(log: str) -> Statement | None:
+    """What the end of a workload's log says of its storage."""
+    speakers = [each for each in all_speakers() if each.role in ("application", "node", "operator")]
+    found = statements_in(log.splitlines(), speakers)
+    return next(
+        (each for each in found if each.cause in (FULL, "filesystem-nearly-full", "application-quota", "not-a-volume")),
+        None,
+    )

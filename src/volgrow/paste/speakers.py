@@ -1,0 +1,147 @@
+"""Which platform a text comes from, and who speaks in each line. Words get their meaning only after that."""
+
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal
+
+from volgrow.core.sizes import parse_quantity
+from volgrow.diagnosis.matcher import Basis, owners_meaning
+from volgrow.paste.df_table import df_rows
+from volgrow.paste.messages import RESIZE, is_a_persons, says_it_failed
+
+if TYPE_CHECKING:  # a driver's error is explained without the other speakers' tables
+    from volgrow.diagnosis.speaker_facts import SpeakerFacts, Statement
+
+PlatformName = Literal["kubernetes", "nomad", "disks", "none"]
+
+# All marks are in lower case.
+_KUBERNETES_ALONE = ("kubectl", "kubelet", "persistentvolume", "statefulset", "external-resizer", "by resizer")
+_KUBERNETES = (
+    *_KUBERNETES_ALONE,
+    *("kubernetes", "k8s", "pvc", "storageclass", "storage class", "apiversion", "webhook", "helm", "rpc error"),
+    *("csi", "volume_expand", "volumeresize", "mountvolume", "expandvolume", "resizefs.", "crashloop", " pod"),
+)
+_NOMAD = (
+    *("nomad", "capacity_min", "capacity_max", "plugin_id", "unexpected response code", "csi.controllerexpand"),
+    *("csi.nodeexpand", "plugin allocation logs", "host resource utilization", "task group"),
+)
+_DISK_TOOLS = re.compile(
+    r"growpart|resize2fs|xfs_growfs|xfs_ioc_|[sg]?fdisk|parted\b|lsblk|maj:min|lv(?:extend|resize)|pvresize|vgextend"
+    r"|nochange: |changed: partition=|disk /dev/|gpt pmbr|(?:logical|physical) volume|volume group|extents\b"
+    r"|[pvl]size\b|super-?block|\d:\d{1,3} +[01] +[\d.,]+[bkmgt] +[01] (?:disk|part)"
+)
+# What the resizer, the kubelet and Nomad put around a driver's answer, and the names of a driver's calls.
+_A_DRIVERS = re.compile(
+    r"by resizer|external-resizer|expandvolume|nodeexpand|expanding volume|volume_expand|resizefailed|resizeerror"
+    r"|expand pvc|csi\.v1\.|createvolume|provisioningfailed|failed to provision|resize of device"
+    r"|unable to expand volume|webhook \W{0,3}[\w.-]{0,99}(?:csi|longhorn|harvester|topolvm|linstor)"
+)
+_A_VOLUME = re.compile(r"(?i)\b(?:volume|pvc|lun|pool|share|dataset)\b")
+_DECLARED = re.compile(r'^\+? {1,40}storage: "?(\d{1,6}[MGT]i?)\b', re.MULTILINE)
+_OWNERS = ("operator", "deployer")
+
+
+class Speakers:
+    """The speakers of one cleaned text."""
+
+    def __init__(self, text: str) -> None:
+        self._text, self._lowered = text, text.lower()
+        self._statements: dict[PlatformName, list[Statement]] = {}
+
+    def _has(self, marks: tuple[str, ...]) -> bool:
+        return any(mark in self._lowered for mark in marks)
+
+    def platforms(self) -> Iterator[PlatformName]:
+        """The likeliest first. A node's disks may be pasted beside a cluster's output."""
+        if self._has(_NOMAD) and not self._has(_KUBERNETES_ALONE):
+            yield "nomad"
+            return
+        if is_a_clusters := self._has(_KUBERNETES):
+            yield "kubernetes"
+        if has_tools := _DISK_TOOLS.search(self._lowered) is not None:
+            yield "disks"
+        said = self.statements("none")
+        if not is_a_clusters and any(each.speaker.role in _OWNERS for each in said):
+            yield "kubernetes"
+        if not has_tools and df_rows(self._text) and all(each.cause.startswith("filesystem") for each in said):
+            yield "disks"
+        if said:
+            yield "none"
+        elif not (is_a_clusters or has_tools):
+            yield "kubernetes"  # a backend's bare error is most often met there
+
+    @cached_property
+    def _other_lines(self) -> list[str]:
+        lines = (line for line in self._text.split("\n") if line.strip())
+        return [line for line in lines if not _A_DRIVERS.search(line.lower())]
+
+    @cached_property
+    def owners(self) -> list["SpeakerFacts"]:
+        """The operators and deployers that speak, the best known first."""
+        if not self._other_lines:
+            return []
+        from volgrow.diagnosis.speaker_facts import all_speakers
+
+        return [each for each in all_speakers() if each.role in _OWNERS and each.speaks_in(self._lowered)]
+
+    def statements(self, platform: PlatformName) -> list["Statement"]:
+        """What everyone but a driver says, the firmest first."""
+        if platform not in self._statements:
+            lines = self._text.split("\n") if platform == "nomad" else self._other_lines
+            self._statements[platform] = self._statements_in(lines, platform) if lines else []
+        return self._statements[platform]
+
+    def _statements_in(self, lines: list[str], platform: PlatformName) -> list["Statement"]:
+        from volgrow.diagnosis.speaker_facts import Statement, all_speakers, programs, statements_in
+
+        # A tool that a driver ran is part of the driver's error. On a plain machine, the node's disk is the subject.
+        roles = {"disks": ("tool",), "nomad": ("nomad", "node")}.get(platform, ("node", *_OWNERS))
+        table = all_speakers() if "operator" in roles else programs()
+        speakers = [each for each in table if each.role in ("application", *roles)]
+        found = statements_in(lines, speakers, self._text)
+        found = [each for each in found if each.basis < Basis.CODE or not self._is_not_a_workloads(each.line, platform)]
+        if found or "operator" not in roles or not (self.owners or "is invalid:" in self._lowered):
+            return found
+        refusals = [line for line in reversed(lines) if says_it_failed(line) and not is_a_persons(line)][:200]
+        anyone = next(each for each in reversed(table) if each.role == "operator")
+        speaker = next(iter(self.owners), anyone)
+        meanings = ((line, owners_meaning(line)) for line in refusals)
+        return [Statement(speaker, cause, Basis.MEANING, line) for line, cause in meanings if cause][:1]
+
+    def larger_template(self, capacity_bytes: int | None) -> list["Statement"]:
+        """A claim template, or a diff of one, that asks for more than a PVC has."""
+        sizes = _DECLARED.findall(self._text) if capacity_bytes and "volumeclaimtemplate" in self._lowered else []
+        if len(set(sizes)) != 1 or parse_quantity(sizes[0]) <= (capacity_bytes or 0):
+            return []
+        from volgrow.diagnosis.speaker_facts import SpeakerFacts, Statement
+
+        template = SpeakerFacts(title="The claim template", role="deployer")
+        return [Statement(template, "template-drift", Basis.MEANING, f"{sizes[0]}, which is more than the PVC has")]
+
+    @staticmethod
+    def _is_not_a_workloads(line: str, platform: PlatformName) -> bool:
+        """Whoever runs out of space while growing a volume is its backend, and not the program that uses it."""
+        is_growing = RESIZE.search(line) and (_A_VOLUME.search(line) or "rpc error" in line)
+        return bool(platform != "disks" and is_growing) or is_a_persons(line)
+
+    def may_be_a_drivers(self, message: str) -> bool:
+        """Only then do the drivers' rules of meaning apply. A bare error may be, unless someone else is speaking."""
+        if _A_DRIVERS.search(message.lower()):
+            return True
+        if "rpc error" in message and _A_VOLUME.search(message):
+            return True
+        has_other_speaker = self.owners or self.statements("kubernetes")
+        return not has_other_speaker or (self._shows_a_driver and not self._is_anothers(message))
+
+    @cached_property
+    def _shows_a_driver(self) -> bool:
+        return _A_DRIVERS.search(self._lowered) is not None or self._has(
+            ("csi", "longhorn", "mountvolume.", "failedmount")
+        )
+
+    def _is_anothers(self, message: str) -> bool:
+        from volgrow.diagnosis.speaker_facts import all_speakers, statements_in
+
+        speakers = [each for each in all_speakers() if each.role in ("application", "node", *_OWNERS)]
+        return not self._is_not_a_workloads(message, "kubernetes") and bool(statements_in([message], speakers))

@@ -1,0 +1,300 @@
+"""A pasted listing as the same stack of layers as a live disk. Nothing here looks at this machine."""
+
+from copy import copy
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from volgrow.core.sizes import MIB, format_size
+from volgrow.diagnosis.diagnose import diagnose
+from volgrow.diagnosis.report import Unseen
+from volgrow.diagnosis.situation import filesystem_falls_short
+from volgrow.diagnosis.speaker_facts import Statement
+from volgrow.diagnosis.wording import UNKNOWN_NAME, word
+from volgrow.paste.df_table import DfRow, df_rows
+from volgrow.paste.readings import FULLNESS, Rival, TextReading, Unnamed
+from volgrow.platforms.disks.advice import DiskWording
+from volgrow.platforms.disks.causes import RULEBOOK
+from volgrow.platforms.disks.devices import BlockDevice
+from volgrow.platforms.disks.layers.disk import Disk, disks_under
+from volgrow.platforms.disks.layers.filesystem import MountedFilesystem
+from volgrow.platforms.disks.layers.luks import Luks
+from volgrow.platforms.disks.layers.lvm import LogicalVolume, PhysicalVolume, VolumeGroup
+from volgrow.platforms.disks.layers.partition import Partition
+from volgrow.platforms.disks.layers.table import PartitionTable, TableEntry
+from volgrow.platforms.disks.listings import EXTENDED, LVM, SWAP, DiskListing, ListedDevice, rounding_of
+from volgrow.platforms.disks.mounts import DiskMount
+from volgrow.platforms.disks.stack import BlockLayer, LayerStep, round_down
+from volgrow.platforms.disks.view import DiskView
+
+_NO_DEVICE = BlockDevice(Path(UNKNOWN_NAME))  # no file can be opened under it
+_EXTENT_BYTES, _PV_HEADER_BYTES, _LUKS_HEADER_BYTES = 4 * MIB, MIB, 16 * MIB
+_FIRST_CLOUD_BOOT_PARTITION = 13  # cloud images number these last and put them first, so that the root can grow
+_NOT_FOR_DATA = ("/boot", "/snap", "/dev", "/run", "/sys", "/proc", "/etc", "/efi")
+_DEEPEST, _MOST_FILESYSTEMS = 8, 100
+_LIST = "lsblk; df -h; fdisk -l; pvs"
+_RIVALS = {
+    "partition-not-last": Rival(
+        "disk-not-claimed", "lsblk does not show the partitions' order. This does:\n  fdisk -l"
+    ),
+    "disk-not-claimed": Rival(
+        "partition-not-last", "See what lies between the partition and the free space:\n  fdisk -l"
+    ),
+    "disk-too-small": Rival("disk-not-claimed", "See whether any layer is smaller than the one under it:\n  {check}"),
+    "filesystem-not-grown": Rival(
+        "filesystem-damaged", "If this names a type for the device, it is not damaged:\n  lsblk -f"
+    ),
+    "filesystem-damaged": Rival("root-needed", "The kernel's log names any errors:\n  dmesg | grep -i ext4"),
+}
+
+
+class ListedWording(DiskWording):
+    @property
+    def claim_all(self) -> str:
+        if self._view.name == UNKNOWN_NAME:
+            return "`volgrow resize` with the mount point and max grows each layer that can, with the right tool."
+        return f"This grows each layer that can, with the right tool:\n{self._max()}"
+
+    @property
+    def more_room(self) -> str:
+        if disks_under(self._view.stack) or any(layer.unclaimed_bytes for layer in self._view.stack.walk()):
+            return super().more_room
+        return "Free some space, or grow it. `volgrow explain` with the mount point shows which layer has room."
+
+
+_LISTED_RULEBOOK = copy(RULEBOOK)
+_LISTED_RULEBOOK.wording = ListedWording
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ListedFilesystem(MountedFilesystem):
+    def _step(self, index: int, size: int) -> LayerStep:
+        return LayerStep(summary=f"{self} to {format_size(size)}", command=())
+
+
+class UnnamedDiskView(Unnamed, DiskView):
+    __slots__ = ()
+
+    @property
+    def drawing(self) -> tuple[str, ...]:
+        return super().drawing if self.stack.below else ()
+
+
+def _filling(size_bytes: int, room_bytes: int, doubt_bytes: int = 0) -> int:
+    """A layer that is within rounding of the room under it has taken all of that."""
+    return room_bytes if room_bytes - size_bytes <= 2 * rounding_of(room_bytes) + doubt_bytes else size_bytes
+
+
+class _Stacker:
+    def __init__(self, listing: DiskListing) -> None:
+        self._listing = listing
+        self.has_guessed_order = False  # of partitions, on a disk where that matters
+
+    def layer(self, path: str, depth: int = 0) -> BlockLayer | None:
+        device = self._listing.devices.get(path)
+        if device is None or not device.size_bytes or depth > _DEEPEST:
+            return None
+        common: dict[str, Any] = {"kind": device.kind, "name": path, "size_bytes": device.size_bytes}
+        if device.kind == "disk":
+            return Disk(**common)
+        if device.kind == "lvm":
+            return self._logical_volume(device, depth)
+        holder = self.layer(device.holders[0], depth + 1) if device.holders else None
+        if holder and device.number:
+            return self._partition(device, holder)
+        if holder and device.kind == "crypt":
+            common |= {
+                "kind": "LUKS",
+                "size_bytes": _filling(device.size_bytes, holder.size_bytes - _LUKS_HEADER_BYTES),
+            }
+            return Luks(
+                **common, below=(holder,), device=_NO_DEVICE, holder_path=holder.name, header_bytes=_LUKS_HEADER_BYTES
+            )
+        return BlockLayer(**common)
+
+    def _partition(self, device: ListedDevice, disk: BlockLayer) -> Partition:
+        listed = self._listing.partitions(disk.name)
+        is_dos = any(each.type == EXTENDED for each in listed)
+        label = "dos" if is_dos else self._listing.devices[disk.name].label or "gpt"
+        table = PartitionTable(disk=disk.name, label=label, entries=())
+        end_bytes = disk.size_bytes - table.tail_bytes
+        entries = _entries(listed, end_bytes)
+        if any(each.start_bytes is None for each in listed) and len(listed) > 1:
+            self.has_guessed_order |= max((each.end_bytes for each in entries), default=0) < end_bytes
+        entry = next(each for each in entries if each.number == device.number)
+        return Partition(
+            kind="partition",
+            name=device.path,
+            size_bytes=entry.size_bytes,
+            below=(disk,),
+            device=_NO_DEVICE,
+            table=replace(table, entries=tuple(entries)),
+            entry=entry,
+            update_command=(),
+        )
+
+    def _logical_volume(self, device: ListedDevice, depth: int) -> BlockLayer:
+        listing, (group_name, name) = self._listing, device.group_and_name
+        common: dict[str, Any] = {
+            "kind": "LV",
+            "name": f"{group_name}/{name}",
+            "size_bytes": round_down(device.size_bytes, _EXTENT_BYTES),
+        }
+        if group_name in listing.thin_groups:  # a thin LV's size is a promise, and takes no extents
+            return BlockLayer(**common)
+        members = [
+            each for each in listing.devices.values() if each.kind == "lvm" and each.group_and_name[0] == group_name
+        ]
+        group = VolumeGroup(name=group_name, extent_bytes=_EXTENT_BYTES)
+        pvs = [self._physical_volume(path, group, device, depth) for path in self._pv_paths(group_name, members)]
+        if pvs and not any(pv.name in listing.pvs for pv in pvs):
+            pvs[-1] = self._with_what_is_left(pvs, members)
+        return LogicalVolume(**common, below=tuple(pvs), device=_NO_DEVICE, group=group, siblings=len(members) - 1)
+
+    def _pv_paths(self, group: str, members: list[ListedDevice]) -> list[str]:
+        listing = self._listing
+        paths = [path for path, pv in listing.pvs.items() if pv.group == group]
+        paths = paths or list(dict.fromkeys(path for each in members for path in each.holders))
+        typed = [each.path for each in listing.devices.values() if each.type == LVM]
+        return paths or (typed if len(typed) == 1 else [f"of {group}"] if group in listing.groups else [])
+
+    def _physical_volume(self, path: str, group: VolumeGroup, volume: ListedDevice, depth: int) -> PhysicalVolume:
+        holder, listed = self.layer(path, depth + 1), self._listing.pvs.get(path)
+        room = round_down(holder.size_bytes - _PV_HEADER_BYTES, _EXTENT_BYTES) if holder else 0
+        size = round_down(listed.size_bytes, _EXTENT_BYTES) if listed else room
+        return PhysicalVolume(
+            kind="PV",
+            name=path,
+            size_bytes=_filling(size, room) if holder else size,
+            below=(holder,) if holder else (),
+            group=group,
+            free_bytes=round_down(listed.free_bytes, _EXTENT_BYTES) if listed else 0,
+            metadata_bytes=_PV_HEADER_BYTES,
+            is_used=path in volume.holders or not volume.holders,
+            measure=int,
+            is_fixed=holder is None,
+        )
+
+    def _with_what_is_left(self, pvs: list[PhysicalVolume], members: list[ListedDevice]) -> PhysicalVolume:
+        """Without pvs, the last PV stands for the group's free extents: those that vgs gives, or that lsblk leaves."""
+        last, room = pvs[-1], sum(pv.size_bytes for pv in pvs)
+        if listed := self._listing.groups.get(last.group.name):
+            size = _filling(listed.size_bytes, room) if room else listed.size_bytes
+            return replace(
+                last, size_bytes=last.size_bytes - room + size, free_bytes=round_down(listed.free_bytes, _EXTENT_BYTES)
+            )
+        if not all(each.holders for each in members):  # so there may be more LVs
+            return last
+        taken = _filling(
+            sum(each.size_bytes for each in members), room, sum(rounding_of(each.size_bytes) for each in members)
+        )
+        return replace(last, free_bytes=round_down(room - taken, _EXTENT_BYTES))
+
+
+def _entries(listed: list[ListedDevice], end_bytes: int) -> list[TableEntry]:
+    """Partitions with no start are taken to lie in the order of their numbers."""
+    has_starts = all(each.start_bytes is not None for each in listed)
+    data = [each for each in listed if each.type != EXTENDED] or listed
+    data.sort(
+        key=lambda each: (
+            (each.start_bytes or 0, 0) if has_starts else (each.number < _FIRST_CLOUD_BOOT_PARTITION, each.number)
+        )
+    )
+    entries: list[TableEntry] = []
+    for each, following in zip(data, [*data[1:], None], strict=True):
+        start = each.start_bytes or 0 if has_starts else entries[-1].end_bytes if entries else MIB
+        size = each.size_bytes
+        if not each.is_exact and (has_starts or not following):
+            doubt = sum(rounding_of(other.size_bytes) for other in data) + rounding_of(end_bytes)
+            size = max(_filling(size, ((following and following.start_bytes) or end_bytes) - start, doubt), 0)
+        entries.append(TableEntry(each.number, start, size, each.type))
+    logical = [entry for entry in entries if entry.number > 4]
+    for each in (each for each in listed if each not in data):
+        start, end = (logical[0].start_bytes - 1, logical[-1].end_bytes) if logical else (end_bytes, end_bytes)
+        entries.append(TableEntry(each.number, start, end - start, EXTENDED))
+    return entries
+
+
+def _filesystems(listing: DiskListing, rows: list[DfRow]) -> list[tuple[str, str, DfRow | None]]:
+    """Each mount point, its device and its row of df. With no mount point, the largest device that may hold data."""
+    found: dict[str, tuple[str, DfRow | None]] = {
+        each.mount: (each.path, None)
+        for each in listing.devices.values()
+        if each.mount and each.kind not in ("loop", "rom")
+    }
+    for row in rows:
+        is_storage = row.point == "/" or not row.is_the_systems
+        if is_storage and row.space and not row.device.startswith(("/dev/loop", "/dev/sr", "overlay", "tmpfs")):
+            device = listing.device(found[row.point][0] if row.point in found else row.device)
+            if not device.size_bytes and (
+                device.kind == "lvm" or not listing.partitions(next(iter(device.holders), ""))
+            ):
+                device.size_bytes = row.space[0] if device.kind != "disk" else 0
+            found[row.point] = device.path, row
+    mounts = [(point, *found[point]) for point in sorted(found) if not point.startswith(_NOT_FOR_DATA)]
+    held = {path for each in listing.devices.values() for path in each.holders} | listing.pvs.keys()
+    tops = [each for each in listing.devices.values() if each.path not in held and each.type not in (SWAP, EXTENDED)]
+    tops = [each for each in tops if each.size_bytes and each.kind in ("part", "lvm", "crypt")]
+    largest = max(tops, key=lambda each: (each.kind != "part", each.size_bytes), default=None)
+    return mounts[:_MOST_FILESYSTEMS] or ([(UNKNOWN_NAME, largest.path, None)] if largest else [])
+
+
+def _reading(listing: DiskListing, point: str, path: str, row: DfRow | None) -> TextReading:
+    stacker, now = _Stacker(listing), datetime.now(UTC)
+    holder, usage = stacker.layer(path), row.usage(now) if row else None
+    size = holder.size_bytes if holder else 0
+    if usage and (not holder or filesystem_falls_short(usage.filesystem_bytes + rounding_of(size), size)):
+        size = usage.filesystem_bytes
+    is_named = point != UNKNOWN_NAME
+    stack = ListedFilesystem(
+        kind=(row.fs_type if row else "") or listing.device(path).fs_type or "filesystem",
+        name=point if is_named else "on it",
+        size_bytes=size,
+        below=(holder,) if holder else (),
+        shares=(size,) if holder else (),
+        detail="" if usage else "taken to fill its device",
+    )
+    check = f"volgrow explain {word(point)}" if is_named else _LIST
+    missing = {
+        "the filesystem's size": not usage,
+        "the disk's size": not disks_under(stack),
+        "the partitions' order": stacker.has_guessed_order,
+    }
+    unseen = ", ".join(
+        [*(thing for thing, is_missing in missing.items() if is_missing), "whether the kernel has rescanned the disk"]
+    )
+    view = (DiskView if is_named else UnnamedDiskView)(
+        rulebook=_LISTED_RULEBOOK,
+        name=point,
+        namespace=None,
+        now=now,
+        requested_bytes=None,
+        volume_bytes=sum(disks_under(stack).values()) or None,
+        capacity_bytes=size if usage else None,
+        usage=usage,
+        unseen=(Unseen.until(f"{unseen}. To see, run this as root on that machine", check),),
+        mount=DiskMount(point=Path(point), fs_type=stack.kind),
+        stack=stack,
+    )
+    layout = () if stacker.has_guessed_order else ("disk-not-claimed", "partition-not-last", "partition-table-limit")
+    return TextReading(view=view, check=check, proven=(*FULLNESS, *layout), rivals=_RIVALS)
+
+
+def read_disk_text(text: str, statements: list[Statement], name: str | None) -> list[TextReading]:
+    """The filesystems that show a cause, or else the first, with what the tools said."""
+    listing = DiskListing(text)
+    found = _filesystems(listing, df_rows(text))
+    if name and not any(point == name for point, _, _ in found):
+        found = [(name, path, row) for point, path, row in found if point == UNKNOWN_NAME]
+    found = [each for each in found if name in (None, each[0])] or [(name or UNKNOWN_NAME, "", None)] * bool(statements)
+    readings = [_reading(listing, *each) for each in found]
+    troubled = [each for each in readings if diagnose(each.view).cause]
+    if not troubled and readings and readings[0].view.volume_bytes and readings[0].view.usage:
+        # No layer lags, so a tool that had nothing to do needs a larger disk.
+        statements = [
+            replace(each, cause="disk-too-small", remedy=None) if each.cause == "disk-not-claimed" else each
+            for each in statements
+        ]
+    shown = troubled or readings[:1]
+    return [*(replace(each, statements=statements) for each in shown[:1]), *shown[1:]]
