@@ -8,6 +8,7 @@ from volgrow.core.failures import Code, Failure, FailureClass, classify
 from volgrow.core.sizes import GIB, MIB
 from volgrow.core.view import Fault, Layer, Usage, User, VolumeView
 from volgrow.diagnosis.situation import Stage
+from volgrow.diagnosis.speaker_facts import last_words
 from volgrow.platforms.host import causes as host
 from volgrow.platforms.host.views import HostView
 from volgrow.platforms.kubernetes.causes.facts import ClusterFacts, Crash, PvcView
@@ -94,6 +95,11 @@ def with_free(free_bytes, view=READY, **figures):
     return replace(view, usage=replace(Usage(size, size - free_bytes, free_bytes, NOW), **figures))
 
 
+def crashed(line):
+    crash = Crash("db-0", "db", NOW, 4, has_restarted=True, no_space=None, is_sole_volume=True)
+    return with_facts(READY, crashes=(replace(crash, said=last_words([line])[0]),))
+
+
 TOO_LARGE = controller_says(Code.OUT_OF_RANGE, f"Requested capacity {100 * GIB} exceeds maximum allowed {64 * GIB}")
 IN_USE = controller_says(Code.FAILED_PRECONDITION, "volume is published")
 MEMBER = with_facts(READY, statefulset="db")
@@ -105,8 +111,6 @@ REFUSED = {
     "budget-spent": READY,
     "harms-operator": READY,
     "invalid-annotation": READY,
-    "not-a-volume": READY,
-    "application-quota": READY,
     "operator-refuses": READY,
     "client-size-stale": READY,
 }
@@ -115,6 +119,8 @@ DIAGNOSED = {
     "pod-crash-looping": with_facts(
         READY, crashes=(Crash("db-0", "db", NOW, 4, has_restarted=True, no_space=None, is_sole_volume=True),)
     ),
+    "not-a-volume": crashed("inotify_add_watch: no space left on device"),
+    "application-quota": crashed("etcdserver: mvcc: database space exceeded"),
     "inodes-full": with_free(5 * GIB, inodes=655360, inodes_free=0),
     "filesystem-nearly-full": with_free(700 * MIB),
     "claim-not-bound": with_facts(replace(READY, volume_bytes=None, capacity_bytes=None), phase="Pending"),

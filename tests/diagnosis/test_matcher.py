@@ -147,9 +147,10 @@ def test_an_unknown_drivers_error_is_recognised_by_its_meaning(layer, cause, wor
 
 def test_every_signature_gives_its_own_cause():
     def given(facts, signature):
-        return cause_of(signature.words.replace(" ... ", " 7 "), None, facts.names[0] if facts.names else None)
+        layer, driver = NODE if signature.cause == "device-missing" else None, next(iter(facts.names), None)
+        return {cause_of(words.replace(" ... ", " 7 "), layer, driver) for words in (signature.words, *signature.also)}
 
-    assert [signature.words for facts, signature in SIGNATURES if given(facts, signature) != signature.cause] == []
+    assert [signature.words for facts, signature in SIGNATURES if given(facts, signature) != {signature.cause}] == []
 
 
 def test_a_drivers_own_words_mean_something_only_from_that_driver():

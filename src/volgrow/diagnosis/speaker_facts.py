@@ -9,7 +9,9 @@ from typing import Literal
 
 import msgspec
 
+from volgrow.core.text import one_line
 from volgrow.diagnosis.drivers import Confidence, Signature, Table, read_tables
+from volgrow.diagnosis.masking import mask_secrets
 from volgrow.diagnosis.matcher import Basis, has_in_order, phrases_of
 from volgrow.diagnosis.operator_facts import all_operators
 from volgrow.diagnosis.unwrapping import squeezed, unescaped
@@ -43,7 +45,8 @@ class SpeakerFacts(Table, frozen=True, kw_only=True):
         return any(mark in lowered for mark in self.marks)
 
 
-_KERNEL = SpeakerFacts(title="A program", role="application")
+_ANY_PROGRAM = SpeakerFacts(title="A program", role="application")
+_Known = tuple[SpeakerFacts, Signature, list[str]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +62,17 @@ class Statement:
     @property
     def confidence(self) -> Confidence:
         return "certain" if self.basis is Basis.SIGNATURE else "likely"
+
+    @property
+    def shows_no_space(self) -> bool:
+        """Firmly enough to grow a volume that cannot be measured. A guess or a user's quota is not."""
+        errno = _ERRNO.search(self.line)
+        is_said = (errno and not errno["quota"]) or re.search("(?i)disk (?:is )?full", self.line)
+        return self.cause == FULL and bool(is_said or self.basis is Basis.SIGNATURE)
+
+    @property
+    def evidence(self) -> str:
+        return f"{self.speaker.title} says: {one_line(mask_secrets(self.line))}"
 
     @property
     def path(self) -> PurePosixPath | None:
@@ -97,8 +111,13 @@ def path_in(line: str) -> PurePosixPath | None:
     return PurePosixPath(paths[-1]) if paths else None
 
 
-def statements_in(lines: Sequence[str], speakers: Sequence[SpeakerFacts], context: str = "") -> list[Statement]:
-    """The firmest for each cause, firmest first, and of equals the latest. `context` is the text around the lines."""
+def statements_in(
+    lines: Sequence[str], speakers: Sequence[SpeakerFacts], context: str = "", mounts: Sequence[str] = ()
+) -> list[Statement]:
+    """The firmest for each cause, firmest first, and of equals the latest.
+
+    `context` is the text around the lines, and `mounts` are folders that are known to be volumes.
+    """
     plain = [unescaped(line) for line in lines]
     tight = [*map(squeezed, plain), ""]
     whole, lowered = "".join(tight), (context or "\n".join(lines)).lower()
@@ -110,7 +129,7 @@ def statements_in(lines: Sequence[str], speakers: Sequence[SpeakerFacts], contex
         for parts in phrases_of(signature)
         if has_in_order(whole, parts)
     ]
-    found = (_best(line, tight[at], tight[at + 1], known) for at, line in reversed(list(enumerate(plain))))
+    found = (_best(line, tight[at], tight[at + 1], known, mounts) for at, line in reversed(list(enumerate(plain))))
     by_cause: dict[str, Statement] = {}
     for statement in sorted(filter(None, found), key=lambda each: each.basis):
         by_cause.setdefault(statement.cause, statement)
@@ -120,39 +139,37 @@ def statements_in(lines: Sequence[str], speakers: Sequence[SpeakerFacts], contex
     return [each for each in best if each.basis <= weakest] or best
 
 
-def _best(
-    line: str, tight: str, following: str, known: list[tuple[SpeakerFacts, Signature, list[str]]]
-) -> Statement | None:
+def _best(line: str, tight: str, following: str, known: list[_Known], mounts: Sequence[str]) -> Statement | None:
     errno = _ERRNO.search(line)
 
     def candidates() -> Iterator[tuple[bool, Statement]]:
         for speaker, signature, parts in known:
             if signature.errno:
-                holds = errno is not None and has_in_order(tight, parts) and _is_in(line, signature.folders)
+                holds = errno is not None and has_in_order(tight, parts) and _fits_place(line, signature, mounts)
             else:  # a terminal or YAML may have broken the line
                 holds = has_in_order(tight + following, parts) and not has_in_order(following, parts)
             if holds:
                 remedy = signature.remedy or speaker.ways_out.get(signature.cause)
                 yield not signature.errno, Statement(speaker, signature.cause, Basis.of(signature), line, remedy)
         if errno:
-            yield True, Statement(_KERNEL, FULL, Basis.CODE, line, _QUOTA_REMEDY if errno["quota"] else None)
+            yield True, Statement(_ANY_PROGRAM, FULL, Basis.CODE, line, _QUOTA_REMEDY if errno["quota"] else None)
 
     # The operation and the path say what an error code was about, whichever program passes it on.
     return min(candidates(), key=lambda each: (each[0], each[1].basis), default=(True, None))[1]
 
 
-def _is_in(line: str, folders: tuple[str, ...]) -> bool:
-    if not folders:
-        return True
+def _fits_place(line: str, signature: Signature, mounts: Sequence[str]) -> bool:
+    """A signature that names folders, or has only its speaker's remedy, is about the node's disk and no volume."""
     path = path_in(line)
-    return path is not None and not _VOLUMES.search(str(path)) and any(map(path.is_relative_to, folders))
+    if path is None:
+        return not signature.folders
+    if _VOLUMES.search(str(path)) or any(map(path.is_relative_to, mounts)):
+        return bool(signature.remedy and not signature.folders)
+    return any(map(path.is_relative_to, signature.folders or ("/",)))
 
 
-def last_words(log: str) -> Statement | None:
+def last_words(lines: Sequence[str], mounts: Sequence[str] = ()) -> list[Statement]:
     """What the end of a workload's log says of its storage."""
     speakers = [each for each in all_speakers() if each.role in ("application", "node", "operator")]
-    found = statements_in(log.splitlines(), speakers)
-    return next(
-        (each for each in found if each.cause in (FULL, "filesystem-nearly-full", "application-quota", "not-a-volume")),
-        None,
-    )
+    found = statements_in(lines, speakers, mounts=mounts)
+    return [each for each in found if each.cause.startswith(("filesystem", "application", "not-a-volume"))]

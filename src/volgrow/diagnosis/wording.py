@@ -111,6 +111,10 @@ class Wording:
         return describe_more_room(self._view, self._resize, self.watch)
 
     @property
+    def speakers_remedy(self) -> str:
+        return "Raise the limit that the error names."
+
+    @property
     def any_size(self) -> str:
         return self._resize(None)
 

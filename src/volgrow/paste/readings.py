@@ -6,10 +6,8 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from volgrow.core.text import one_line
 from volgrow.core.view import VolumeView
 from volgrow.diagnosis.diagnose import diagnose
-from volgrow.diagnosis.masking import mask_secrets
 from volgrow.diagnosis.matcher import Basis
 from volgrow.diagnosis.report import Finding, Report, State, Unseen
 from volgrow.diagnosis.rulebook import Rulebook, rulebook_of, situation_of, wording_of
@@ -102,9 +100,8 @@ def _owners_way_out(cause: str, reading: TextReading) -> str | None:
 
 def _stated(statement: "Statement", reading: TextReading) -> Finding:
     cause = rulebook_of(reading.view).by_id[statement.cause]
-    evidence = f"{statement.speaker.title} says: {one_line(mask_secrets(statement.line))}"
     remedy = _filled(statement.remedy or _owners_way_out(cause.id, reading) or cause.remedy, reading)
-    return Finding(cause.id, cause.summary, (evidence,), cause.clears_itself, remedy, statement.confidence)
+    return Finding(cause.id, cause.summary, (statement.evidence,), cause.clears_itself, remedy, statement.confidence)
 
 
 def _filled(template: str, reading: TextReading) -> str:

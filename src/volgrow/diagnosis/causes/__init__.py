@@ -18,7 +18,7 @@ BY_STAGE: dict[Stage, tuple[Cause, ...]] = {
     Stage.NODE: (*node.CAUSES, *controller.AT_EITHER_STEP, *node.LAST_RESORTS, idle.INTERRUPTED, *node.PROGRESS),
     Stage.DONE: finished.FAULTS,
 }
-REMARKS = (*full.CAUSES, *finished.REMARKS)
+REMARKS = (*full.CAUSES, *other_programs.REMARKS, *finished.REMARKS)
 SECTIONS = {
     "The disk is full": full.CAUSES,
     "Refused before anything changes": refused.CAUSES,

@@ -1,21 +1,24 @@
 """Trouble that another program reports, and that no driver can mend. Their words are in speakers/ and operators/."""
 
 from volgrow.diagnosis.cause import Cause
+from volgrow.diagnosis.report import State
 
 NOT_A_VOLUME = Cause(
     id="not-a-volume",
     summary="The error speaks of space, but no volume is short of it, so growing one would not help.",
-    remedy="See to what the error names.",
+    state=State.READY,
+    remedy="{speakers_remedy}",
 )
 APPLICATION_QUOTA = Cause(
     id="application-quota",
     summary="The application has reached a limit of its own, which a larger volume would not lift.",
+    state=State.READY,
     is_outage=True,
-    remedy="Raise that limit in the application, or remove data there.",
+    remedy="{speakers_remedy}",
 )
+REMARKS = (NOT_A_VOLUME, APPLICATION_QUOTA)
 CAUSES = (
-    NOT_A_VOLUME,
-    APPLICATION_QUOTA,
+    *REMARKS,
     Cause(
         id="operator-refuses",
         summary="An operator or its webhook refuses this change of storage. No volume has changed.",

@@ -48,14 +48,23 @@ def test_two_pasted_commands_bring_back_a_pod_that_filled_its_disk(workload, vol
     [
         (ENOSPC, ["filesystem-full", "filesystem-full"]),
         ("write /logs/today: no space left on device", ["pod-crash-looping", "filesystem-full"]),
-        ("write /tmp/sort1: no space left on device", ["pod-crash-looping", "pod-crash-looping"]),
-        ("inotify_add_watch: no space left on device", ["pod-crash-looping", "pod-crash-looping"]),
+        ("write /tmp/sort1: no space left on device", ["not-a-volume", "not-a-volume"]),
+        ("inotify_add_watch: no space left on device", ["not-a-volume", "not-a-volume"]),
+        (
+            "failed to register layer: write /data/layers/1: no space left on device",
+            ["filesystem-full", "pod-crash-looping"],
+        ),
+        ("Not enough WAL disk space, avoid starting PostgreSQL", ["filesystem-full", "filesystem-full"]),
+        ("etcdserver: mvcc: database space exceeded", ["application-quota", "application-quota"]),
+        ("MISCONF Redis is configured to save RDB snapshots", ["pod-crash-looping", "pod-crash-looping"]),
         ("connection refused", ["pod-crash-looping", "pod-crash-looping"]),
     ],
 )
 def test_a_containers_last_words_count_only_for_the_volume_that_they_may_be_about(namespace, as_json, message, causes):
     crash(namespace, namespace.pod("db", namespace.bound_claim("data"), namespace.bound_claim("logs")), message)
-    results = as_json(namespace, "explain", "pod/db", expect=int("filesystem-full" in causes))
+    results = as_json(
+        namespace, "explain", "pod/db", expect=int(bool({"filesystem-full", "application-quota"} & set(causes)))
+    )
     assert [result["cause"] for result in results] == causes
     if causes[0] == "pod-crash-looping":
         assert last_command(results[0]) == shlex.split(f"kubectl logs db -c main -n {namespace.name} --previous")

@@ -116,6 +116,13 @@ class PvcCommands(Wording):
         return self.node if self._node else "the pod's node"
 
     @property
+    def speakers_remedy(self) -> str:
+        said = [
+            each.said for each in self._cluster.crashes if each.said and not each.said.cause.startswith("filesystem")
+        ]
+        return next(filter(None, (each.remedy for each in said)), super().speakers_remedy)
+
+    @property
     def last_log(self) -> str:
         crash = self._cluster.crashes[0]
         previous = " --previous" if crash.has_restarted else ""

@@ -1,17 +1,15 @@
 """The views of a PVC and of a StatefulSet, with what only Kubernetes knows of them."""
 
-import re
 from dataclasses import dataclass, fields, replace
 from datetime import datetime, timedelta
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from volgrow.core.view import Fault, VolumeView
 from volgrow.diagnosis.operator_facts import Operator
 from volgrow.diagnosis.situation import Stage
 
-# ENOSPC as the C library, Go, Node, MySQL and SQLite word it.
-_NO_SPACE = re.compile(r"no space left on device|\bENOSPC\b|disk (?:is )?full|errno:? 28\b", re.IGNORECASE)
-_OTHER_ENOSPC = re.compile("inotify|file watchers|semget|shmget|shared memory", re.IGNORECASE)
+if TYPE_CHECKING:
+    from volgrow.diagnosis.speaker_facts import Statement
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,10 +21,7 @@ class Crash:
     has_restarted: bool  # so its last words are in the previous log
     no_space: str | None  # its own line that says so, if that may be about this volume
     is_sole_volume: bool  # the container mounts no other PVC that the line could be about
-
-
-def says_no_space(text: str) -> bool:
-    return bool(_NO_SPACE.search(text)) and not _OTHER_ENOSPC.search(text)
+    said: "Statement | None" = None  # anything else that it says of storage
 
 
 @dataclass(frozen=True, slots=True)

@@ -97,16 +97,29 @@ def _no_space(situation: PvcSituation) -> Evidence:
     )
 
 
+def _said(cause: str) -> Rule:
+    return lambda situation: tuple(
+        f"in container {crash.container} of pod {crash.pod}, {crash.said.evidence}"
+        for crash in situation.cluster.crashes
+        if crash.said and crash.said.cause == cause
+    )
+
+
+_SAID = {cause: _said(cause) for cause in ("application-quota", "not-a-volume")}
+
+
 def _crash_looping(situation: PvcSituation) -> Evidence:
-    if believable_usage(situation) or _no_space(situation):
+    """A program that only guesses that its disk is full is quoted, and is no grounds for growth."""
+    if believable_usage(situation) or _no_space(situation) or any(rule(situation) for rule in _SAID.values()):
         return ()
     return tuple(
         f"container {crash.container} of pod {crash.pod} has failed, after {crash.restarts} restarts"
+        + (f". {crash.said.evidence}" if crash.said else "")
         for crash in situation.cluster.crashes
     )
 
 
-CRASH_RULES: dict[str, Rule] = {"filesystem-full": _no_space}
+CRASH_RULES: dict[str, Rule] = {"filesystem-full": _no_space, **_SAID}
 CRASH_CAUSES = (
     Cause(
         id="pod-crash-looping",

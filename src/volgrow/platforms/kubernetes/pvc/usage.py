@@ -9,12 +9,12 @@ from contextlib import suppress
 
 from volgrow.core.errors import CannotLook
 from volgrow.core.view import Usage
+from volgrow.diagnosis.speaker_facts import last_words
 from volgrow.kube.client import ApiClient
 from volgrow.kube.decoding import decode
 from volgrow.kube.errors import ApiError
 from volgrow.kube.objects import Part, Reference
 from volgrow.kube.resources import NODES
-from volgrow.platforms.kubernetes.causes.facts import says_no_space
 from volgrow.platforms.kubernetes.objects.full import PODS, ContainerHealth, DetailedPod, parse_time
 from volgrow.platforms.kubernetes.pvc.prometheus import Prometheus
 from volgrow.platforms.kubernetes.view.index import Key, Logs, Measurement
@@ -137,4 +137,8 @@ class LastLogs:
 
 def _silent(pod: DetailedPod) -> list[ContainerHealth]:
     """The crashing containers whose termination message does not say it all."""
-    return [each for each in pod.status.crashing if each.crash and not says_no_space(each.crash.message)]
+    return [
+        each
+        for each in pod.status.crashing
+        if each.crash and not any(said.shows_no_space for said in last_words(each.crash.message.splitlines()))
+    ]

@@ -13,7 +13,7 @@ from volgrow.core.durations import format_age, parse_duration
 from volgrow.core.errors import BadInput
 from volgrow.core.text import one_line, shorten
 from volgrow.diagnosis.masking import mask_secrets
-from volgrow.platforms.kubernetes.causes.facts import Crash, says_no_space
+from volgrow.platforms.kubernetes.causes.facts import Crash
 from volgrow.platforms.kubernetes.objects.full import DetailedPod, parse_time
 from volgrow.platforms.kubernetes.view.index import Key, Surroundings
 
@@ -36,6 +36,8 @@ def crashes_of(
 
 
 def _crashes(pod: DetailedPod, pvc_name: str, logs: Mapping[tuple[str, str, str], str]) -> Iterator[Crash]:
+    from volgrow.diagnosis.speaker_facts import last_words  # most views have no crash, and need no such tables
+
     pvcs = {volume.name: source.claim_name for volume, source in zip(pod.spec.volumes, pod.claims(), strict=True)}
     mounts = {each.name: each.volume_mounts for each in (*pod.spec.init_containers, *pod.spec.containers)}
     for container in pod.status.crashing:
@@ -43,8 +45,10 @@ def _crashes(pod: DetailedPod, pvc_name: str, logs: Mapping[tuple[str, str, str]
         if (stop := container.crash) is None or (places and pvc_name not in places.values()):
             continue
         log = logs.get((pod.metadata.namespace, pod.metadata.name, container.name), "")
-        lines = (shorten(line, _LINE_LENGTH) for line in reversed(f"{log}\n{stop.message}".splitlines()))
-        line = next((line for line in lines if says_no_space(line) and _may_be_about(line, places, pvc_name)), None)
+        lines = [shorten(line, _LINE_LENGTH) for line in f"{log}\n{stop.message}".splitlines()]
+        own = [place for place, name in places.items() if name == pvc_name]
+        said = last_words([line for line in lines if _may_be_about(line, places, pvc_name)], own)
+        line = next((each.line for each in said if each.shows_no_space), None)
         yield Crash(
             pod.metadata.name,
             container.name,
@@ -53,14 +57,15 @@ def _crashes(pod: DetailedPod, pvc_name: str, logs: Mapping[tuple[str, str, str]
             has_restarted=container.state.terminated is None,
             no_space=line and one_line(mask_secrets(line)),
             is_sole_volume=set(filter(None, (places or pvcs).values())) == {pvc_name},
+            said=None if line else next(iter(said), None),
         )
 
 
 def _may_be_about(line: str, places: Mapping[str, str | None], pvc_name: str) -> bool:
-    """False if the line names a path on another volume, or in /tmp, and none on this one."""
+    """False if the line names a path on another volume, and none on this one."""
     owners = set()
     for path in map(PurePosixPath, _PATH.findall(line)):
-        around = [place for place in (*places, "/tmp", "/dev/shm") if path.is_relative_to(place)]
+        around = [place for place in places if path.is_relative_to(place)]
         if around:
             owners.add(places.get(max(around, key=len)))
     return not places or not owners or pvc_name in owners
