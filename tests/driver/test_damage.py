@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from tests.driver.harness import fails
+from tests.driver.harness import FILESYSTEMS, fails
 from tests.support.corruption import corrupted_texts
 from tests.support.programs import run
 from volgrow.core.failures import Code
@@ -84,3 +84,28 @@ def test_an_image_that_is_cut_short_or_has_lost_its_filesystem_is_not_called_gro
 def test_a_stray_folder_among_the_images_stops_no_other_volume(driver):
     (driver.images / "stray.partial").mkdir()
     assert driver.create("block", MIB).expand(2 * MIB) == (2 * MIB, False)
+
+
+@pytest.mark.parametrize("kind", FILESYSTEMS)
+def test_growth_does_not_fill_an_image_that_was_cut_short_with_zeros(driver, kind):
+    volume = driver.create(kind)
+    whole = volume.size()
+    os.truncate(volume.image, whole // 2)
+    with fails(Code.INTERNAL, "cut short"):
+        volume.expand(whole)
+    assert volume.size() == whole // 2 and "cut short" in volume.condition().message
+
+
+def test_a_note_of_a_format_erases_nothing_that_was_put_there_since(driver):
+    formatted, restored = (driver.create("block", 16 * MIB, name=name) for name in ("formatted", "restored"))
+    for each in (formatted, restored):
+        each.image.with_suffix(".unfinished").symlink_to(f"format {16 * MIB}")
+    run("mkfs.ext4", "-qF", formatted.image)
+    formatted.expand(32 * MIB)
+    assert formatted.ext4_bytes() == 16 * MIB
+
+    os.utime(restored.image.with_suffix(".unfinished"), (0, 0), follow_symlinks=False)
+    restored.image.write_bytes(b"data" * (4 * MIB))
+    with fails(Code.INTERNAL, "restored.unfinished is damaged"):
+        restored.expand(32 * MIB)
+    assert restored.image.read_bytes() == b"data" * (4 * MIB)

@@ -205,3 +205,21 @@ def test_what_stops_or_outlasts_a_run_is_reported(volgrow, scripted, short_tmp):
     scripted.scripts["DeleteVolume"] = failing(Code.INTERNAL, times=1)
     result = volgrow("check-driver", scripted.endpoint, expect=1)
     assert f"could not remove the scratch volume {next(iter(scripted.sizes))}" in result.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seen_by", ["its files", "the list"])
+def test_storage_that_the_driver_already_had_is_neither_grown_nor_deleted(volgrow, scripted, seen_by):
+    def publish_a_share(request):
+        Path(request.target_path).symlink_to(Path(__file__).parent)
+
+    scripted.sizes["shared"] = GIB
+    scripted.scripts["CreateVolume"] = lambda _: pb.CreateVolumeResponse(volume={"volume_id": "shared"})
+    if seen_by == "the list":
+        scripted.controller.add("LIST_VOLUMES")
+    else:
+        scripted.scripts["NodePublishVolume"] = publish_a_share
+        scripted.scripts["NodeUnpublishVolume"] = lambda request: Path(request.target_path).unlink()
+    result = volgrow("check-driver", scripted.endpoint, expect=None)
+    assert (scripted.sizes, scripted.published) == ({"shared": GIB}, {})
+    assert result.returncode == 1 and "neither grown nor deleted" in result.stderr

@@ -6,7 +6,6 @@ from volgrow.driver import filesystems
 from volgrow.driver.images import Image
 from volgrow.driver.space import lost_bytes
 from volgrow.linux.errors import CallFailed
-from volgrow.linux.ext4 import Superblock
 
 
 def described(image: Image) -> pb.Volume:
@@ -18,11 +17,8 @@ def described(image: Image) -> pb.Volume:
 
 
 def _problem(image: Image) -> str | None:
-    size = image.size_bytes()
-    if image.recipe().filesystem == "ext4" == filesystems.identify(image.path):
-        needed = Superblock.read(image.path).size_bytes
-        if needed > size:
-            return f"{image.path} is cut short: it has {format_size(size)} of its filesystem's {format_size(needed)}"
+    if image.recipe().filesystem and (problem := filesystems.cut_short(image)):
+        return problem
     if lost := lost_bytes(image):
         return (
             f"lost reservation: {format_size(lost)} of {image.path} is no longer reserved, so writes can fail if "

@@ -165,6 +165,7 @@ class ControllerService:
             raise CallFailed(Code.FAILED_PRECONDITION, message)
         held, added_bytes = filesystems.identify(image.path), size_bytes - image.size_bytes()
         if held and added_bytes and not _is_raw(image, capability):
+            filesystems.require_whole(image)
             filesystems.require_room_to_grow(image, held, added_bytes)
         self._space.extend(image.path, size_bytes, image.recipe())
 
@@ -173,6 +174,8 @@ class ControllerService:
         filesystems.repair_unfinished(image)
         recipe, held = image.recipe(), filesystems.identify(image.path)
         is_raw = _is_raw(image, capability)
+        if not is_raw:
+            filesystems.require_whole(image)
         if recipe.filesystem and not (is_raw or held or filesystems.is_blank(image.path)):
             message = f"{image.path} is damaged: the {recipe.filesystem} that it was made with cannot be found in it"
             raise CallFailed(Code.INTERNAL, message)

@@ -1,14 +1,16 @@
 """The filesystems that the driver makes, recognises, measures and grows."""
 
 import errno
+import math
 import os
+import struct
 from dataclasses import dataclass
 from pathlib import Path
 
 from volgrow.core.failures import Code
 from volgrow.core.sizes import MIB, format_size
 from volgrow.driver import ext4
-from volgrow.driver.images import LockedImage, Recipe, Work
+from volgrow.driver.images import Image, LockedImage, Recipe, Work
 from volgrow.driver.loop import LoopDevice
 from volgrow.driver.space import require_room_for_metadata
 from volgrow.linux.errors import CallFailed
@@ -20,6 +22,9 @@ from volgrow.linux.syscalls import KEEP_SIZE, PUNCH_HOLE, fallocate
 from volgrow.linux.tools import run_tool
 
 _LEAST_METADATA_BYTES = 4 * MIB
+_BTRFS_DEVICE_SIZE_OFFSET = 0x100D1
+_XFS_IN_PROGRESS_OFFSET = 126
+_LONGEST_FORMAT_SECONDS = 600
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +50,26 @@ def identify(path: Path) -> str | None:
     with opened(path) as fd:
         found = [name for name, fs in FILESYSTEMS.items() if os.pread(fd, len(fs.magic), fs.magic_offset) == fs.magic]
     return found[0] if len(found) == 1 else None
+
+
+def cut_short(image: Image) -> str | None:
+    """Say so if the filesystem is larger than the image. Growth would fill what is lost with zeros, and hide it."""
+    held = identify(image.path)
+    with opened(image.path) as fd:
+        if held == "xfs":
+            needed = math.prod(struct.unpack(">IQ", os.pread(fd, 12, 4).ljust(12, b"\0")))  # block size and count
+        elif held == "btrfs":
+            needed = int.from_bytes(os.pread(fd, 8, _BTRFS_DEVICE_SIZE_OFFSET), "little")
+        else:
+            needed = Superblock.read(image.path).size_bytes if held else 0
+    if needed <= (size := image.size_bytes()):
+        return None
+    return f"{image.path} is cut short: it has {format_size(size)} of its filesystem's {format_size(needed)}"
+
+
+def require_whole(image: Image) -> None:
+    if problem := cut_short(image):
+        raise CallFailed(Code.INTERNAL, f"{problem}; restore it")
 
 
 def is_blank(path: Path) -> bool:
@@ -79,10 +104,26 @@ def repair_unfinished(image: LockedImage) -> None:
             raise image.damaged_note()
         case Work.GROWTH:
             ext4.repair_interrupted_growth(image)
-        case Work.FORMAT:  # it was blank before, and has not been used since
-            with opened(image.path, os.O_RDWR) as fd:
-                fallocate(fd, KEEP_SIZE | PUNCH_HOLE, 0, image.size_bytes())
+        case Work.FORMAT:
+            if not _is_formatted(image):
+                _erase_half_a_format(image)
             image.finish()
+
+
+def _is_formatted(image: Image) -> bool:
+    """mkfs outlives a killed driver, and signs its work last. Someone may have used the result since."""
+    held = identify(image.path)
+    with opened(image.path) as fd:
+        return held is not None and not (held == "xfs" and any(os.pread(fd, 1, _XFS_IN_PROGRESS_OFFSET)))
+
+
+def _erase_half_a_format(image: LockedImage) -> None:
+    """It was blank before. Anything that was written long after the note is not from that mkfs."""
+    written_after = image.path.stat().st_ctime - image.file("unfinished").lstat().st_mtime
+    if written_after > _LONGEST_FORMAT_SECONDS and not is_blank(image.path):
+        raise image.damaged_note()
+    with opened(image.path, os.O_RDWR) as fd:
+        fallocate(fd, KEEP_SIZE | PUNCH_HOLE, 0, image.size_bytes())
 
 
 def require_room_to_grow(image: LockedImage, name: str, added_bytes: int) -> None:

@@ -134,6 +134,8 @@ class NodeService:
                 # Not NOT_FOUND, which callers take for a volume that is gone.
                 message = f"volume {image.id} is not mounted at {request.volume_path}; it grows when it is next mounted"
                 raise CallFailed(Code.FAILED_PRECONDITION, message)
+            if not found[0].is_raw:
+                filesystems.require_whole(image)
             if required > image.size_bytes():
                 self._grow_image(image, required, limit)
             device.refresh(image)

@@ -87,7 +87,11 @@ def _format_if_blank(image: LockedImage, fs_type: str) -> None:
         if image.size_bytes() < minimum:
             raise CallFailed(Code.FAILED_PRECONDITION, f"{fs_type} needs a volume of at least {format_exact(minimum)}")
         image.begin(Work.FORMAT)
-        filesystems.make(fs_type, image.path, image.recipe(), image.lock_fd)
+        try:
+            filesystems.make(fs_type, image.path, image.recipe(), image.lock_fd)
+        except CallFailed:
+            filesystems.repair_unfinished(image)  # now, while nothing but mkfs can have written to it
+            raise
         image.finish()
 
 

@@ -13,7 +13,7 @@ from volgrow.csi import csi_pb2 as pb
 from volgrow.csi.client import CsiClient
 from volgrow.csi.terms import DriverError, DriverInfo, NewVolume
 from volgrow.driver_check import in_use, sizes
-from volgrow.driver_check.scratch import CheckedDriver, Failed, Skipped
+from volgrow.driver_check.scratch import CheckedDriver, Failed, Skipped, require_fresh_volumes
 
 
 @dataclass(frozen=True, slots=True)
@@ -143,6 +143,7 @@ async def run_checks(
         raise BadInput(f"cannot make a folder in {work_dir}: {error.strerror}; give another --work-dir") from error
     subject = CheckedDriver(client=client, info=info, serves_node=serves_node, template=template, folder=folder)
     try:
+        await require_fresh_volumes(subject)
         return Verdict(info, [await _result(check, subject) for check in CHECKS], subject.left_behind)
     finally:
         for volume in subject.left_behind:

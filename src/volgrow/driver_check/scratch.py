@@ -2,7 +2,7 @@
 
 import asyncio
 import secrets
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -12,11 +12,13 @@ from volgrow.core.errors import Refused
 from volgrow.core.expansion import Grown
 from volgrow.core.failures import Code, FailureClass
 from volgrow.core.retry import COMMAND_BACKOFF
+from volgrow.core.text import quoted
 from volgrow.csi import csi_pb2 as pb
 from volgrow.csi.client import CsiClient, capability_message
 from volgrow.csi.terms import DriverError, DriverInfo, NewVolume, Placement, VolumeRef
 
 _CLEANUP_TRIES = 4
+_MADE_BY_FILESYSTEMS = {"lost+found", ".snapshot", ".zfs", ".accesslog", ".config", ".stats", ".trash"}
 
 _Undo = Callable[[], Awaitable[None]]
 
@@ -77,6 +79,20 @@ class Scratch:
             raise
         self._ref = replace(self._ref, volume_id=made.volume_id, context=made.context)
         self.first_bytes = max(self.first_bytes, made.size_bytes or 0)
+
+    async def require_fresh(self, listed: Collection[str]) -> None:
+        """A parameter that fixes a folder or an image makes a driver hand out storage that exists."""
+        names: set[str] = set()
+        with suppress(DriverError, Skipped, OSError):  # the checks report why it cannot be mounted
+            await self.mount()
+            names = {each.name for each in self.path.iterdir()} - _MADE_BY_FILESYSTEMS
+        if names or self._ref.volume_id in listed:
+            self._may_exist = False
+            why = f"holds {quoted(min(names))}" if names else "existed before"
+            raise Refused(
+                f"the driver's new volume {self._ref.volume_id} {why}, so it was neither grown nor deleted; "
+                "leave out any --parameter that names a folder or a disk"
+            )
 
     async def delete(self) -> None:
         await self.unmount()
@@ -177,3 +193,14 @@ async def scratch_volume(subject: CheckedDriver) -> AsyncIterator[Scratch]:
         yield volume
     finally:
         await volume.discard()
+
+
+async def require_fresh_volumes(subject: CheckedDriver) -> None:
+    """Before any check writes to a volume, grows it or deletes it."""
+    listed: Collection[str] = ()
+    if "LIST_VOLUMES" in subject.info.controller:
+        with suppress(DriverError):
+            listed = await subject.client.list_volumes()
+    with suppress(Skipped):
+        async with scratch_volume(subject) as volume:
+            await volume.require_fresh(listed)

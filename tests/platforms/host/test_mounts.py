@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from tests.support.scripted_driver import NODE_EXPAND, failing
+from tests.support.scripted_driver import NODE_EXPAND, ScriptedDriver, failing
 from volgrow.core.failures import Code
 from volgrow.linux import mountinfo
 from volgrow.platforms.host import kernel
@@ -121,6 +121,33 @@ def test_a_volume_that_is_only_forgotten_can_be_registered_again(cli, driver, fi
     assert 'external_id = "data"' in cli("delete", "data", "--keep-data", "--yes").stdout
     assert not driver.requests("DeleteVolume")
     assert cli("apply", file(external_id="data"), "-o", "json").only["action"] == "registered"
+
+
+def test_a_kept_disk_does_not_pass_for_a_new_volume(cli, driver, file):
+    cli("delete", "data", "--keep-data", "--yes")
+    assert "give its id as external_id" in cli("apply", file(), expect=1).stderr
+    cli("apply", file(external_id="data"))
+    cli("delete", "data", "--yes")
+    assert cli("apply", file(), "-o", "json").only["action"] == "created"
+
+
+def test_a_volumes_id_is_not_sent_to_another_driver(cli, driver):
+    with ScriptedDriver("other.example.com") as other:
+        other.sizes["data"] = 1
+        cli("plugin", "add", "scripted", other.endpoint)
+        assert "belongs to the driver scripted.example.com" in cli("delete", "data", "--yes", expect=1).stderr
+        cli("resize", "data", "2GiB", expect=1)
+        cli("delete", "data", "--keep-data", "--yes")
+    assert other.sizes == {"data": 1}
+
+
+def test_files_written_where_a_driver_mounted_nothing_are_not_left_for_it_to_delete(cli, driver, mount_path):
+    driver.scripts["NodeUnpublishVolume"] = lambda request: shutil.rmtree(request.target_path)
+    assert "the kernel shows no mount" in cli("mount", "data", mount_path).stderr
+    mount_path.mkdir()
+    (mount_path / "precious").touch()
+    assert "holds files" in cli("unmount", "data", expect=1).stderr
+    assert (mount_path / "precious").exists()
 
 
 def test_forgetting_a_volume_whose_mount_was_lost_has_its_driver_release_it(cli, driver, mount_path, monkeypatch):

@@ -8,12 +8,11 @@ from volgrow.core.failures import Code
 from volgrow.csi.terms import DriverError, NewVolume
 from volgrow.diagnosis.refusals import refusal
 from volgrow.platforms.host.drivers import HostDriver
+from volgrow.platforms.host.kept_disks import WAY_OUT
 from volgrow.platforms.host.machine import Held
 from volgrow.platforms.host.record import HostVolume, accesses
 from volgrow.platforms.host.store import creation_name
 from volgrow.platforms.host.views import view_of
-
-_KEPT = "; to use that disk and its data, give its id as external_id, and for a new disk choose another name"
 
 
 class NotCreated(Refused):
@@ -66,13 +65,15 @@ async def _create(held: Held, driver: HostDriver) -> None:
     except DriverError as error:
         if error.is_passing:
             raise
-        raise _give_up(held, error.failure.message + (_KEPT if error.code is Code.ALREADY_EXISTS else "")) from error
+        way_out = f"; {WAY_OUT}" if error.code is Code.ALREADY_EXISTS else ""
+        raise _give_up(held, error.failure.message + way_out) from error
     if not made.volume_id:
         raise _give_up(held, f"{driver.info.name} answered OK without a volume id")
     size = made.size_bytes or size
     created = replace(
         held.volume,
         external_id=made.volume_id,
+        driver_name=driver.info.name,
         context=made.context,
         claim=Claim(claim.requested_bytes or size, size),
         backing=Backing(size),

@@ -10,6 +10,7 @@ from volgrow.core.sizes import format_exact
 from volgrow.core.view import VolumeView
 from volgrow.csi.terms import DriverError, VolumeInfo
 from volgrow.diagnosis.refusals import refusal
+from volgrow.platforms.host import kept_disks
 from volgrow.platforms.host.drivers import HostDriver
 from volgrow.platforms.host.machine import Machine
 from volgrow.platforms.host.rebuilding import rebuilt
@@ -48,6 +49,7 @@ async def plan_declared(
     if volume.external_id:
         notes = [f"{spec.id}: its damaged record is rebuilt from this file, on the same disk"] if stored else []
         return await _plan_registration(machine, replace(volume, context=spec.context), notes)
+    await kept_disks.require_new(machine, volume)
     volume = replace(volume, claim=Claim(spec.capacity_min_bytes, 0))
     return Plan(view_of(machine, volume), Action.CREATED, spec.capacity_min_bytes or None), volume
 
@@ -62,6 +64,7 @@ async def _require_usable(driver: HostDriver, volume: HostVolume) -> None:
 async def _plan_registration(machine: Machine, volume: HostVolume, notes: list[str]) -> tuple[Plan, HostVolume]:
     spec, driver = volume.spec, await machine.drivers.get(volume.spec.plugin_id)
     await _require_usable(driver, volume)
+    volume = replace(volume, driver_name=driver.info.name)
     found = await driver.look_up(volume.ref) or VolumeInfo(volume.external_id, None)
     if not spec.external_id:  # it was created here, so its context is the driver's
         volume = replace(volume, context=found.context)

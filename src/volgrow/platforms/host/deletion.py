@@ -6,14 +6,14 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from volgrow.core.errors import Refused
-from volgrow.csi.terms import DriverError
 from volgrow.linux import mountinfo
-from volgrow.platforms.host import kernel
+from volgrow.platforms.host import kept_disks, kernel
 from volgrow.platforms.host.creation import NotCreated, ensure_created
 from volgrow.platforms.host.drivers import ANSWER_SECONDS
 from volgrow.platforms.host.machine import Held, Machine
 from volgrow.platforms.host.mounting import release
 from volgrow.platforms.host.record import HostVolume, RecordedMount
+from volgrow.platforms.host.store import creation_name
 
 
 def require_unmounted(machine: Machine, volume: HostVolume) -> None:
@@ -35,6 +35,7 @@ async def forget(held: Held, warn: Callable[[str], None]) -> None:
                 f"warning: the plugin {volume.spec.plugin_id} does not answer, so it was not told to release "
                 f"{volume.id} from {mounted.place.publish_path}; the disk may still be attached to this host"
             )
+    kept_disks.remember(held.machine, volume.spec.plugin_id, creation_name(volume), volume.external_id)
     held.machine.store.forget(volume.id)
 
 
@@ -42,7 +43,7 @@ async def _answers(held: Held) -> bool:
     try:
         async with asyncio.timeout(ANSWER_SECONDS):
             await held.driver()
-    except (DriverError, TimeoutError):
+    except (Refused, TimeoutError):
         return False
     return True
 
@@ -73,4 +74,5 @@ async def delete(held: Held) -> None:
             raise Refused(f"{driver.info.name} cannot delete volumes; forget {held.volume.id} with --keep-data")
         held.save(replace(held.volume, mount=None))
         await driver.client.delete(held.volume.ref)
+        kept_disks.forget_deleted(held.machine, held.volume)
     held.machine.store.forget(held.volume.id)

@@ -84,7 +84,15 @@ class Held:
             raise Refused(f"{self.volume.id} was deleted and made again meanwhile; the new volume was left alone")
 
     async def driver(self) -> HostDriver:
-        return await self.machine.drivers.get(self.volume.spec.plugin_id)
+        volume = self.volume
+        driver = await self.machine.drivers.get(volume.spec.plugin_id)
+        if volume.driver_name not in ("", driver.info.name):
+            raise Refused(
+                f"{volume.id} belongs to the driver {volume.driver_name}, but its plugin {volume.spec.plugin_id} now "
+                f"leads to {driver.info.name}, where its id may be another disk's. Add the plugin with its old "
+                f"endpoint, or register it again after `{self.machine.command('delete', volume.id)} --keep-data`"
+            )
+        return driver
 
 
 @asynccontextmanager

@@ -109,8 +109,11 @@ async def release(held: Held) -> None:
         at for at in mountinfo.mount_points_under(mounted.place.publish_path) if at != mounted.place.publish_path
     ]:
         raise Refused(f"cannot unmount {volume.id} while something is mounted inside it; unmount {inner[0]} first")
-    if not kernel.is_live(mounted):
-        _require_nothing_at(Path(mounted.place.publish_path), is_block=mounted.access.is_block)
+    path = Path(mounted.place.publish_path)
+    # Where the kernel shows no mount, what was written lies on the host's disk. A driver's link leads to the volume.
+    is_bare = mounted.invisible and not (path.is_symlink() or str(path) in mountinfo.mount_points())
+    if is_bare or not kernel.is_live(mounted):
+        _require_nothing_at(path, is_block=mounted.access.is_block)
     _require_uncovered(mounted)
     driver = await held.driver()
     with _unless_gone(mounted):

@@ -50,6 +50,7 @@ class HostVolume:
     spec: VolumeSpec
     uid: str = ""  # tells it from an earlier volume with the same id; 0.1.0 gave none
     external_id: str = ""  # empty until the driver has created it
+    driver_name: str = ""  # of the driver that gave that id; 0.1.0 kept none
     context: Mapping[str, str] = field(default_factory=dict)
     claim: Claim
     backing: Backing

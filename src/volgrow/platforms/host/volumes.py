@@ -8,7 +8,7 @@ from pathlib import Path
 from volgrow.core.errors import Refused, VolgrowError
 from volgrow.diagnosis.diagnose import diagnose
 from volgrow.diagnosis.report import Report
-from volgrow.platforms.host import deletion, mounting
+from volgrow.platforms.host import deletion, kept_disks, mounting
 from volgrow.platforms.host.machine import Held, Machine
 from volgrow.platforms.host.rebuilding import require_unstaged
 from volgrow.platforms.host.record import HostVolume
@@ -77,5 +77,6 @@ class HostVolumes:
         async with self.machine.locks.exclusive(damaged.id):
             if self.machine.store.record(damaged.id) != damaged:
                 raise Refused(f"the record of {damaged.id} has changed meanwhile, and was left alone")
+            kept_disks.remember(self.machine, damaged.plugin_id, damaged.created_as, damaged.external_id)
             self.machine.store.forget(damaged.id)
         return damaged.external_id or ""
