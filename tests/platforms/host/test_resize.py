@@ -39,7 +39,7 @@ def test_sizes_may_be_absolute_or_added(cli, size, expected):
         (["data", "11GiB", "--yes"], 2, "--allow-large"),
         (["absent", "2GiB"], 1, "there is no volume 'absent'"),
         (["host", "2GiB"], 2, "--all"),
-        (["host", "2GiB", "-l", "app=db"], 2, "for Kubernetes"),
+        (["host", "2GiB", "-l", "app=db"], 2, "Kubernetes cluster"),
         (["data", "2GiB", "--timeout", "10"], 2, "10"),
     ],
 )
