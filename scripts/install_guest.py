@@ -21,6 +21,7 @@ PACKAGES = [
     *("linux-image-amd64", "busybox-static", "kmod", "udev"),
     *("util-linux", "fdisk", "lvm2", "dmsetup", "thin-provisioning-tools", "cryptsetup-bin", "mdadm"),
     *("multipath-tools", "kpartx", "e2fsprogs", "xfsprogs", "btrfs-progs"),
+    *("grub2-common", "grub-pc-bin", "grub-efi-amd64-bin", "ovmf", "dosfstools"),
 ]
 UNUSED = ["./usr/share/doc", "./usr/share/man", "./usr/share/locale", "*/kernel/sound"]
 UNUSED += [f"*/kernel/drivers/{name}" for name in ("gpu", "media", "net", "infiniband", "iio", "usb", "staging")]

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import os
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Sequence
 from dataclasses import dataclass
 from typing import Any, TypedDict, TypeVar, Unpack
 
@@ -128,6 +128,8 @@ def resize(
     per_alloc: bool = False,
     key_file: str | None = None,
     same_disks: bool = False,
+    move_swap: bool = False,
+    add_disks: Sequence[str] = (),
     **where: Unpack[Where],
 ) -> list[VolumeStatus]:
     """Grow to a number of bytes, or to a size such as "20GiB" or "+25%".
@@ -151,6 +153,8 @@ def resize(
             per_alloc=per_alloc,
             key_file=key_file,
             same_disks=same_disks,
+            move_swap=move_swap,
+            new_disks=tuple(add_disks),
         ),
     )
     request = parse_size_request(size if isinstance(size, str) else f"{size}B")

@@ -62,6 +62,12 @@ def resize(
     no_secrets: options.NoSecrets = False,
     literal_secrets: options.LiteralSecrets = False,
     key_file: options.KeyFile = None,
+    move_swap: Annotated[
+        bool, typer.Option("--move-swap", help="/PATH: move a swap partition that is in the way to the disk's end.")
+    ] = False,
+    add_disk: Annotated[
+        list[str] | None, typer.Option(metavar="DEVICE", help="/PATH: add this blank disk to the volume group.")
+    ] = None,
     same_disks: Annotated[
         bool, typer.Option("--same-disks", help="/PATH: keep an LV off disks that it does not yet depend on.")
     ] = False,
@@ -98,9 +104,13 @@ def resize(
             per_alloc=per_alloc,
             key_file=key_file,
             same_disks=same_disks,
+            move_swap=move_swap,
+            new_disks=tuple(add_disk or ()),
         ),
     )
-    terminal = Terminal(yes=yes, allow_large=allow_large, runs_procedures=may_run_procedure("resize", chosen.kind, how))
+    terminal = Terminal(
+        yes=yes, allow_large=allow_large, runs_procedures=move_swap or may_run_procedure("resize", chosen.kind, how)
+    )
     try:
         changes = terminal.run(operation.resize(chosen, parse_size_request(size), scope, how, terminal.dialogue))
     except ChangeFailed as failure:

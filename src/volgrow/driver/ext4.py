@@ -7,10 +7,10 @@ from pathlib import Path
 
 from volgrow.core.failures import Code
 from volgrow.core.sizes import MIB
-from volgrow.driver.images import LockedImage, Recipe, Work, sync
+from volgrow.driver.images import LockedImage, Recipe, Work
 from volgrow.linux.errors import CallFailed
 from volgrow.linux.ext4 import SUPERBLOCK_OFFSET, Superblock, has_stale_groups, superblock_bytes
-from volgrow.linux.files import opened
+from volgrow.linux.files import opened, sync
 from volgrow.linux.tools import ToolResult, find_tool, run_tool
 
 _GROUP_BYTES = 128 * MIB

@@ -23,7 +23,7 @@ from volgrow.core.failures import Code
 from volgrow.core.sizes import MIB
 from volgrow.core.text import shorten
 from volgrow.linux.errors import CallFailed
-from volgrow.linux.files import opened
+from volgrow.linux.files import opened, sync
 from volgrow.linux.locks import byte_for, lock_byte
 
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
@@ -44,14 +44,6 @@ def id_for_name(name: str) -> str:
 
 def is_id(text: str) -> bool:
     return _ID.fullmatch(text) is not None
-
-
-def sync(path: Path) -> None:
-    fd = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(fd)
-    finally:
-        os.close(fd)
 
 
 @contextmanager

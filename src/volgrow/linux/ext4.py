@@ -10,6 +10,7 @@ from volgrow.linux.files import opened
 
 SUPERBLOCK_OFFSET = _SUPERBLOCK_BYTES = KIB
 _HAS_ERRORS, _IS_64BIT = 0x2, 0x80
+_OFFLINE_FEATURES = (("sparse_super2", 0x5C, 0x200), ("bigalloc", 0x64, 0x200))
 _LARGEST_PAGE_BYTES = 64 * KIB  # resize2fs rounds down to whole pages
 
 
@@ -26,6 +27,7 @@ class Superblock:
     block_bytes: int
     groups: int
     is_64bit: bool
+    offline_feature: str | None  # one that keeps it from growing while mounted
     group_bytes: int
     group_inodes: int
     group_metadata_bytes: int  # its inodes and its two bitmaps
@@ -53,6 +55,7 @@ class Superblock:
             block_bytes=block_bytes,
             groups=groups + bool(in_last_group),
             is_64bit=is_64bit,
+            offline_feature=next((name for name, at, bit in _OFFLINE_FEATURES if field(at) & bit), None),
             group_bytes=group_blocks * block_bytes,
             group_inodes=field(0x28),
             group_metadata_bytes=inode_table_bytes + 2 * block_bytes,

@@ -1,5 +1,6 @@
 """The kernel's table of mounts."""
 
+import codecs
 import os
 import re
 from pathlib import Path
@@ -15,13 +16,17 @@ def _unescape(field: str) -> str:
     return re.sub(r"\\([0-7]{3})", lambda found: chr(int(found[1], 8)), field) if "\\" in field else field
 
 
-def fstab_points() -> list[str]:
-    """Where /etc/fstab mounts something. It has the escapes of the kernel's table."""
+def table_rows(path: str) -> list[list[str]]:
+    """The fields of fstab or crypttab, which have the same escapes. None if it cannot be read."""
     try:
-        rows = [line.split() for line in Path("/etc/fstab").read_bytes().splitlines()]
+        rows = [line.split() for line in Path(path).read_bytes().removeprefix(codecs.BOM_UTF8).splitlines()]
     except OSError:
         return []
-    return [_unescape(os.fsdecode(row[1])) for row in rows if row[1:] and row[0][:1] != b"#" and row[1][:1] == b"/"]
+    return [[_unescape(os.fsdecode(field)) for field in row] for row in rows if row and not row[0].startswith(b"#")]
+
+
+def fstab_points() -> list[str]:
+    return [row[1] for row in table_rows("/etc/fstab") if row[1:] and row[1].startswith("/") and "\0" not in row[1]]
 
 
 def mount_points() -> frozenset[str]:

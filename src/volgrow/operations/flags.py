@@ -81,6 +81,8 @@ FLAGS = {
     "registers": FlagUse("--create or --register", _NOMAD),
     "key_file": FlagUse("--key-file", _PATH),
     "same_disks": FlagUse("--same-disks", _PATH),
+    "move_swap": FlagUse("--move-swap", _PATH),
+    "new_disks": FlagUse("--add-disk", _PATH),
     "is_max": FlagUse("max", _PATH),
 }
 

@@ -40,6 +40,8 @@ class PlatformOptions:
     registers: bool | None = None  # a new Nomad volume adopts a disk, or gets a new one. None lets its file decide
     key_file: str | None = None  # opens the LUKS devices under a mount
     same_disks: bool = False  # an LV takes nothing from a disk that it does not yet depend on
+    move_swap: bool = False  # to the disk's end, if it lies behind a partition that is to grow
+    new_disks: tuple[str, ...] = ()  # blank ones, which join the volume group
     prometheus: PrometheusSource | None = None  # asked for statistics in place of the kubelets
     read_usage: bool = True  # the kubelets' statistics cost a request for each node
     read_records: bool = True  # views show interrupted procedures

@@ -14,6 +14,10 @@ LAYERS = {
     "gpt": "printf 'label: gpt\\n,,,\\n' | sfdisk -q $d; udevadm settle; d=$(echo /dev/${d##*/}*1)",
     "mbr": "printf 'label: dos\\n,,,*\\n' | sfdisk -q $d; udevadm settle; d=${d}1",
     "logical": "printf 'label: dos\\n,8M\\n,,E\\n,8M\\n,\\n' | sfdisk -q $d; udevadm settle; d=${d}6",
+    # As Debian's installer makes it, with two sectors between the extended partition and the swap.
+    "debian": "printf 'label: dos\\n2048,128M,83,*\\n266238,98306,5\\n266240,48M,82\\n' | sfdisk -q $d; "
+    "udevadm settle; mkswap -q -L myswap ${d}5; swapon -p 7 ${d}5; d=${d}1",
+    "small-lv": "vgcreate -q my-vg $d; lvcreate -q -L 64M -n my-lv my-vg; d=/dev/my-vg/my-lv",
     "luks1": f"cryptsetup luksFormat --type luks1 {_CHEAP_KEY} $d; cryptsetup open -d {KEY_FILE} $d safe; "
     "d=/dev/mapper/safe",
     "luks2": f"cryptsetup luksFormat --sector-size 4096 --luks2-keyslots-size 1M --offset 4096 {_CHEAP_KEY} $d; "
@@ -24,15 +28,24 @@ LAYERS = {
     "xfs": "TEST_DIR=1 TEST_DEV=1 QA_CHECK_FS=1 mkfs.xfs -q -K -l size=8m $d",
     "btrfs": "mkfs.btrfs -q -K $d",
 }
-_CHECKERS = {"ext4": "e2fsck -fn", "xfs": "xfs_repair -n", "btrfs": "btrfs check"}
+_CHECKERS = {"ext3": "e2fsck -fn", "ext4": "e2fsck -fn", "xfs": "xfs_repair -n", "btrfs": "btrfs check"}
 _TEARDOWN = """
-umount -Rq /mnt/* || true
+rm -f /tmp/swapped
+findmnt -rno TARGET | grep ^/mnt/ | tac | xargs -rd "\\n" printf "%b\\0" | xargs -r0 -n1 umount -q || true
 swapoff -a
 udevadm settle
 dmsetup remove_all
 [ ! -e /sys/block/md0 ] || mdadm --stop -q /dev/md0
 losetup -D
-rm -rf /run/volgrow /run/shims /mnt/* /dev/my-vg /etc/fstab /etc/crypttab
+rm -rf /run/volgrow /run/shims /mnt/* /dev/my-vg /etc/fstab /etc/crypttab /var/lib/volgrow
+"""
+_SWAP_OUT = """
+import hashlib, mmap, os
+with open("/tmp/swapped", "w+b") as file:
+    file.write(os.urandom(2**20) * {mib}); file.flush()
+    pages = mmap.mmap(file.fileno(), 0)
+    open("/tmp/swapped.sum", "w").write(hashlib.sha256(pages).hexdigest() + "  /tmp/swapped")
+    pages.madvise(21)  # MADV_PAGEOUT
 """
 
 
@@ -72,6 +85,24 @@ class Bench:
                 self.volgrow(*shlex.split(command)[1:], *flags)
             else:
                 self.run(command)
+
+    def finding(self, cause, path=POINT):
+        [found] = [each for each in self.result("explain", path, expect=None)["findings"] if each["cause"] == cause]
+        return found
+
+    def swaps(self):
+        """Each one that is on, as its partition shows it."""
+        return self.run("""
+            swapon --show=NAME,SIZE,PRIO --noheadings --bytes | while read -r name rest; do
+                echo $rest $(blkid -p -o value -s UUID -s LABEL -s PART_ENTRY_UUID -s PART_ENTRY_NUMBER $name)
+            done
+        """).stdout
+
+    def swap_out(self, mib):
+        """Put pages in the swap. Returns a command that checks them."""
+        self.run("python", stdin=_SWAP_OUT.format(mib=mib))
+        assert int(self.run("awk 'NR == 2 {print $4}' /proc/swaps").stdout) >= mib * 512
+        return "echo " + shlex.quote(self.run("cat /tmp/swapped.sum").stdout) + " | sha256sum --quiet -c"
 
     def df_mib(self):
         blocks, block_bytes = map(int, self.run(f"stat -f -c '%b %S' {POINT}").stdout.split())

@@ -4,9 +4,11 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from tests.platforms.disks.stacks import disk, ext4, lv, mirror, partition, pv, thin
+from tests.platforms.disks.stacks import NOWHERE, disk, ext4, lv, mirror, partition, pv, thin
 from volgrow.core.sizes import GIB, MIB, TIB
 from volgrow.platforms.disks.causes import RULEBOOK
+from volgrow.platforms.disks.layers.blank import BlankDisk
+from volgrow.platforms.disks.layers.swap import Swap
 from volgrow.platforms.disks.mounts import DiskMount
 from volgrow.platforms.disks.owners import MountOwner
 from volgrow.platforms.disks.stack import Obstacle
@@ -28,6 +30,7 @@ def view_of(stack, **facts):
     )
 
 
+BLANK = BlankDisk(kind="disk", name="/dev/vdb", size_bytes=10 * GIB, device=NOWHERE)
 PLAIN = ext4(disk(10 * GIB))
 DIAGNOSED = {
     **{
@@ -38,10 +41,14 @@ DIAGNOSED = {
     "layer-too-large": view_of(ext4(disk(8 * GIB), 10 * GIB).checked()),
     "raid-not-ready": view_of(ext4(mirror(disk(2 * GIB), disk(2 * GIB, "/dev/vdb"), busy="degraded"))),
     "filesystem-limit": view_of(ext4(disk(17 * TIB), 16 * TIB - 4096, is_64bit=False)),
+    "blank-disk": view_of(ext4(lv(pv(disk(GIB)))), blank_disks=(BLANK,)),
+    "duplicate-pv": view_of(ext4(lv(pv(disk(GIB)), fault=Obstacle("duplicate-pv", "as read", is_local=True)))),
     "growth-interrupted": view_of(ext4(disk(10 * GIB, interruption="it is suspended"))),
     "thin-pool-full": view_of(ext4(thin(data_percent=97))),
     "disk-not-claimed": view_of(ext4(partition(disk(10 * GIB)))),
-    "partition-not-last": view_of(ext4(partition(disk(10 * GIB), (1, MIB, GIB), (2, GIB + MIB, GIB)))),
+    "partition-not-last": view_of(
+        ext4(partition(disk(10 * GIB), (1, MIB, GIB), (2, GIB + MIB, GIB), swap=Swap(number=2, path="/dev/vda2")))
+    ),
     "partition-table-limit": view_of(ext4(partition(disk(3 * TIB), (1, MIB, 2 * TIB - MIB), label="dos"))),
     "disk-too-small": view_of(ext4(mirror(disk(2 * GIB), disk(GIB, "/dev/vdb")))),
     "layer-unsupported": view_of(ext4(lv(pv(disk(2 * GIB)), unplanned="a snapshot"))),

@@ -39,3 +39,20 @@ def tearing(bench, how):
         $real "$@"; dd if=/run/header of=$disk conv=notrunc,fsync; {how}
     """
     return bench.shim("sfdisk", script)
+
+
+def stops_around_each_step(bench, command, how):
+    """An environment for each side of each step of that command's plan, in which `how` happens there."""
+    lines = bench.result(*command, "--dry-run")["commands"]
+    tools = [line.split(" | ")[-1].split()[0] for line in lines]
+    # What lies after one step lies before the next, so only the first needs both.
+    for index, moment in [(0, "before"), *((index, "after") for index in range(len(tools)))]:
+        tool = tools[index]
+        script = f"{how}; exit 1" if moment == "before" else f'$real "$@"; {how}'
+        bench.run("rm -f /run/calls")
+        yield bench.shim(
+            tool,
+            f'[[ "$*" == *{STEPS.get(tool, "/dev")}* ]] || exec $real "$@"\n'
+            f'echo >> /run/calls; (($(wc -l < /run/calls) == {tools[: index + 1].count(tool)})) || exec $real "$@"\n'
+            f"{script}\n",
+        )

@@ -7,7 +7,6 @@ from volgrow.core.sizes import MIB
 
 pytestmark = [pytest.mark.root, pytest.mark.timeout(1800)]
 
-_SMALL_LV = "vgcreate -q my-vg $d; lvcreate -q -L 64M -n my-lv my-vg; d=/dev/my-vg/my-lv"
 _MIRROR = "mdadm --create -q /dev/md0 --run --assume-clean --level 1 -n 2"
 
 
@@ -119,7 +118,7 @@ def test_a_size_for_a_thin_lv_grows_its_pool_by_as_much(bench):
 
 
 def test_the_origin_of_a_snapshot_is_refused(bench):
-    bench.enlarge(bench.build("gpt", _SMALL_LV, "ext4"), 256)
+    bench.enlarge(bench.build("gpt", "small-lv", "ext4"), 256)
     bench.run("lvcreate -q -s -L 8M -n before my-vg/my-lv")
     assert "origin of a snapshot" in bench.refuses("layer-unsupported")
 

@@ -108,7 +108,7 @@ def test_a_root_filesystem_with_no_room_at_all_grows(bench):
 
 
 def test_autoscale_takes_from_the_group_up_to_its_limit_and_leaves_the_table_alone(bench):
-    disk = bench.build("gpt", "vgcreate -q my-vg $d; lvcreate -q -L 64M -n my-lv my-vg; d=/dev/my-vg/my-lv", "xfs")
+    disk = bench.build("gpt", "small-lv", "xfs")
     table = bench.table(disk)
     bench.enlarge(disk, 512)
     bench.run(f"fallocate -l 48M {POINT}/filling")

@@ -11,7 +11,6 @@ from volgrow.core.sizes import MIB
 pytestmark = [pytest.mark.root, pytest.mark.timeout(1800)]
 
 _AUTOSCALE = ("--once", "--threshold", "200MiB", "--min-step", "16MiB", "--limit", "1GiB")
-_SMALL_LV = "vgcreate -q my-vg $d; lvcreate -q -L 64M -n my-lv my-vg; d=/dev/my-vg/my-lv"
 
 
 def at_boot():
@@ -46,7 +45,7 @@ def test_a_disk_that_was_shrunk_under_its_partition_stops_every_write(bench):
 
 
 def test_an_lv_that_was_cut_under_its_filesystem_stops_every_write(bench):
-    bench.build(_SMALL_LV, "ext4")
+    bench.build("small-lv", "ext4")
     bench.run("lvreduce -qf -L 48M my-vg/my-lv")
     assert "vgcfgrestore --list my-vg" in bench.refuses("layer-too-large")
     assert bench.result("autoscale", POINT, *_AUTOSCALE, expect=1)["cause"] == "layer-too-large"
@@ -55,7 +54,7 @@ def test_an_lv_that_was_cut_under_its_filesystem_stops_every_write(bench):
 
 def test_a_folder_is_not_taken_for_the_filesystem_that_holds_it(bench):
     other = bench.disk()
-    bench.build(_SMALL_LV, "ext4")
+    bench.build("small-lv", "ext4")
     folder = f"{POINT}/my srv"
     bench.run(f"mkdir -p '{folder}/db'; mkfs.ext4 -q {other.path}")
     sizes = bench.sizes()

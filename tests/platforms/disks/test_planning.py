@@ -112,7 +112,7 @@ def test_a_gap_is_used_but_not_where_a_logical_partitions_own_table_may_lie():
 
 
 def test_a_neighbour_that_only_the_kernel_still_has_is_respected():
-    with pytest.raises(Refused, match="partition 2 lies between"):
+    with pytest.raises(Refused, match=r"partition 2 \(gone from the table"):
         plan_growth(ext4(partition(disk(4 * GIB), kernel_entries=(TableEntry(*SWAP_BEHIND[1]),))), None)
 
 

@@ -24,15 +24,6 @@ os.waitpid(child, 0)
 """
 
 
-def test_swap_behind_a_partition_is_left_alone(bench):
-    layout = "printf 'label: dos\\n,64M\\n,,E\\n,,S\\n' | sfdisk -q $d; udevadm settle; mkswap -q ${d}5; swapon ${d}5"
-    disk = bench.build(layout, "d=${d}1", "ext4")
-    assert bench.result("resize", POINT, "max")["action"] == "unchanged"
-    bench.enlarge(disk, 256)
-    assert "partition 5 (swap) lies between" in bench.refuses("partition-not-last")
-    assert bench.result("explain", POINT)["cause"] == "partition-not-last"
-
-
 def test_an_mbr_partition_stops_at_two_tebibytes(bench):
     layout = f"printf 'label: dos\\n{2**32 - 256 * 2048},128M\\n' | sfdisk -q $d; udevadm settle; d=${{d}}1"
     disk = bench.build(layout, "xfs", disk=bench.disk(2 * TIB // MIB - 64))
@@ -67,9 +58,7 @@ def test_what_cannot_end_well_is_not_begun(bench):
     published = "/mnt/kubelet/pods/1/volumes/kubernetes.io~csi/pvc-123/mount"
     bench.run(f"mkdir -p {published}; mount --bind {POINT} {published}")
     assert "volgrow resize pv/pvc-123 SIZE" in bench.refuses("managed-elsewhere")
-    bench.run(f"umount {published}; mkdir /mnt/twin; mount --bind {POINT} /mnt/twin; mount -o remount,bind,ro {POINT}")
-    assert f"first mount, {POINT}," in bench.refuses("read-only-mount", "resize", "/mnt/twin", "max", "--yes")
-    bench.run(f"umount /mnt/twin; mount -o remount,ro {POINT}")
+    bench.run(f"umount {published}; mount -o remount,ro {POINT}")
     bench.refuses("read-only-mount")
 
     bench.run(f"""

@@ -5,15 +5,26 @@ import shlex
 from volgrow.core.errors import Refused
 from volgrow.core.sizes import GIB, MIB, format_exact, format_size, round_up
 from volgrow.diagnosis.wording import Wording, word
+from volgrow.platforms.disks.layers.blank import BlankDisk, top_volume, with_disk
 from volgrow.platforms.disks.layers.disk import Disk, Multipath, disks_under
 from volgrow.platforms.disks.layers.filesystem import MountedFilesystem
 from volgrow.platforms.disks.layers.luks import Luks
 from volgrow.platforms.disks.layers.lvm import LogicalVolume
-from volgrow.platforms.disks.planning import attempt, claimable_bytes, on_same_disks, plan_growth, thin_volume
-from volgrow.platforms.disks.stack import BlockLayer, LayerPlan, Obstacle
+from volgrow.platforms.disks.layers.partition import Partition
+from volgrow.platforms.disks.layers.table import SFDISK_WRITE
+from volgrow.platforms.disks.planning import (
+    attempt,
+    claimable_bytes,
+    moving_swap,
+    on_same_disks,
+    plan_growth,
+    thin_volume,
+)
+from volgrow.platforms.disks.stack import BlockLayer, LayerPlan, Obstacle, round_down
 from volgrow.platforms.disks.view import DiskView
 
 UNREAD = ("root-needed", "tool-missing", "layer-unreadable")  # faults of the look, and not of the stack
+SWAP_WAY_OUT = "Stop programs until memory can take what is swapped out, or resume the system that hibernated."
 
 
 def is_partly_unread(stack: BlockLayer) -> bool:
@@ -51,13 +62,64 @@ def _disks_to_enlarge(stack: MountedFilesystem) -> str:
     return joint.join(f"{name} (now {format_exact(disks[name])})" for name in names)
 
 
+def usable_blank_disks(view: DiskView) -> tuple[BlankDisk, ...]:
+    """The fewest that give it room: one, or one for each stripe or copy. Its own disks come first."""
+    stack = on_same_disks(view.stack)
+    if view.owner or view.unmounted or can_claim(moving_swap(stack)):
+        return ()
+    for count, disk in enumerate(view.blank_disks, 1):
+        if can_claim(stack := with_disk(stack, disk)):
+            return view.blank_disks[:count]
+    return ()
+
+
+def _forgetting(partition: Partition) -> str:
+    """The kernel refuses to drop a partition that is in use."""
+    disk, lines = partition.table.disk, []
+    for entry in partition.kernel_entries:
+        if entry.type == "swap":
+            lines.append(f"  swapoff {word(partition.name.removesuffix(str(partition.entry.number)))}{entry.number}")
+        lines.append(f"  partx --delete --nr {entry.number} {word(disk)}")
+    return "\n".join(
+        ["If it was deleted on purpose, take it out of /etc/fstab too. Growth overwrites what it held:", *lines]
+    )
+
+
+def _new_pv(stack: MountedFilesystem) -> str | None:
+    """One line, so that nothing follows an sfdisk that finds the space taken."""
+    if (volume := top_volume(stack)) is None or volume.unplanned or volume.stripes * volume.copies > 1:
+        return None
+    for holder in (pv.below[0] for pv in volume.below if pv.is_used and pv.below):
+        if not isinstance(holder, Partition) or not isinstance(disk := holder.below[0], Disk) or holder.hindrance:
+            continue
+        table = holder.table
+        start = round_up(max(each.end_bytes for each in table.entries), MIB)
+        size = round_down(min(disk.size_bytes - table.tail_bytes, table.addressable_bytes), MIB) - start
+        number = next((n for n in range(1, 5 if table.label == "dos" else table.slots) if not table.entry(n)), None)
+        if number and size > volume.group.extent_bytes:
+            row = f"p{number}: start={start // table.sector_bytes}, size={size // table.sector_bytes}, type=V"
+            device = f"{holder.name.removesuffix(str(holder.entry.number))}{number}"
+            commands = (
+                (*SFDISK_WRITE, "--append", table.disk),
+                ("partx", "--add", "--nr", str(number), table.disk),
+                volume.group.command("vgextend", volume.group.name, device),
+            )
+            return f"echo '{row}' | " + " && ".join(map(shlex.join, commands))
+    return None
+
+
 class DiskWording(Wording):
     _view: DiskView
 
     def _max(self, *flags: str) -> str:
-        needs_key = any(luks.needs_key for luks in self._view.stack.every(Luks))
-        key = "\nIt asks for the LUKS passphrase, or takes --key-file." if needs_key else ""
-        return f"  {self._volgrow('resize', 'max', *flags)}{key}"
+        stack = self._view.stack
+        lines = [f"  {self._volgrow('resize', 'max', *flags)}"]
+        if stack.is_read_only:
+            lines.insert(0, f"  mount -o remount,rw {word(stack.name)}")
+            lines.append("It is read-only. If dmesg shows that errors caused that, check the filesystem first.")
+        if any(luks.needs_key and not luks.stored_key for luks in stack.every(Luks)):
+            lines.append("It asks for the LUKS passphrase, or takes --key-file.")
+        return "\n".join(lines)
 
     @property
     def _same_disks(self) -> tuple[str, ...]:
@@ -102,11 +164,52 @@ class DiskWording(Wording):
         stack = self._view.stack
         if can_claim(stack):
             return f"Claim the space that is waiting:\n{self.claim}"
-        if disks := _disks_to_enlarge(on_same_disks(stack)):
-            return f"Enlarge {disks} at the provider or hypervisor, then:\n{self._max()}"
-        obstacle = attempt(_enlarged(on_same_disks(stack), list(disks_under(stack))))
+        own = on_same_disks(stack)
+        if can_claim(moving_swap(own)):
+            return self._move_swap
+        if usable_blank_disks(self._view):
+            return self.add_disk
+        for each, flags in ((own, ()), (moving_swap(own), ("--move-swap",))):
+            if disks := _disks_to_enlarge(each):
+                return f"Enlarge {disks} at the provider or hypervisor, then:\n{self._max(*flags, *self._same_disks)}"
+        obstacle = attempt(_enlarged(moving_swap(own), list(disks_under(stack))))
         why = f": {obstacle.detail}" if isinstance(obstacle, Obstacle) else ""
         return f"Delete what is not needed. A larger disk alone would not help{why}."
+
+    @property
+    def _move_swap(self) -> str:
+        command = self._max("--move-swap", *self._same_disks)
+        return (
+            f"Move the swap to the disk's end, where it keeps its UUID, label and size, and claim the space:\n{command}"
+        )
+
+    @property
+    def add_disk(self) -> str:
+        flags = [flag for disk in usable_blank_disks(self._view) for flag in ("--add-disk", disk.name)]
+        return (
+            f"If it is meant for this volume group, add it and claim its space:\n{self._max(*flags, *self._same_disks)}"
+        )
+
+    @property
+    def way_past(self) -> str:
+        """For a partition that has another behind it."""
+        stack = self._view.stack
+        moving = moving_swap(on_same_disks(stack))
+        if claimable_bytes(moving) > claimable_bytes(on_same_disks(stack)) or (
+            can_claim(moving) and not can_claim(stack)
+        ):
+            return self._move_swap
+        if isinstance(refused := attempt(moving), Obstacle) and refused.cause == "swap-not-movable":
+            return f"--move-swap cannot move it now: {refused.detail}. {SWAP_WAY_OUT}"
+        if is_partly_unread(stack):
+            return f"If that is swap, it can be moved. Root can see whether it is:\n  sudo {self.explain}"
+        for partition in stack.every(Partition):
+            if partition.kernel_entries:
+                return _forgetting(partition) + f"\n{self._max(*self._same_disks)}"
+        if joining := _new_pv(stack):
+            claim = self._max(*self._same_disks)
+            return f"A new partition in the free space can join the volume group:\n  {joining}\n{claim}"
+        return self.room_below
 
     @property
     def proper_command(self) -> str:

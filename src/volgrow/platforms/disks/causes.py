@@ -7,7 +7,7 @@ from volgrow.diagnosis.cause import Cause, Evidence
 from volgrow.diagnosis.report import State
 from volgrow.diagnosis.rulebook import Rulebook
 from volgrow.diagnosis.situation import Situation
-from volgrow.platforms.disks.advice import DiskWording, can_claim, is_partly_unread
+from volgrow.platforms.disks.advice import SWAP_WAY_OUT, DiskWording, can_claim, is_partly_unread, usable_blank_disks
 from volgrow.platforms.disks.layers.thin import FULL_PERCENT
 from volgrow.platforms.disks.planning import attempt, claimable_bytes, on_same_disks, thin_volume
 from volgrow.platforms.disks.stack import Obstacle
@@ -52,6 +52,11 @@ def _faulty(cause: str) -> Callable[[DiskSituation], Evidence]:
 def _full_pool(situation: DiskSituation) -> Evidence:
     thin = thin_volume(situation.view.stack)
     return (thin.pool.use,) if thin and max(thin.pool.data_percent, thin.pool.metadata_percent) >= FULL_PERCENT else ()
+
+
+def _blank(situation: DiskSituation) -> Evidence:
+    disks = situation.view.blank_disks if usable_blank_disks(situation.view) else ()
+    return tuple(f"{disk.name} has {format_size(disk.size_bytes)}, with no signature and no holder" for disk in disks)
 
 
 def _not_mounted(situation: DiskSituation) -> Evidence:
@@ -115,12 +120,26 @@ _FINDINGS = (
     ),
     Cause(
         id="partition-not-last",
-        summary="The disk has new space, but another partition lies in the way. volgrow never moves or deletes one.",
+        summary="The disk has new space, but another partition lies in the way. Only swap is ever moved.",
         state=State.READY,
         rule=_obstructed("partition-not-last"),
-        remedy="If only swap is in the way, a swap file can take its place: turn it off, take it out of /etc/fstab and "
-        "of the resume setting, delete its partition, and resize again. With LVM, a new partition in the free space "
-        "can join the group through vgextend. Otherwise move the data to a larger disk.",
+        remedy="{way_past}",
+    ),
+    Cause(
+        id="blank-disk",
+        summary="A blank disk could join the volume group.",
+        state=State.READY,
+        is_fault=False,
+        rule=_blank,
+        remedy="{add_disk}",
+    ),
+    Cause(
+        id="duplicate-pv",
+        summary="Two devices have the same PV: a clone or a snapshot of the disk, or a second path to it.",
+        state=State.READY,
+        rule=_faulty("duplicate-pv"),
+        remedy="Detach a clone at the provider or hypervisor. A second path needs multipathd. This shows both:\n"
+        "  pvs --duplicates -o +pv_uuid",
     ),
     Cause(
         id="partition-table-limit",
@@ -139,18 +158,18 @@ _FINDINGS = (
     ),
     Cause(
         id="raid-not-ready",
-        summary="An array grows only while it is whole and idle.",
+        summary="An array or a btrfs grows only while it is whole and idle.",
         state=State.READY,
         clears_itself=None,
         rule=_obstructed("raid-not-ready"),
-        remedy="Replace any failed member, wait until /proc/mdstat shows no resync or check, and resize again.",
+        remedy="Replace any failed member, wait for the resync, check or balance to end, and resize again.",
     ),
     Cause(
         id="filesystem-limit",
         summary="The filesystem cannot have that size.",
         state=State.READY,
         rule=_obstructed("filesystem-limit"),
-        remedy="Ask for a size within that limit. `resize2fs -b` gives an unmounted ext4 the feature 64bit.",
+        remedy="`max` grows as far as it can. `resize2fs -b` gives an unmounted ext4 the feature 64bit.",
     ),
     Cause(
         id="layer-unsupported",
@@ -172,7 +191,8 @@ _REFUSALS = (
     Cause(
         id="luks-key-needed",
         summary="LUKS2 keeps its volume key in the kernel's keyring, and is resized only with a key that opens it.",
-        remedy="Give --key-file with a file that opens it, or run the command at a terminal to type the passphrase.",
+        remedy="Give --key-file with a file that opens it, or name one in /etc/crypttab, or run the command at a "
+        "terminal to type the passphrase.",
     ),
     Cause(
         id="thin-volume",
@@ -183,6 +203,16 @@ _REFUSALS = (
         id="other-disk-needed",
         summary="The room is on another disk. An LV that spreads onto it is lost with either, so that needs your word.",
         remedy="Enlarge its own disk. Or agree to spread it, once:\n  {any_size}",
+    ),
+    Cause(
+        id="swap-not-movable",
+        summary="The swap holds something that moving it would lose.",
+        remedy=SWAP_WAY_OUT,
+    ),
+    Cause(
+        id="disk-not-usable",
+        summary="--add-disk takes only a disk that is shown to be blank, and that suits the volume group.",
+        remedy="Check the device's name. This names the disks that can be added:\n  {explain}",
     ),
     Cause(
         id="root-needed",
@@ -201,13 +231,13 @@ _REFUSALS = (
     ),
     Cause(
         id="step-failed",
-        summary="A layer did not have its new size after its tool had run. The layers above it were left alone.",
+        summary="A tool refuses its step, or its layer did not get the new size. The layers above were left alone.",
         remedy="See to that error, with dmesg if need be. The same command then carries on from there.",
     ),
 )
 _REMEDIES = {
     "read-only-mount": "If dmesg shows that errors caused this, check the filesystem first. Otherwise make it "
-    "writable. XFS and btrfs also grow through any other mount of them that is writable.",
+    "writable, here or at any other mount of it:\n  mount -o remount,rw {name}",
     "limit-reached": "Free some space, or raise --limit.",
 }
 RULEBOOK = Rulebook(

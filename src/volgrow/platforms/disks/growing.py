@@ -1,11 +1,9 @@
 """One resize of a mount: check, rescan, plan, ask, and take the steps."""
 
 import asyncio
-import json
 import os
 import shlex
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,14 +13,15 @@ from volgrow.core.view import VolumeView
 from volgrow.diagnosis.diagnose import diagnose
 from volgrow.diagnosis.refusals import refusal
 from volgrow.diagnosis.report import Report, State
-from volgrow.linux.tools import find_tool
 from volgrow.platforms.disks.devices import cause_of
 from volgrow.platforms.disks.keys import checked_keys
+from volgrow.platforms.disks.layers.blank import with_named_disk
 from volgrow.platforms.disks.layers.filesystem import Btrfs, MountedFilesystem
 from volgrow.platforms.disks.looking import look_at_path
+from volgrow.platforms.disks.memo import TargetMemo
 from volgrow.platforms.disks.mounts import is_point_of, mount_holding
-from volgrow.platforms.disks.planning import on_same_disks, plan_growth, preparation, within_group
-from volgrow.platforms.disks.running import RUN_FOLDER, machine_lock, run_step, save_table
+from volgrow.platforms.disks.planning import moving_swap, on_same_disks, plan_growth, preparation, within_group
+from volgrow.platforms.disks.running import machine_lock, require_tools, run_steps, save_table
 from volgrow.platforms.disks.stack import LayerStep
 from volgrow.platforms.disks.view import DiskView
 from volgrow.workflow.changes import Action, Change, ChangeFailed, Plan
@@ -39,6 +38,7 @@ class MountResize:
         self._path, self._state_dir, self._unattended = path, state_dir, unattended
         self._options, self._dialogue = options, dialogue
         self._mount = mount_holding(path)
+        self._memo = TargetMemo(self._mount.point, state_dir)
         self._view: DiskView | None = None
         self._plan: Plan | None = None
         self._is_rescanned = False
@@ -48,10 +48,8 @@ class MountResize:
         try:
             if os.geteuid() != 0:
                 raise Refused("growing a disk needs root", cause="root-needed")
-            if self._options.dry_run:
-                return await self._rehearse(size)
             async with machine_lock(self._dialogue.note) as lock_fd:
-                return await self._grow(size, lock_fd)
+                return await (self._dry_run(size) if self._options.dry_run else self._grow(size, lock_fd))
         except Refused as error:
             view = self._view or await self._look()
             cause = cause_of(error)
@@ -73,24 +71,28 @@ class MountResize:
             raise Refused(f"what was mounted at {self._path} is no longer there")
         if view.owner:
             raise Refused(view.owner.description, cause="managed-elsewhere")
-        if self._mount.read_only:
+        if view.stack.is_read_only:
             raise Refused("it is mounted read-only", cause="read-only-mount")
         if barrier := view.stack.barrier():
             raise barrier.refusal()
-        if not is_point_of(self._path, view.mount):
-            self._dialogue.note(f"{self._path} is in the filesystem at {view.name}")
+        if Path(self._path).resolve() != Path(view.stack.name):
+            self._dialogue.note(f"{self._path} is in the filesystem at {view.stack.name}")
         steps = preparation(view.stack)
-        _require_tools(steps)
+        require_tools(steps)
         return view, steps
 
     def _allowed(self, stack: MountedFilesystem) -> MountedFilesystem:
         if self._unattended:
             return within_group(stack)
-        return on_same_disks(stack) if self._options.platform.same_disks else stack
+        options = self._options.platform
+        for path in options.new_disks:
+            stack = with_named_disk(stack, path)
+        stack = moving_swap(stack) if options.move_swap else stack
+        return on_same_disks(stack) if options.same_disks else stack
 
     def _make_plan(self, view: DiskView, size: SizeRequest) -> tuple[Plan, tuple[LayerStep, ...]]:
         planned = plan_growth(self._allowed(view.stack), None if size.is_max else self._target_bytes(view, size))
-        _require_tools(planned.steps)
+        require_tools(planned.steps)
         action = Action.UPDATED if planned.steps else Action.UNCHANGED
         self._plan = Plan(
             view, Action.GROWN if planned.size_bytes > view.stack.size_bytes else action, planned.size_bytes
@@ -99,7 +101,7 @@ class MountResize:
             self._dialogue.note(warning)
         return self._plan, planned.steps
 
-    async def _rehearse(self, size: SizeRequest) -> Change:
+    async def _dry_run(self, size: SizeRequest) -> Change:
         view, first = await self._first_look()
         plan, steps = self._make_plan(view, size)
         self._plan = replace(plan, commands=tuple(step.command_line for step in (*first, *steps)))
@@ -108,9 +110,8 @@ class MountResize:
 
     async def _grow(self, size: SizeRequest, lock_fd: int) -> Change:
         view, first = await self._first_look()
-        for step in first:
-            await run_step(step, {}, lock_fd)
         if first:
+            await run_steps(first, {}, lock_fd, lambda _: None)
             self._is_rescanned = True
             view = await self._look()
         plan, steps = self._make_plan(view, size)
@@ -120,11 +121,10 @@ class MountResize:
                 confirm_large([plan], self._dialogue)
             self._confirm(view, steps)
             if size.is_relative:
-                with suppress(OSError):
-                    self._memo.write_text(json.dumps([repr(size), view.name, view.stack.size_bytes, plan.size_bytes]))
+                self._memo.write(size, view.stack.size_bytes, plan.size_bytes or 0)
             view = await self._take(steps, keys, lock_fd)
             _require_gain(plan.view, view)
-        self._memo.unlink(missing_ok=True)
+        self._memo.remove()
         return Change(diagnose(view), plan.action, plan)
 
     def _confirm(self, view: DiskView, steps: Sequence[LayerStep]) -> None:
@@ -136,35 +136,22 @@ class MountResize:
         if questions:
             self._dialogue.note("\n".join(["The plan:", *(f"  {step.command_line}" for step in steps)]))
             for disk in disks:
-                self._dialogue.note(save_table(disk, steps))
+                self._dialogue.note(save_table(disk))
             self._dialogue.confirm("\n".join(questions), "--yes")
 
     async def _take(self, steps: Sequence[LayerStep], keys: dict[str, bytes], lock_fd: int) -> DiskView:
         self._view = None  # so that a failure is reported with the sizes that it left
-        for reminder in filter(None, (step.reminder for step in steps)):
-            reminder.touch()
-        for step in steps:
-            try:
-                await run_step(step, keys, lock_fd)
-            except asyncio.CancelledError:
-                self._dialogue.interrupted(f"{self._mount.point}: stopped after the step `{step.summary}`")
-                raise
-            self._dialogue.note(f"Done: {step.summary}")
+        try:
+            await run_steps(steps, keys, lock_fd, lambda step: self._dialogue.note(f"Done: {step.summary}"))
+        except asyncio.CancelledError:
+            self._dialogue.interrupted(f"{self._mount.point}: stopped after the last step that is shown as done")
+            raise
         return await self._look()
 
-    @property
-    def _memo(self) -> Path:
-        return RUN_FOLDER / f"target-of-{self._mount.device_number}"
-
     def _target_bytes(self, view: DiskView, size: SizeRequest) -> int:
-        """A tool can finish after its command was killed. The repeat of a `+SIZE` must not then add it twice."""
-        present = view.stack.size_bytes
-        with suppress(OSError, ValueError):
-            request, point, before, target = json.loads(self._memo.read_text())
-            if (request, point) == (repr(size), view.name) and before < present <= target:
-                self._dialogue.note(f"{point}: finishing the interrupted growth to {format_size(target)}")
-                return int(target)
-        return size.resolve(present)
+        if target := self._memo.target_bytes(size, view.stack.size_bytes):
+            self._dialogue.note(f"{view.name}: finishing the interrupted growth to {format_size(target)}")
+        return target or size.resolve(view.stack.size_bytes)
 
 
 def _require_gain(before: VolumeView, after: DiskView) -> None:
@@ -175,8 +162,3 @@ def _require_gain(before: VolumeView, after: DiskView) -> None:
         if new <= old:
             balance = shlex.join(["btrfs", "balance", "start", "--full-balance", stack.name])
             raise Refused(f"its devices have grown, but no more is available until `{balance}` has spread its data")
-
-
-def _require_tools(steps: Sequence[LayerStep]) -> None:
-    for step in steps:
-        find_tool(step.command[0])

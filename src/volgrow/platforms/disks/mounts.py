@@ -2,13 +2,15 @@
 
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from volgrow.core.errors import CannotLook, NotFound
+from volgrow.core.errors import CannotLook, NotFound, VolgrowError
 from volgrow.linux.mountinfo import fstab_points, mount_points, mountinfo
 
 _IMAGE_TYPES = ("squashfs", "erofs", "iso9660", "udf")
+_SYSROOT = Path("/sysroot")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -20,6 +22,7 @@ class DiskMount:
     source: str = ""
     is_whole: bool = True  # and not a bind mount of one folder, or a subvolume
     read_only: bool = False
+    upper: str = ""  # the folder that takes an overlay's writes
 
     @property
     def is_on_disk(self) -> bool:
@@ -40,6 +43,7 @@ def _parse(fields: list[str]) -> DiskMount:
         source=source,
         is_whole=fields[3] == "/",
         read_only="ro" in (fields[5].split(",")[0], shared_options.split(",")[0]),
+        upper="".join(re.findall(r",upperdir=([^,]*)", shared_options)) if fs_type == "overlay" else "",
     )
 
 
@@ -81,7 +85,7 @@ def missing_mount(path: str, mount: DiskMount) -> str | None:
     return next((str(each) for each in points if real.is_relative_to(each) and mount.point in each.parents), None)
 
 
-def _is_reachable(mount: DiskMount) -> bool:
+def is_reachable(mount: DiskMount) -> bool:
     try:
         return _mount_id(mount.point) == mount.id
     except PermissionError:
@@ -95,6 +99,43 @@ def disk_mounts() -> list[DiskMount]:
     real = [mount for mount in all_mounts() if mount.is_on_disk and mount.fs_type not in _IMAGE_TYPES]
     chosen: dict[str, DiskMount] = {}
     for mount in sorted(real, key=lambda mount: (mount.read_only, not mount.is_whole, len(mount.point.parts))):
-        if mount.device_number not in chosen and _is_reachable(mount):
+        if mount.device_number not in chosen and is_reachable(mount):
             chosen[mount.device_number] = mount
     return sorted(chosen.values(), key=lambda mount: mount.point)
+
+
+def mounts_of(mount: DiskMount) -> list[DiskMount]:
+    """Every mount of the same filesystem, in the kernel's order."""
+    return [each for each in all_mounts() if each.device_number == mount.device_number]
+
+
+def writable_point(mount: DiskMount) -> Path | None:
+    """A folder through which its filesystem can be changed, as /var is where / is read-only."""
+    if not mount.read_only:
+        return mount.point
+    usable = (each.point for each in mounts_of(mount) if not each.read_only and is_reachable(each))
+    return next(filter(os.path.isdir, usable), None)
+
+
+def mount_under(mount: DiskMount) -> DiskMount:
+    """For an overlay, the mount on a disk that gives it its space. Otherwise, or if there is none, that same mount."""
+    if mount.fs_type != "overlay":
+        return mount
+    if not mount.upper:  # ostree's composefs, whose objects are in /sysroot
+        roots = (each for each in all_mounts() if each.point == _SYSROOT and each.is_on_disk and is_reachable(each))
+        return next(roots, mount) if mount.point == _SYSROOT.parent else mount
+    # An overlay gives its upper filesystem's figures. That settles it where the path is one of an initramfs.
+    with suppress(VolgrowError, OSError):
+        upper = mount_holding(mount.upper)
+        if upper.is_on_disk and _figures(upper)[:2] == _figures(mount)[:2]:
+            return upper
+    with suppress(OSError):
+        alike = [each for each in disk_mounts() if _figures(each) == _figures(mount)]
+        if len(alike) == 1:
+            return alike[0]
+    return mount
+
+
+def _figures(mount: DiskMount) -> tuple[int, ...]:
+    found = os.statvfs(mount.point)
+    return found.f_frsize, found.f_blocks, found.f_bfree, found.f_ffree

@@ -8,7 +8,7 @@ from pathlib import Path
 from volgrow.core.errors import VolgrowError
 from volgrow.linux.paths import state_directory
 from volgrow.platforms.disks.devices import BlockDevice
-from volgrow.platforms.disks.mounts import DiskMount, all_mounts
+from volgrow.platforms.disks.mounts import DiskMount, mounts_of
 from volgrow.platforms.host.store import Store
 
 _KUBELET_PUBLISHED = re.compile(r"/volumes/kubernetes\.io~csi/([^/]+)/mount$")
@@ -25,7 +25,7 @@ class MountOwner:
 
 def owner_of(mount: DiskMount, state_dir: str | None) -> MountOwner | None:
     # A driver that hands out folders does not own the filesystem that they are on.
-    twins = [each for each in all_mounts() if each.device_number == mount.device_number and each.is_whole]
+    twins = [each for each in mounts_of(mount) if each.is_whole]
     points = [str(each.point) for each in (mount, *twins)]
     return _on_host(points, state_dir) or _in_cluster(points) or _as_image(mount)
 

@@ -10,6 +10,7 @@ from volgrow.core.errors import Refused
 from volgrow.core.sizes import MIB, format_exact, format_size
 from volgrow.platforms.disks.layers.filesystem import MountedFilesystem
 from volgrow.platforms.disks.layers.lvm import GroupMember, LogicalVolume, PhysicalVolume
+from volgrow.platforms.disks.layers.partition import Partition
 from volgrow.platforms.disks.layers.raid import Mirror
 from volgrow.platforms.disks.layers.thin import ThinVolume
 from volgrow.platforms.disks.stack import BlockLayer, LayerPlan, LayerStep, Obstacle, round_down
@@ -21,6 +22,10 @@ def thin_volume(stack: BlockLayer) -> ThinVolume | None:
 
 def on_same_disks(stack: MountedFilesystem) -> MountedFilesystem:
     return stack.having(LogicalVolume, may_spread=False)
+
+
+def moving_swap(stack: MountedFilesystem) -> MountedFilesystem:
+    return stack.having(Partition, moves_swap=True)
 
 
 def within_group(stack: MountedFilesystem) -> MountedFilesystem:

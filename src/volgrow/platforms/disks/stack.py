@@ -32,18 +32,22 @@ class LayerStep:
     summary: str
     command: tuple[str, ...]
     stdin: str = ""
+    wrapper: tuple[str, ...] = ()  # a command that runs it
+    probe: tuple[str, ...] = ()  # a command that changes nothing, and fails if this one would
+    is_repeated: bool = False  # for as long as its result is waited for
     # Asked before the command, since most of these tools would shrink, and after it, since exit 0 proves nothing.
     is_done: Callable[[], bool] | None = field(default=None, compare=False)
     warning: str | None = None
     question: str | None = None  # what the user must agree to, as a sentence
     table_of: str | None = None  # the disk whose partition table it writes
     key_of: str | None = None  # the LUKS device whose key it reads from its input
+    stored_key: Callable[[], bytes] | None = field(default=None, compare=False)  # is tried before any other
     reminder: Path | None = None  # exists from the plan's first write until this step is done, for a repeat to find
     settle_seconds: float = 0  # for the kernel to finish what the command only began
 
     @property
     def command_line(self) -> str:
-        return (f"echo {shlex.quote(self.stdin)} | " if self.stdin else "") + shlex.join(self.command)
+        return (f"echo {shlex.quote(self.stdin)} | " if self.stdin else "") + shlex.join((*self.wrapper, *self.command))
 
 
 @dataclass(frozen=True, slots=True)

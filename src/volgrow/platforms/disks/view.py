@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 from volgrow.core.sizes import format_size
 from volgrow.core.view import VolumeView
+from volgrow.platforms.disks.layers.blank import BlankDisk
 from volgrow.platforms.disks.layers.filesystem import MountedFilesystem
 from volgrow.platforms.disks.mounts import DiskMount
 from volgrow.platforms.disks.owners import MountOwner
@@ -18,6 +19,7 @@ class DiskView(VolumeView):
     mount: DiskMount
     stack: MountedFilesystem
     owner: MountOwner | None = None
+    blank_disks: tuple[BlankDisk, ...] = ()  # that could join its volume group
     unmounted: str | None = None  # the mount point that the path was meant for, with nothing mounted on it
 
     @property

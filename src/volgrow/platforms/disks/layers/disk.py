@@ -16,6 +16,8 @@ from volgrow.platforms.disks.stack import BlockLayer, LayerPlan, LayerStep, roun
 _SG_IO, _FROM_DEVICE, _TIMEOUT_MS = 0x2285, -3, 10_000
 _SG_IO_HEADER = struct.Struct("iiBBHIPPPIIiPBBBBHHiII0P")
 _READ_CAPACITY_16 = struct.pack(">BB8xI2x", 0x9E, 0x10, 32)
+_NVME_ADMIN, _IDENTIFY = 0xC0484E41, 6
+_NVME_COMMAND = struct.Struct("=B3xI16xQ4xI24xI4x")  # opcode, namespace, the answer's address and length, timeout
 _NVME_SCAN_SECONDS = 1
 
 
@@ -44,6 +46,7 @@ class Multipath(BlockLayer):
         step = LayerStep(
             summary=f"{self} to {format_size(self.reach_bytes)}",
             command=("multipathd", "resize", "map", Path(self.name).name),
+            probe=("multipathd", "show", "map", Path(self.name).name, "topology"),
             is_done=self.device.has(self.reach_bytes),
         )
         return LayerPlan(self.reach_bytes, (step,))
@@ -100,7 +103,19 @@ def _is_scsi(device: BlockDevice) -> bool:
 def _true_bytes(device: BlockDevice) -> int:
     if (image := device.text("loop/backing_file")) and device.text("loop/sizelimit") == "0":
         return round_down(Path(image).stat().st_size - int(device.text("loop/offset")), SYSFS_SECTOR_BYTES)
+    if device.text("nsid"):
+        return _identify_namespace(device)
     return _read_capacity(device) if _is_scsi(device) else 0
+
+
+def _identify_namespace(device: BlockDevice) -> int:
+    answer = ctypes.create_string_buffer(4096)
+    command = _NVME_COMMAND.pack(
+        _IDENTIFY, int(device.text("nsid")), ctypes.addressof(answer), len(answer), _TIMEOUT_MS
+    )
+    with opened(Path(device.path)) as fd:
+        fcntl.ioctl(fd, _NVME_ADMIN, command)
+    return int.from_bytes(answer.raw[:8], "little") * device.sector_bytes()
 
 
 def _read_capacity(device: BlockDevice) -> int:

@@ -3,6 +3,7 @@
 import errno
 import os
 import re
+import shlex
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -12,7 +13,7 @@ from volgrow.core.sizes import GIB, KIB, MIB, format_size, round_up
 from volgrow.linux.ext4 import Superblock, has_stale_groups, mounted_groups
 from volgrow.linux.filesystems import SMALLEST_BTRFS_BYTES, UNUSABLE_TAIL_BYTES, XfsGeometry, btrfs_devices
 from volgrow.platforms.disks.devices import BlockDevice, ReadLayer
-from volgrow.platforms.disks.mounts import DiskMount, all_mounts
+from volgrow.platforms.disks.mounts import DiskMount, is_reachable, mounts_of, writable_point
 from volgrow.platforms.disks.stack import BlockLayer, LayerPlan, LayerStep, Obstacle, round_down
 
 _PAGE_BYTES = 4 * KIB
@@ -28,6 +29,8 @@ class MountedFilesystem(BlockLayer):
 
     block_bytes: int = _PAGE_BYTES
     tail_bytes: int = UNUSABLE_TAIL_BYTES  # it cannot make use of less than this
+    is_read_only: bool = False  # wherever it is mounted
+    writable_at: str = ""  # where it is read-only under its own name
     group_bytes: int = GIB  # growth adds groups of this size, and writes this much metadata for each
     group_metadata_bytes: int = MIB
 
@@ -77,7 +80,7 @@ class Ext4(MountedFilesystem):
     is_64bit: bool = True
     group_inodes: int = 1
     may_resize: bool = True
-    first_mount: DiskMount | None = None
+    wrapper: tuple[str, ...] = ()
 
     @property
     def _largest_bytes(self) -> int:
@@ -101,12 +104,10 @@ class Ext4(MountedFilesystem):
     def _step(self, index: int, size: int) -> LayerStep:
         if not self.may_resize:
             raise Obstacle("root-needed", "growing a mounted ext4 needs CAP_SYS_RESOURCE").refusal()
-        if self.first_mount and self.first_mount.read_only:
-            detail = f"resize2fs works through the first mount, {self.first_mount.point}, which is read-only"
-            raise Obstacle("read-only-mount", detail).refusal()
         return LayerStep(
             summary=f"{self} to {format_size(size)}",
             command=("resize2fs", self.device.path, str(size // self.block_bytes)),
+            wrapper=self.wrapper,
             is_done=lambda: _superblock(self.device).fills(size),
         )
 
@@ -116,7 +117,7 @@ class Xfs(MountedFilesystem):
     def _step(self, index: int, size: int) -> LayerStep:
         return LayerStep(
             summary=f"{self} to {format_size(size)}",
-            command=("xfs_growfs", "-D", str(size // self.block_bytes), self.name),
+            command=("xfs_growfs", "-D", str(size // self.block_bytes), self.writable_at or self.name),
             is_done=lambda: size - XfsGeometry.read(Path(self.name)).size_bytes < self.tail_bytes,
         )
 
@@ -174,21 +175,28 @@ class Btrfs(MountedFilesystem):
 
         return LayerStep(
             summary=f"{self} on {self.below[index].name} to {format_size(size)}",
-            command=("btrfs", "filesystem", "resize", f"{devid}:{size}", self.name),
+            command=("btrfs", "filesystem", "resize", f"{devid}:{size}", self.writable_at or self.name),
             is_done=is_done,
         )
 
 
 def read_filesystem(mount: DiskMount, read: ReadLayer, *, thorough: bool) -> MountedFilesystem:
     """`thorough` also counts an ext4's block groups, which on a large one takes many reads."""
-    unsupported = Obstacle("layer-unsupported", f"its type is {mount.fs_type}, and not ext4, XFS or btrfs")
+    point = writable_point(mount)
+    return replace(_read(mount, read, thorough=thorough), is_read_only=point is None, writable_at=str(point or ""))
+
+
+def _read(mount: DiskMount, read: ReadLayer, *, thorough: bool) -> MountedFilesystem:
+    unsupported = Obstacle("layer-unsupported", f"its type is {mount.fs_type}, and not ext3, ext4, XFS or btrfs")
+    if mount.fs_type == "overlay":
+        unsupported = Obstacle("layer-unsupported", "it is an overlay, and writes to no disk that is mounted here")
     try:
         if mount.fs_type == "btrfs":
             return _read_btrfs(mount, read)
         if not mount.is_on_disk:
             return _unmeasured(mount, (), unsupported)
         device = BlockDevice.numbered(mount.device_number)
-        if mount.fs_type == "ext4":
+        if mount.fs_type in ("ext3", "ext4"):
             return _read_ext4(mount, device, read(device), thorough=thorough)
         if mount.fs_type == "xfs":
             return _read_xfs(mount, read(device))
@@ -225,13 +233,16 @@ def _read_ext4(mount: DiskMount, device: BlockDevice, holder: BlockLayer, *, tho
     fault = None
     if superblock.has_errors:
         fault = Obstacle("filesystem-damaged", f"the kernel has recorded errors in the ext4 on {device.path}")
+    elif superblock.offline_feature:
+        detail = f"resize2fs does not grow a mounted ext4 with the feature {superblock.offline_feature}"
+        fault = Obstacle("layer-unsupported", detail)
     elif thorough and not holder.is_suspended and has_stale_groups(device.kernel_name, superblock):
         fault = Obstacle(
             "remount-needed", f"the kernel uses fewer than the {superblock.groups} block groups of this ext4"
         )
     capabilities = re.findall(r"CapEff:\s*(\w+)", Path("/proc/self/status").read_text())[0]
     return Ext4(
-        kind="ext4",
+        kind=mount.fs_type,
         name=str(mount.point),
         size_bytes=superblock.size_bytes,
         below=(holder,),
@@ -245,8 +256,17 @@ def _read_ext4(mount: DiskMount, device: BlockDevice, holder: BlockLayer, *, tho
         is_64bit=superblock.is_64bit,
         group_inodes=superblock.group_inodes,
         may_resize=bool(int(capabilities, 16) >> _CAP_SYS_RESOURCE & 1),
-        first_mount=next((each for each in all_mounts() if each.device_number == mount.device_number), None),
+        wrapper=_resize2fs_wrapper(mount),
     )
+
+
+def _resize2fs_wrapper(mount: DiskMount) -> tuple[str, ...]:
+    """resize2fs goes through the first mount. One that will not do is mended in a namespace that nobody else sees."""
+    first, point = next(iter(mounts_of(mount)), mount), writable_point(mount)
+    if point is None or (is_reachable(first) and not first.read_only):
+        return ()
+    how = ["-o", "remount,bind,rw"] if is_reachable(first) else ["--bind", str(point)]
+    return ("unshare", "--mount", "sh", "-c", f'{shlex.join(["mount", *how, str(first.point)])} && exec "$@"', "sh")
 
 
 def _read_xfs(mount: DiskMount, holder: BlockLayer) -> Xfs:
@@ -271,14 +291,15 @@ def _read_btrfs(mount: DiskMount, read: ReadLayer) -> MountedFilesystem:
         fault = Obstacle("filesystem-damaged", "a device of this btrfs is missing")
         return _unmeasured(mount, tuple(map(read, devices)), fault)
     if len(members) > 1:  # a lone one may be named /dev/root, which need not exist
-        numbers = [Path(member.path).stat().st_rdev for member in members]
-        devices = [BlockDevice.numbered(f"{os.major(number)}:{os.minor(number)}") for number in numbers]
+        devices = [BlockDevice.at(member.path) for member in members]
     shares = tuple(member.size_bytes for member in members)
     # During a conversion there are two, and the one that costs more counts.
     folder = Path("/sys/fs/btrfs", fsid, "allocation")
     found = {path.name for kind in ("data", "mixed") for path in folder.glob(f"{kind}/*")}
     profile = next((each for each in (*_PROFILES, "dup", "raid0") if each in found), "single")
+    busy = BlockDevice(folder.parent).text("exclusive_operation")
     btrfs = Btrfs(
+        fault=None if busy in ("", "none") else Obstacle("raid-not-ready", f"this btrfs is busy with a {busy}"),
         kind="btrfs",
         name=str(mount.point),
         size_bytes=0,

@@ -1,13 +1,14 @@
 """An open LUKS device. Growing it writes nothing to the disk."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from volgrow.core.errors import Refused
 from volgrow.core.sizes import MIB, format_size
 from volgrow.platforms.disks.devices import SYSFS_SECTOR_BYTES, BlockDevice, ReadLayer, ask, unread
+from volgrow.platforms.disks.keys import stored_key
 from volgrow.platforms.disks.stack import BlockLayer, LayerPlan, LayerStep, Obstacle, round_down
 
 _USUAL_HEADER_BYTES = {"LUKS1": 2 * MIB, "LUKS2": 16 * MIB}
@@ -20,6 +21,7 @@ class Luks(BlockLayer):
     header_bytes: int
     sector_bytes: int = SYSFS_SECTOR_BYTES
     needs_key: bool = False
+    stored_key: Callable[[], bytes] | None = field(default=None, compare=False)
 
     def size_on(self, below_bytes: Sequence[int]) -> int:
         return round_down(below_bytes[0] - self.header_bytes, self.sector_bytes)
@@ -41,6 +43,7 @@ class Luks(BlockLayer):
             command=("cryptsetup", "resize", *(["--key-file", "-"] if self.needs_key else []), Path(self.name).name),
             is_done=self.device.has(size),
             key_of=self.holder_path if self.needs_key else None,
+            stored_key=self.stored_key,
         )
         return LayerPlan(size, (*lower.steps, step))
 
@@ -73,5 +76,6 @@ def read_luks(device: BlockDevice, read: ReadLayer) -> Luks:
         shares=(header_bytes + size_bytes,),
         sector_bytes=int(status.get("sector size", SYSFS_SECTOR_BYTES)),
         needs_key=status.get("key location") == "keyring",
+        stored_key=stored_key(device.text("dm/name"), device.text("dm/uuid").split("-")[2]),
         fault=None if header_bytes else detached,
     )

@@ -15,6 +15,8 @@ _NO_BACKUP = ("--config", "backup{backup=0 archive=0}")
 class VolumeGroup:
     name: str
     extent_bytes: int
+    sector_bytes: int = 512
+    revision: str = ""  # its UUID, and how often it has been changed
     can_back_up: bool = True  # LVM fails if it cannot write to /etc/lvm, as on the full root that is to be grown
 
     def command(self, tool: str, *arguments: str) -> tuple[str, ...]:
@@ -41,6 +43,7 @@ class PhysicalVolume(BlockLayer):
     is_used: bool  # by the LV above
     measure: Callable[[], int] = field(compare=False)
     image: int | None = None  # which of a RAID LV's copies it holds
+    is_new: bool = False  # it was named, and is yet to join the group
     is_fixed: bool = False  # it offers only the free extents that it has
 
     def size_on(self, below_bytes: Sequence[int]) -> int:
@@ -57,6 +60,7 @@ class PhysicalVolume(BlockLayer):
         step = LayerStep(
             summary=f"{self} to {format_size(size)}",
             command=self.group.command("pvresize", self.name),
+            probe=("lvm", *self.group.command("pvresize", "--test", self.name)),
             is_done=lambda: self.measure() >= size,
         )
         return LayerPlan(size, (*holder.plan(holder.reach_bytes).steps, step))
@@ -78,6 +82,11 @@ class GroupMember(BlockLayer):
         command = self.group.command("lvchange", "--refresh", self.name)
         return (LayerStep(summary=f"refresh {self}", command=command, is_done=self._has(self.size_bytes)),)
 
+    def _after(self, lower: Sequence[LayerStep], extension: LayerStep, size_bytes: int) -> LayerPlan:
+        """LVM can try an extension out only if the room for it is there already."""
+        probe = () if lower else ("lvm", *extension.command, "--test")
+        return LayerPlan(size_bytes, (*lower, replace(extension, probe=probe)))
+
     def _has(self, size_bytes: int) -> Callable[[], bool]:
         return lambda: self.device.size_bytes() >= size_bytes and self.device.text("dm/suspended") == "0"
 
@@ -97,7 +106,7 @@ class LogicalVolume(GroupMember):
     def new_disks(self, pv: PhysicalVolume) -> list[str]:
         """What it would come to depend on by using that PV."""
         own = {name for each in self.below if each.is_used for name in disks_under(each)}
-        return [name for name in disks_under(pv) if name not in own]
+        return [name for name in disks_under(pv) if name not in own and not pv.is_new]
 
     def _offers(self, sizes: Mapping[PhysicalVolume, int]) -> dict[PhysicalVolume, int]:
         """What it could take from each of those PVs, if they had those sizes."""
@@ -137,7 +146,7 @@ class LogicalVolume(GroupMember):
     def _sources(self, needed_bytes: int) -> dict[PhysicalVolume, int]:
         """The PVs to take from, each with its size to be. The LV stays on its own if it can, and few layers change."""
         circles = (
-            [pv for pv in self.below if pv.is_used],
+            [pv for pv in self.below if pv.is_used or pv.is_new],
             [pv for pv in self.below if not self.new_disks(pv)],
             list(self.below),
         )
@@ -148,7 +157,7 @@ class LogicalVolume(GroupMember):
         return {pv: best[pv] for pv in self.below if pv in self._offers(best)}
 
     def _steps_below(self, sources: Mapping[PhysicalVolume, int]) -> list[LayerStep]:
-        involved = [pv for pv in self.below if pv.is_used or pv in sources]
+        involved = [pv for pv in self.below if pv.is_used or pv.is_new or pv in sources]
         return [step for pv in involved for step in pv.plan(sources.get(pv, 0)).steps]
 
     def _taking(self, size: int, needed_bytes: int, *options: str, is_done: Callable[[], bool]) -> LayerPlan:
@@ -165,7 +174,7 @@ class LogicalVolume(GroupMember):
         pvs = (pv.name for pv in sources)
         step = self.group.extension(self.name, size, *options, *pvs, is_done=is_done, warnings=warnings)
         question = f"This spreads {self.name} onto {spread}." if spread else None
-        return LayerPlan(size, (*self._steps_below(sources), replace(step, question=question)))
+        return self._after(self._steps_below(sources), replace(step, question=question), size)
 
     def _plan(self, size_bytes: int) -> LayerPlan:
         if self.snapshot_free_bytes is not None and self.written_bytes > self.snapshot_free_bytes:

@@ -16,8 +16,8 @@ from volgrow.platforms.disks.stack import BlockLayer, Obstacle
 _Row = dict[str, str]
 _FORMAT = ("--reportformat", "json", "--units", "b", "--nosuffix")
 _FIELDS = {
-    "vg": "vg_name,vg_extent_size,vg_missing_pv_count,lv_count",
-    "pv": "pv_name,pv_major,pv_minor,pv_attr,pv_size,pv_free,pe_start,pv_mda_count,pv_mda_size",
+    "vg": "vg_name,vg_uuid,vg_seqno,vg_extent_size,vg_missing_pv_count,lv_count",
+    "pv": "pv_name,pv_uuid,pv_major,pv_minor,pv_attr,pv_size,pv_free,pe_start,pv_mda_count,pv_mda_size",
     "lv": "lv_name,lv_uuid,lv_kernel_major,lv_kernel_minor,lv_size,lv_layout,lv_role,lv_health_status,origin,"
     "pool_lv,data_lv,metadata_lv,data_percent,metadata_percent",
     "seg": "lv_uuid,seg_start,stripes,chunk_size",
@@ -28,25 +28,40 @@ _BACKUP_BYTES, _BACKUP_INODES = 8 * MIB, 16
 
 def read_logical_volume(device: BlockDevice, read: ReadLayer) -> BlockLayer:
     try:
-        report, row = _find(device)
+        report, row, duplicates = _find(device)
     except Refused as error:
         fault, below = unread(f"the volume group of {device.path}", error), tuple(map(read, device.slaves()))
         return BlockLayer(kind="LV", name=device.path, size_bytes=device.size_bytes(), below=below, fault=fault)
     [vg] = report["vg"]
-    group = VolumeGroup(name=vg["vg_name"], extent_bytes=int(vg["vg_extent_size"]), can_back_up=_can_back_up())
+    group = VolumeGroup(
+        name=vg["vg_name"],
+        extent_bytes=int(vg["vg_extent_size"]),
+        sector_bytes=device.sector_bytes(),
+        revision=f"{vg['vg_uuid']} {vg['vg_seqno']}",
+        can_back_up=_can_back_up(),
+    )
     reader = _GroupReader(group, report, read)
     if int(vg["vg_missing_pv_count"]):
         fault = Obstacle("layer-unsupported", f"{group.name} is missing a PV")
         return LogicalVolume(kind="LV", fault=fault, **reader.common(row, device))
-    return reader.thin(row, device) if row["lv_layout"].startswith("thin") else reader.thick(row, device)
+    volume = reader.thin(row, device) if row["lv_layout"].startswith("thin") else reader.thick(row, device)
+    for pv in report["pv"]:
+        if twin := duplicates.get(pv["pv_uuid"]):
+            detail = f"{twin} has the same PV as {pv['pv_name']}, so LVM refuses to change {group.name}"
+            # The pool under a thin LV is not planned with then, so nothing would see that it has room.
+            return replace(volume, fault=Obstacle("duplicate-pv", detail, is_local=isinstance(volume, LogicalVolume)))
+    return volume
 
 
-def _find(device: BlockDevice) -> tuple[dict[str, list[_Row]], _Row]:
+def _find(device: BlockDevice) -> tuple[dict[str, list[_Row]], _Row, dict[str, str]]:
+    """Its group's report, its row, and by a PV's UUID the second device that has it."""
     choices = [word for part, fields in _FIELDS.items() for word in ("--configreport", part, "-o", fields)]
-    for report in json_in(ask("lvm", "fullreport", "--all", *_FORMAT, *choices))["report"]:
+    answer = ask("lvm", "fullreport", "--all", *_FORMAT, *choices)
+    duplicates = {uuid: path for path, uuid in re.findall(r"Not using device (\S+) for PV ([\w-]+)", answer.stderr)}
+    for report in json_in(answer)["report"]:
         for row in report["lv"]:
             if _number(row) == device.text("dev"):
-                return report, row
+                return report, row, duplicates
     raise Refused("LVM does not list it; see the filter and the devices file in /etc/lvm")
 
 
@@ -191,8 +206,16 @@ class _GroupReader:
         return pv
 
 
+def _fields(part: str, name: str, *fields: str) -> list[str]:
+    [row] = json_in(ask(f"{part}s", *_FORMAT, "-o", ",".join(fields), name))["report"][0][part]
+    return [row[field] for field in fields]
+
+
+pv_fields = partial(_fields, "pv")
+
+
 def _measure(part: str, field: str, name: str) -> int:
-    return int(json_in(ask(f"{part}s", *_FORMAT, "-o", field, name))["report"][0][part][0][field])
+    return int(_fields(part, name, field)[0])
 
 
 def _can_back_up() -> bool:

@@ -7,7 +7,9 @@ from pathlib import Path
 from volgrow.core.errors import Refused
 from volgrow.core.sizes import KIB, MIB, format_size, round_up
 from volgrow.platforms.disks.devices import SYSFS_SECTOR_BYTES, BlockDevice, ReadLayer, ask, unread
+from volgrow.platforms.disks.layers.neighbours import kernel_entry, kernel_partitions, read_neighbours, telling_kernel
 from volgrow.platforms.disks.layers.protective_mbr import ProtectiveMbr
+from volgrow.platforms.disks.layers.swap import HEADER_BYTES, Swap
 from volgrow.platforms.disks.layers.table import PartitionTable, TableEntry, read_table
 from volgrow.platforms.disks.stack import BlockLayer, LayerPlan, LayerStep, Obstacle, round_down
 
@@ -24,6 +26,9 @@ class Partition(BlockLayer):
     table: PartitionTable
     entry: TableEntry
     kernel_entries: tuple[TableEntry, ...] = ()  # one that was deleted from the table may still be in use
+    stale_numbers: tuple[int, ...] = ()  # those that only need the kernel to be told
+    swap: Swap | None = None  # if nothing else lies behind it
+    moves_swap: bool = False
     mbr: ProtectiveMbr | None = None
     update_command: tuple[str, ...]
 
@@ -48,33 +53,99 @@ class Partition(BlockLayer):
     def _size_until(self, end_bytes: int) -> int:
         return round_down(round_down(end_bytes, MIB) - self.entry.start_bytes, _LARGEST_SECTOR_BYTES)
 
+    def _end_on(self, disk_bytes: int) -> int:
+        return min(disk_bytes - self.table.tail_bytes, self.table.addressable_bytes)
+
+    def _with_swap_moved(self, disk_bytes: int) -> "Partition | None":
+        """As it would be with the swap at the end of a disk of that size. None if that is not allowed, or no gain."""
+        entry = self.table.entry(self.swap.number) if self.swap and self.moves_swap else None
+        if entry is None or self.kernel_entries or (self.mbr and self.mbr.also_lists(entry)):
+            return None
+        start_bytes = round_down(self._end_on(disk_bytes) - entry.size_bytes, MIB)
+        if start_bytes - entry.start_bytes <= _SLACK_BYTES:
+            return None
+        return replace(self, table=self.table.with_moved(entry, start_bytes), swap=None, stale_numbers=())
+
     def size_on(self, below_bytes: Sequence[int]) -> int:
-        end = min(below_bytes[0] - self.table.tail_bytes, self.table.addressable_bytes)
+        if moved := self._with_swap_moved(below_bytes[0]):
+            return moved.size_on(below_bytes)
+        end = self._end_on(below_bytes[0])
         if followers := self._followers:
+            first = followers[0]
             # A logical partition's own table lies somewhere in the gap before it.
-            end = self.entry.end_bytes if self.table.is_logical(followers[0]) else min(end, followers[0].start_bytes)
+            end = min(
+                end, (first.ebr_bytes or self.entry.end_bytes) if self.table.is_logical(first) else first.start_bytes
+            )
         size = self._size_until(end)
         return size if size - self.entry.size_bytes >= MIB else self.entry.size_bytes
 
+    def obstacle(self, missing_bytes: int) -> Obstacle | None:
+        """Anyone can see what follows it, even where the table cannot be read."""
+        return (self._obstacle(missing_bytes) if self._followers else None) or BlockLayer.obstacle(self, missing_bytes)
+
     def _obstacle(self, missing_bytes: int) -> Obstacle | None:
         disk = self.below[0]
-        if followers := self._followers:
+        limit = self.table.addressable_bytes
+        is_movable = self.swap and self.moves_swap and not self.kernel_entries
+        if (followers := self._followers) and not is_movable:
             data = [each for each in followers if each != self.table.extended] or followers
-            spare = disk.reach_bytes - max(each.end_bytes for each in data)
-            if spare <= _SLACK_BYTES and not missing_bytes:
+            spare = min(disk.reach_bytes, limit) - max(each.end_bytes for each in data)
+            if spare <= _SLACK_BYTES + MIB and not (missing_bytes or self.kernel_entries):
                 return None
-            names = {each.number: " (swap)" if each.type in _SWAP_TYPES else "" for each in reversed(data)}
-            listed = ", ".join(f"{number}{names[number]}" for number in sorted(names))
+            swaps = [
+                each.number
+                for each in data
+                if each.type in _SWAP_TYPES or (self.swap and self.swap.number == each.number)
+            ]
+            names = dict.fromkeys(swaps, " (swap)") | dict.fromkeys(
+                (each.number for each in self.kernel_entries), " (gone from the table, but not from the kernel)"
+            )
+            listed = ", ".join(f"{number}{names.get(number, '')}" for number in sorted({each.number for each in data}))
             space = f"the {format_size(spare)} that is free at" if spare > _SLACK_BYTES else "any new space at"
             detail = f"partition {listed} lies between {self.name} and {space} the end of {disk.name}"
             return Obstacle("partition-not-last", detail)
-        limit = self.table.addressable_bytes
         if max(disk.reach_bytes - _SLACK_BYTES, self.entry.start_bytes + self.reach_bytes + missing_bytes) > limit:
             detail = f"{disk.name} has an MBR, in which {self.name} cannot end past {format_size(limit)}"
             return Obstacle("partition-table-limit", detail)
         return disk.obstacle(missing_bytes)
 
     def _plan(self, size_bytes: int) -> LayerPlan:
+        disk, swap = self.below[0], self.swap
+        is_growing, is_owed = size_bytes > self.entry.size_bytes, swap is not None and swap.is_owed
+        numbers = self.stale_numbers if size_bytes > self.size_bytes or is_owed else ()
+        steps = [telling_kernel(BlockDevice(self.device.folder.parent), self.table, number) for number in numbers]
+        moved = self._with_swap_moved(disk.reach_bytes) if is_growing else None
+        if moved and size_bytes > replace(self, moves_swap=False).reach_bytes:
+            steps += self._moving(moved.table)
+        else:
+            moved = None
+        if swap and (moved or swap.number in numbers):
+            steps = [*swap.turning_off(), *steps, *swap.turning_on()]
+        elif swap and is_owed:
+            steps += swap.turning_on()
+        own = (moved or self)._growth(size_bytes)
+        lower = disk.plan(disk.reach_bytes).steps if moved else ()
+        return LayerPlan(own.size_bytes, (*lower, *steps, *own.steps))
+
+    def _moving(self, moved: PartitionTable) -> list[LayerStep]:
+        """The swap is whole at its new place before the table points there, so every boot finds it."""
+        swap, table = self.swap, self.table
+        assert swap
+        old, new = table.entry(swap.number), moved.entry(swap.number)
+        assert old and new
+        header = swap.copying("the header", (swap.path, 0), (table.disk, new.start_bytes), HEADER_BYTES)
+        steps, numbers = [header], [swap.number]
+        if table.extended and moved.extended and table.extended.start_bytes != moved.extended.start_bytes:
+            numbers.append(table.extended.number)
+            places = ((table.disk, each.start_bytes) for each in (table.extended, moved.extended))
+            if new.start_bytes - moved.extended.start_bytes == old.start_bytes - table.extended.start_bytes:
+                steps.append(swap.copying("the EBR", next(places), next(places), table.sector_bytes))
+        meanwhile = ", and turns it off meanwhile" if swap.is_active else ""
+        question = f"This moves the swap {swap.path} to the end of {table.disk}{meanwhile}."
+        steps.append(replace(table.move(old, moved), question=question))
+        return [*steps, *(telling_kernel(BlockDevice(self.device.folder.parent), moved, number) for number in numbers)]
+
+    def _growth(self, size_bytes: int) -> LayerPlan:
         table, entry, size = self.table, self.entry, self.entry.size_bytes
         if size_bytes > size:
             end = round_up(entry.start_bytes + round_up(size_bytes, _LARGEST_SECTOR_BYTES), MIB)
@@ -96,9 +167,9 @@ class Partition(BlockLayer):
 
 
 def read_partition(device: BlockDevice, read: ReadLayer) -> BlockLayer:
-    parent, own = BlockDevice(device.folder.parent), _kernel_entry(device)
-    siblings = tuple(_kernel_entry(BlockDevice(path.parent)) for path in parent.folder.glob("*/partition"))
-    return _read(device, read(parent), own, siblings, ("partx", "--update", "--nr", str(own.number), parent.path))
+    parent, own = BlockDevice(device.folder.parent), kernel_entry(device)
+    update = ("partx", "--update", "--nr", str(own.number), parent.path)
+    return _read(device, read(parent), own, kernel_partitions(parent), update)
 
 
 def read_mapped_partition(device: BlockDevice, read: ReadLayer) -> BlockLayer:
@@ -114,19 +185,17 @@ def read_mapped_partition(device: BlockDevice, read: ReadLayer) -> BlockLayer:
         )
     delimiter = device.text("dm/name").removeprefix(Path(parent.path).name).removesuffix(number)
     own = TableEntry(int(number), start_sector * SYSFS_SECTOR_BYTES, device.size_bytes())
-    return _read(device, disk, own, (), ("kpartx", "-u", "-p", delimiter, parent.path))
-
-
-def _kernel_entry(device: BlockDevice) -> TableEntry:
-    return TableEntry(
-        int(device.text("partition")), int(device.text("start")) * SYSFS_SECTOR_BYTES, device.size_bytes()
-    )
+    return _read(device, disk, own, {}, ("kpartx", "-u", "-p", delimiter, parent.path))
 
 
 def _read(
-    device: BlockDevice, disk: BlockLayer, own: TableEntry, siblings: tuple[TableEntry, ...], update: tuple[str, ...]
+    device: BlockDevice,
+    disk: BlockLayer,
+    own: TableEntry,
+    kernel: dict[BlockDevice, TableEntry],
+    update: tuple[str, ...],
 ) -> Partition:
-    disk_path = update[-1]
+    disk_path, siblings = update[-1], tuple(kernel.values())
     seen = Partition(
         kind="partition",
         name=device.path,
@@ -141,6 +210,7 @@ def _read(
     try:
         table = read_table(disk_path)
         mbr = ProtectiveMbr.read(table) if table.label == "gpt" else None
+        behind = read_neighbours(own, table, kernel)
     except Refused as error:
         return replace(seen, fault=unread(f"the partition table of {disk.name}", error, is_local=True))
     entry = table.entry(own.number)
@@ -154,13 +224,16 @@ def _read(
         return replace(seen, fault=Obstacle("partition-table-changed", detail))
     torn = f"the primary GPT of {disk.name} is corrupt, so the next boot would find no partitions on it"
     unbootable = f"the protective MBR of {disk.name} has lost its boot flag" if mbr and mbr.is_flag_owed else None
-    starts = {each.start_bytes for each in table.entries}
+    swap = behind.swap
+    left_off = f"the swap {swap.path} is still off" if swap and swap.is_owed and not swap.is_active else None
     return replace(
         seen,
         table=table,
         entry=entry,
         mbr=mbr,
-        kernel_entries=tuple(each for each in siblings if each.start_bytes not in starts),
+        kernel_entries=behind.in_use,
+        stale_numbers=behind.stale,
+        swap=swap,
         detail=_LABELS[table.label] + (", logical" if table.is_logical(entry) else ""),
-        interruption=torn if table.is_primary_corrupt else unbootable,
+        interruption=torn if table.is_primary_corrupt else unbootable or left_off,
     )

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from volgrow.core.errors import Refused
+from volgrow.platforms.disks.devices import RUN_FOLDER
 from volgrow.platforms.disks.layers.table import SFDISK_WRITE, PartitionTable, TableEntry
-from volgrow.platforms.disks.running import RUN_FOLDER
 from volgrow.platforms.disks.stack import LayerStep
 
 _RECORDS = slice(446, 510)

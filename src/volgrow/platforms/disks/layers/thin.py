@@ -111,4 +111,4 @@ class ThinVolume(GroupMember):
         excess = size + self.others_bytes - lower.size_bytes
         warnings = [f"{self.pool.name} will promise {format_size(excess)} more than it has."] if excess > 0 else []
         step = self.group.extension(self.name, size, is_done=self._has(size), warnings=warnings)
-        return LayerPlan(size, (*lower.steps, step))
+        return self._after(lower.steps, step, size)
