@@ -16,15 +16,12 @@ _RELIST_SECONDS = 2  # how long a list, or a failure to list, serves once no wat
 
 
 class Lister:
-    """Keeps nothing, so a command that looks once stays small. Every method raises `ApiError`.
-
-    `trim` may drop fields of each object as it arrives.
-    """
+    """Keeps nothing, so a command that looks once stays small. Every method raises `ApiError`."""
 
     is_service = False  # its role may list and watch, and perhaps nothing else
 
-    def __init__(self, client: ApiClient, trim: Callable[[Object], None] = lambda _: None) -> None:
-        self.client, self._trim = client, trim
+    def __init__(self, client: ApiClient) -> None:
+        self.client = client
 
     async def visit(
         self,
@@ -34,11 +31,7 @@ class Lister:
         fields: str | None = None,
         labels: str | None = None,
     ) -> Collection[Undecodable]:
-        def keep(found: T) -> None:
-            self._trim(found)
-            take(found)
-
-        return (await self.client.list(resource, namespace, fields=fields, labels=labels, keep=keep)).undecodable
+        return (await self.client.list(resource, namespace, fields=fields, labels=labels, keep=take)).undecodable
 
     async def read(self, resource: Resource[T], namespace: str | None = None, name: str | None = None) -> list[T]:
         """All of that kind, or at most the one of that name."""
@@ -74,18 +67,22 @@ class _Watched:
 
 
 class WatchCache(Lister):
-    """Starts a watch when a kind is first read. What it gives is as it is now, give or take the watch's delay."""
+    """Starts a watch when a kind is first read. What it gives is as it is now, give or take the watch's delay.
+
+    `trim` may drop fields of each object as it arrives.
+    """
 
     def __init__(
         self,
         client: ApiClient,
-        trim: Callable[[Object], None] = lambda _: None,
+        trim: Callable[[Object], None],
         *,
         is_service: bool = False,
         relist_seconds: float = _RELIST_SECONDS,
         on_change: Callable[[Resource[Any]], None] = lambda _: None,
     ) -> None:
-        super().__init__(client, trim)
+        super().__init__(client)
+        self._trim = trim
         self.is_service, self._relist_seconds, self._on_change = is_service, relist_seconds, on_change
         self._watched: dict[tuple[Resource[Any], str | None, str | None, str | None], _Watched] = {}
 

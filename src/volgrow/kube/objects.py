@@ -41,12 +41,13 @@ class Metadata(Part, frozen=True):
     resource_version: str = ""
 
 
-class OwnerReference(Part, frozen=True):
+class OwnerReference(Part, frozen=True, omit_defaults=True):
     api_version: str = ""
     kind: str = ""
     name: str = ""
     uid: str = ""
     controller: bool = False
+    block_owner_deletion: bool = False
 
 
 class FullMetadata(Metadata, frozen=True):

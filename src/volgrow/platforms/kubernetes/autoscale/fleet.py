@@ -30,7 +30,7 @@ from volgrow.platforms.kubernetes.autoscale.subjects import (
     read_sources,
 )
 from volgrow.platforms.kubernetes.causes.situation import PvcSituation
-from volgrow.platforms.kubernetes.objects.full import PVCS, DetailedPvc
+from volgrow.platforms.kubernetes.objects.full import PVCS, DetailedPvc, trim
 from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
 from volgrow.platforms.kubernetes.pvc.prometheus import Prometheus
 from volgrow.platforms.kubernetes.pvc.reader import PvcReader
@@ -68,8 +68,8 @@ class PvcFleet:
         self._name, self._scope, self._dialogue = name, scope, dialogue
         self._options = replace(options, wait=False)
         self._prometheus = options.platform.prometheus and Prometheus(options.platform.prometheus)
-        self._logs, self._cache = LastLogs(client), WatchCache(client, is_service=True)
-        self._lists, self._lists_used_at = WatchCache(client), time.monotonic()  # for the resizes under way
+        self._logs, self._cache = LastLogs(client), WatchCache(client, trim, is_service=True)
+        self._lists, self._lists_used_at = WatchCache(client, trim), time.monotonic()  # for the resizes under way
         self._surveyed: dict[str, DetailedPvc] = {}
         self._ledgers: dict[str, Ledger] = {}
 
@@ -106,7 +106,7 @@ class PvcFleet:
         """Or the watches of every namespace that ever had a resize would run for good."""
         is_idle = time.monotonic() - self._lists_used_at > _LISTS_IDLE_SECONDS
         if is_idle and all(subject.view.is_settled for subject in subjects):
-            idle, self._lists = self._lists, WatchCache(self._client)
+            idle, self._lists = self._lists, WatchCache(self._client, trim)
             await idle.aclose()
 
     async def aclose(self) -> None:

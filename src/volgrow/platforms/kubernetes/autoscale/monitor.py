@@ -18,7 +18,7 @@ from volgrow.kube.objects import Object
 from volgrow.kube.resources import Resource
 from volgrow.platforms.kubernetes.causes.facts import PvcView
 from volgrow.platforms.kubernetes.causes.situation import PvcSituation
-from volgrow.platforms.kubernetes.objects.full import EVENTS, NODES, PODS, PVCS, PVS
+from volgrow.platforms.kubernetes.objects.full import EVENTS, NODES, PODS, PVCS, PVS, trim
 from volgrow.platforms.kubernetes.pvc.prometheus import Prometheus
 from volgrow.platforms.kubernetes.pvc.reader import PvcReader
 from volgrow.platforms.kubernetes.pvc.records import RECORDS
@@ -45,7 +45,9 @@ class PvcWatch:
         self._measured, self._measured_at, self._logs = Measurement(), -math.inf, LastLogs(client)
         self._changed, self._measure_at, self._is_failing = asyncio.Event(), -math.inf, False
         relist_seconds = min(self._interval_seconds, _LONGEST_RELIST_SECONDS)
-        self.cache = WatchCache(client, is_service=True, relist_seconds=relist_seconds, on_change=self._note_change)
+        self.cache = WatchCache(
+            client, trim, is_service=True, relist_seconds=relist_seconds, on_change=self._note_change
+        )
 
     def _note_change(self, resource: Resource[Object]) -> None:
         if resource in _WORTH_A_LOOK:

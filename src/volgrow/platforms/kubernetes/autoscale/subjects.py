@@ -15,11 +15,10 @@ from volgrow.kube.objects import FullObject, Object
 from volgrow.kube.resources import NAMESPACES, Resource
 from volgrow.platforms.kubernetes.autoscale.policy import AUTORESIZER_ENABLED, AnnotatedObject, pvc_policy, read_record
 from volgrow.platforms.kubernetes.causes.facts import PvcView, as_pvc
-from volgrow.platforms.kubernetes.objects.full import PVCS, STATEFULSETS, DetailedPvc
+from volgrow.platforms.kubernetes.objects.full import PVCS, STATEFULSETS, DetailedPvc, accepted_size
 from volgrow.platforms.kubernetes.objects.minimal import STORAGE_CLASSES
 from volgrow.platforms.kubernetes.objects.owners import operator_of
 from volgrow.platforms.kubernetes.objects.statefulset import StatefulSet
-from volgrow.platforms.kubernetes.view.build import accepted_size, class_name_of
 from volgrow.workflow.fleet import Subject
 
 T = TypeVar("T", bound=Object)
@@ -64,7 +63,7 @@ class PolicySources:
             templates = tuple(each.metadata.name for each in owner.spec.volume_claim_templates)
             own = replace(own, template=template, templates=templates)  # charts copy a set's annotations to its claims
             above.append(replace(annotated("sts", owner), template=template, templates=templates))
-        storage_class = self._classes.get(class_name_of(claim) or "")
+        storage_class = self._classes.get(claim.class_name)
         above += filter(None, (self.namespaces.get(claim.metadata.namespace), storage_class))
         is_enabled = storage_class is not None and storage_class.annotations.get(AUTORESIZER_ENABLED) == "true"
         policy = pvc_policy(

@@ -1,4 +1,4 @@
-"""The fields that the commands read, beyond those that the sidecar needs."""
+"""The second tier of objects: every field that a command reads. `trim` drops those that a look at a fleet does not."""
 
 from collections.abc import Callable
 from datetime import UTC, datetime
@@ -6,55 +6,24 @@ from datetime import UTC, datetime
 from msgspec import field
 from msgspec.structs import force_setattr
 
+from volgrow.core.errors import BadInput
+from volgrow.core.sizes import MAX_BYTES, parse_quantity
 from volgrow.kube import resources
-from volgrow.kube.objects import Condition, FullMetadata, Metadata, Object, Part
+from volgrow.kube.objects import Condition, FullMetadata, Object, OwnerReference, Part
 from volgrow.kube.resources import Resource
 from volgrow.platforms.kubernetes.objects import minimal
 from volgrow.platforms.kubernetes.objects.minimal import Pod, PodSpec, PodStatus, PvcSpec, PvcStatus, PvSpec
 from volgrow.platforms.kubernetes.objects.statefulset import StatefulSet
 
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
-_PLAUSIBLE_YEARS = range(1971, 9000)  # Go writes the year 1 for "never"
-
 REQUESTED = "volgrow.io/requested"
+BETA_CLASS = "volume.beta.kubernetes.io/storage-class"
+RETAIN = "Retain"
+OUR_MANAGER = "volgrow"  # in managedFields; the server takes it from the User-Agent
 
-
-class ContainerStop(Part, frozen=True):
-    reason: str = ""
-    message: str = ""
-    exit_code: int = 0
-    finished_at: str | None = None
-
-
-class ContainerState(Part, frozen=True):
-    waiting: ContainerStop | None = None
-    terminated: ContainerStop | None = None
-
-
-class ContainerHealth(Part, frozen=True):
-    name: str = ""
-    ready: bool = False
-    restart_count: int = 0
-    state: ContainerState = ContainerState()
-    last_state: ContainerState = ContainerState()
-
-    @property
-    def crash(self) -> ContainerStop | None:
-        """Its last end, if it failed and has not recovered."""
-        ended = self.state.terminated or self.last_state.terminated
-        if self.state.waiting and self.state.waiting.reason == "CrashLoopBackOff":
-            return ended or ContainerStop()
-        return ended if ended and ended.exit_code and not self.ready else None
-
-
-class VolumeMount(Part, frozen=True):
-    name: str = ""
-    mount_path: str = ""
-
-
-class ContainerMounts(Part, frozen=True):
-    name: str = ""
-    volume_mounts: tuple[VolumeMount, ...] = ()
+_PROVISIONED_BY = "pv.kubernetes.io/provisioned-by"
+_PLAUSIBLE_YEARS = range(1971, 9000)  # Go writes the year 1 for "never"
+_NO_ENTRIES: dict[str, str] = {}  # shared by every object that was trimmed
 
 
 def parse_time(text: str | None) -> datetime | None:
@@ -63,6 +32,14 @@ def parse_time(text: str | None) -> datetime | None:
     except ValueError:
         return None
     return moment.replace(tzinfo=moment.tzinfo or UTC) if moment.year in _PLAUSIBLE_YEARS else None
+
+
+def accepted_size(quantity: str | None) -> int:
+    """The server has checked its spelling, so one that we cannot read is too large to work out: 1e10000."""
+    try:
+        return parse_quantity(quantity or "0")
+    except BadInput:
+        return MAX_BYTES  # one object must not stop a look at all the others
 
 
 class _OwnedStorage(Part, frozen=True):
@@ -76,6 +53,7 @@ class _OwnedResources(Part, frozen=True):
 class _OwnedSpec(Part, frozen=True):
     resources: _OwnedResources = field(default=_OwnedResources(), name="f:resources")
     capacity: _OwnedStorage = field(default=_OwnedStorage(), name="f:capacity")
+    volume_name: Part | None = field(default=None, name="f:volumeName")
 
 
 class _OwnedStatus(Part, frozen=True):
@@ -108,19 +86,57 @@ class Writer(Part, frozen=True):
         return self.fields_v1.status.capacity.storage is not None
 
 
-class _DetailedPvcMetadata(FullMetadata, frozen=True):
+class DetailedMetadata(FullMetadata, frozen=True):
+    creation_timestamp: str | None = None
     managed_fields: tuple[Writer, ...] = ()
+
+    def __post_init__(self) -> None:
+        self.share("namespace", "finalizers")
 
 
 class _DetailedPvcSpec(PvcSpec, frozen=True):
+    access_modes: tuple[str, ...] = ()
     data_source: Part | None = None
     data_source_ref: Part | None = None
 
+    def __post_init__(self) -> None:
+        self.share("resources", "storage_class_name", "volume_mode", "access_modes")
+
 
 class DetailedPvc(Object, frozen=True):
-    metadata: _DetailedPvcMetadata = field(default_factory=_DetailedPvcMetadata)
+    metadata: DetailedMetadata = field(default_factory=DetailedMetadata)
     spec: _DetailedPvcSpec = _DetailedPvcSpec()
     status: PvcStatus = PvcStatus()
+
+    @property
+    def is_terminating(self) -> bool:
+        return self.metadata.deletion_timestamp is not None
+
+    @property
+    def class_name(self) -> str:
+        return self.metadata.annotations.get(BETA_CLASS, self.spec.storage_class_name or "")
+
+    @property
+    def attributes_classes(self) -> tuple[str, ...]:
+        """The VolumeAttributesClasses that it has, wants or is moving to."""
+        change = self.status.modify_volume_status
+        target = change.target_volume_attributes_class_name if change else None
+        names = (self.spec.volume_attributes_class_name, self.status.current_volume_attributes_class_name, target)
+        return tuple(filter(None, names))
+
+    @property
+    def requested_bytes(self) -> int:
+        return accepted_size(self.spec.resources.requests.storage)
+
+    @property
+    def is_settled(self) -> bool:
+        is_met = self.requested_bytes <= accepted_size(self.status.capacity.storage)
+        return is_met and not self.is_terminating and not self.status.allocated_resource_statuses.storage
+
+    @property
+    def was_bound_by_volgrow(self) -> bool:
+        ours = (each for each in self.metadata.managed_fields if each.manager == OUR_MANAGER)
+        return any(each.fields_v1.spec.volume_name is not None for each in ours)
 
     def written_at(self, wrote: Callable[[Writer], bool]) -> datetime | None:
         """A time at which that field already had its present value. `kubectl get` hides this from dumps."""
@@ -128,11 +144,9 @@ class DetailedPvc(Object, frozen=True):
         return min(filter(None, times), default=None)
 
 
-class _DetailedPvMetadata(Metadata, frozen=True):
-    managed_fields: tuple[Writer, ...] = ()
-
-
 class _DetailedPvSpec(PvSpec, frozen=True):
+    storage_class_name: str = ""
+    persistent_volume_reclaim_policy: str = RETAIN
     nfs: Part | None = None
     host_path: Part | None = None
     cephfs: Part | None = None
@@ -140,6 +154,10 @@ class _DetailedPvSpec(PvSpec, frozen=True):
     flex_volume: Part | None = None
     iscsi: Part | None = None
     fc: Part | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.share("storage_class_name", "persistent_volume_reclaim_policy")
 
     @property
     def volume_type(self) -> str | None:
@@ -165,13 +183,78 @@ _OTHER_TYPES = {
 }
 
 
+class _PvStatus(Part, frozen=True):
+    phase: str = ""
+
+
 class DetailedPv(Object, frozen=True):
-    metadata: _DetailedPvMetadata = _DetailedPvMetadata()
+    metadata: DetailedMetadata = field(default_factory=DetailedMetadata)
     spec: _DetailedPvSpec = _DetailedPvSpec()
+    status: _PvStatus = _PvStatus()
+
+    def __post_init__(self) -> None:
+        self.share("status")
+
+    @property
+    def name(self) -> str:
+        return self.metadata.name
+
+    @property
+    def class_name(self) -> str:
+        return self.metadata.annotations.get(BETA_CLASS, self.spec.storage_class_name)
+
+    @property
+    def policy(self) -> str:
+        return self.spec.persistent_volume_reclaim_policy
+
+    @property
+    def volume_bytes(self) -> int:
+        return accepted_size(self.spec.capacity.storage)
+
+    @property
+    def was_provisioned(self) -> bool:
+        return _PROVISIONED_BY in self.metadata.annotations
+
+    def was_made_for(self, pvc: DetailedPvc) -> bool:
+        made_at, claimed_at = self.metadata.creation_timestamp, pvc.metadata.creation_timestamp
+        return self.was_provisioned and bool(made_at and claimed_at and made_at >= claimed_at)
+
+    def is_bound_to(self, pvc: DetailedPvc | None) -> bool:
+        return pvc is not None and self.spec.claim_ref is not None and self.spec.claim_ref.uid == pvc.metadata.uid
+
+    def names(self, namespace: str, claim: str) -> bool:
+        """It is bound to, reserved for or released by a claim of that name."""
+        reference = self.spec.claim_ref
+        return reference is not None and (reference.namespace, reference.name) == (namespace, claim)
 
 
-class ContainerStatus(ContainerHealth, frozen=True):
+class ContainerStop(Part, frozen=True):
+    reason: str = ""
+    message: str = ""
+    exit_code: int = 0
+    finished_at: str | None = None
+
+
+class ContainerState(Part, frozen=True):
+    waiting: ContainerStop | None = None
+    terminated: ContainerStop | None = None
+
+
+class ContainerStatus(Part, frozen=True):
+    name: str = ""
     image: str = ""
+    ready: bool = False
+    restart_count: int = 0
+    state: ContainerState = ContainerState()
+    last_state: ContainerState = ContainerState()
+
+    @property
+    def crash(self) -> ContainerStop | None:
+        """Its last end, if it failed and has not recovered."""
+        ended = self.state.terminated or self.last_state.terminated
+        if self.state.waiting and self.state.waiting.reason == "CrashLoopBackOff":
+            return ended or ContainerStop()
+        return ended if ended and ended.exit_code and not self.ready else None
 
     @property
     def trouble(self) -> str | None:
@@ -182,38 +265,103 @@ class ContainerStatus(ContainerHealth, frozen=True):
         ended = self.last_state.terminated
         return f"{stopped.reason} after {ended.reason}" if ended else stopped.reason
 
-
-class _DetailedPodStatus(PodStatus, frozen=True):
-    resizers: tuple[ContainerStatus, ...] = field(default=(), name="containerStatuses")
-    crashing: tuple[ContainerStatus, ...] = field(default=(), name="initContainerStatuses")  # and any other that is
-
-    def __post_init__(self) -> None:
-        force_setattr(self, "crashing", tuple(each for each in (*self.crashing, *self.resizers) if each.crash))
-        force_setattr(self, "resizers", tuple(each for each in self.resizers if _is_resizer(each)))
+    @property
+    def is_resizer(self) -> bool:
+        return self.name == "resizer" or "csi-resizer" in self.name or "csi-resizer" in self.image
 
 
-def _is_resizer(container: ContainerStatus) -> bool:
-    return container.name == "resizer" or any("csi-resizer" in word for word in (container.name, container.image))
+class VolumeMount(Part, frozen=True):
+    name: str = ""
+    mount_path: str = ""
 
 
-class _ContainerSpec(ContainerMounts, frozen=True):
+class _ContainerSpec(Part, frozen=True):
+    name: str = ""
     command: tuple[str, ...] = ()
     args: tuple[str, ...] = ()
+    volume_mounts: tuple[VolumeMount, ...] = ()
 
 
 class _DetailedPodSpec(PodSpec, frozen=True):
     containers: tuple[_ContainerSpec, ...] = ()
-    init_containers: tuple[ContainerMounts, ...] = ()
+    init_containers: tuple[_ContainerSpec, ...] = ()
+    termination_grace_period_seconds: int = 30
+
+
+class _DetailedPodStatus(PodStatus, frozen=True):
+    message: str = ""
+    conditions: tuple[Condition, ...] = ()
+    container_statuses: tuple[ContainerStatus, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
+
+    @property
+    def resizers(self) -> list[ContainerStatus]:
+        return [each for each in self.container_statuses if each.is_resizer]
+
+    @property
+    def crashing(self) -> list[ContainerStatus]:
+        return [each for each in (*self.init_container_statuses, *self.container_statuses) if each.crash]
 
 
 class DetailedPod(Pod, frozen=True):
+    metadata: FullMetadata = field(default_factory=FullMetadata)
     spec: _DetailedPodSpec = _DetailedPodSpec()
     status: _DetailedPodStatus = _DetailedPodStatus()
 
-    def __post_init__(self) -> None:
-        if not (self.status.crashing or self.status.resizers):  # a sweep holds thousands of healthy pods
-            force_setattr(self.spec, "containers", ())
-            force_setattr(self.spec, "init_containers", ())
+    @property
+    def name(self) -> str:
+        return self.metadata.name
+
+    @property
+    def controller(self) -> OwnerReference | None:
+        return next((owner for owner in self.metadata.owner_references if owner.controller), None)
+
+    @property
+    def is_leaving(self) -> bool:
+        return self.metadata.deletion_timestamp is not None
+
+    @property
+    def is_stopped(self) -> bool:
+        """It does not use its volumes, and never will."""
+        return self.has_ended or (self.is_leaving and not self.spec.node_name)
+
+    @property
+    def is_ready(self) -> bool:
+        is_marked = any(each.type == "Ready" and each.status == "True" for each in self.status.conditions)
+        return is_marked and not self.is_leaving
+
+    @property
+    def ending(self) -> ContainerStop | None:
+        return next((each.state.terminated for each in self.status.container_statuses), None)
+
+    @property
+    def trouble(self) -> str:
+        """Why it is not running, in the scheduler's or the kubelet's words, or else its phase."""
+        for condition in self.status.conditions:
+            if condition.type == "PodScheduled" and condition.status == "False":
+                return condition.message or condition.reason
+        for container in self.status.container_statuses:
+            if waiting := container.state.waiting:
+                return f"{waiting.reason}: {waiting.message}".rstrip(": ")
+        return self.status.message or self.status.phase
+
+
+def trim(found: Object) -> None:
+    """A sweep or a service holds thousands of PVs and healthy pods, and needs little of each."""
+    if not isinstance(found, DetailedPv | DetailedPod) or found.metadata.labels is _NO_ENTRIES:
+        return
+    for name, value in (("labels", _NO_ENTRIES), ("annotations", _NO_ENTRIES), ("owner_references", ())):
+        force_setattr(found.metadata, name, value)
+    if isinstance(found, DetailedPv):
+        force_setattr(found.metadata, "creation_timestamp", None)
+        return
+    found.metadata.share("namespace", "finalizers")
+    force_setattr(found.status, "conditions", ())
+    if not (found.status.crashing or found.status.resizers):
+        force_setattr(found, "status", _DetailedPodStatus(found.status.phase))
+        force_setattr(found.spec, "containers", ())
+        force_setattr(found.spec, "init_containers", ())
+        found.share("status")
 
 
 class _InvolvedObject(Part, frozen=True):

@@ -174,6 +174,8 @@ class Dump:
 
 
 def _decoded(kind: str, item: dict[str, Any], source: str) -> Object:
+    if kind in ("Pod", "PersistentVolume") and isinstance(metadata := item.get("metadata"), dict):
+        item = item | {"metadata": metadata | {"labels": {}, "annotations": {}}}  # unused, and often edited by hand
     try:
         return msgspec.convert(item, _SHAPES[kind], strict=False)
     except (msgspec.ValidationError, UnicodeError) as error:

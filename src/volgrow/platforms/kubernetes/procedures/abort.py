@@ -7,7 +7,7 @@ from importlib import import_module
 from volgrow.core.errors import NotFound, Refused
 from volgrow.kube.client import ApiClient
 from volgrow.kube.errors import ApiError
-from volgrow.platforms.kubernetes.objects.minimal import PODS, PVCS
+from volgrow.platforms.kubernetes.objects.full import PODS, PVCS
 from volgrow.platforms.kubernetes.procedures.helper_pod import remove_helper
 from volgrow.platforms.kubernetes.procedures.holds import FinalizerHold, has_policy, release_holds
 from volgrow.platforms.kubernetes.procedures.lock import PvcRecord

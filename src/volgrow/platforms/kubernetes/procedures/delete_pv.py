@@ -6,14 +6,12 @@ from collections.abc import Callable
 from volgrow.core.errors import NotFound, Refused, Unfinished
 from volgrow.core.sizes import format_size
 from volgrow.kube.client import ApiClient
+from volgrow.platforms.kubernetes.objects.full import PVCS, PVS, DetailedPv
 from volgrow.platforms.kubernetes.procedures.pods import until_clear
 from volgrow.platforms.kubernetes.procedures.retained_pvs import (
     FORMER_POLICY,
     LEFT_BY,
     POLICY_FIELD,
-    SWAP_PVCS,
-    SWAP_PVS,
-    SwapPv,
     find_note,
     note_on,
     patch_pv,
@@ -24,13 +22,13 @@ from volgrow.workflow.platform import Dialogue
 from volgrow.workflow.runner import confirm_plan
 
 
-async def _check(client: ApiClient, name: str, warn: Callable[[str], None]) -> tuple[SwapPv, list[str]]:
+async def _check(client: ApiClient, name: str, warn: Callable[[str], None]) -> tuple[DetailedPv, list[str]]:
     """Raises unless it may go. Returns it, with the lines of the plan."""
 
     def refusal(reason: str) -> Refused:
         return Refused(f"pv/{name}: {reason}. Nothing was changed.")
 
-    if (pv := await client.find(SWAP_PVS, name)) is None:
+    if (pv := await client.find(PVS, name)) is None:
         raise NotFound(f"pv/{name} does not exist")
     reference, annotations = pv.spec.claim_ref, pv.metadata.annotations
     if pv.status.phase not in ("Released", "Failed") or reference is None or not reference.uid:
@@ -40,9 +38,9 @@ async def _check(client: ApiClient, name: str, warn: Callable[[str], None]) -> t
     claim = f"pvc/{reference.name} in namespace {reference.namespace}"
     if note_on(pv) or await find_note(client, reference.namespace, reference.name):
         raise refusal(f"a migration or a rebind of {claim} is unfinished")
-    pvc = await client.find(SWAP_PVCS, reference.name, reference.namespace)
+    pvc = await client.find(PVCS, reference.name, reference.namespace)
     is_bound = pvc and pvc.status.phase == "Bound" and not pvc.is_terminating and pvc.spec.volume_name != name
-    home = await client.find(SWAP_PVS, pvc.spec.volume_name) if pvc and is_bound else None
+    home = await client.find(PVS, pvc.spec.volume_name) if pvc and is_bound else None
     if pvc is None or home is None or not home.is_bound_to(pvc):
         raise refusal(f"{claim} is not bound to another PV, so this may be the last copy of its data")
     if shared := await shared_storage(client, name):
@@ -72,10 +70,10 @@ async def free_pv(client: ApiClient, name: str, options: ChangeOptions, dialogue
     if pv.was_provisioned:
         await patch_pv(client, pv, {}, {POLICY_FIELD: "Delete"})
     else:
-        await client.delete(SWAP_PVS, name, None, uid=uid, version=pv.metadata.resource_version)
+        await client.delete(PVS, name, None, uid=uid, version=pv.metadata.resource_version)
 
     async def obstacle() -> str | None:
-        if (left := await client.find(SWAP_PVS, name)) is None or left.metadata.uid != uid:
+        if (left := await client.find(PVS, name)) is None or left.metadata.uid != uid:
             return None
         if pv.was_provisioned and left.policy != "Delete":
             raise Refused(f"pv/{name} was not deleted: something has set its reclaim policy to {left.policy}")

@@ -17,23 +17,17 @@ from volgrow.kube.errors import ApiError
 from volgrow.kube.objects import Object
 from volgrow.kube.rbac import rights
 from volgrow.kube.resources import NODES, Json, Resource, path_segment
+from volgrow.platforms.kubernetes.objects.full import PODS, DetailedPod
 from volgrow.platforms.kubernetes.procedures.holds import FINALIZER, FinalizerHold, Hold
-from volgrow.platforms.kubernetes.procedures.pods import (
-    USER_PODS,
-    UserPod,
-    Waiting,
-    attached_nodes,
-    pods_using,
-    until_clear,
-)
+from volgrow.platforms.kubernetes.procedures.pods import Waiting, attached_nodes, pods_using, until_clear
 
-EVICTION_RIGHTS = (*rights("get list watch", USER_PODS), *rights("create", USER_PODS, "eviction"))
+EVICTION_RIGHTS = (*rights("get list watch", PODS), *rights("create", PODS, "eviction"))
 _BUDGET_SECONDS = 0.8  # a budget may stay closed for minutes, and each try is an audited write
 _KILL_SECONDS = 10  # for a kubelet to end a container once its grace period is over
 _KUBELET_SECONDS = 5
 
 
-async def _evict(client: ApiClient, pod: UserPod, *, dry_run: bool = False) -> bool:
+async def _evict(client: ApiClient, pod: DetailedPod, *, dry_run: bool = False) -> bool:
     """False if a budget forbids it for now."""
     evictions = Resource("v1", "Eviction", f"pods/{path_segment(pod.name)}/eviction", Json)
     body = {
@@ -57,7 +51,7 @@ async def _evict(client: ApiClient, pod: UserPod, *, dry_run: bool = False) -> b
     return True
 
 
-async def rehearse_eviction(client: ApiClient, pods: Sequence[UserPod]) -> list[str]:
+async def rehearse_eviction(client: ApiClient, pods: Sequence[DetailedPod]) -> list[str]:
     """Raises if a pod can never be evicted. Returns warnings for the plan, and changes nothing."""
     return [
         f"a PodDisruptionBudget forbids stopping pod {pod.name} at present, so this will wait until it allows that"
@@ -78,9 +72,11 @@ class VolumeUsers:
     namespace: str
     pv_name: str | None
     nodes: set[str] = field(default_factory=set)
-    _running: dict[str, UserPod] = field(default_factory=dict)  # by UID, as last seen, until it is seen to have ended
+    _running: dict[str, DetailedPod] = field(
+        default_factory=dict
+    )  # by UID, as last seen, until it is seen to have ended
 
-    def see(self, pods: Sequence[UserPod]) -> None:
+    def see(self, pods: Sequence[DetailedPod]) -> None:
         for pod in pods:
             self._running.pop(pod.metadata.uid, None)
             if pod.spec.node_name and not pod.has_ended:
@@ -112,10 +108,10 @@ class VolumeUsers:
 
         await until_clear(obstacle, waiting)
 
-    async def _last_state(self, pod: UserPod) -> UserPod:
+    async def _last_state(self, pod: DetailedPod) -> DetailedPod:
         """A kubelet reports that a pod has ended just before it deletes it, which is too brief for polling."""
         version, named = pod.metadata.resource_version, f"metadata.name={pod.name}"
-        events = self.client.watch(USER_PODS, self.namespace, version=version, fields=named)
+        events = self.client.watch(PODS, self.namespace, version=version, fields=named)
         with suppress(ApiError, TimeoutError):
             async with asyncio.timeout(_KUBELET_SECONDS), aclosing(events):
                 async for event in events:
@@ -135,7 +131,7 @@ class VolumeUsers:
         """A pod of the namespace that runs there with no Pod object. Nothing says any more which PVCs it has."""
         text = await self.client.get_text(NODES.path(None, node, "proxy/runningpods/"), seconds=_KUBELET_SECONDS)
         running = (each.metadata for each in msgspec.json.decode(text, type=_PodList).items or ())
-        known = await self.client.list(USER_PODS, self.namespace, fields=f"spec.nodeName={node}")
+        known = await self.client.list(PODS, self.namespace, fields=f"spec.nodeName={node}")
         names = {each.name for each in running if each.namespace == self.namespace}
         return min(names - {pod.name for pod in known.items}, default=None)
 
@@ -143,9 +139,9 @@ class VolumeUsers:
 async def stop_pods(
     hold: Hold,
     waiting: Waiting,
-    evicted: Callable[[UserPod], None] = lambda _: None,
+    evicted: Callable[[DetailedPod], None] = lambda _: None,
     *,
-    seen: Callable[[Sequence[UserPod]], None] = lambda _: None,
+    seen: Callable[[Sequence[DetailedPod]], None] = lambda _: None,
     until_gone: bool = False,
 ) -> None:
     """Evict every pod of the held PVC, and wait until each has stopped. `evicted` is told as each is asked to.

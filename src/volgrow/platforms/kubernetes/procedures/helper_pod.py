@@ -8,9 +8,10 @@ from volgrow.kube.client import ApiClient
 from volgrow.kube.errors import ApiError
 from volgrow.kube.rbac import rights
 from volgrow.kube.resources import Json
-from volgrow.platforms.kubernetes.procedures.pods import HELPER_LABEL, USER_PODS, UserPod, Waiting, until_clear
+from volgrow.platforms.kubernetes.objects.full import PODS, DetailedPod
+from volgrow.platforms.kubernetes.procedures.pods import HELPER_LABEL, Waiting, until_clear
 
-HELPER_RIGHTS = rights("get create delete", USER_PODS)
+HELPER_RIGHTS = rights("get create delete", PODS)
 _NOBODY = 65534
 # A pod's name is also its host name, which has 63 characters at most.
 _READABLE_LENGTH = 30
@@ -78,7 +79,7 @@ def helper_manifest(
 async def rehearse_helper(client: ApiClient, namespace: str, manifest: Json) -> Json | None:
     """Raises unless admission takes the pod, and leaves it harmless. Returns what it became, or None if it exists."""
     try:
-        admitted = await client.create(USER_PODS.read_as(Json), manifest, namespace, dry_run=True)
+        admitted = await client.create(PODS.read_as(Json), manifest, namespace, dry_run=True)
     except ApiError as error:
         if error.is_transient:
             raise
@@ -90,8 +91,8 @@ async def rehearse_helper(client: ApiClient, namespace: str, manifest: Json) -> 
     return admitted
 
 
-async def find_helper(client: ApiClient, namespace: str, name: str) -> UserPod | None:
-    pod = await client.find(USER_PODS, name, namespace)
+async def find_helper(client: ApiClient, namespace: str, name: str) -> DetailedPod | None:
+    pod = await client.find(PODS, name, namespace)
     if pod and HELPER_LABEL not in pod.metadata.labels:
         raise Refused(f"pod {name} has the name of volgrow's helper, but is someone else's; it was left alone")
     return pod
@@ -104,14 +105,14 @@ async def remove_helper(client: ApiClient, namespace: str, name: str, waiting: W
         if (pod := await find_helper(client, namespace, name)) is None:
             return None
         if not pod.is_leaving:
-            await client.delete(USER_PODS, name, namespace, uid=pod.metadata.uid)
+            await client.delete(PODS, name, namespace, uid=pod.metadata.uid)
         return f"pod {name} to go"
 
     await until_clear(obstacle, waiting)
 
 
-async def start_helper(client: ApiClient, namespace: str, manifest: Json, waiting: Waiting) -> UserPod:
+async def start_helper(client: ApiClient, namespace: str, manifest: Json, waiting: Waiting) -> DetailedPod:
     """Replaces any that an earlier run left, since nothing shows that it is the pod that we would make."""
     await remove_helper(client, namespace, manifest["metadata"]["name"], waiting)
     await rehearse_helper(client, namespace, manifest)  # a resumed run has no plan, and a plan may be hours old
-    return await client.create(USER_PODS, manifest, namespace)
+    return await client.create(PODS, manifest, namespace)

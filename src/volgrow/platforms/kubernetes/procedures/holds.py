@@ -17,10 +17,9 @@ from volgrow.kube.errors import ApiError
 from volgrow.kube.objects import FullObject, format_time
 from volgrow.kube.rbac import missing_rights, rights
 from volgrow.kube.resources import CONFIG_MAPS, Json, Resource
+from volgrow.platforms.kubernetes.objects.full import PODS, DetailedPod
 from volgrow.platforms.kubernetes.procedures.pods import (
     HELPER_LABEL,
-    USER_PODS,
-    UserPod,
     is_replica_of_a_set,
     nudge,
     nudge_rights,
@@ -225,15 +224,15 @@ class FinalizerHold:
     def renewed(self) -> AbstractAsyncContextManager[None]:
         return nullcontext()
 
-    async def _pods(self) -> list[UserPod]:
+    async def _pods(self) -> list[DetailedPod]:
         return await pods_using(self.client, self.namespace, self.pvc_name)
 
-    async def _replicas(self) -> list[UserPod]:
+    async def _replicas(self) -> list[DetailedPod]:
         return list(filter(is_replica_of_a_set, await self._pods()))
 
-    async def _set_finalizers(self, pod: UserPod, finalizers: list[str]) -> None:
+    async def _set_finalizers(self, pod: DetailedPod, finalizers: list[str]) -> None:
         patch = {"metadata": {"resourceVersion": pod.metadata.resource_version, "finalizers": finalizers}}
-        await self.client.patch(USER_PODS, pod.name, self.namespace, patch, PatchType.MERGE)
+        await self.client.patch(PODS, pod.name, self.namespace, patch, PatchType.MERGE)
 
 
 Hold = PolicyHold | FinalizerHold
@@ -243,11 +242,11 @@ def hold_of(kind: HoldKind, client: ApiClient, namespace: str, pvc_name: str) ->
     return (PolicyHold if kind is HoldKind.POLICY else FinalizerHold)(client, namespace, pvc_name)
 
 
-async def _why_not(kind: HoldKind, hold: PolicyHold, pods: Sequence[UserPod]) -> str | None:
+async def _why_not(kind: HoldKind, hold: PolicyHold, pods: Sequence[DetailedPod]) -> str | None:
     if kind is HoldKind.FINALIZER:
         if other := next((pod for pod in pods if not pod.has_ended and not is_replica_of_a_set(pod)), None):
             return f"works only for a StatefulSet's pods, and {other.name} is not one"
-        wanted = list(rights("patch", USER_PODS))
+        wanted = list(rights("patch", PODS))
     else:
         wanted = [*POLICY_RIGHTS, *nudge_rights(pods)]
     if missing := await missing_rights(hold.client, hold.namespace, wanted):
@@ -261,7 +260,7 @@ async def _why_not(kind: HoldKind, hold: PolicyHold, pods: Sequence[UserPod]) ->
 
 
 async def choose_hold(
-    client: ApiClient, namespace: str, pvc_name: str, pods: Sequence[UserPod], wanted: HoldKind | None
+    client: ApiClient, namespace: str, pvc_name: str, pods: Sequence[DetailedPod], wanted: HoldKind | None
 ) -> HoldKind:
     """The best that the cluster and the user's rights allow: the policy, since it expires. Changes nothing."""
     reasons = []

@@ -1,6 +1,5 @@
 """`migrate`: copying a PVC's data to a new volume, and giving that the PVC's name."""
 
-from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,6 +8,7 @@ import msgspec
 
 from volgrow.core.errors import NotFound, Refused
 from volgrow.core.sizes import format_request, format_size
+from volgrow.platforms.kubernetes.objects.full import PVCS, RETAIN, DetailedPv, DetailedPvc
 from volgrow.platforms.kubernetes.procedures.move import (
     PlannedMove,
     Standing,
@@ -19,10 +19,8 @@ from volgrow.platforms.kubernetes.procedures.move import (
 )
 from volgrow.platforms.kubernetes.procedures.pods import pods_using
 from volgrow.platforms.kubernetes.procedures.preflight import (
-    charge,
     check_pods,
     check_replaceable,
-    check_room,
     provisioner_of,
     rehearse_claim,
     unchanged,
@@ -30,11 +28,9 @@ from volgrow.platforms.kubernetes.procedures.preflight import (
 from volgrow.platforms.kubernetes.procedures.replace_pvc import Occupant, Swap
 from volgrow.platforms.kubernetes.procedures.retained_pvs import (
     FIRST_POLICY,
-    RETAIN,
-    SWAP_PVCS,
+    KeptFields,
+    NotedPv,
     SwapNote,
-    SwapPv,
-    SwapPvc,
     claim_manifest,
 )
 from volgrow.platforms.kubernetes.procedures.rsync_pod import (
@@ -47,6 +43,7 @@ from volgrow.platforms.kubernetes.procedures.rsync_pod import (
 from volgrow.platforms.kubernetes.procedures.shared_storage import shared_storage
 from volgrow.platforms.kubernetes.procedures.temporary_pvc import StagingClaim, new_staging_name, split_annotations
 from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
+from volgrow.platforms.kubernetes.pvc.quota import Charge, check_room, read_quotas
 from volgrow.workflow.moves import MigrateOptions, Move, MoveAction
 from volgrow.workflow.platform import Dialogue
 from volgrow.workflow.procedure import Procedure, Step
@@ -120,10 +117,10 @@ class _Migration:
         await self.swap.retain()
         await self.staging.discard(but=self.staging.name)
         if (staged := await self.staging.find()) is None:
-            if (old := await client.find(SWAP_PVCS, note.claim, note.namespace)) is None:
+            if (old := await client.find(PVCS, note.claim, note.namespace)) is None:
                 raise Refused(f"pvc/{note.claim} was deleted by someone else")
             manifest = self.staging.manifest(old, note.class_name, note.requested_bytes or 0)
-            await client.create(SWAP_PVCS, manifest, note.namespace)
+            await client.create(PVCS, manifest, note.namespace)
         elif staged.is_terminating:
             raise Refused(f"pvc/{note.claim}: pvc/{self.staging.name} is being deleted")
         elif (staged.class_name, staged.requested_bytes) != (note.class_name, note.requested_bytes):
@@ -159,7 +156,7 @@ class _Migration:
         note, (pv, pvc) = self.swap.note, await self.staging.proved_volume()
         # A policy that protected the data goes on doing so, whatever the new class says.
         is_protected = note.source is not None and note.source.policy == RETAIN
-        target = pv.noted(RETAIN if is_protected else pv.metadata.annotations.get(FIRST_POLICY))
+        target = NotedPv.of(pv, RETAIN if is_protected else pv.metadata.annotations.get(FIRST_POLICY))
         self.swap.pvs.note = msgspec.structs.replace(
             note, target=target, target_is_disposable=pv.was_made_for(pvc), copy_has=tuple(self.copier.said)
         )
@@ -190,7 +187,7 @@ def _not_copied(copy_has: Sequence[str], annotations: dict[str, str]) -> tuple[s
     return *not_copied(copy_has), *(f"what a provisioner makes of the annotation {key}" for key in withheld)
 
 
-def _subject(standing: Standing) -> tuple[SwapPvc, SwapPv]:
+def _subject(standing: Standing) -> tuple[DetailedPvc, DetailedPv]:
     claim, pvc, pv = standing.claim, standing.pvc, standing.pv
     if pvc is None:
         raise NotFound(f"pvc/{claim} does not exist in namespace {standing.namespace}")
@@ -215,8 +212,8 @@ def _new_note(standing: Standing, options: MigrateOptions) -> SwapNote:
         namespace=standing.namespace,
         claim=standing.claim,
         old_uid=pvc.metadata.uid,
-        kept=pvc.kept,
-        source=pv.noted(),
+        kept=KeptFields.of(pvc),
+        source=NotedPv.of(pv),
         target=None,
         class_name=class_name,
         requested_bytes=options.size_bytes or pv.volume_bytes,
@@ -251,11 +248,11 @@ async def _check_new(migration: _Migration) -> list[str]:
     pvc, pv = _subject(standing)
     await provisioner_of(client, claim, note.class_name)
     warnings = await _check_size(standing, note) + await check_replaceable(client, note, pvc, [pv])
+    staged = migration.staging.manifest(pvc, note.class_name, size_bytes)
     if await migration.staging.is_gone():
-        await check_room(
-            client, namespace, f"pvc/{claim}", charge(note.class_name, size_bytes), Counter(), standing.tell
-        )
-    await rehearse_claim(client, namespace, claim, migration.staging.manifest(pvc, note.class_name, size_bytes))
+        quotas = await read_quotas(client, namespace, standing.tell)
+        check_room(quotas, f"pvc/{claim}", [Charge.of_new(namespace, staged)])
+    await rehearse_claim(client, namespace, claim, staged)
     await rehearse_claim(client, namespace, claim, claim_manifest(note, pv, note.class_name, size_bytes))
     return warnings
 

@@ -16,21 +16,14 @@ from volgrow.kube.client import ApiClient
 from volgrow.kube.objects import FullMetadata
 from volgrow.kube.rbac import Right, require_rights
 from volgrow.kube.resources import Json
+from volgrow.platforms.kubernetes.objects.full import PVCS, PVS, DetailedPod, DetailedPv, DetailedPvc
 from volgrow.platforms.kubernetes.objects.owners import source_of
 from volgrow.platforms.kubernetes.procedures.holds import PolicyHold
 from volgrow.platforms.kubernetes.procedures.lock import PvcRecord
-from volgrow.platforms.kubernetes.procedures.pods import UserPod, pods_using, wait_until_ready
+from volgrow.platforms.kubernetes.procedures.pods import pods_using, wait_until_ready
 from volgrow.platforms.kubernetes.procedures.preflight import SWAP_RIGHTS
 from volgrow.platforms.kubernetes.procedures.replace_pvc import Occupant, Swap
-from volgrow.platforms.kubernetes.procedures.retained_pvs import (
-    POLICY_FIELD,
-    SWAP_PVCS,
-    SWAP_PVS,
-    SwapNote,
-    SwapPv,
-    SwapPvc,
-    find_note,
-)
+from volgrow.platforms.kubernetes.procedures.retained_pvs import POLICY_FIELD, SwapNote, find_note
 from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
 from volgrow.platforms.kubernetes.pvc.preflight import find_operator
 from volgrow.platforms.kubernetes.pvc.records import (
@@ -68,9 +61,9 @@ class Standing:
     kind: str
     namespace: str
     claim: str
-    pvc: SwapPvc | None
-    pv: SwapPv | None  # the one that is bound to it
-    pods: list[UserPod]
+    pvc: DetailedPvc | None
+    pv: DetailedPv | None  # the one that is bound to it
+    pods: list[DetailedPod]
     found: StoredRecord | None
     details: MoveDetails
     note: SwapNote | None
@@ -156,7 +149,7 @@ async def find_standing(
     """`has_volume`: the user has named a PV, which is all that it takes to create a PVC that is absent."""
     client = platform.client
     await require_rights(client, namespace, [*SWAP_RIGHTS, *more_rights], f"pvc/{claim}: a {PROCEDURES[kind].title}")
-    pvc, note = await client.find(SWAP_PVCS, claim, namespace), await find_note(client, namespace, claim)
+    pvc, note = await client.find(PVCS, claim, namespace), await find_note(client, namespace, claim)
     if note and note.kind != kind:
         raise Refused(
             f"pvc/{claim} has an unfinished `volgrow {note.kind}`; run that on it again",
@@ -173,7 +166,7 @@ async def find_standing(
             raise
         dialogue.note(f"warning: {error}. {'The note on its PVs' if note else 'The PV'} has all that matters")
         found, details = StoredRecord(error.config_map, RecordHeader(kind, claim, (kind, f"pvc/{claim}"))), None
-    pv = await client.find(SWAP_PVS, pvc.spec.volume_name) if pvc and pvc.spec.volume_name else None
+    pv = await client.find(PVS, pvc.spec.volume_name) if pvc and pvc.spec.volume_name else None
     pv = pv if pv and pv.is_bound_to(pvc) else None
     pods = await pods_using(client, namespace, claim)
     ready_pods = sum(pod.is_ready for pod in pods)
@@ -213,7 +206,7 @@ async def source_warnings(client: ApiClient, metadata: FullMetadata, move: Move)
     return [*pause, f"afterwards set {values} in {source.name}, or its next update will fail or undo this"]
 
 
-def move_of(standing: Standing, action: MoveAction, pvc: SwapPvc | None, pv: SwapPv | None) -> Move:
+def move_of(standing: Standing, action: MoveAction, pvc: DetailedPvc | None, pv: DetailedPv | None) -> Move:
     return Move(
         target=f"pvc/{standing.claim}",
         namespace=standing.namespace,
@@ -228,7 +221,7 @@ def move_of(standing: Standing, action: MoveAction, pvc: SwapPvc | None, pv: Swa
 async def _with_old_volume(standing: Standing, move: Move) -> Move:
     """The name may come from the record, so it is printed in commands only if this very claim left that PV."""
     name = standing.details.old_volume
-    old = await standing.platform.client.find(SWAP_PVS, name) if name not in ("", move.volume) else None
+    old = await standing.platform.client.find(PVS, name) if name not in ("", move.volume) else None
     if old is None or not old.names(standing.namespace, standing.claim):
         return move
     free = shlex.join(["volgrow", "delete", f"pv/{name}", *standing.platform.command_flags])
@@ -256,8 +249,8 @@ async def make_move(planned: PlannedMove, action: MoveAction, options: ChangeOpt
     standing, client = planned.standing, planned.standing.platform.client
     assert planned.procedure
     await run_procedure(planned.procedure, options, standing.dialogue)
-    pvc = await client.get(SWAP_PVCS, standing.claim, standing.namespace)
-    move = move_of(standing, action, pvc, await client.find(SWAP_PVS, pvc.spec.volume_name))
+    pvc = await client.get(PVCS, standing.claim, standing.namespace)
+    move = move_of(standing, action, pvc, await client.find(PVS, pvc.spec.volume_name))
     move = await _with_old_volume(standing, move)
     standing.dialogue.interrupted(
         f"{move.target} is on PV {move.volume}" + (f"; to go back: {move.back_command}" if move.back_command else "")

@@ -13,18 +13,11 @@ from volgrow.diagnosis.diagnose import diagnose
 from volgrow.diagnosis.refusals import refusal
 from volgrow.kube.rbac import missing_rights, require_rights, rights
 from volgrow.platforms.kubernetes.causes.facts import as_pvc
-from volgrow.platforms.kubernetes.objects.full import PVCS
+from volgrow.platforms.kubernetes.objects.full import ATTACHMENTS, PVCS, DetailedPod
 from volgrow.platforms.kubernetes.procedures.eviction import EVICTION_RIGHTS, VolumeUsers, rehearse_eviction, stop_pods
 from volgrow.platforms.kubernetes.procedures.holds import Hold, HoldKind, choose_hold, hold_of, release_holds
 from volgrow.platforms.kubernetes.procedures.lock import PvcRecord
-from volgrow.platforms.kubernetes.procedures.pods import (
-    ATTACHMENTS,
-    UserPod,
-    attached_nodes,
-    check_recreated,
-    pods_using,
-    unreadiness,
-)
+from volgrow.platforms.kubernetes.procedures.pods import attached_nodes, check_recreated, pods_using, unreadiness
 from volgrow.platforms.kubernetes.procedures.resize_steps import PvcGrowth, is_hopeless
 from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
 from volgrow.platforms.kubernetes.pvc.records import RecordHeader, StoredRecord, require_record
@@ -110,7 +103,7 @@ class OfflineResize:
         stopped = [*self._stopped_at, *(self.record.details.pods if self.record.was_found else ())]
         return replace(change, downtime_seconds={one_line(name): measured.get(name) for name in stopped})
 
-    async def _pods(self) -> list[UserPod]:
+    async def _pods(self) -> list[DetailedPod]:
         return await pods_using(self.growth.platform.client, self.growth.namespace, self.growth.name)
 
     async def _check_again(self) -> None:
@@ -134,7 +127,7 @@ class OfflineResize:
         def waiting(reason: str) -> None:
             growth.dialogue.note(f"pvc/{growth.name}: waiting for {reason}")
 
-        def evicted(pod: UserPod) -> None:
+        def evicted(pod: DetailedPod) -> None:
             self._stopped_at.setdefault(pod.name, time.monotonic())
 
         assert self._hold is not None

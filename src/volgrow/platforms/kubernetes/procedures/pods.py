@@ -13,11 +13,11 @@ from msgspec import field
 from volgrow.core.errors import CannotLook, Refused
 from volgrow.kube.client import ApiClient, PatchType
 from volgrow.kube.errors import ApiError
-from volgrow.kube.objects import Condition, FullMetadata, FullObject, OwnerReference, Part
+from volgrow.kube.objects import FullObject, Part
 from volgrow.kube.rbac import Right, rights
 from volgrow.kube.resources import STATEFULSETS, Resource
-from volgrow.platforms.kubernetes.objects.full import ATTACHMENTS as ATTACHMENTS
-from volgrow.platforms.kubernetes.objects.minimal import PODS, Pod, PodSpec, PodStatus
+from volgrow.platforms.kubernetes.objects.full import ATTACHMENTS, PODS, DetailedPod
+from volgrow.platforms.kubernetes.objects.minimal import Pod
 from volgrow.platforms.kubernetes.objects.statefulset import ClaimTemplate, Ordinals
 
 Waiting = Callable[[str], None]  # told what is being waited for, each time that changes
@@ -47,86 +47,14 @@ async def until_clear(obstacle: Callable[[], Awaitable[str | None]], waiting: Wa
         await asyncio.sleep(_POLL_SECONDS)
 
 
-class _ContainerOutcome(Part, frozen=True):
-    reason: str = ""
-    message: str = ""
-    exit_code: int = 0
-
-
-class _ContainerPhases(Part, frozen=True):
-    waiting: _ContainerOutcome | None = None
-    terminated: _ContainerOutcome | None = None
-
-
-class _ContainerReport(Part, frozen=True):
-    state: _ContainerPhases = _ContainerPhases()
-
-
-class _UserStatus(PodStatus, frozen=True):
-    reason: str = ""
-    message: str = ""
-    conditions: tuple[Condition, ...] = ()
-    container_statuses: tuple[_ContainerReport, ...] = ()
-
-
-class _UserSpec(PodSpec, frozen=True):
-    termination_grace_period_seconds: int = 30
-
-
-class UserPod(Pod, frozen=True):
-    metadata: FullMetadata = field(default_factory=FullMetadata)
-    spec: _UserSpec = _UserSpec()
-    status: _UserStatus = _UserStatus()
-
-    @property
-    def name(self) -> str:
-        return self.metadata.name
-
-    @property
-    def controller(self) -> OwnerReference | None:
-        return next((owner for owner in self.metadata.owner_references if owner.controller), None)
-
-    @property
-    def is_leaving(self) -> bool:
-        return self.metadata.deletion_timestamp is not None
-
-    @property
-    def is_stopped(self) -> bool:
-        """It does not use its volumes, and never will."""
-        return self.has_ended or (self.is_leaving and not self.spec.node_name)
-
-    @property
-    def is_ready(self) -> bool:
-        is_marked = any(each.type == "Ready" and each.status == "True" for each in self.status.conditions)
-        return is_marked and not self.is_leaving
-
-    @property
-    def ending(self) -> _ContainerOutcome | None:
-        return next((each.state.terminated for each in self.status.container_statuses), None)
-
-    @property
-    def trouble(self) -> str:
-        """Why it is not running, in the scheduler's or the kubelet's words, or else its phase."""
-        for condition in self.status.conditions:
-            if condition.type == "PodScheduled" and condition.status == "False":
-                return condition.message or condition.reason
-        for container in self.status.container_statuses:
-            if waiting := container.state.waiting:
-                return f"{waiting.reason}: {waiting.message}".rstrip(": ")
-        return self.status.message or self.status.phase
-
-
-USER_PODS = PODS.read_as(UserPod)
-
-
-async def pods_using(client: ApiClient, namespace: str, pvc_name: str) -> list[UserPod]:
+async def pods_using(client: ApiClient, namespace: str, pvc_name: str) -> list[DetailedPod]:
     """By name, with those that have ended, and without our own helpers."""
 
-    def if_user(pod: UserPod) -> UserPod | None:
+    def if_user(pod: DetailedPod) -> DetailedPod | None:
         uses_it = any(source.claim_name == pvc_name for source in pod.claims())
         return pod if uses_it and HELPER_LABEL not in pod.metadata.labels else None
 
-    listing = await client.list(USER_PODS, namespace, keep=if_user)
+    listing = await client.list(PODS, namespace, keep=if_user)
     if listing.undecodable:
         raise CannotLook(f"pod {listing.undecodable[0].key} is unreadable, and may be using pvc/{pvc_name}")
     return sorted(listing.items, key=lambda pod: pod.name)
@@ -138,14 +66,6 @@ async def attached_nodes(client: ApiClient, pv_name: str) -> list[str]:
         ATTACHMENTS, keep=lambda each: each if each.spec.source.persistent_volume_name == pv_name else None
     )
     return sorted(each.spec.node_name for each in listing.items)
-
-
-async def wait_until_detached(client: ApiClient, pv_name: str, waiting: Waiting) -> None:
-    async def obstacle() -> str | None:
-        nodes = await attached_nodes(client, pv_name)
-        return f"PV {pv_name} to detach from {', '.join(nodes)}" if nodes else None
-
-    await until_clear(obstacle, waiting)
 
 
 async def unreadiness(client: ApiClient, namespace: str, pvc_name: str, count: int) -> str | None:
@@ -194,34 +114,34 @@ _CONTROLLERS = {
 }
 
 
-def _controller_resource(pod: UserPod) -> Resource[_PodController] | None:
+def _controller_resource(pod: DetailedPod) -> Resource[_PodController] | None:
     return _CONTROLLERS.get((pod.controller.api_version, pod.controller.kind)) if pod.controller else None
 
 
-def is_replica_of_a_set(pod: UserPod) -> bool:
+def is_replica_of_a_set(pod: DetailedPod) -> bool:
     resource = _controller_resource(pod)
     return resource is not None and resource.kind == "StatefulSet"
 
 
-def nudge_rights(pods: Sequence[UserPod]) -> list[Right]:
+def nudge_rights(pods: Sequence[DetailedPod]) -> list[Right]:
     resources = filter(None, map(_controller_resource, pods))
     return [right for resource in resources for right in rights("get list patch", resource)]
 
 
-async def _obstacle_in_set(client: ApiClient, pod: UserPod, owner: _PodController) -> str | None:
+async def _obstacle_in_set(client: ApiClient, pod: DetailedPod, owner: _PodController) -> str | None:
     name, first = owner.metadata.name, owner.spec.ordinals.start
     suffix = pod.name.rpartition("-")[2]
     if not suffix.isdecimal() or int(suffix) not in range(first, first + owner.spec.replicas):
         return f"sts/{name} is scaling down, and would not create it again"
     if owner.spec.pod_management_policy != "Parallel":
         for lower in range(first, int(suffix)):
-            found = await client.find(USER_PODS, f"{name}-{lower}", pod.metadata.namespace)
+            found = await client.find(PODS, f"{name}-{lower}", pod.metadata.namespace)
             if found is None or not found.is_ready:
                 return f"sts/{name} starts its pods in order, and would not create it while {name}-{lower} is not ready"
     return None
 
 
-async def _check_one(client: ApiClient, pod: UserPod, target: str, by_hand: str) -> str | None:
+async def _check_one(client: ApiClient, pod: DetailedPod, target: str, by_hand: str) -> str | None:
     def refusal(reason: str) -> Refused:
         return Refused(f"{target}: pod {pod.name} would have to stop, but {reason}. Nothing was changed.")
 
@@ -246,7 +166,7 @@ async def _check_one(client: ApiClient, pod: UserPod, target: str, by_hand: str)
 
 
 async def check_recreated(
-    client: ApiClient, pods: Sequence[UserPod], pvc_name: str, by_hand: str = BY_HAND
+    client: ApiClient, pods: Sequence[DetailedPod], pvc_name: str, by_hand: str = BY_HAND
 ) -> list[str]:
     """Raises unless each running pod would be replaced after its eviction. Returns warnings for the plan."""
     running = [pod for pod in pods if not (pod.has_ended or pod.is_leaving)]

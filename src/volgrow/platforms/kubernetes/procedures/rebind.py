@@ -1,11 +1,11 @@
 """`rebind`: a new PVC of the same name, on the same PV or on another that is retained."""
 
 import asyncio
-from collections import Counter
 from dataclasses import replace
 
 from volgrow.core.errors import NotFound
 from volgrow.core.sizes import format_size
+from volgrow.platforms.kubernetes.objects.full import PVS, RETAIN, DetailedPv
 from volgrow.platforms.kubernetes.procedures.move import (
     PlannedMove,
     Standing,
@@ -16,11 +16,8 @@ from volgrow.platforms.kubernetes.procedures.move import (
 )
 from volgrow.platforms.kubernetes.procedures.pods import BY_HAND
 from volgrow.platforms.kubernetes.procedures.preflight import (
-    charge,
-    charge_of,
     check_pods,
     check_replaceable,
-    check_room,
     provisioner_of,
     rehearse_claim,
     unchanged,
@@ -28,15 +25,14 @@ from volgrow.platforms.kubernetes.procedures.preflight import (
 from volgrow.platforms.kubernetes.procedures.replace_pvc import Swap
 from volgrow.platforms.kubernetes.procedures.retained_pvs import (
     FORMER_POLICY,
-    RETAIN,
-    SWAP_PVS,
     KeptFields,
+    NotedPv,
     SwapNote,
-    SwapPv,
     claim_manifest,
     holder_of,
 )
 from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
+from volgrow.platforms.kubernetes.pvc.quota import Charge, check_room, read_quotas
 from volgrow.workflow.moves import Move, MoveAction, RebindOptions
 from volgrow.workflow.platform import Dialogue
 from volgrow.workflow.procedure import Procedure, Step
@@ -45,7 +41,7 @@ from volgrow.workflow.runner import confirm_plan
 _LOOKS_AT_A_CALL = 6  # half a second apart: a resizer that retries a refused size is in a call only for a moment
 
 
-def _steps(standing: Standing, swap: Swap, pv: SwapPv | None) -> list[Step]:
+def _steps(standing: Standing, swap: Swap, pv: DetailedPv | None) -> list[Step]:
     note = swap.note
     assert note.target
     size = f", asking for {format_size(pv.volume_bytes)}" if pv else ""
@@ -54,9 +50,9 @@ def _steps(standing: Standing, swap: Swap, pv: SwapPv | None) -> list[Step]:
     return [swap.retain_step(), *swap.stop_steps(standing.pods), *swap.replace_steps(creation)]
 
 
-async def _other_volume(standing: Standing, name: str) -> SwapPv:
+async def _other_volume(standing: Standing, name: str) -> DetailedPv:
     client, claim, pvc = standing.platform.client, standing.claim, standing.pvc
-    if (pv := await client.find(SWAP_PVS, name)) is None:
+    if (pv := await client.find(PVS, name)) is None:
         raise NotFound(f"PV {name} does not exist")
     if not pv.names(standing.namespace, claim):
         if holder := await holder_of(client, pv):
@@ -75,7 +71,7 @@ async def _other_volume(standing: Standing, name: str) -> SwapPv:
     return pv
 
 
-async def _choose_volume(standing: Standing, name: str | None) -> SwapPv:
+async def _choose_volume(standing: Standing, name: str | None) -> DetailedPv:
     if standing.pv and name in (None, standing.pv.name):
         return standing.pv
     if name is not None:
@@ -99,14 +95,14 @@ async def _refuse_during_a_call(standing: Standing) -> None:
     raise unchanged(standing.claim, f"{reason}. Run this again once `volgrow explain` shows a definite failure")
 
 
-async def _check_class(standing: Standing, pv: SwapPv, class_name: str) -> None:
+async def _check_class(standing: Standing, pv: DetailedPv, class_name: str) -> None:
     provisioner = await provisioner_of(standing.platform.client, standing.claim, class_name)
     if pv.spec.csi and provisioner not in (None, pv.spec.csi.driver) and "kubernetes.io/" not in (provisioner or ""):
         reason = f"class {class_name} is for {provisioner}, and PV {pv.name} belongs to {pv.spec.csi.driver}"
         raise unchanged(standing.claim, f"{reason}; `volgrow migrate` moves data between drivers")
 
 
-def _new_note(standing: Standing, pv: SwapPv, class_name: str | None) -> SwapNote:
+def _new_note(standing: Standing, pv: DetailedPv, class_name: str | None) -> SwapNote:
     pvc, source = standing.pvc, standing.pv
     was_left_with = pv.metadata.annotations.get(FORMER_POLICY) if pv is not source else None
     return SwapNote(
@@ -114,14 +110,14 @@ def _new_note(standing: Standing, pv: SwapPv, class_name: str | None) -> SwapNot
         namespace=standing.namespace,
         claim=standing.claim,
         old_uid=pvc.metadata.uid if pvc else "",
-        kept=pvc.kept if pvc else KeptFields({}, {}, (), pv.spec.access_modes),
-        source=source.noted() if source else None,
-        target=pv.noted(was_left_with),
+        kept=KeptFields.of(pvc) if pvc else KeptFields({}, {}, (), pv.spec.access_modes),
+        source=NotedPv.of(source) if source else None,
+        target=NotedPv.of(pv, was_left_with),
         class_name=pv.class_name if class_name is None else class_name,
     )
 
 
-async def _check_new(standing: Standing, note: SwapNote, pv: SwapPv, options: RebindOptions) -> list[str]:
+async def _check_new(standing: Standing, note: SwapNote, pv: DetailedPv, options: RebindOptions) -> list[str]:
     client, namespace, claim, pvc = standing.platform.client, standing.namespace, standing.claim, standing.pvc
     if options.class_name:
         await _check_class(standing, pv, options.class_name)
@@ -131,10 +127,11 @@ async def _check_new(standing: Standing, note: SwapNote, pv: SwapPv, options: Re
     if standing.pv and standing.pv is not pv:  # where `abort` would create it
         homes[standing.pv.name] = standing.pv, standing.pv.class_name
     warnings = await check_replaceable(client, note, pvc, [home for home, _ in homes.values()])
+    quotas = await read_quotas(client, namespace, standing.tell)
     for home, class_name in homes.values():
-        await rehearse_claim(client, namespace, claim, claim_manifest(note, home, class_name, None))
-        freed = charge_of(pvc) if pvc else Counter()
-        await check_room(client, namespace, f"pvc/{claim}", charge(class_name, home.volume_bytes), freed, standing.tell)
+        manifest = claim_manifest(note, home, class_name, None)
+        await rehearse_claim(client, namespace, claim, manifest)
+        check_room(quotas, f"pvc/{claim}", [Charge.of_new(namespace, manifest)], [Charge.of(pvc)] if pvc else [])
     if standing.pv and standing.pv is not pv:
         warnings.append(
             f"the pods will see the data on PV {pv.name}; what they have now stays on PV {standing.pv.name}"

@@ -14,18 +14,18 @@ from volgrow.core.errors import Refused
 from volgrow.core.sizes import parse_quantity
 from volgrow.kube.client import ApiClient, Propagation
 from volgrow.kube.errors import ApiError
+from volgrow.kube.objects import OwnerReference
 from volgrow.platforms.kubernetes.causes.facts import as_pvc
+from volgrow.platforms.kubernetes.objects.full import PVCS, DetailedPod, DetailedPvc
 from volgrow.platforms.kubernetes.objects.minimal import PRE_RESIZE_CAPACITY
 from volgrow.platforms.kubernetes.procedures.eviction import VolumeUsers, stop_pods
 from volgrow.platforms.kubernetes.procedures.holds import PolicyHold
-from volgrow.platforms.kubernetes.procedures.pods import UserPod, check_recreated, pods_using
+from volgrow.platforms.kubernetes.procedures.pods import check_recreated, pods_using
 from volgrow.platforms.kubernetes.procedures.retained_pvs import (
-    SWAP_PVCS,
+    KeptFields,
     NotedPv,
     NotedPvs,
     SwapNote,
-    SwapPvc,
-    WholeOwner,
     claim_manifest,
     patch_pv,
 )
@@ -59,8 +59,8 @@ class Swap:
     def note(self) -> SwapNote:
         return self.pvs.note
 
-    async def look(self) -> tuple[Occupant, SwapPvc | None]:
-        note, pvc = self.note, await self.client.find(SWAP_PVCS, self.claim, self.namespace)
+    async def look(self) -> tuple[Occupant, DetailedPvc | None]:
+        note, pvc = self.note, await self.client.find(PVCS, self.claim, self.namespace)
         if pvc is None:
             return Occupant.NONE, None
         if pvc.metadata.uid == note.old_uid:
@@ -84,7 +84,7 @@ class Swap:
         names = " and ".join(each.name for each in self.note.pvs)
         return Step(sentence=f"set the reclaim policy of PV {names} to Retain", act=self.retain, undo=self.pvs.settle)
 
-    def stop_steps(self, pods: list[UserPod]) -> list[Step]:
+    def stop_steps(self, pods: list[DetailedPod]) -> list[Step]:
         names = ", ".join(pod.name for pod in pods)
         self.users.see(pods)
         return [
@@ -110,7 +110,7 @@ class Swap:
             raise self.intrusion()
         old = pvc if occupant is Occupant.OLD else None
         if old:
-            self.pvs.note = replace(self.note, kept=old.kept)
+            self.pvs.note = replace(self.note, kept=KeptFields.of(old))
         await self.pvs.retain()
         if old:
             await self._keep_node_step(old)
@@ -122,7 +122,7 @@ class Swap:
             await self.hold.place()
 
     async def stop_pods(self) -> None:
-        def evicted(_: UserPod) -> None:
+        def evicted(_: DetailedPod) -> None:
             self.stopped_at = self.stopped_at or time.monotonic()
 
         await stop_pods(self.hold, self._waiting, evicted, until_gone=True, seen=self.users.see)
@@ -154,10 +154,10 @@ class Swap:
         uid, version = pvc.metadata.uid, pvc.metadata.resource_version
         # What the PVC owns, such as snapshots, may hold data too.
         await self.client.delete(
-            SWAP_PVCS, self.claim, self.namespace, uid=uid, version=version, propagation=Propagation.ORPHAN
+            PVCS, self.claim, self.namespace, uid=uid, version=version, propagation=Propagation.ORPHAN
         )
 
-    async def _keep_node_step(self, pvc: SwapPvc) -> None:
+    async def _keep_node_step(self, pvc: DetailedPvc) -> None:
         """Without this annotation a new PVC would claim the disk's whole size, and its filesystem never grow."""
         if self.note.source is None:
             if pvc.status.phase == "Bound":
@@ -184,7 +184,7 @@ class Swap:
             self.client, self.namespace, self.note.kept.owners
         )
         try:
-            self._created_uid = (await self.client.create(SWAP_PVCS, manifest, self.namespace)).metadata.uid
+            self._created_uid = (await self.client.create(PVCS, manifest, self.namespace)).metadata.uid
         except ApiError as error:
             if "exceeded quota" in error.detail:  # it goes on counting the old PVC for a moment
                 raise NotYet(str(error)) from error
@@ -216,12 +216,12 @@ class Swap:
         await self._wait_until_bound()
 
 
-async def _lives(client: ApiClient, namespace: str, owner: WholeOwner) -> bool:
+async def _lives(client: ApiClient, namespace: str, owner: OwnerReference) -> bool:
     resource = await client.discover(owner.api_version, owner.kind)
     found = await client.find(resource, owner.name, namespace) if resource else None
     return found is not None and found.metadata.uid == owner.uid and not found.metadata.deletion_timestamp
 
 
-async def living_owners(client: ApiClient, namespace: str, owners: Sequence[WholeOwner]) -> list[WholeOwner]:
+async def living_owners(client: ApiClient, namespace: str, owners: Sequence[OwnerReference]) -> list[OwnerReference]:
     """The garbage collector deletes a new PVC whose owner has gone."""
     return [owner for owner in owners if await _lives(client, namespace, owner)]

@@ -8,16 +8,15 @@ import hashlib
 from collections.abc import Callable
 
 import msgspec
-from msgspec import field
 from msgspec.structs import replace
 
 from volgrow.core.errors import Refused
-from volgrow.core.sizes import format_request, parse_quantity
+from volgrow.core.sizes import format_request
 from volgrow.kube.client import ApiClient, PatchType
 from volgrow.kube.errors import ApiError
-from volgrow.kube.objects import FullMetadata, Object, OwnerReference, Part, Reference
+from volgrow.kube.objects import OwnerReference, Reference
 from volgrow.kube.resources import Json
-from volgrow.platforms.kubernetes.objects.minimal import PVCS, PVS, PvcSpec, PvcStatus, PvSpec
+from volgrow.platforms.kubernetes.objects.full import BETA_CLASS, PVCS, PVS, RETAIN, DetailedPv, DetailedPvc
 from volgrow.platforms.kubernetes.procedures.shared_storage import shared_storage, storage_of
 from volgrow.workflow.procedure import NotYet
 
@@ -26,123 +25,11 @@ FORMER_POLICY = "volgrow.io/former-reclaim-policy"  # on a PV that was left, for
 LEFT_BY = "volgrow.io/left-by"  # beside it, the UID of the PVC that left: the PV may have served another since
 FIRST_POLICY = "volgrow.io/first-reclaim-policy"  # of a migration's new PV, before it was retained
 PROVED_EMPTY = "volgrow.io/proved-empty"
-BETA_CLASS = "volume.beta.kubernetes.io/storage-class"
-RETAIN = "Retain"
 
-_PROVISIONED_BY = "pv.kubernetes.io/provisioned-by"
 # With `bind-completed` a new PVC becomes Lost, and the others describe the old binding.
 _BINDING_PREFIXES = ("pv.kubernetes.io/", "volume.kubernetes.io/", "volume.beta.kubernetes.io/")
 
 POLICY_FIELD = "persistentVolumeReclaimPolicy"
-
-
-class _FieldOwner(Part, frozen=True):
-    manager: str = ""
-    fields_v1: Json = field(default_factory=dict)
-
-
-class WholeOwner(OwnerReference, frozen=True, omit_defaults=True):
-    block_owner_deletion: bool = False
-
-
-class _SwapMetadata(FullMetadata, frozen=True):
-    creation_timestamp: str = ""
-    managed_fields: tuple[_FieldOwner, ...] = ()
-    owner_references: tuple[WholeOwner, ...] = ()
-
-
-class _SwapPvcSpec(PvcSpec, frozen=True):
-    access_modes: tuple[str, ...] = ()
-
-
-class _SwapPvSpec(PvSpec, frozen=True):
-    storage_class_name: str = ""
-    persistent_volume_reclaim_policy: str = RETAIN
-
-
-class _PvPhase(Part, frozen=True):
-    phase: str = ""
-
-
-class SwapPvc(Object, frozen=True):
-    metadata: _SwapMetadata = field(default_factory=_SwapMetadata)
-    spec: _SwapPvcSpec = _SwapPvcSpec()
-    status: PvcStatus = PvcStatus()
-
-    @property
-    def is_terminating(self) -> bool:
-        return self.metadata.deletion_timestamp is not None
-
-    @property
-    def class_name(self) -> str:
-        return self.metadata.annotations.get(BETA_CLASS, self.spec.storage_class_name or "")
-
-    @property
-    def requested_bytes(self) -> int:
-        return parse_quantity(self.spec.resources.requests.storage or "0")
-
-    @property
-    def is_settled(self) -> bool:
-        is_met = self.requested_bytes <= parse_quantity(self.status.capacity.storage or "0")
-        return is_met and not self.is_terminating and not self.status.allocated_resource_statuses.storage
-
-    @property
-    def was_bound_by_volgrow(self) -> bool:
-        writers = self.metadata.managed_fields
-        return any(each.manager == "volgrow" and "f:volumeName" in each.fields_v1.get("f:spec", {}) for each in writers)
-
-    @property
-    def kept(self) -> "KeptFields":
-        metadata = self.metadata
-        own = {key: value for key, value in metadata.annotations.items() if not key.startswith(_BINDING_PREFIXES)}
-        return KeptFields(metadata.labels, own, metadata.owner_references, self.spec.access_modes)
-
-
-class SwapPv(Object, frozen=True):
-    metadata: _SwapMetadata = field(default_factory=_SwapMetadata)
-    spec: _SwapPvSpec = _SwapPvSpec()
-    status: _PvPhase = _PvPhase()
-
-    @property
-    def name(self) -> str:
-        return self.metadata.name
-
-    @property
-    def class_name(self) -> str:
-        return self.metadata.annotations.get(BETA_CLASS, self.spec.storage_class_name)
-
-    @property
-    def policy(self) -> str:
-        return self.spec.persistent_volume_reclaim_policy
-
-    @property
-    def volume_bytes(self) -> int:
-        return parse_quantity(self.spec.capacity.storage or "0")
-
-    @property
-    def was_provisioned(self) -> bool:
-        return _PROVISIONED_BY in self.metadata.annotations
-
-    def was_made_for(self, pvc: SwapPvc) -> bool:
-        return self.was_provisioned and self.metadata.creation_timestamp >= pvc.metadata.creation_timestamp
-
-    def proof_for(self, pvc_uid: str) -> str:
-        """Void on a PV that is restored from a backup, or that another PVC takes."""
-        return f"{self.metadata.uid}/{pvc_uid}"
-
-    def is_proved_for(self, pvc_uid: str) -> bool:
-        return self.metadata.annotations.get(PROVED_EMPTY) == self.proof_for(pvc_uid)
-
-    def is_bound_to(self, pvc: SwapPvc | None) -> bool:
-        return pvc is not None and self.spec.claim_ref is not None and self.spec.claim_ref.uid == pvc.metadata.uid
-
-    def names(self, namespace: str, claim: str) -> bool:
-        """It is bound to, reserved for or released by a claim of that name."""
-        reference = self.spec.claim_ref
-        return reference is not None and (reference.namespace, reference.name) == (namespace, claim)
-
-    def noted(self, policy: str | None = None) -> "NotedPv":
-        return NotedPv(self.name, policy or self.policy, self.class_name, self.spec.claim_ref)
 
 
 class KeptFields(msgspec.Struct, frozen=True):
@@ -150,8 +37,14 @@ class KeptFields(msgspec.Struct, frozen=True):
 
     labels: dict[str, str]
     annotations: dict[str, str]
-    owners: tuple[WholeOwner, ...]
+    owners: tuple[OwnerReference, ...]
     access_modes: tuple[str, ...]
+
+    @classmethod
+    def of(cls, pvc: DetailedPvc) -> "KeptFields":
+        metadata = pvc.metadata
+        own = {key: value for key, value in metadata.annotations.items() if not key.startswith(_BINDING_PREFIXES)}
+        return cls(metadata.labels, own, metadata.owner_references, pvc.spec.access_modes)
 
 
 class NotedPv(msgspec.Struct, frozen=True):
@@ -159,6 +52,10 @@ class NotedPv(msgspec.Struct, frozen=True):
     policy: str  # the one that it is to have whenever the claim is on it
     class_name: str  # this and the next are as they were found
     claim_ref: Reference | None
+
+    @classmethod
+    def of(cls, pv: DetailedPv, policy: str | None = None) -> "NotedPv":
+        return cls(pv.name, policy or pv.policy, pv.class_name, pv.spec.claim_ref)
 
 
 class SwapNote(msgspec.Struct, frozen=True, kw_only=True):
@@ -191,15 +88,11 @@ class SwapNote(msgspec.Struct, frozen=True, kw_only=True):
         return {"labels": {SWAP: _label(self.namespace, self.claim)}, "annotations": {SWAP: text}}
 
 
-SWAP_PVCS = PVCS.read_as(SwapPvc)
-SWAP_PVS = PVS.read_as(SwapPv)
-
-
 def _label(namespace: str, claim: str) -> str:
     return hashlib.sha256(f"{namespace}/{claim}".encode()).hexdigest()[:32]
 
 
-def note_on(pv: SwapPv) -> SwapNote | None:
+def note_on(pv: DetailedPv) -> SwapNote | None:
     if (text := pv.metadata.annotations.get(SWAP)) is None:
         return None
     try:
@@ -210,7 +103,7 @@ def note_on(pv: SwapPv) -> SwapNote | None:
 
 async def find_note(client: ApiClient, namespace: str, claim: str) -> SwapNote | None:
     """The source is written first, so where the two differ it has the later note."""
-    pvs = (await client.list(SWAP_PVS, labels=f"{SWAP}={_label(namespace, claim)}")).items
+    pvs = (await client.list(PVS, labels=f"{SWAP}={_label(namespace, claim)}")).items
     notes = [(pv.name, note) for pv in pvs if (note := note_on(pv))]
     own = [
         (noted == note.source, note)
@@ -221,7 +114,7 @@ async def find_note(client: ApiClient, namespace: str, claim: str) -> SwapNote |
     return max(own, key=lambda each: each[0])[1] if own else None
 
 
-def claim_manifest(note: SwapNote, pv: SwapPv, class_name: str, requested_bytes: int | None) -> Json:
+def claim_manifest(note: SwapNote, pv: DetailedPv, class_name: str, requested_bytes: int | None) -> Json:
     """A reserved PV binds whatever the size, and a larger request would grow the disk."""
     size = pv.spec.capacity.storage
     if requested_bytes is not None and requested_bytes < pv.volume_bytes:
@@ -239,12 +132,12 @@ def claim_manifest(note: SwapNote, pv: SwapPv, class_name: str, requested_bytes:
     }
 
 
-async def holder_of(client: ApiClient, pv: SwapPv) -> str | None:
+async def holder_of(client: ApiClient, pv: DetailedPv) -> str | None:
     """The PVC that is bound to it or has it reserved."""
     if (reference := pv.spec.claim_ref) is None:
         return None
     try:
-        is_held = not reference.uid or pv.is_bound_to(await client.find(SWAP_PVCS, reference.name, reference.namespace))
+        is_held = not reference.uid or pv.is_bound_to(await client.find(PVCS, reference.name, reference.namespace))
     except ApiError as error:
         if not error.missing_permission:
             raise
@@ -252,17 +145,28 @@ async def holder_of(client: ApiClient, pv: SwapPv) -> str | None:
     return f"pvc/{reference.name} in namespace {reference.namespace}" if is_held else None
 
 
-async def patch_pv(client: ApiClient, pv: SwapPv, metadata: Json, spec: Json, *, dry_run: bool = False) -> SwapPv:
+async def patch_pv(
+    client: ApiClient, pv: DetailedPv, metadata: Json, spec: Json, *, dry_run: bool = False
+) -> DetailedPv:
     body = {"metadata": metadata | {"resourceVersion": pv.metadata.resource_version}, "spec": spec}
-    return await client.patch(SWAP_PVS, pv.name, None, body, PatchType.MERGE, dry_run=dry_run)
+    return await client.patch(PVS, pv.name, None, body, PatchType.MERGE, dry_run=dry_run)
 
 
-async def why_copy_stays(client: ApiClient, pv: SwapPv, staging_uid: str, *, is_spare: bool) -> str | None:
+def proof_for(pv: DetailedPv, pvc_uid: str) -> str:
+    """Void on a PV that is restored from a backup, or that another PVC takes."""
+    return f"{pv.metadata.uid}/{pvc_uid}"
+
+
+def is_proved_for(pv: DetailedPv, pvc_uid: str) -> bool:
+    return pv.metadata.annotations.get(PROVED_EMPTY) == proof_for(pv, pvc_uid)
+
+
+async def why_copy_stays(client: ApiClient, pv: DetailedPv, staging_uid: str, *, is_spare: bool) -> str | None:
     """None if a migration's new PV may be deleted. `is_spare`: it was made for a copy of data that is in use again."""
     if shared := await shared_storage(client, pv.name):
         return f"{shared}, so it is retained. Never give it the policy Delete; deleting the PV itself removes no data"
     stays = f"PV {pv.name} ({await storage_of(client, pv.name)}) is retained"
-    if not pv.is_proved_for(staging_uid):
+    if not is_proved_for(pv, staging_uid):
         return f"{stays}, since it was never proved empty. See what it holds before you remove it"
     return None if is_spare else f"{stays}, with what was copied to it"
 
@@ -272,7 +176,7 @@ def _claim_ref(reference: Reference | None) -> Json | None:
         return None
     return {
         "apiVersion": "v1",
-        "kind": SWAP_PVCS.kind,
+        "kind": PVCS.kind,
         "namespace": reference.namespace,
         "name": reference.name,
         "uid": reference.uid or None,
@@ -290,9 +194,9 @@ class NotedPvs:
     async def are_noted(self) -> bool:
         return await find_note(self.client, self.note.namespace, self.note.claim) is not None
 
-    async def read(self, noted: NotedPv) -> SwapPv:
+    async def read(self, noted: NotedPv) -> DetailedPv:
         """Raises if it is no longer as the note found it, unless the claim itself has had it since."""
-        pv, target = await self.client.find(SWAP_PVS, noted.name), f"pvc/{self.note.claim}"
+        pv, target = await self.client.find(PVS, noted.name), f"pvc/{self.note.claim}"
         if pv is None:
             raise Refused(f"{target}: PV {noted.name} has gone")
         if pv.spec.claim_ref != noted.claim_ref and not pv.names(self.note.namespace, self.note.claim):
@@ -320,7 +224,7 @@ class NotedPvs:
             if pv.metadata.deletion_timestamp:
                 raise Refused(f"pvc/{self.note.claim}: PV {pv.name} is being deleted, and would go with the PVC")
 
-    async def reserve(self, noted: NotedPv, class_name: str) -> SwapPv:
+    async def reserve(self, noted: NotedPv, class_name: str) -> DetailedPv:
         """For the next PVC of the claim's name, and no other."""
         pv = await self.read(noted)
         if pv.spec.claim_ref == self._reservation and pv.class_name == class_name:
@@ -332,17 +236,17 @@ class NotedPvs:
 
     async def forget_target(self) -> None:
         """A copy that is about to be written again is no longer a verified one."""
-        if self.note.target and (pv := await self.client.find(SWAP_PVS, self.note.target.name)) and note_on(pv):
+        if self.note.target and (pv := await self.client.find(PVS, self.note.target.name)) and note_on(pv):
             await patch_pv(self.client, pv, {"labels": {SWAP: None}, "annotations": {SWAP: None}}, {})
         self.note = replace(self.note, target=None, target_is_disposable=False)
 
     async def settle(self) -> None:
         """Take the note off each PV, and give it the policy that suits what has become of it."""
         for noted in self.note.pvs:
-            pv = await self.client.find(SWAP_PVS, noted.name)
+            pv = await self.client.find(PVS, noted.name)
             if pv is None or note_on(pv) is None or self._is_anothers(pv):
                 continue
-            pvc = await self.client.find(SWAP_PVCS, self.note.claim, self.note.namespace)
+            pvc = await self.client.find(PVCS, self.note.claim, self.note.namespace)
             home = pvc.spec.volume_name if pvc and pvc.status.phase == "Bound" and not pvc.is_terminating else None
             annotations: Json = {SWAP: None}
             spec: Json = {}
@@ -359,28 +263,28 @@ class NotedPvs:
             if remark:
                 self._tell(remark)
 
-    async def _why_retained(self, pv: SwapPv, noted: NotedPv) -> str | None:
+    async def _why_retained(self, pv: DetailedPv, noted: NotedPv) -> str | None:
         """None if the claim's PV may have its policy back."""
         if noted.policy == RETAIN:
             return None
         reason = await shared_storage(self.client, pv.name)
         is_copy = self.note.kind == "migrate" and noted != self.note.source
-        if is_copy and not (noted.claim_ref and pv.is_proved_for(noted.claim_ref.uid)):
+        if is_copy and not (noted.claim_ref and is_proved_for(pv, noted.claim_ref.uid)):
             reason = reason or f"PV {pv.name} was never proved empty"
         return reason and f"{reason}, so it keeps the policy {RETAIN} instead of {noted.policy}"
 
-    async def _give_back(self, pv: SwapPv, noted: NotedPv, home: str | None) -> tuple[Json, str | None]:
+    async def _give_back(self, pv: DetailedPv, noted: NotedPv, home: str | None) -> tuple[Json, str | None]:
         """A reservation that stayed would bind some later PVC of that name to stale data."""
         note, staging = self.note, noted.claim_ref
         spec: Json = {"claimRef": _claim_ref(staging), "storageClassName": noted.class_name}
         if note.kind != "migrate" or staging is None:
             return spec, None
-        if await self.client.find(SWAP_PVCS, staging.name, note.namespace):
+        if await self.client.find(PVCS, staging.name, note.namespace):
             return spec, None  # a copy that still has its temporary PVC goes with that
         is_spare = note.target_is_disposable and note.source is not None and home == note.source.name
         remark = await why_copy_stays(self.client, pv, staging.uid, is_spare=is_spare)
         return spec | {POLICY_FIELD: RETAIN if remark else "Delete"}, remark
 
-    def _is_anothers(self, pv: SwapPv) -> bool:
+    def _is_anothers(self, pv: DetailedPv) -> bool:
         found = note_on(pv)
         return found is not None and (found.namespace, found.claim) != (self.note.namespace, self.note.claim)

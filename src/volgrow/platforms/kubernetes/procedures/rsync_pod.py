@@ -16,6 +16,7 @@ from volgrow.kube.client import ApiClient
 from volgrow.kube.errors import ApiError
 from volgrow.kube.rbac import rights
 from volgrow.kube.resources import EVENTS, Json
+from volgrow.platforms.kubernetes.objects.full import PODS, PVCS, DetailedPod
 from volgrow.platforms.kubernetes.procedures.helper_pod import (
     HELPER_RIGHTS,
     find_helper,
@@ -25,14 +26,13 @@ from volgrow.platforms.kubernetes.procedures.helper_pod import (
     remove_helper,
     start_helper,
 )
-from volgrow.platforms.kubernetes.procedures.pods import USER_PODS, UserPod, pods_using, until_clear
+from volgrow.platforms.kubernetes.procedures.pods import pods_using, until_clear
 from volgrow.platforms.kubernetes.procedures.preflight import unchanged
-from volgrow.platforms.kubernetes.procedures.retained_pvs import SWAP_PVCS
 
 COPY_RIGHTS = (
     *HELPER_RIGHTS,
-    *rights("get", USER_PODS, "log"),
-    *rights("list patch", SWAP_PVCS),
+    *rights("get", PODS, "log"),
+    *rights("list patch", PVCS),
     *rights("list", EVENTS),
 )
 
@@ -86,9 +86,11 @@ def _selinux_of(spec: Json, claim: str) -> Json:
     return {"seLinuxOptions": label, "seLinuxChangePolicy": own.get("seLinuxChangePolicy")}
 
 
-async def placement_of(client: ApiClient, namespace: str, claim: str, pods: Sequence[UserPod]) -> PodPlacement | None:
+async def placement_of(
+    client: ApiClient, namespace: str, claim: str, pods: Sequence[DetailedPod]
+) -> PodPlacement | None:
     for pod in sorted(pods, key=lambda each: each.has_ended or not each.spec.node_name):
-        if found := await client.find(USER_PODS.read_as(Json), pod.name, namespace):
+        if found := await client.find(PODS.read_as(Json), pod.name, namespace):
             spec, node = found["spec"], "" if pod.has_ended else pod.spec.node_name
             secrets = spec.get("imagePullSecrets", ())
             return PodPlacement(node, spec.get("tolerations", ()), secrets, _selinux_of(spec, claim))
@@ -263,14 +265,14 @@ class Copier:
     async def remove(self) -> None:
         await remove_helper(self.client, self.namespace, self.name, lambda _: None)
 
-    def _why_it_ended(self, pod: UserPod) -> str:
+    def _why_it_ended(self, pod: DetailedPod) -> str:
         ended = pod.ending
         if ended and "executable file not found" in ended.message:
             return f"the image {self.image} lacks a shell, sh"
         how = f"{ended.reason} {ended.message}, status {ended.exit_code}" if ended else ""
         return f"the helper pod failed: {pod.status.message or how}"
 
-    async def _look(self) -> UserPod:
+    async def _look(self) -> DetailedPod:
         pod = await find_helper(self.client, self.namespace, self.name)
         if pod is None or pod.metadata.uid != self._uid or pod.is_leaving:
             raise self._failure(f"the helper pod {self.name} was deleted before it had finished")
@@ -280,7 +282,7 @@ class Copier:
         """The pod's exit status decides, so a kubelet that does not answer costs only the progress."""
         query = {"container": "helper", "timestamps": "true", "tailLines": str(_LOG_LINES)}
         try:
-            return CopyLog.read(await self.client.get_text(USER_PODS.path(self.namespace, self.name, "log"), query))
+            return CopyLog.read(await self.client.get_text(PODS.path(self.namespace, self.name, "log"), query))
         except ApiError:
             return CopyLog([], [])
 

@@ -8,7 +8,7 @@ from volgrow.core.errors import CannotLook
 from volgrow.core.text import one_line
 from volgrow.kube.client import ApiClient
 from volgrow.kube.resources import Json
-from volgrow.platforms.kubernetes.objects.minimal import PVS
+from volgrow.platforms.kubernetes.objects.full import PVS
 
 _Place = tuple[str, ...]  # the kind of storage, and then a path in it
 

@@ -13,18 +13,17 @@ from volgrow.core.errors import Refused
 from volgrow.core.sizes import format_request
 from volgrow.kube.client import ApiClient, PatchType
 from volgrow.kube.resources import EVENTS, Json
+from volgrow.platforms.kubernetes.objects.full import PVCS, PVS, RETAIN, DetailedPv, DetailedPvc
 from volgrow.platforms.kubernetes.procedures.helper_pod import helper_name
 from volgrow.platforms.kubernetes.procedures.pods import HELPER_LABEL
 from volgrow.platforms.kubernetes.procedures.retained_pvs import (
     FIRST_POLICY,
     POLICY_FIELD,
     PROVED_EMPTY,
-    RETAIN,
-    SWAP_PVCS,
-    SWAP_PVS,
-    SwapPv,
-    SwapPvc,
+    KeptFields,
+    is_proved_for,
     patch_pv,
+    proof_for,
     why_copy_stays,
 )
 from volgrow.platforms.kubernetes.procedures.shared_storage import shared_storage
@@ -59,7 +58,7 @@ class StagingClaim:
         self._next_look_at = 0.0
         self._discarded: set[str] = set()
 
-    def manifest(self, old: SwapPvc, class_name: str, size_bytes: int) -> Json:
+    def manifest(self, old: DetailedPvc, class_name: str, size_bytes: int) -> Json:
         """It has none of the old PVC's labels, by which an operator or a backup might take it for the real one."""
         spec = {
             "accessModes": old.spec.access_modes,
@@ -71,9 +70,12 @@ class StagingClaim:
             else None,
         }
         metadata = {"name": self.name, "labels": {HELPER_LABEL: "true"}, "finalizers": [_FINALIZER]}
-        return {"metadata": metadata | {"annotations": split_annotations(old.kept.annotations)[0]}, "spec": spec}
+        return {
+            "metadata": metadata | {"annotations": split_annotations(KeptFields.of(old).annotations)[0]},
+            "spec": spec,
+        }
 
-    async def find(self) -> SwapPvc | None:
+    async def find(self) -> DetailedPvc | None:
         return next((pvc for pvc in await self._find_all() if pvc.metadata.name == self.name), None)
 
     async def is_gone(self) -> bool:
@@ -90,7 +92,7 @@ class StagingClaim:
             if (pvc := await self.find()) and _FINALIZER in pvc.metadata.finalizers and await self._retained_pv(pvc):
                 await self.volume()
 
-    async def volume(self) -> tuple[SwapPv, SwapPvc]:
+    async def volume(self) -> tuple[DetailedPv, DetailedPvc]:
         """Raises unless the PVC has a PV that shares its storage with no other."""
         pvc = await self.find()
         if pvc is None or (pv := await self._retained_pv(pvc)) is None:
@@ -102,15 +104,15 @@ class StagingClaim:
     async def is_proved(self) -> bool:
         pvc = await self.find()
         return (
-            pvc is not None and (pv := await self._retained_pv(pvc)) is not None and pv.is_proved_for(pvc.metadata.uid)
+            pvc is not None and (pv := await self._retained_pv(pvc)) is not None and is_proved_for(pv, pvc.metadata.uid)
         )
 
-    async def proved_volume(self, found_empty: str | None = None) -> tuple[SwapPv, SwapPvc]:
+    async def proved_volume(self, found_empty: str | None = None) -> tuple[DetailedPv, DetailedPvc]:
         """`found_empty` is the UID of a PV that a pod has just found empty, which is now recorded."""
         pv, pvc = await self.volume()
-        if pv.metadata.uid == found_empty and not pv.is_proved_for(pvc.metadata.uid):
-            pv = await patch_pv(self.client, pv, {"annotations": {PROVED_EMPTY: pv.proof_for(pvc.metadata.uid)}}, {})
-        if not pv.is_proved_for(pvc.metadata.uid):
+        if pv.metadata.uid == found_empty and not is_proved_for(pv, pvc.metadata.uid):
+            pv = await patch_pv(self.client, pv, {"annotations": {PROVED_EMPTY: proof_for(pv, pvc.metadata.uid)}}, {})
+        if not is_proved_for(pv, pvc.metadata.uid):
             raise Refused(f"pvc/{self.claim}: PV {pv.name} has not been proved empty, so nothing is copied to it")
         return pv, pvc
 
@@ -125,14 +127,14 @@ class StagingClaim:
         pvcs = [pvc for pvc in await self._find_all() if pvc.metadata.name != but]
         for pvc in (each for each in pvcs if each.metadata.uid not in self._discarded):
             if pv := await self._retained_pv(pvc):
-                original = await self.client.find(SWAP_PVCS, self.claim, self.namespace)
+                original = await self.client.find(PVCS, self.claim, self.namespace)
                 is_home = original is not None and original.status.phase == "Bound" and not original.is_terminating
                 is_spare = is_home and pv.was_made_for(pvc)
                 if remark := await why_copy_stays(self.client, pv, pvc.metadata.uid, is_spare=is_spare):
                     self._tell(remark)
                 else:
                     await patch_pv(self.client, pv, {}, {POLICY_FIELD: "Delete"})
-                await self._delete(await self.client.get(SWAP_PVCS, pvc.metadata.name, self.namespace))
+                await self._delete(await self.client.get(PVCS, pvc.metadata.name, self.namespace))
             else:
                 await self._await_provisioner(pvc)
                 await self._delete(pvc)
@@ -140,20 +142,20 @@ class StagingClaim:
         if pvcs:
             raise NotYet
 
-    async def _find_all(self) -> list[SwapPvc]:
+    async def _find_all(self) -> list[DetailedPvc]:
         """With any that an earlier migration of the claim left, whatever its name ends in."""
-        pvcs = (await self.client.list(SWAP_PVCS, self.namespace, labels=HELPER_LABEL)).items
+        pvcs = (await self.client.list(PVCS, self.namespace, labels=HELPER_LABEL)).items
         return [pvc for pvc in pvcs if pvc.metadata.name.startswith(helper_name("migrate", self.claim))]
 
-    async def _find_pv(self, pvc: SwapPvc) -> SwapPv | None:
+    async def _find_pv(self, pvc: DetailedPvc) -> DetailedPv | None:
         """A PV exists before its PVC names it, and may have any name."""
-        pv = await self.client.find(SWAP_PVS, pvc.spec.volume_name or f"pvc-{pvc.metadata.uid}")
+        pv = await self.client.find(PVS, pvc.spec.volume_name or f"pvc-{pvc.metadata.uid}")
         if pv and pv.is_bound_to(pvc):
             return pv
-        listing = await self.client.list(SWAP_PVS, keep=lambda each: each if each.is_bound_to(pvc) else None)
+        listing = await self.client.list(PVS, keep=lambda each: each if each.is_bound_to(pvc) else None)
         return next(iter(listing.items), None)
 
-    async def _retained_pv(self, pvc: SwapPvc) -> SwapPv | None:
+    async def _retained_pv(self, pvc: DetailedPvc) -> DetailedPv | None:
         if (pv := await self._find_pv(pvc)) is None:
             return None
         if pv.policy != RETAIN:
@@ -163,10 +165,10 @@ class StagingClaim:
                 raise Refused(f"pvc/{self.claim}: something keeps PV {pv.name} from being set to {RETAIN}")
         if _FINALIZER in pvc.metadata.finalizers:
             patch = {"metadata": {"uid": pvc.metadata.uid, "$deleteFromPrimitiveList/finalizers": [_FINALIZER]}}
-            await self.client.patch(SWAP_PVCS, pvc.metadata.name, self.namespace, patch)
+            await self.client.patch(PVCS, pvc.metadata.name, self.namespace, patch)
         return pv
 
-    async def _await_provisioner(self, pvc: SwapPvc) -> None:
+    async def _await_provisioner(self, pvc: DetailedPvc) -> None:
         """A PV that came after its PVC had gone would be deleted at once, with whatever its folder holds."""
         if _PROVISIONER not in pvc.metadata.annotations or pvc.spec.volume_name or pvc.is_terminating:
             return
@@ -182,12 +184,12 @@ class StagingClaim:
             "Abort again once it has. If it never will, delete that PVC first"
         )
 
-    async def _delete(self, pvc: SwapPvc) -> None:
+    async def _delete(self, pvc: DetailedPvc) -> None:
         """Only as it was read: a provisioner may have been asked since."""
         name, uid = pvc.metadata.name, pvc.metadata.uid
         if _FINALIZER in pvc.metadata.finalizers:
             rest = [each for each in pvc.metadata.finalizers if each != _FINALIZER]
             patch = {"metadata": {"resourceVersion": pvc.metadata.resource_version, "finalizers": rest}}
-            pvc = await self.client.patch(SWAP_PVCS, name, self.namespace, patch, PatchType.MERGE)
+            pvc = await self.client.patch(PVCS, name, self.namespace, patch, PatchType.MERGE)
         if not pvc.is_terminating:
-            await self.client.delete(SWAP_PVCS, name, self.namespace, uid=uid, version=pvc.metadata.resource_version)
+            await self.client.delete(PVCS, name, self.namespace, uid=uid, version=pvc.metadata.resource_version)

@@ -18,19 +18,25 @@ from volgrow.kube.kubeconfig import load_config
 from volgrow.kube.resources import Json
 from volgrow.platforms.kubernetes.causes.facts import PvcView, as_pvc
 from volgrow.platforms.kubernetes.causes.situation import PvcSituation
-from volgrow.platforms.kubernetes.objects.full import PVCS, DetailedPod, DetailedPvc, request_note
+from volgrow.platforms.kubernetes.objects.full import (
+    OUR_MANAGER,
+    PVCS,
+    DetailedPod,
+    DetailedPvc,
+    request_note,
+    trim,
+)
 from volgrow.platforms.kubernetes.objects.owners import source_of
 from volgrow.platforms.kubernetes.objects.wake import pods_to_wake, wake_kubelet
 from volgrow.platforms.kubernetes.pvc.preflight import check_facts, check_kept, explain_refusal
 from volgrow.platforms.kubernetes.pvc.quota import check_quotas, read_quotas, with_ceilings
 from volgrow.platforms.kubernetes.pvc.reader import PvcReader, secret_exists
 from volgrow.platforms.kubernetes.pvc.usage import LastLogs
-from volgrow.platforms.kubernetes.view.build import accepted_size, pvc_key, pvc_view
+from volgrow.platforms.kubernetes.view.build import pvc_key, pvc_view
 from volgrow.platforms.kubernetes.view.index import Surroundings
 from volgrow.workflow.changes import Plan
 from volgrow.workflow.platform import PlatformOptions
 
-_OUR_MANAGER = "volgrow"  # the server takes it from the User-Agent
 _MAX_OWNER_WRITES = 8  # the resizer is writing to the same PVC
 
 _MAX_WRITES = 5
@@ -60,7 +66,7 @@ async def _remove_our_entry(client: ApiClient, pvc: DetailedPvc) -> DetailedPvc:
     name, namespace = pvc.metadata.name, pvc.metadata.namespace
     stored = (await client.get(PVCS.read_as(Json), name, namespace))["metadata"]
     entries = stored.get("managedFields", [])
-    ours = [each for each in entries if each.get("manager") == _OUR_MANAGER and "f:spec" in each.get("fieldsV1", {})]
+    ours = [each for each in entries if each.get("manager") == OUR_MANAGER and "f:spec" in each.get("fieldsV1", {})]
     if not ours or stored["uid"] != pvc.metadata.uid:
         return pvc
     metadata = {
@@ -128,7 +134,7 @@ class PvcPlatform:
             rehearsed = await self._patch(view, size_bytes, {"uid": facts.uid}, dry_run=True)
         except ApiError as error:
             raise explain_refusal(error, view, size_bytes) from error
-        check_kept(view, size_bytes, _requested(rehearsed))
+        check_kept(view, size_bytes, rehearsed.requested_bytes)
 
     async def check_together(self, plans: Sequence[Plan], warn: Callable[[str], None]) -> None:
         namespace = self.scope.namespace_or(self.client.config.namespace)
@@ -136,7 +142,7 @@ class PvcPlatform:
 
     async def request(self, view: VolumeView, size_bytes: int) -> VolumeView:
         claim = await self._write_request(view, size_bytes)
-        check_kept(view, size_bytes, _requested(claim))
+        check_kept(view, size_bytes, claim.requested_bytes)
         claim = await give_up_size(self.client, claim)
         return pvc_view(claim, self.client.now(), await self._index_around(claim))
 
@@ -197,7 +203,7 @@ class PvcPlatform:
                 claim = await self._patch(view, size_bytes, {"resourceVersion": version})
             except ApiError as error:
                 claim = await self._after_failed_write(error, view, size_bytes)
-                if _requested(claim) == size_bytes != view.requested_bytes:
+                if claim.requested_bytes == size_bytes != view.requested_bytes:
                     return claim
                 version = claim.metadata.resource_version
                 continue
@@ -212,10 +218,10 @@ class PvcPlatform:
             claim = await self._same_claim(view)
         except ApiError:
             raise error from None
-        if _requested(claim) not in (size_bytes, view.requested_bytes):
-            asked = format_exact(_requested(claim))
+        if claim.requested_bytes not in (size_bytes, view.requested_bytes):
+            asked = format_exact(claim.requested_bytes)
             raise Refused(f"{view.target}: someone else asked for {asked} meanwhile; look at it, and ask again")
-        if not error.is_conflict and _requested(claim) != size_bytes:
+        if not error.is_conflict and claim.requested_bytes != size_bytes:
             raise error
         if error.is_conflict and self.annotations:
             # The size was decided from the claim's annotations, which the other write may have changed.
@@ -255,16 +261,12 @@ class PvcPlatform:
         return replace(view, cluster=replace(view.cluster, wake_problem=problem))
 
 
-def _requested(claim: DetailedPvc) -> int:
-    return accepted_size(claim.spec.resources.requests.storage or "0")
-
-
 @asynccontextmanager
 async def open_platform(
     scope: Scope, options: PlatformOptions, platform: type[PvcPlatform] = PvcPlatform, kind: str = "pvc"
 ) -> AsyncIterator[PvcPlatform]:
     async with (
         ApiClient(load_config(scope.kubeconfig, scope.context)) as client,
-        aclosing((WatchCache if options.keeps_looking else Lister)(client)) as lister,
+        aclosing(WatchCache(client, trim) if options.keeps_looking else Lister(client)) as lister,
     ):
         yield platform(lister, scope, options, kind=kind)

@@ -1,25 +1,53 @@
 """What ResourceQuotas and LimitRanges leave room for. The server checks one PVC at a time, and would refuse midway."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from typing import TypeVar
+from dataclasses import dataclass, replace
+from typing import NamedTuple, TypeVar
 
+import msgspec
 from msgspec import field
 
-from volgrow.core.sizes import format_exact
+from volgrow.core.errors import Refused
+from volgrow.core.sizes import MAX_BYTES, format_exact
 from volgrow.core.view import Ceiling, VolumeView
 from volgrow.diagnosis.drivers import driver_facts
 from volgrow.diagnosis.refusals import refusal
 from volgrow.kube.client import ApiClient
 from volgrow.kube.errors import ApiError
 from volgrow.kube.objects import Object, Part
-from volgrow.kube.resources import QUOTAS, Resource
-from volgrow.platforms.kubernetes.causes.facts import ClusterFacts, PvcView, as_pvc
+from volgrow.kube.resources import QUOTAS, Json, Resource
+from volgrow.platforms.kubernetes.causes.facts import PvcView, as_pvc
+from volgrow.platforms.kubernetes.objects.full import DetailedPvc, accepted_size
 from volgrow.platforms.kubernetes.objects.minimal import Storage
-from volgrow.platforms.kubernetes.view.build import accepted_size
 from volgrow.workflow.changes import Plan
 
 T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class Charge:
+    """What a PVC, or its growth, counts for."""
+
+    namespace: str | None
+    class_name: str | None
+    attributes_classes: Sequence[str]
+    size_bytes: int
+    claims: int = 1
+
+    @classmethod
+    def of(cls, pvc: DetailedPvc) -> "Charge":
+        size_bytes = max(pvc.requested_bytes, accepted_size(pvc.status.allocated_resources.storage))
+        return cls(pvc.metadata.namespace, pvc.class_name, pvc.attributes_classes, size_bytes)
+
+    @classmethod
+    def of_new(cls, namespace: str, manifest: Json) -> "Charge":
+        return replace(cls.of(msgspec.convert(manifest, DetailedPvc)), namespace=namespace)
+
+    @classmethod
+    def of_growth(cls, view: VolumeView, size_bytes: int) -> "Charge":
+        facts, added_bytes = as_pvc(view).cluster, max(size_bytes - _charged(view), 0)
+        return cls(view.namespace, facts.class_name, facts.attributes_classes, added_bytes, claims=0)
 
 
 class _Scope(Part, frozen=True):
@@ -27,10 +55,10 @@ class _Scope(Part, frozen=True):
     operator: str = "Exists"
     values: frozenset[str] = frozenset()
 
-    def covers(self, claim: ClusterFacts) -> bool:
+    def covers(self, charge: Charge) -> bool:
         if self.scope_name != "VolumeAttributesClass":  # the others are about pods, and match no claim even if negated
             return False
-        names = set(claim.attributes_classes)
+        names = set(charge.attributes_classes)
         match self.operator:
             case "In":
                 return bool(names & self.values)
@@ -49,8 +77,10 @@ class _QuotaSpec(Part, frozen=True):
     scopes: tuple[str, ...] = ()
     scope_selector: _ScopeSelector = _ScopeSelector()
 
-    def covers(self, claim: ClusterFacts) -> bool:
-        return all(scope.covers(claim) for scope in (*map(_Scope, self.scopes), *self.scope_selector.match_expressions))
+    def covers(self, charge: Charge) -> bool:
+        return all(
+            scope.covers(charge) for scope in (*map(_Scope, self.scopes), *self.scope_selector.match_expressions)
+        )
 
 
 class _QuotaStatus(Part, frozen=True):
@@ -61,6 +91,18 @@ class _QuotaStatus(Part, frozen=True):
 class Quota(Object, frozen=True):
     spec: _QuotaSpec = _QuotaSpec()
     status: _QuotaStatus = field(default_factory=_QuotaStatus)
+
+    def amounts(self, charge: Charge) -> Counter[str]:
+        """What that adds to each of this quota's limits."""
+        if charge.namespace != self.metadata.namespace or not self.spec.covers(charge):
+            return Counter()
+        amounts = {"requests.storage": charge.size_bytes, "persistentvolumeclaims": charge.claims}
+        amounts |= {f"{charge.class_name}.storageclass.storage.k8s.io/{key}": each for key, each in amounts.items()}
+        amounts["count/persistentvolumeclaims"] = charge.claims
+        return Counter({key: amount for key, amount in amounts.items() if key in self.status.hard})
+
+    def left(self, key: str, freed: int = 0) -> int:
+        return max(accepted_size(self.status.hard[key]) - accepted_size(self.status.used.get(key)) + freed, 0)
 
 
 async def read_quotas(client: ApiClient, namespace: str | None, warn: Callable[[str], None]) -> list[Quota]:
@@ -73,52 +115,41 @@ async def read_quotas(client: ApiClient, namespace: str | None, warn: Callable[[
         return []
 
 
-def _keys(quota: Quota, view: VolumeView) -> list[str]:
-    """The quota's limits that this PVC is charged to."""
-    pvc = as_pvc(view).cluster
-    keys = ("requests.storage", f"{pvc.class_name}.storageclass.storage.k8s.io/requests.storage")
-    applies = view.namespace == quota.metadata.namespace and quota.spec.covers(pvc)
-    return [key for key in keys if applies and key in quota.status.hard]
-
-
-def _left(quota: Quota, key: str) -> int:
-    return max(accepted_size(quota.status.hard[key]) - accepted_size(quota.status.used.get(key, "0")), 0)
-
-
 def _charged(view: VolumeView) -> int:
     return max(view.requested_bytes or 0, view.allocated_bytes or 0)
 
 
-def quota_ceilings(quotas: Sequence[Quota], view: VolumeView) -> list[Ceiling]:
-    return [
-        Ceiling(_charged(view) + _left(quota, key), f"the quota {quota.metadata.name}")
-        for quota in quotas
-        for key in _keys(quota, view)
-    ]
+class _Shortfall(NamedTuple):
+    namespace: str
+    key: str
+    needed: str
+    has: str
 
 
-def _increases(quota: Quota, plans: Sequence[Plan]) -> dict[str, int]:
-    """What the plans add to each of the quota's limits."""
-    increases: dict[str, int] = {}
-    for plan in plans:
-        increase = (plan.size_bytes or 0) - _charged(plan.view)
-        for key in _keys(quota, plan.view) if increase > 0 else ():
-            increases[key] = increases.get(key, 0) + increase
-    return increases
+def _shortfall(quotas: Sequence[Quota], added: Sequence[Charge], freed: Sequence[Charge] = ()) -> _Shortfall | None:
+    for quota in quotas:
+        needed, returned = (sum(map(quota.amounts, each), Counter[str]()) for each in (added, freed))
+        for key, amount in sorted(needed.items()):
+            if amount > (left := quota.left(key, returned[key])):
+                spell = format_exact if key.endswith("storage") else str
+                has = f"the quota {quota.metadata.name} has {spell(left) if left else 'none'} left"
+                return _Shortfall(quota.metadata.namespace, key, spell(amount), has)
+    return None
 
 
 def check_quotas(quotas: Sequence[Quota], plans: Sequence[Plan], whole_set: VolumeView | None = None) -> None:
     """A refusal names the set, or without one the namespace's first claim."""
-    for quota in quotas:
-        nearby = [plan for plan in plans if plan.view.namespace == quota.metadata.namespace]
-        for key, increase in _increases(quota, nearby).items():
-            left = _left(quota, key)
-            if increase > left:
-                detail = (
-                    f"the claims need {format_exact(increase)} more together, and the quota {quota.metadata.name} "
-                    f"has {format_exact(left)} left of {key}"
-                )
-                raise refusal("quota-exceeded", whole_set or nearby[0].view, detail)
+    if lack := _shortfall(quotas, [Charge.of_growth(plan.view, plan.size_bytes or 0) for plan in plans]):
+        view = whole_set or next(plan.view for plan in plans if plan.view.namespace == lack.namespace)
+        detail = f"the claims need {lack.needed} more together, and {lack.has} of {lack.key}"
+        raise refusal("quota-exceeded", view, detail)
+
+
+def check_room(quotas: Sequence[Quota], target: str, added: Sequence[Charge], freed: Sequence[Charge] = ()) -> None:
+    """For new PVCs, beside or in place of others."""
+    if lack := _shortfall(quotas, added, freed):
+        reason = f"this needs {lack.needed} of {lack.key}, and {lack.has}"
+        raise Refused(f"{target}: {reason}. Nothing was changed.", cause="quota-exceeded")
 
 
 class _Limit(Part, frozen=True):
@@ -153,7 +184,12 @@ async def _listed(client: ApiClient, resource: Resource[T], namespace: str | Non
 
 
 def _ceilings(view: VolumeView, quotas: Sequence[Quota], ranges: Sequence[_LimitRange]) -> tuple[Ceiling, ...]:
-    ceilings = quota_ceilings(quotas, view)
+    ceilings = [
+        Ceiling(_charged(view) + quota.left(key), f"the quota {quota.metadata.name}")
+        for quota in quotas
+        for key in quota.amounts(Charge.of_growth(view, MAX_BYTES))
+        if key.endswith("storage")
+    ]
     ceilings += [
         Ceiling(accepted_size(limit.max.storage), f"the LimitRange {each.metadata.name}")
         for each in ranges

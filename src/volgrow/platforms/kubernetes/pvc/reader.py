@@ -36,7 +36,7 @@ from volgrow.platforms.kubernetes.objects.minimal import resizer_lease_name
 from volgrow.platforms.kubernetes.pvc.prometheus import Prometheus
 from volgrow.platforms.kubernetes.pvc.records import RecordConfigMap, interruption, read_records
 from volgrow.platforms.kubernetes.pvc.usage import LastLogs, ask_kubelets, ask_prometheus
-from volgrow.platforms.kubernetes.view.build import class_name_of, pvc_key, pvc_view
+from volgrow.platforms.kubernetes.view.build import pvc_key, pvc_view
 from volgrow.platforms.kubernetes.view.index import Key, Surroundings
 from volgrow.workflow.statistics import PrometheusSource
 
@@ -111,7 +111,7 @@ class PvcReader:
             return
         await asyncio.gather(
             self._named(PVS, (pvc.spec.volume_name for pvc in pvcs)),
-            self._named(STORAGE_CLASSES, map(class_name_of, pvcs)),
+            self._named(STORAGE_CLASSES, (pvc.class_name for pvc in pvcs)),
             self.read_pods(),
             *([self._list(STATEFULSETS, self._namespace)] if any(map(_has_ordinal, pvcs)) else []),
         )

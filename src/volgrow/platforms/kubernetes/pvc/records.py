@@ -19,10 +19,10 @@ from volgrow.core.errors import Refused
 from volgrow.core.text import one_line
 from volgrow.kube.cache import Lister
 from volgrow.kube.client import ApiClient
-from volgrow.kube.objects import FullMetadata, FullObject, Part
+from volgrow.kube.objects import FullObject
 from volgrow.kube.resources import CONFIG_MAPS, Json
 from volgrow.platforms.kubernetes.causes.facts import InterruptedProcedure
-from volgrow.platforms.kubernetes.objects.full import parse_time
+from volgrow.platforms.kubernetes.objects.full import DetailedMetadata, parse_time
 from volgrow.workflow.procedure_kinds import PROCEDURES
 
 Details = TypeVar("Details")
@@ -38,16 +38,8 @@ _NAME = r"[a-z0-9][-a-z0-9.]{0,252}"
 _PLAIN_WORD = re.compile(r"[\w+][\w.:/@%+-]{0,511}", re.ASCII)
 
 
-class _Writer(Part, frozen=True):
-    time: str | None = None
-
-
-class _RecordMetadata(FullMetadata, frozen=True):
-    managed_fields: tuple[_Writer, ...] = ()
-
-
 class RecordConfigMap(FullObject, frozen=True):
-    metadata: _RecordMetadata = msgspec.field(default_factory=_RecordMetadata)
+    metadata: DetailedMetadata = msgspec.field(default_factory=DetailedMetadata)
     data: dict[str, str] = msgspec.field(default_factory=dict)
 
 

@@ -15,7 +15,7 @@ from volgrow.kube.decoding import decode
 from volgrow.kube.errors import ApiError
 from volgrow.kube.objects import Part, Reference
 from volgrow.kube.resources import NODES
-from volgrow.platforms.kubernetes.objects.full import PODS, ContainerHealth, DetailedPod, parse_time
+from volgrow.platforms.kubernetes.objects.full import PODS, ContainerStatus, DetailedPod, parse_time
 from volgrow.platforms.kubernetes.pvc.prometheus import Prometheus
 from volgrow.platforms.kubernetes.view.index import Key, Logs, Measurement
 
@@ -126,7 +126,7 @@ class LastLogs:
         self._read |= {key: _last_crashes(pods[key]) for key in due}
         return self._logs
 
-    async def _fetch(self, pod: DetailedPod, container: ContainerHealth) -> None:
+    async def _fetch(self, pod: DetailedPod, container: ContainerStatus) -> None:
         namespace, name = pod.metadata.namespace, pod.metadata.name
         # Until the kubelet replaces a container that has ended, the plain log is still its own.
         query = _LOG_QUERY | {"container": container.name, "previous": str(not container.state.terminated).lower()}
@@ -135,7 +135,7 @@ class LastLogs:
             self._logs[namespace, name, container.name] = text
 
 
-def _silent(pod: DetailedPod) -> list[ContainerHealth]:
+def _silent(pod: DetailedPod) -> list[ContainerStatus]:
     """The crashing containers whose termination message does not say it all."""
     return [
         each

@@ -3,9 +3,9 @@
 from volgrow.core.errors import VolgrowError
 from volgrow.kube.cache import Lister
 from volgrow.kube.client import ApiClient
+from volgrow.platforms.kubernetes.objects.full import PODS
 from volgrow.platforms.kubernetes.procedures.abort import abort_claim
 from volgrow.platforms.kubernetes.procedures.holds import FINALIZER
-from volgrow.platforms.kubernetes.procedures.pods import USER_PODS
 from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
 from volgrow.platforms.kubernetes.pvc.records import RECORD_LABEL, RECORDS, read_records
 from volgrow.platforms.kubernetes.statefulset.manifest import WHOLE_SETS, Definition, remove_config_map
@@ -23,7 +23,7 @@ async def _claims_in_doubt(client: ApiClient, definition: Definition) -> list[st
     namespace, labels = definition.metadata.namespace, definition.parsed.spec.selector.match_labels
     recorded = [name for _, name in await read_records(Lister(client), namespace)]
     claims = [claim for claim in recorded if definition.parsed.place_of(claim, labels)]
-    pods = [pod for pod in (await client.list(USER_PODS, namespace)).items if FINALIZER not in pod.metadata.finalizers]
+    pods = [pod for pod in (await client.list(PODS, namespace)).items if FINALIZER not in pod.metadata.finalizers]
     used = {source.claim_name for pod in pods for source in pod.claims()}
     for template in definition.sizes:
         members = await read_members(client, definition, template)

@@ -18,9 +18,9 @@ from volgrow.kube.client import ApiClient
 from volgrow.kube.errors import ApiError
 from volgrow.kube.objects import FullMetadata, Part
 from volgrow.kube.resources import STATEFULSETS, Json
+from volgrow.platforms.kubernetes.objects.full import accepted_size
 from volgrow.platforms.kubernetes.objects.statefulset import StatefulSet
 from volgrow.platforms.kubernetes.pvc.records import RECORDS, RecordConfigMap, find_labelled, record_labels
-from volgrow.platforms.kubernetes.view.build import accepted_size
 
 WHOLE_SETS = STATEFULSETS.read_as(Json)
 Sizes = Mapping[str, int]  # bytes, by the claim template's name

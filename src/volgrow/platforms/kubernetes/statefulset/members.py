@@ -14,11 +14,10 @@ from volgrow.kube.errors import ApiError
 from volgrow.platforms.kubernetes.causes.facts import ClusterFacts, PvcView, StatefulSetView
 from volgrow.platforms.kubernetes.causes.rulebook import RULEBOOK
 from volgrow.platforms.kubernetes.causes.situation import PvcSituation
-from volgrow.platforms.kubernetes.objects.full import PVCS, STATEFULSETS, DetailedPvc
+from volgrow.platforms.kubernetes.objects.full import PODS, PVCS, STATEFULSETS, DetailedPod, DetailedPvc
 from volgrow.platforms.kubernetes.objects.owners import operator_of
 from volgrow.platforms.kubernetes.objects.statefulset import StatefulSet
 from volgrow.platforms.kubernetes.procedures.offline import OfflineResize, plan_offline
-from volgrow.platforms.kubernetes.procedures.pods import USER_PODS, UserPod
 from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
 from volgrow.platforms.kubernetes.pvc.records import RECORD_LABEL, RECORDS, StoredRecord
 from volgrow.platforms.kubernetes.statefulset.manifest import (
@@ -224,11 +223,11 @@ def _pod_name(definition: Definition, claim_name: str) -> str:
 
 
 async def _unready_replicas(client: ApiClient, definition: Definition) -> list[str]:
-    def name_if_ready(pod: UserPod) -> UserPod | None:
+    def name_if_ready(pod: DetailedPod) -> DetailedPod | None:
         return pod if pod.is_ready else None
 
     labels = ",".join(f"{key}={value}" for key, value in definition.parsed.spec.selector.match_labels.items())
-    listing = await client.list(USER_PODS, definition.metadata.namespace, labels=labels or None, keep=name_if_ready)
+    listing = await client.list(PODS, definition.metadata.namespace, labels=labels or None, keep=name_if_ready)
     ready = {pod.name for pod in listing.items}
     return [name for each in definition.parsed.ordinals if (name := f"{definition.metadata.name}-{each}") not in ready]
 

@@ -1,6 +1,5 @@
 """`migrate sts/NAME`: each replica's claim in turn, and then the template."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -16,9 +15,9 @@ from volgrow.platforms.kubernetes.procedures.move import (
     source_warnings,
     wait_for_pods,
 )
-from volgrow.platforms.kubernetes.procedures.preflight import charge, charge_of, check_room
 from volgrow.platforms.kubernetes.procedures.rsync_pod import COPY_RIGHTS
 from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
+from volgrow.platforms.kubernetes.pvc.quota import Charge, Quota, check_room, read_quotas
 from volgrow.platforms.kubernetes.statefulset.manifest import Definition, TemplateChange
 from volgrow.platforms.kubernetes.statefulset.members import await_turn, find_for_resize, read_members
 from volgrow.platforms.kubernetes.statefulset.recreate import finish_recreation, plan_recreation, refuse_if_deleting
@@ -43,16 +42,18 @@ async def _standings(
     return sorted(present, key=lambda each: (not each.is_interrupted, each.details.ready_pods > 0)), set(in_use)
 
 
-async def _check_quota(plans: Sequence[PlannedMove], target: str) -> None:
+def _check_quota(quotas: Sequence[Quota], plans: Sequence[PlannedMove], target: str) -> None:
     """Each new volume stands beside the old one for a while, and beside what the earlier replicas have added."""
-    added: Counter[str] = Counter()
-    freed: Counter[str] = Counter()
+    added: list[Charge] = []
+    freed: list[Charge] = []
     for planned in plans:
-        standing, forecast = planned.standing, planned.forecast
+        standing, class_name = planned.standing, planned.forecast.storage_class
         if standing.pvc and not standing.is_interrupted:
-            added += charge(forecast.storage_class or "", forecast.requested_bytes or 0)
-            await check_room(standing.platform.client, standing.namespace, target, added, freed, lambda _: None)
-            freed += charge_of(standing.pvc)
+            old = Charge.of(standing.pvc)
+            new = replace(old, class_name=class_name, size_bytes=planned.forecast.requested_bytes or 0)
+            added.append(new if class_name == old.class_name else replace(new, attributes_classes=()))
+            check_room(quotas, target, added, freed)
+            freed.append(old)
 
 
 async def _require_ready(standings: Sequence[Standing], target: str, options: MigrateOptions) -> None:
@@ -93,7 +94,7 @@ async def migrate_set(
         if turn and plans[-1].procedure and not each.details.ready_pods:
             is_due = False  # the others stop only once this replica is ready, so they cannot be judged before
     pending = [each for each in plans if each.procedure]
-    await _check_quota(pending, target)
+    _check_quota(await read_quotas(platform.client, namespace, lambda _: None), pending, target)
     recreation = None
     if not options.claims_only and not found.is_between_sets:
         changes = {template: TemplateChange(options.size_bytes, options.class_name, may_shrink=True)}

@@ -19,8 +19,8 @@ from volgrow.kube.client import ApiClient, PatchType, Propagation
 from volgrow.kube.errors import ApiError
 from volgrow.kube.objects import FullObject, OwnerReference, Part
 from volgrow.kube.resources import Json, Resource
-from volgrow.platforms.kubernetes.objects.full import PVCS, DetailedPvc
-from volgrow.platforms.kubernetes.objects.minimal import PODS, Pod
+from volgrow.platforms.kubernetes.objects.full import PODS, PVCS, DetailedPvc, accepted_size
+from volgrow.platforms.kubernetes.objects.minimal import Pod
 from volgrow.platforms.kubernetes.objects.owners import operator_of, source_of
 from volgrow.platforms.kubernetes.procedures.lock import passes_admission
 from volgrow.platforms.kubernetes.pvc.records import RECORDS
@@ -36,7 +36,6 @@ from volgrow.platforms.kubernetes.statefulset.manifest import (
     saved_copy_name,
     store_config_map,
 )
-from volgrow.platforms.kubernetes.view.build import accepted_size
 
 _OTHERWISE = "--claims-only grows the claims and leaves the set alone"
 

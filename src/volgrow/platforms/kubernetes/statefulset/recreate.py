@@ -13,7 +13,7 @@ from volgrow.core.text import one_line
 from volgrow.kube.client import ApiClient, PatchType, Propagation
 from volgrow.kube.errors import ApiError
 from volgrow.kube.objects import FullObject
-from volgrow.platforms.kubernetes.objects.minimal import PODS, PVCS
+from volgrow.platforms.kubernetes.objects.full import OUR_MANAGER, PODS, PVCS
 from volgrow.platforms.kubernetes.procedures.lock import is_passing
 from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
 from volgrow.platforms.kubernetes.pvc.records import RecordConfigMap, find_labelled, volgrow_command
@@ -53,7 +53,6 @@ from volgrow.workflow.runner import confirm_plan, run_procedure
 
 _PODS = PODS.read_as(FullObject)
 _CLAIMS = PVCS.read_as(FullObject)
-_OUR_MANAGER = "volgrow"  # the server takes it from the User-Agent
 
 
 def _is_owned(dependent: FullObject, uid: str) -> bool:
@@ -129,7 +128,7 @@ async def _restore_field_owners(client: ApiClient, live: Definition, before: Bef
     """Its creator owns every field, with which the next server-side apply of the manifest would conflict."""
     entries = live.fields["metadata"].get("managedFields", [])
     if {each.get("manager") for each in entries if "subresource" not in each} == {
-        _OUR_MANAGER
+        OUR_MANAGER
     } and before.managed_fields:
         metadata = {"resourceVersion": live.metadata.resource_version, "managedFields": before.managed_fields}
         try:

@@ -8,7 +8,7 @@ import msgspec
 
 from volgrow.core.errors import BadInput
 from volgrow.core.expansion import ResizeState
-from volgrow.core.sizes import MAX_BYTES, parse_quantity
+from volgrow.core.sizes import parse_quantity
 from volgrow.core.view import Fault, Layer, User
 from volgrow.diagnosis.masking import mask_secrets
 from volgrow.kube.objects import Part
@@ -20,6 +20,7 @@ from volgrow.platforms.kubernetes.objects.full import (
     DetailedPod,
     DetailedPv,
     DetailedPvc,
+    accepted_size,
     parse_time,
 )
 from volgrow.platforms.kubernetes.objects.minimal import (
@@ -37,7 +38,6 @@ from volgrow.platforms.kubernetes.view.index import Key, Surroundings
 from volgrow.platforms.kubernetes.view.pod_health import crashes_of, driver_container, find_resizer, longest_backoff
 
 _RETIRED_STATES = ("ControllerResizeFailed", "NodeResizeFailed")
-_BETA_CLASS = "volume.beta.kubernetes.io/storage-class"
 _INTERACTIVE_TOOLS = ("kubectl-edit", "kubectl-patch")
 _PROVISIONER = ("volume.kubernetes.io/storage-provisioner", "volume.beta.kubernetes.io/storage-provisioner")
 _MIGRATED_TO = "pv.kubernetes.io/migrated-to"
@@ -51,10 +51,6 @@ class _Manifest(Part, frozen=True):
 
 def pvc_key(claim: DetailedPvc) -> Key:
     return claim.metadata.namespace or "default", claim.metadata.name
-
-
-def class_name_of(claim: DetailedPvc) -> str | None:
-    return claim.metadata.annotations.get(_BETA_CLASS) or claim.spec.storage_class_name or None
 
 
 def pvc_view(claim: DetailedPvc, now: datetime, around: Surroundings | None = None) -> PvcView:
@@ -127,14 +123,6 @@ def _size(storage: Storage, around: Surroundings) -> int | None:
     return parse_quantity(storage.storage) if around.from_dump else accepted_size(storage.storage)
 
 
-def accepted_size(quantity: str) -> int:
-    """The server has checked its spelling, so one that we cannot read is too large to work out: 1e10000."""
-    try:
-        return parse_quantity(quantity)
-    except BadInput:
-        return MAX_BYTES  # one object must not stop a look at all the others
-
-
 def _began_at(claim: DetailedPvc, history: ResizeHistory) -> datetime | None:
     marks = (parse_time(each.last_transition_time) for each in claim.status.conditions if "Resiz" in each.type)
     return history.requested_at or min(filter(None, marks), default=None)
@@ -188,10 +176,10 @@ def _facts(
         has_data_source=claim.spec.data_source is not None or claim.spec.data_source_ref is not None,
         manifest_bytes=_manifest_size(claim),
         provisioner=next(filter(None, map(annotations.get, _PROVISIONER)), None),
-        is_terminating=claim.metadata.deletion_timestamp is not None,
+        is_terminating=claim.is_terminating,
         node_step_was_waived=history.needed_no_node_step or NODE_EXPANSION_NOT_REQUIRED in annotations,
         modify_problem=_modify_problem(claim),
-        attributes_classes=_attributes_classes(claim),
+        attributes_classes=claim.attributes_classes,
         unavailable_nodes=_unavailable_nodes(around, driver, users),
         operator=operator_of(claim.metadata, statefulset.metadata) if statefulset else operator_of(claim.metadata),
         statefulset=statefulset.metadata.name if statefulset else None,
@@ -204,13 +192,13 @@ def _facts(
 
 
 def _storage_facts(claim: DetailedPvc, volume: DetailedPv | None, around: Surroundings) -> dict[str, Any]:
-    storage_class = around.classes.get((class_name := class_name_of(claim)) or "")
+    storage_class = around.classes.get(claim.class_name)
     volume_type = volume.spec.volume_type if volume else None
     is_migrated = volume_type in MIGRATED_TO or _MIGRATED_TO in claim.metadata.annotations
     reference = volume.spec.csi.controller_expand_secret_ref if volume and volume.spec.csi else None
     secret = (reference.namespace, reference.name) if reference else None
     return {
-        "class_name": class_name,
+        "class_name": claim.class_name or None,
         "class_exists": storage_class is not None if storage_class or "StorageClass" in around.complete else None,
         "class_expand_secret": storage_class.expand_secret if storage_class and volume_type == "csi" else None,
         "class_switches": storage_class.switches if storage_class else (),
@@ -272,16 +260,6 @@ def _modify_problem(claim: DetailedPvc) -> str | None:
     return (
         f"the change{target} failed: {mask_secrets(error.message) if error and error.message else 'it is Infeasible'}"
     )
-
-
-def _attributes_classes(claim: DetailedPvc) -> tuple[str, ...]:
-    change = claim.status.modify_volume_status
-    names = (
-        claim.spec.volume_attributes_class_name,
-        claim.status.current_volume_attributes_class_name,
-        change.target_volume_attributes_class_name if change else None,
-    )
-    return tuple(filter(None, names))
 
 
 def _manifest_size(claim: DetailedPvc) -> int | None:

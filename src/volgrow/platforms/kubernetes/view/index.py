@@ -15,6 +15,7 @@ from volgrow.platforms.kubernetes.objects.full import (
     Node,
     StorageClass,
     VolumeAttachment,
+    trim,
 )
 from volgrow.platforms.kubernetes.objects.minimal import RESIZER_LEASE_PREFIX, Storage, resizer_lease_name
 from volgrow.platforms.kubernetes.objects.statefulset import StatefulSet
@@ -70,6 +71,7 @@ class Surroundings:
 
     def add(self, found: Object) -> None:
         """Keep the object if it can matter to a diagnosis."""
+        trim(found)
         namespace, name = found.metadata.namespace or "default", found.metadata.name
         match found:
             case DetailedPv():
