@@ -8,7 +8,7 @@ from enum import StrEnum
 
 from volgrow.cli.output import STATE_STYLES, Cell, can_print, print_cells, print_table, room_on_screen, say
 from volgrow.core.durations import format_age
-from volgrow.core.size_changes import format_change, telling_format
+from volgrow.core.size_changes import distinct_format, format_change
 from volgrow.core.sizes import format_size
 from volgrow.core.view import Usage, VolumeView
 from volgrow.diagnosis.causes import full
@@ -72,7 +72,7 @@ def _full_in(view: VolumeView) -> str:
 def _wide_row(view: VolumeView) -> list[str]:
     usage = _usage(view)
     sizes = [view.requested_bytes, view.allocated_bytes, view.volume_bytes, view.capacity_bytes]
-    spell = telling_format(sizes)
+    spell = distinct_format(sizes)
     cells = [view.target, *("-" if size is None else spell(size) for size in sizes)]
     if usage is None:
         return [*cells, "-", "-", "-"]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from volgrow.core.sizes import format_exact, format_size
 
 
-def telling_format(sizes: Iterable[int | None]) -> Callable[[int], str]:
+def distinct_format(sizes: Iterable[int | None]) -> Callable[[int], str]:
     """Rounds each size, unless that would give it the spelling of another."""
     rounded = {size: format_size(size) for size in sizes if size is not None}
     spellings = list(rounded.values())
@@ -13,5 +13,5 @@ def telling_format(sizes: Iterable[int | None]) -> Callable[[int], str]:
 
 
 def format_change(before_bytes: int, after_bytes: int, joint: str = "->") -> str:
-    spell = telling_format((before_bytes, after_bytes))
+    spell = distinct_format((before_bytes, after_bytes))
     return f"{spell(before_bytes)} {joint} {spell(after_bytes)}"

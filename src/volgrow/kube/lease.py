@@ -5,7 +5,7 @@ duration. Our deadline counts from sending the last renewal, so it always ends b
 
 The holder is the bare host name, which other sidecars in the pod compare with their own. Two processes can share that
 name, so the Lease is ours only with the `acquireTime` that we wrote, and a `NameLock` shows whether
-a namesake is still alive.
+another process of its name is still alive.
 """
 
 import asyncio
@@ -147,7 +147,7 @@ class Election:
         if self.is_leading:
             pass  # whoever has taken it from us is alive, whatever its name
         elif not self._name_lock.acquire():
-            # A live namesake goes first. Only one that is frozen leaves the Lease alone for this long.
+            # A live process of this name goes first. Only one that is frozen leaves the Lease alone for this long.
             patience = (patience or settings.duration_seconds) + 2 * settings.retry_period_seconds
         elif self._holder == settings.identity:
             patience = 0  # a predecessor's, which has died
@@ -183,14 +183,14 @@ class Election:
         while True:
             pause = backoff.delay(failures) if failures else self._renewed_at + period - time.monotonic()
             await asyncio.sleep(min(pause, self._seconds_left()))
-            self._name_lock.acquire()  # from a frozen namesake that has since ended
+            self._name_lock.acquire()  # from a frozen process of this name that has since ended
             try:
                 self.check()
                 self.slow_renewals += failures > 0
                 renewal = self._read_and_take() if failures else self._take(self._lease)
                 if not await self._within(min(self._turn_seconds, self._seconds_left()), renewal):
-                    namesake = "another process named " if self._holder == self._settings.identity else ""
-                    raise self._lost(f"{namesake}{self._holder} holds it")
+                    whose = "another process named " if self._holder == self._settings.identity else ""
+                    raise self._lost(f"{whose}{self._holder} holds it")
                 failures = 0
             except ApiError as error:
                 failures += 1

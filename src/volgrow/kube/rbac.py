@@ -1,4 +1,4 @@
-"""Asking the API server what we may do, so that no procedure fails for want of a right after a pod has stopped."""
+"""Asking the API server what we may do, so that no procedure lacks a permission once a pod has stopped."""
 
 import asyncio
 from collections.abc import Iterable
@@ -14,7 +14,7 @@ _REVIEWS = Resource(
 
 
 @dataclass(frozen=True, slots=True)
-class Right:
+class Permission:
     verb: str
     resource: Resource[object]
     subresource: str = ""
@@ -23,30 +23,30 @@ class Right:
         return f"{self.verb} {self.resource.plural}/{self.subresource}".rstrip("/")
 
 
-def rights(verbs: str, resource: Resource[object], subresource: str = "") -> tuple[Right, ...]:
-    return tuple(Right(verb, resource, subresource) for verb in verbs.split())
+def permissions(verbs: str, resource: Resource[object], subresource: str = "") -> tuple[Permission, ...]:
+    return tuple(Permission(verb, resource, subresource) for verb in verbs.split())
 
 
-async def _is_granted(client: ApiClient, namespace: str, right: Right) -> bool:
+async def _is_granted(client: ApiClient, namespace: str, permission: Permission) -> bool:
     attributes = {
-        "verb": right.verb,
-        "group": right.resource.api_version.rpartition("/")[0],
-        "resource": right.resource.plural,
-        "subresource": right.subresource,
-        "namespace": namespace if right.resource.namespaced else "",
+        "verb": permission.verb,
+        "group": permission.resource.api_version.rpartition("/")[0],
+        "resource": permission.resource.plural,
+        "subresource": permission.subresource,
+        "namespace": namespace if permission.resource.namespaced else "",
     }
     review = await client.create(_REVIEWS, {"spec": {"resourceAttributes": attributes}})
     return bool(review["status"]["allowed"])
 
 
-async def missing_rights(client: ApiClient, namespace: str, wanted: Iterable[Right]) -> list[str]:
+async def missing_permissions(client: ApiClient, namespace: str, wanted: Iterable[Permission]) -> list[str]:
     """Those that are not granted, each as a verb and a resource."""
-    distinct = {str(right): right for right in wanted}
-    granted = await asyncio.gather(*(_is_granted(client, namespace, right) for right in distinct.values()))
+    distinct = {str(permission): permission for permission in wanted}
+    granted = await asyncio.gather(*(_is_granted(client, namespace, permission) for permission in distinct.values()))
     return [name for name, is_granted in zip(distinct, granted, strict=True) if not is_granted]
 
 
-async def require_rights(client: ApiClient, namespace: str, wanted: Iterable[Right], purpose: str) -> None:
+async def require_permissions(client: ApiClient, namespace: str, wanted: Iterable[Permission], purpose: str) -> None:
     """`purpose` is the subject of the refusal, such as "pvc/data: a rebind"."""
-    if missing := await missing_rights(client, namespace, wanted):
-        raise Refused(f"{purpose} needs rights that you lack: {', '.join(missing)}. Nothing was changed.")
+    if missing := await missing_permissions(client, namespace, wanted):
+        raise Refused(f"{purpose} needs RBAC permissions that you lack: {', '.join(missing)}. Nothing was changed.")

@@ -102,7 +102,7 @@ class WorkQueue(Generic[K]):
         self._failures.pop(key, None)
 
     def remove(self, key: K) -> None:
-        """The object is gone. Nothing stays for a namesake to inherit, not even from a pass that is under way."""
+        """The object is gone. Nothing stays for a later one of its name, not even from a pass that is under way."""
         self.forget(key)
         self._cancel_timer(key)
         for keys in self._ready.values():

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from volgrow.kube.client import ApiClient
 from volgrow.kube.errors import ApiError
 from volgrow.kube.objects import Part
-from volgrow.kube.rbac import missing_rights, rights
+from volgrow.kube.rbac import missing_permissions, permissions
 from volgrow.kube.resources import NODES, Json
 from volgrow.platforms.kubernetes.objects.minimal import PVS, Pv, PvSpec
 
@@ -75,7 +75,7 @@ class OwnNode:
     async def read_labels(self, client: ApiClient) -> None:
         """A PV made by hand may select by any label. The stock role cannot read the Node, so ask first."""
         try:
-            if not await client.until_answered(lambda: missing_rights(client, "", rights("get", NODES))):
+            if not await client.until_answered(lambda: missing_permissions(client, "", permissions("get", NODES))):
                 node = await client.until_answered(lambda: client.get(NODES.read_as(Json), self._name))
                 self._labels = node["metadata"].get("labels", {}) | self._topology
         except ApiError as error:

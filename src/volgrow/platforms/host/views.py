@@ -33,10 +33,7 @@ def view_of_damaged(machine: Machine, damaged: DamagedRow) -> HostView:
 def view_of(
     machine: Machine, volume: HostVolume, *, worked_on: bool = False, table: kernel.MountTable | None = None
 ) -> HostView:
-    claim, mount = volume.claim, volume.mount
-    table = kernel.mount_table() if mount and table is None else table
-    live = kernel.is_live(mount, table)
-    entry = kernel.entry_of(mount, table) if mount and live else None
+    claim = volume.claim
     errors = {Layer.CONTROLLER: claim.controller_error, Layer.NODE: claim.node_error}
     view = HostView(
         rulebook=RULEBOOK,
@@ -51,7 +48,6 @@ def view_of(
         volume_bytes=volume.backing.size_bytes or None,
         capacity_bytes=claim.capacity_bytes or None,
         limit_bytes=volume.spec.capacity_max_bytes or None,
-        usage=kernel.measure(mount, table) if mount and live else None,
         is_block=volume.ref.access.is_block,
         state=claim.state,
         node_step_owed=claim.node_step_owed,
@@ -59,14 +55,28 @@ def view_of(
         since=volume.request_times[-1] if claim.state and volume.request_times else None,
         expanded_at=volume.expanded_at,
         faults=tuple(Fault(layer, message, volume.failed_at) for layer, message in errors.items() if message),
-        users=(User(mount.place.publish_path, read_only=mount.place.read_only, running=live),) if mount else (),
-        unseen=_unmeasured(mount, table) if mount and live else (),
-        last_path=mount.place.publish_path if mount else volume.last_path or None,
-        turned_read_only=bool(mount and entry and entry.read_only and not mount.place.read_only),
+        last_path=volume.last_path or None,
         being_worked_on=worked_on,
         driver_warning=volume.driver_warning,
     )
+    if volume.mount:
+        view = _with_mount(view, volume.mount, kernel.mount_table() if table is None else table)
     return _with_image(view, machine, volume)
+
+
+def _with_mount(view: HostView, mount: RecordedMount, table: kernel.MountTable) -> HostView:
+    place, is_live = mount.place, kernel.is_live(mount, table)
+    user = User(place.publish_path, read_only=place.read_only, running=is_live)
+    view = replace(view, users=(user,), last_path=place.publish_path)
+    if not is_live:
+        return view
+    entry = kernel.entry_of(mount, table)
+    return replace(
+        view,
+        usage=kernel.measure(mount, table),
+        unseen=_unmeasured(mount, table),
+        turned_read_only=bool(entry and entry.read_only and not place.read_only),
+    )
 
 
 def _unmeasured(mount: RecordedMount, table: kernel.MountTable | None) -> tuple[str, ...]:

@@ -11,11 +11,11 @@ from tests.support.waiting import async_wait_for
 from volgrow.core.errors import Refused
 from volgrow.kube.client import ApiClient
 from volgrow.kube.kubeconfig import load_config
-from volgrow.platforms.kubernetes.procedures.eviction import rehearse_eviction, stop_pods
+from volgrow.platforms.kubernetes.procedures.eviction import dry_run_eviction, stop_pods
 from volgrow.platforms.kubernetes.procedures.helper_pod import (
+    dry_run_helper,
     helper_manifest,
     helper_name,
-    rehearse_helper,
     remove_helper,
     start_helper,
 )
@@ -51,7 +51,7 @@ async def test_each_hold_keeps_a_replica_away_until_it_is_released(workload):
     for account, kind in ((workload, HoldKind.POLICY), (workload.editor(), HoldKind.FINALIZER)):
         async with client_of(account) as client, client_of(workload) as admin:
             [pod] = await pods_using(client, workload.name, "data-db-0")
-            assert await check_recreated(client, [pod], "data-db-0") == await rehearse_eviction(client, [pod]) == []
+            assert await check_recreated(client, [pod], "data-db-0") == await dry_run_eviction(client, [pod]) == []
             assert await choose_hold(client, workload.name, "data-db-0", [pod], None) is kind
             hold, evicted = hold_of(kind, client, workload.name, "data-db-0"), []
             assert not await hold.is_placed()
@@ -104,7 +104,7 @@ async def test_a_policy_with_no_deadline_guards_the_name_and_admits_helpers(name
         await remove_helper(client, namespace.name, name, print)
         as_root = helper_manifest(name, manifests.IMAGE, ["true"], {"/data": "data"}, 60, root_with=["CHOWN"])
         with pytest.raises(Refused, match="PodSecurity"):
-            await rehearse_helper(client, namespace.name, as_root)
+            await dry_run_helper(client, namespace.name, as_root)
         await hold.release()
         assert admits(namespace, empty) and not namespace.list("Pod")
 
@@ -135,7 +135,7 @@ async def test_budgets_are_waited_for_and_two_are_refused(workload):
     async with client_of(workload) as client:
         pods = await pods_using(client, workload.name, "data")
         with pytest.raises(Refused, match="more than one PodDisruptionBudget"):
-            await rehearse_eviction(client, pods)
+            await dry_run_eviction(client, pods)
         workload.admin.delete(second)
         hold, told = PolicyHold(client, workload.name, "data"), []
         await hold.place()

@@ -65,7 +65,7 @@ def test_a_dry_run_prints_the_plan_and_changes_nothing(db, make):
     assert result.stdout.splitlines() == [
         f"{target}: would grow, 1GiB -> 2GiB" for target in ("pvc/data-db-0", "pvc/data-db-1", "sts/db")
     ]
-    assert "delete it around its pods" in result.stderr and everything(db) == before
+    assert "delete it with --cascade=orphan" in result.stderr and everything(db) == before
 
 
 def test_without_a_terminal_it_needs_yes_and_a_tenfold_size_needs_more(db, make):

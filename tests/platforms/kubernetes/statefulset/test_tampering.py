@@ -100,11 +100,11 @@ def test_a_later_run_refuses_a_copy_that_the_pods_and_claims_do_not_bear_out(db,
     leave_absent(db, proxy)
     sound = db.admin.get(db.copy)["data"]
     owner = {"apiVersion": "v1", "kind": "ConfigMap", "name": "gone", "uid": "1"}
-    rights = [
+    permissions = [
         rule("statefulsets", "get list patch create delete", "apps"),
         rule("configmaps persistentvolumeclaims pods", "get list create update patch delete"),
     ]
-    without_revisions = running.account(namespace_rules=rights).kubeconfig
+    without_revisions = running.account(namespace_rules=permissions).kubeconfig
     for change, harm in (
         (set_image, r"change spec.template.spec.containers.image"),
         (lambda it: it["spec"]["template"]["spec"]["containers"][0].update(command=["sh"]), "containers.command"),

@@ -36,7 +36,7 @@ from volgrow.platforms.kubernetes.pvc.prometheus import Prometheus
 from volgrow.platforms.kubernetes.pvc.reader import PvcReader
 from volgrow.platforms.kubernetes.pvc.usage import LastLogs, ask_kubelets, ask_prometheus
 from volgrow.platforms.kubernetes.view.build import pvc_key, pvc_view
-from volgrow.platforms.kubernetes.view.index import Measurement, Surroundings
+from volgrow.platforms.kubernetes.view.index import Measurement, ObjectIndex
 from volgrow.workflow.changes import Change
 from volgrow.workflow.fleet import AutoscaleOptions, ServiceOptions, Subject, Survey, Tone, Work, taking_turns
 from volgrow.workflow.growing import plan_resize, resize_volume
@@ -83,10 +83,10 @@ class PvcFleet:
         sources = await read_sources(self._cache, self._namespace)
         await reader.find_pvcs(self._name, self._scope.selector)
         reader.require(self._name)
-        around, now = reader.index, self._client.now()
+        index, now = reader.index, self._client.now()
         subjects, surveyed = [], {}
         async for claim in taking_turns(reader.pvcs):
-            if subject := self._subject(claim, sources, around, now):
+            if subject := self._subject(claim, sources, index, now):
                 subjects.append(subject)
                 surveyed[subject.identity] = claim
                 await self._restore_record(subject, claim)
@@ -133,20 +133,18 @@ class PvcFleet:
             closer[subject.identity] = replace(subject, view=view, out_of_space=out_of_space(view))
         return [closer.get(subject.identity, subject) for subject in subjects]
 
-    def _subject(
-        self, claim: DetailedPvc, sources: PolicySources, around: Surroundings, now: datetime
-    ) -> Subject | None:
+    def _subject(self, claim: DetailedPvc, sources: PolicySources, index: ObjectIndex, now: datetime) -> Subject | None:
         uid = claim.metadata.uid
         if not can_grow(claim) or claim.metadata.namespace not in sources.namespaces:
             return None
         try:
             policy = sources.policy_of(claim, self._options.settings, every_class=self._options.every_class)
             if policy is None:
-                return Subject(uid, pvc_view(claim, now, around), None) if self._name else None
+                return Subject(uid, pvc_view(claim, now, index), None) if self._name else None
             record = read_record(annotated("pvc", claim), now)
         except BadInput as error:
-            return Subject(uid, pvc_view(claim, now, around), None, invalid=str(error))
-        view = pvc_view(claim, now, around)
+            return Subject(uid, pvc_view(claim, now, index), None, invalid=str(error))
+        view = pvc_view(claim, now, index)
         ledger = self._ledgers[uid] = self._ledgers.get(uid, Ledger()).after(record, view.requested_bytes or 0, now)
         record = replace(record, changes=latest_changes(*record.changes, *ledger.changes))
         return Subject(uid, view, policy, record, harm=sources.harm_of_growing(claim))

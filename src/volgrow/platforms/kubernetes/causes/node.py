@@ -86,6 +86,6 @@ NODE_CAUSES = (
         state=State.GROWING,
         clears_itself=True,
         rule=lambda situation: (situation.cluster.wake_problem,) if situation.cluster.wake_problem else (),
-        remedy="Wait, and leave the pod running. Waking the kubelet needs the right to patch pods:\n  {watch}",
+        remedy="Wait, and leave the pod running. Waking the kubelet needs permission to patch pods:\n  {watch}",
     ),
 )

@@ -130,7 +130,7 @@ class PvcSituation(Situation):
         ):
             return Stage.NODE if self._late_error_is_real() else Stage.DONE
         has_grown = self.view.allocated_bytes is not None
-        return Stage.NODE if stage is Stage.DONE and has_grown and self._telling_mount_failures() else stage
+        return Stage.NODE if stage is Stage.DONE and has_grown and self._specific_mount_failures() else stage
 
     def _late_error_is_real(self) -> bool:
         match = recognise_among(self.node_faults, self.view.driver)
@@ -141,9 +141,9 @@ class PvcSituation(Situation):
 
     def _faults(self) -> tuple[Fault, ...]:
         faults = super()._faults()
-        return faults if faults or self.stage is not Stage.NODE else self._telling_mount_failures()
+        return faults if faults or self.stage is not Stage.NODE else self._specific_mount_failures()
 
-    def _telling_mount_failures(self) -> tuple[Fault, ...]:
+    def _specific_mount_failures(self) -> tuple[Fault, ...]:
         matches = ((fault, recognise(fault.message, Layer.NODE)) for fault in self.cluster.mount_failures)
         return tuple(fault for fault, match in matches if match and match.cause in _NODE_TROUBLE)
 

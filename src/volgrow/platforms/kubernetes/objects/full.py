@@ -494,7 +494,7 @@ ALL: tuple[Resource[Object], ...] = (
 )
 
 
-def request_note(pvc: DetailedPvc, time: str) -> dict[str, str]:
+def request_annotation(pvc: DetailedPvc, time: str) -> dict[str, str]:
     """For a PVC whose managedFields no longer say when, since volgrow gives up the field that it wrote."""
     return {REQUESTED: f"{pvc.spec.resources.requests.storage} at {time}"}
 

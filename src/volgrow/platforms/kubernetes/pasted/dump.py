@@ -26,7 +26,7 @@ from volgrow.platforms.kubernetes.pasted.kubectl_events import PvcMessage
 from volgrow.platforms.kubernetes.pasted.partial_views import reading_of, told_by
 from volgrow.platforms.kubernetes.pasted.scan import Scanned, merged_objects, scan, starts_something
 from volgrow.platforms.kubernetes.view.build import pvc_key, pvc_view
-from volgrow.platforms.kubernetes.view.index import Key, Surroundings
+from volgrow.platforms.kubernetes.view.index import Key, ObjectIndex
 
 COMMAND = "kubectl get pvc,pv,storageclass,pod,event,csinode,volumeattachment -o yaml"
 
@@ -44,7 +44,7 @@ class Dump:
 
     def __init__(self, paste: Paste) -> None:
         self._claims: dict[Key, DetailedPvc] = {}
-        self._around = Surroundings(from_dump=True)
+        self._index = ObjectIndex(from_dump=True)
         self._kinds: set[str] = set()
         self._newest: datetime | None = None
         self._texts: list[str] = []
@@ -68,8 +68,8 @@ class Dump:
     def readings(self, speakers: Speakers, name: str | None, namespace: str | None) -> list[TextReading]:
         """A name and a namespace are for a text that gives none."""
         # People paste single volumes and classes, so only for pods does one suggest that the rest are there.
-        self._around.complete = self._kinds & {"Pod", "VolumeAttachment"}
-        self._around.unseen = {kind: phrase for kind, phrase in _MISSED.items() if kind not in self._kinds}
+        self._index.complete = self._kinds & {"Pod", "VolumeAttachment"}
+        self._index.unseen = {kind: phrase for kind, phrase in _MISSED.items() if kind not in self._kinds}
         now = self._newest or datetime.now(UTC)
         if self._fragments and not any(claim.status.phase for claim in self._claims.values()):
             self._add_fragment(self._fragments[-1])
@@ -108,7 +108,7 @@ class Dump:
 
     def _view(self, claim: DetailedPvc, now: datetime) -> PvcView:
         try:
-            view = pvc_view(claim, now, self._around)
+            view = pvc_view(claim, now, self._index)
             return view if view.name else view.renamed("")
         except BadInput as error:
             raise BadInput(f"the claim {shorten(claim.key, 320)}, or its volume: {error}") from error
@@ -122,8 +122,8 @@ class Dump:
             if isinstance(found, DetailedPvc):
                 partial.append(found)
                 manifests.pop(found.metadata.name, None)
-            elif found.metadata.name not in self._around.volumes:
-                self._around.add(found)
+            elif found.metadata.name not in self._index.volumes:
+                self._index.add(found)
         names = {name for _, name in whole}
         shown = [self._view(claim, now) for _, claim in sorted(whole.items())]
         shown += [
@@ -132,13 +132,13 @@ class Dump:
             if claim.metadata.name not in names
         ]
         if not whole:
-            scanned.messages += _as_messages(self._around, now)
+            scanned.messages += _as_messages(self._index, now)
         return shown
 
     def _partial_view(self, claim: DetailedPvc, now: datetime) -> PvcView:
         """A manifest's size may be the old one or the new."""
-        pods = self._around.pods_using(pvc_key(claim))
-        view = self._view(claim, now) if not pods else pvc_view(claim, now, replace(self._around, complete={"Pod"}))
+        pods = self._index.pods_using(pvc_key(claim))
+        view = self._view(claim, now) if not pods else pvc_view(claim, now, replace(self._index, complete={"Pod"}))
         has_no_class = bool(claim.status.capacity.storage) and not view.cluster.class_name
         cluster = replace(
             view.cluster,
@@ -166,7 +166,7 @@ class Dump:
         found = _decoded(kind, item, source)
         self._kinds.add(kind)
         if not isinstance(found, DetailedPvc):
-            self._around.add(found)
+            self._index.add(found)
         elif not found.metadata.name:
             raise BadInput(f"{source}: a {kind} has no metadata.name")
         elif found.status.phase or pvc_key(found) not in self._claims:  # a manifest never replaces the live object
@@ -182,9 +182,9 @@ def _decoded(kind: str, item: dict[str, Any], source: str) -> Object:
         raise BadInput(f"{source}: a {kind} is not as Kubernetes writes it: {shorten(str(error), 200)}") from error
 
 
-def _as_messages(around: Surroundings, now: datetime) -> Iterator[PvcMessage]:
+def _as_messages(index: ObjectIndex, now: datetime) -> Iterator[PvcMessage]:
     """Events in YAML or JSON that came without their PVC."""
-    for events in (*around.events_by_claim.values(), *around.events_by_volume.values()):
+    for events in (*index.events_by_claim.values(), *index.events_by_volume.values()):
         for event in events:
             is_warning = "Failed" in event.reason or event.text.startswith("error")
             message = PvcMessage(

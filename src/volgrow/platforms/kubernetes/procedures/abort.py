@@ -12,7 +12,7 @@ from volgrow.platforms.kubernetes.procedures.helper_pod import remove_helper
 from volgrow.platforms.kubernetes.procedures.holds import FinalizerHold, has_policy, release_holds
 from volgrow.platforms.kubernetes.procedures.lock import PvcRecord
 from volgrow.platforms.kubernetes.procedures.pods import HELPER_LABEL
-from volgrow.platforms.kubernetes.procedures.retained_pvs import find_note
+from volgrow.platforms.kubernetes.procedures.retained_pvs import find_swap_annotation
 from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
 from volgrow.platforms.kubernetes.pvc.records import (
     DamagedRecord,
@@ -31,8 +31,8 @@ from volgrow.workflow.runner import abort_procedure
 async def _interrupted_kind(client: ApiClient, namespace: str, name: str) -> str | None:
     """The annotation on the PVs outranks the record, which could be made to release the pods with no PVC in place."""
     try:
-        if note := await find_note(client, namespace, name):
-            return MIGRATE.name if note.kind == MIGRATE.name else REBIND.name
+        if annotation := await find_swap_annotation(client, namespace, name):
+            return MIGRATE.name if annotation.kind == MIGRATE.name else REBIND.name
     except ApiError as error:
         if not error.missing_permission:  # otherwise, so is the permission to lift the hold of such a procedure
             raise

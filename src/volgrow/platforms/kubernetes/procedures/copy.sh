@@ -4,7 +4,7 @@
 #   copy.sh empty OLD NEW ''       prove that NEW is empty and no part of OLD. It writes nothing
 #   copy.sh first OLD NEW DEPTH    check that the files fit, then copy while the workload runs
 #   copy.sh last OLD NEW DEPTH     copy the rest, and verify. DEPTH is contents or metadata
-# A line that starts with "volgrow " is for copying.py. Any other is a tool's own complaint.
+# A line that starts with "volgrow " is for rsync_pod.py. Any other is a tool's own complaint.
 set -u
 export LC_ALL=C
 job=$1 old=$2 new=$3 option=$4

@@ -6,20 +6,26 @@ from collections.abc import Callable
 from volgrow.core.errors import NotFound, Refused, Unfinished
 from volgrow.core.sizes import format_size
 from volgrow.kube.client import ApiClient
-from volgrow.platforms.kubernetes.objects.full import PVCS, PVS, DetailedPv
+from volgrow.platforms.kubernetes.objects.full import PVCS, PVS, DetailedPv, DetailedPvc
 from volgrow.platforms.kubernetes.procedures.pods import until_clear
 from volgrow.platforms.kubernetes.procedures.retained_pvs import (
     FORMER_POLICY,
     LEFT_BY,
     POLICY_FIELD,
-    find_note,
-    note_on,
+    find_swap_annotation,
     patch_pv,
+    swap_annotation_of,
 )
 from volgrow.platforms.kubernetes.procedures.shared_storage import shared_storage, storage_of
 from volgrow.workflow.following import ChangeOptions
 from volgrow.workflow.platform import Dialogue
 from volgrow.workflow.runner import confirm_plan
+
+
+async def _bound_pv(client: ApiClient, pvc: DetailedPvc) -> DetailedPv | None:
+    is_bound = pvc.status.phase == "Bound" and not pvc.is_terminating
+    pv = await client.find(PVS, pvc.spec.volume_name) if is_bound else None
+    return pv if pv and pv.is_bound_to(pvc) else None
 
 
 async def _check(client: ApiClient, name: str, warn: Callable[[str], None]) -> tuple[DetailedPv, list[str]]:
@@ -36,12 +42,11 @@ async def _check(client: ApiClient, name: str, warn: Callable[[str], None]) -> t
     if FORMER_POLICY not in annotations or annotations.get(LEFT_BY, reference.uid) != reference.uid:
         raise refusal("no migration or rebind moved a claim off it, so volgrow does not know what it holds")
     claim = f"pvc/{reference.name} in namespace {reference.namespace}"
-    if note_on(pv) or await find_note(client, reference.namespace, reference.name):
+    if swap_annotation_of(pv) or await find_swap_annotation(client, reference.namespace, reference.name):
         raise refusal(f"a migration or a rebind of {claim} is unfinished")
     pvc = await client.find(PVCS, reference.name, reference.namespace)
-    is_bound = pvc and pvc.status.phase == "Bound" and not pvc.is_terminating and pvc.spec.volume_name != name
-    home = await client.find(PVS, pvc.spec.volume_name) if pvc and is_bound else None
-    if pvc is None or home is None or not home.is_bound_to(pvc):
+    home = await _bound_pv(client, pvc) if pvc else None
+    if pvc is None or home is None or home.name == name:
         raise refusal(f"{claim} is not bound to another PV, so this may be the last copy of its data")
     if shared := await shared_storage(client, name):
         raise refusal(shared)

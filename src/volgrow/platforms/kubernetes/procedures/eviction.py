@@ -15,13 +15,13 @@ from volgrow.kube.client import ApiClient
 from volgrow.kube.decoding import EventType
 from volgrow.kube.errors import ApiError
 from volgrow.kube.objects import Object
-from volgrow.kube.rbac import rights
+from volgrow.kube.rbac import permissions
 from volgrow.kube.resources import NODES, Json, Resource, path_segment
 from volgrow.platforms.kubernetes.objects.full import PODS, DetailedPod
 from volgrow.platforms.kubernetes.procedures.holds import FINALIZER, FinalizerHold, Hold
 from volgrow.platforms.kubernetes.procedures.pods import Waiting, attached_nodes, pods_using, until_clear
 
-EVICTION_RIGHTS = (*rights("get list watch", PODS), *rights("create", PODS, "eviction"))
+EVICTION_PERMISSIONS = (*permissions("get list watch", PODS), *permissions("create", PODS, "eviction"))
 _BUDGET_SECONDS = 0.8  # a budget may stay closed for minutes, and each try is an audited write
 _KILL_SECONDS = 10  # for a kubelet to end a container once its grace period is over
 _KUBELET_SECONDS = 5
@@ -51,7 +51,7 @@ async def _evict(client: ApiClient, pod: DetailedPod, *, dry_run: bool = False) 
     return True
 
 
-async def rehearse_eviction(client: ApiClient, pods: Sequence[DetailedPod]) -> list[str]:
+async def dry_run_eviction(client: ApiClient, pods: Sequence[DetailedPod]) -> list[str]:
     """Raises if a pod can never be evicted. Returns warnings for the plan, and changes nothing."""
     return [
         f"a PodDisruptionBudget forbids stopping pod {pod.name} at present, so this will wait until it allows that"

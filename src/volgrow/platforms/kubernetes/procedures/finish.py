@@ -8,15 +8,15 @@ import msgspec
 
 from volgrow.core.sizes import MAX_BYTES, format_size
 from volgrow.core.text import one_line
-from volgrow.kube.rbac import require_rights
+from volgrow.kube.rbac import require_permissions
 from volgrow.kube.resources import Json
 from volgrow.platforms.kubernetes.causes.facts import as_pvc
 from volgrow.platforms.kubernetes.procedures.helper_pod import (
-    HELPER_RIGHTS,
+    HELPER_PERMISSIONS,
+    dry_run_helper,
     find_helper,
     helper_manifest,
     helper_name,
-    rehearse_helper,
     remove_helper,
     start_helper,
 )
@@ -30,7 +30,6 @@ from volgrow.workflow.platform import Dialogue
 from volgrow.workflow.procedure import NotYet, Procedure, Step
 from volgrow.workflow.procedure_kinds import FINISH
 
-FINISH_KIND = FINISH.name
 _POD_SECONDS = 300  # the kubelet ends it then, even if we have been killed
 
 
@@ -48,7 +47,7 @@ class FinishByPod:
 
     @property
     def _pod_name(self) -> str:
-        return helper_name(FINISH_KIND, self.growth.name)
+        return helper_name(FINISH.name, self.growth.name)
 
     @property
     def procedure(self) -> Procedure:
@@ -112,21 +111,21 @@ async def plan_finish(
     client, view, uid = platform.client, plan.view, as_pvc(plan.view).cluster.uid
     namespace, size_bytes = view.namespace or "", plan.size_bytes or view.requested_bytes or 0
     if found:
-        found.details(FINISH_KIND, FinishDetails, platform.command_flags)
-    await require_rights(client, namespace, HELPER_RIGHTS, f"{view.target}: --finish")
+        found.details(FINISH.name, FinishDetails, platform.command_flags)
+    await require_permissions(client, namespace, HELPER_PERMISSIONS, f"{view.target}: --finish")
     manifest = helper_manifest(
-        helper_name(FINISH_KIND, view.name),
+        helper_name(FINISH.name, view.name),
         options.image or "",
         ["sleep", str(_POD_SECONDS)],
         {"/volume": view.name},
         _POD_SECONDS,
         is_block=view.is_block,
     )
-    await rehearse_helper(client, namespace, manifest)
+    await dry_run_helper(client, namespace, manifest)
     for note in plan.notes:
         dialogue.note(note)
     record = PvcRecord(
-        client, namespace, RecordHeader(FINISH_KIND, view.name, tuple(command)), FinishDetails(uid, size_bytes), found
+        client, namespace, RecordHeader(FINISH.name, view.name, tuple(command)), FinishDetails(uid, size_bytes), found
     )
     return FinishByPod(
         PvcGrowth(platform, namespace, view.name, uid, size_bytes, dialogue, plan, options), record, manifest
@@ -135,6 +134,6 @@ async def plan_finish(
 
 async def procedure_to_abort(platform: PvcPlatform, namespace: str, claim: str, dialogue: Dialogue) -> Procedure:
     found = await require_record(platform.client, namespace, claim)
-    details = found.details(FINISH_KIND, FinishDetails)
+    details = found.details(FINISH.name, FinishDetails)
     growth = PvcGrowth(platform, found.namespace, found.header.claim, details.uid, details.size_bytes, dialogue)
     return FinishByPod(growth, PvcRecord(platform.client, found.namespace, found.header, details, found)).procedure

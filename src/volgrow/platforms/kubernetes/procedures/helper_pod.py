@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from volgrow.core.errors import Refused
 from volgrow.kube.client import ApiClient
 from volgrow.kube.errors import ApiError
-from volgrow.kube.rbac import rights
+from volgrow.kube.rbac import permissions
 from volgrow.kube.resources import Json
 from volgrow.platforms.kubernetes.objects.full import PODS, DetailedPod
 from volgrow.platforms.kubernetes.procedures.pods import HELPER_LABEL, Waiting, until_clear
 
-HELPER_RIGHTS = rights("get create delete", PODS)
+HELPER_PERMISSIONS = permissions("get create delete", PODS)
 _NOBODY = 65534
 # A pod's name is also its host name, which has 63 characters at most.
 _READABLE_LENGTH = 30
@@ -76,7 +76,7 @@ def helper_manifest(
     }
 
 
-async def rehearse_helper(client: ApiClient, namespace: str, manifest: Json) -> Json | None:
+async def dry_run_helper(client: ApiClient, namespace: str, manifest: Json) -> Json | None:
     """Raises unless admission takes the pod, and leaves it harmless. Returns what it became, or None if it exists."""
     try:
         admitted = await client.create(PODS.read_as(Json), manifest, namespace, dry_run=True)
@@ -114,5 +114,5 @@ async def remove_helper(client: ApiClient, namespace: str, name: str, waiting: W
 async def start_helper(client: ApiClient, namespace: str, manifest: Json, waiting: Waiting) -> DetailedPod:
     """Replaces any that an earlier run left, since nothing shows that it is the pod that we would make."""
     await remove_helper(client, namespace, manifest["metadata"]["name"], waiting)
-    await rehearse_helper(client, namespace, manifest)  # a resumed run has no plan, and a plan may be hours old
+    await dry_run_helper(client, namespace, manifest)  # a resumed run has no plan, and a plan may be hours old
     return await client.create(PODS, manifest, namespace)

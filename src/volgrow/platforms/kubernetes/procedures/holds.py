@@ -15,15 +15,15 @@ from volgrow.core.errors import Refused
 from volgrow.kube.client import ApiClient, PatchType
 from volgrow.kube.errors import ApiError
 from volgrow.kube.objects import FullObject, format_time
-from volgrow.kube.rbac import missing_rights, rights
+from volgrow.kube.rbac import missing_permissions, permissions
 from volgrow.kube.resources import CONFIG_MAPS, Json, Resource
 from volgrow.platforms.kubernetes.objects.full import PODS, DetailedPod
 from volgrow.platforms.kubernetes.procedures.pods import (
     HELPER_LABEL,
+    controller_permissions,
     is_replica_of_a_set,
-    nudge,
-    nudge_rights,
     pods_using,
+    trigger_controllers,
     until_clear,
 )
 
@@ -34,10 +34,10 @@ POLICIES = Resource(
 BINDINGS = Resource(
     _ADMISSION, "ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings", FullObject, namespaced=False
 )
-POLICY_RIGHTS = (
-    *rights("get create patch delete", POLICIES),
-    *rights("get create delete", BINDINGS),
-    *rights("create", CONFIG_MAPS),
+POLICY_PERMISSIONS = (
+    *permissions("get create patch delete", POLICIES),
+    *permissions("get create delete", BINDINGS),
+    *permissions("create", CONFIG_MAPS),
 )
 LIFETIME = timedelta(minutes=10)
 _FOR_GOOD = "it is released"
@@ -83,11 +83,11 @@ class PolicyHold:
             await until_clear(obstacle)
 
     async def release(self) -> None:
-        """The policy goes last: while it exists, a run that was killed knows that the nudge is still owed."""
+        """The policy goes last: while it exists, a run that was killed knows to trigger the controllers."""
         async with self._writing:
             await until_clear(lambda: self._delete(BINDINGS))
             await until_clear(self._probe)
-            await nudge(self.client, self.namespace, self.pvc_name)
+            await trigger_controllers(self.client, self.namespace, self.pvc_name)
             await until_clear(lambda: self._delete(POLICIES))
 
     @asynccontextmanager
@@ -246,11 +246,11 @@ async def _why_not(kind: HoldKind, hold: PolicyHold, pods: Sequence[DetailedPod]
     if kind is HoldKind.FINALIZER:
         if other := next((pod for pod in pods if not pod.has_ended and not is_replica_of_a_set(pod)), None):
             return f"works only for a StatefulSet's pods, and {other.name} is not one"
-        wanted = list(rights("patch", PODS))
+        wanted = list(permissions("patch", PODS))
     else:
-        wanted = [*POLICY_RIGHTS, *nudge_rights(pods)]
-    if missing := await missing_rights(hold.client, hold.namespace, wanted):
-        return f"needs rights that you lack: {', '.join(missing)}"
+        wanted = [*POLICY_PERMISSIONS, *controller_permissions(pods)]
+    if missing := await missing_permissions(hold.client, hold.namespace, wanted):
+        return f"needs RBAC permissions that you lack: {', '.join(missing)}"
     if kind is HoldKind.POLICY:
         try:
             await hold.check()
@@ -262,7 +262,7 @@ async def _why_not(kind: HoldKind, hold: PolicyHold, pods: Sequence[DetailedPod]
 async def choose_hold(
     client: ApiClient, namespace: str, pvc_name: str, pods: Sequence[DetailedPod], wanted: HoldKind | None
 ) -> HoldKind:
-    """The best that the cluster and the user's rights allow: the policy, since it expires. Changes nothing."""
+    """The best that the cluster and the user's permissions allow: the policy, since it expires. Changes nothing."""
     reasons = []
     for kind in [wanted] if wanted else HoldKind:
         if (reason := await _why_not(kind, PolicyHold(client, namespace, pvc_name), pods)) is None:

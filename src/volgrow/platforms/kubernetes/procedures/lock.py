@@ -87,7 +87,7 @@ class PvcRecord(Generic[Details]):
             await self._rewrite()
 
     async def check_free(self, note: Callable[[str], None]) -> None:
-        await self._check_rights()
+        await self._check_permissions()
         stored = self._stored
         holder = holder_of(stored) if stored else None
         if stored is None or holder is None or holder.has_died_here:
@@ -100,7 +100,7 @@ class PvcRecord(Generic[Details]):
             if now is None or now.metadata.resource_version != stored.metadata.resource_version:
                 raise self._overtaken(now)
 
-    async def _check_rights(self) -> None:
+    async def _check_permissions(self) -> None:
         client, body = self._client, record_body(self.header, self.details, self._holder)
         try:
             if self._stored is None:

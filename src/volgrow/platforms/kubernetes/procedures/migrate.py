@@ -10,38 +10,38 @@ from volgrow.core.errors import NotFound, Refused
 from volgrow.core.sizes import format_request, format_size
 from volgrow.platforms.kubernetes.objects.full import PVCS, RETAIN, DetailedPv, DetailedPvc
 from volgrow.platforms.kubernetes.procedures.move import (
+    MoveState,
     PlannedMove,
-    Standing,
-    find_standing,
     make_move,
     move_of,
+    read_move_state,
     source_warnings,
 )
 from volgrow.platforms.kubernetes.procedures.pods import pods_using
 from volgrow.platforms.kubernetes.procedures.preflight import (
     check_pods,
     check_replaceable,
+    dry_run_pvc,
     provisioner_of,
-    rehearse_claim,
     unchanged,
 )
-from volgrow.platforms.kubernetes.procedures.replace_pvc import Occupant, Swap
+from volgrow.platforms.kubernetes.procedures.replace_pvc import PvcWithName, Swap
 from volgrow.platforms.kubernetes.procedures.retained_pvs import (
     FIRST_POLICY,
     KeptFields,
-    NotedPv,
-    SwapNote,
+    RecordedPv,
+    SwapAnnotation,
     claim_manifest,
 )
 from volgrow.platforms.kubernetes.procedures.rsync_pod import (
-    COPY_RIGHTS,
+    COPY_PERMISSIONS,
     Copier,
     PodPlacement,
     not_copied,
     placement_of,
 )
 from volgrow.platforms.kubernetes.procedures.shared_storage import shared_storage
-from volgrow.platforms.kubernetes.procedures.temporary_pvc import StagingClaim, new_staging_name, split_annotations
+from volgrow.platforms.kubernetes.procedures.temporary_pvc import TemporaryPvc, new_temporary_name, split_annotations
 from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
 from volgrow.platforms.kubernetes.pvc.quota import Charge, check_room, read_quotas
 from volgrow.workflow.moves import MigrateOptions, Move, MoveAction
@@ -56,10 +56,10 @@ _OVERHEAD_SHARE = 0.03  # an empty XFS reports about 2% of its size as used, whi
 
 @dataclass(slots=True)
 class _Migration:
-    standing: Standing
+    state: MoveState
     swap: Swap
     copier: Copier
-    staging: StagingClaim
+    staging: TemporaryPvc
     checksum: bool = True
     await_turn: Turn | None = None
     _is_verified: bool = False  # by this run: an earlier one cannot show that its hold has stood ever since
@@ -69,11 +69,11 @@ class _Migration:
     @property
     def _is_exclusive(self) -> bool:
         """No pod of ours may mount the old volume while the workload does."""
-        return "ReadWriteOncePod" in self.swap.note.kept.access_modes or self._would_relabel
+        return "ReadWriteOncePod" in self.swap.annotation.kept.access_modes or self._would_relabel
 
     def steps(self) -> list[Step]:
-        swap, copier, note = self.swap, self.copier, self.swap.note
-        volume = f"{format_size(note.requested_bytes or 0)} of class {note.class_name}"
+        swap, copier, annotation = self.swap, self.copier, self.swap.annotation
+        volume = f"{format_size(annotation.requested_bytes or 0)} of class {annotation.class_name}"
         first = "" if self._is_exclusive else "check that the files fit, and copy them while the pods run"
         last = f"copy what is left, and compare {'every file' if self.checksum else 'all but the contents'}"
         return [
@@ -87,7 +87,7 @@ class _Migration:
             Step(sentence=first, act=copier.follow, has_deadline=False),
             Step(act=copier.remove),
             Step(act=self.await_turn),
-            *swap.stop_steps(self.standing.pods),
+            *swap.stop_steps(self.state.pods),
             Step(act=self._start_proof),
             Step(act=copier.follow, has_deadline=False),
             Step(act=partial(self._start_copy, "last")),
@@ -108,23 +108,25 @@ class _Migration:
         await self.copier.follow()
         self._would_relabel = "selinux" in self.copier.said and not self.copier.knows_label
         if self._would_relabel:
-            self.standing.tell("the node uses SELinux and the pod names no level, so it stops for the whole copy")
+            self.state.tell("the node uses SELinux and the pod names no level, so it stops for the whole copy")
 
     async def _stage(self) -> None:
         client, pvs = self.swap.client, self.swap.pvs
         await pvs.forget_target()
-        pvs.note = note = msgspec.structs.replace(pvs.note, staging=self.staging.name)
+        pvs.annotation = annotation = msgspec.structs.replace(pvs.annotation, staging=self.staging.name)
         await self.swap.retain()
         await self.staging.discard(but=self.staging.name)
         if (staged := await self.staging.find()) is None:
-            if (old := await client.find(PVCS, note.claim, note.namespace)) is None:
-                raise Refused(f"pvc/{note.claim} was deleted by someone else")
-            manifest = self.staging.manifest(old, note.class_name, note.requested_bytes or 0)
-            await client.create(PVCS, manifest, note.namespace)
+            if (old := await client.find(PVCS, annotation.claim, annotation.namespace)) is None:
+                raise Refused(f"pvc/{annotation.claim} was deleted by someone else")
+            manifest = self.staging.manifest(old, annotation.class_name, annotation.requested_bytes or 0)
+            await client.create(PVCS, manifest, annotation.namespace)
         elif staged.is_terminating:
-            raise Refused(f"pvc/{note.claim}: pvc/{self.staging.name} is being deleted")
-        elif (staged.class_name, staged.requested_bytes) != (note.class_name, note.requested_bytes):
-            raise Refused(f"pvc/{note.claim}: pvc/{self.staging.name} has another size or class than was asked for")
+            raise Refused(f"pvc/{annotation.claim}: pvc/{self.staging.name} is being deleted")
+        elif (staged.class_name, staged.requested_bytes) != (annotation.class_name, annotation.requested_bytes):
+            raise Refused(
+                f"pvc/{annotation.claim}: pvc/{self.staging.name} has another size or class than was asked for"
+            )
 
     async def _start_early_proof(self) -> None:
         """Alone, it only finds trouble before the pods stop: it cannot rule out an old volume that is empty."""
@@ -145,20 +147,20 @@ class _Migration:
 
     async def _is_adopted(self) -> bool:
         """Once the old PVC has gone, no pod can have written to it since the copy was verified."""
-        if self._is_verified or self.swap.note.target is None:
+        if self._is_verified or self.swap.annotation.target is None:
             return self._is_verified
-        occupant, pvc = await self.swap.look()
-        if pvc and occupant is Occupant.OLD:
+        present, pvc = await self.swap.look()
+        if pvc and present is PvcWithName.OLD:
             return pvc.is_terminating and not await pods_using(self.swap.client, self.swap.namespace, self.swap.claim)
         return True
 
     async def _adopt(self) -> None:
-        note, (pv, pvc) = self.swap.note, await self.staging.proved_volume()
+        annotation, (pv, pvc) = self.swap.annotation, await self.staging.proved_volume()
         # A policy that protected the data goes on doing so, whatever the new class says.
-        is_protected = note.source is not None and note.source.policy == RETAIN
-        target = NotedPv.of(pv, RETAIN if is_protected else pv.metadata.annotations.get(FIRST_POLICY))
-        self.swap.pvs.note = msgspec.structs.replace(
-            note, target=target, target_is_disposable=pv.was_made_for(pvc), copy_has=tuple(self.copier.said)
+        is_protected = annotation.source is not None and annotation.source.policy == RETAIN
+        target = RecordedPv.of(pv, RETAIN if is_protected else pv.metadata.annotations.get(FIRST_POLICY))
+        self.swap.pvs.annotation = msgspec.structs.replace(
+            annotation, target=target, target_is_disposable=pv.was_made_for(pvc), copy_has=tuple(self.copier.said)
         )
         await self.swap.retain()
         self._is_verified = True
@@ -167,7 +169,9 @@ class _Migration:
         if not self._is_verified:  # holding again would hide that the hold was lifted, and the copy outdated
             await self.swap.place_hold()
             await self.swap.stop_pods()
-            if (target := self.swap.note.target) and (shared := await shared_storage(self.swap.client, target.name)):
+            if (target := self.swap.annotation.target) and (
+                shared := await shared_storage(self.swap.client, target.name)
+            ):
                 raise Refused(f"pvc/{self.swap.claim}: the new {shared}")
 
     async def _unstage(self) -> None:
@@ -175,11 +179,13 @@ class _Migration:
         await self.staging.delete()
 
 
-def _migration(standing: Standing, note: SwapNote, image: str, place: PodPlacement, *, checksum: bool) -> _Migration:
-    client, namespace, claim = standing.platform.client, standing.namespace, standing.claim
-    staging = StagingClaim(client, namespace, claim, note.staging or new_staging_name(claim), standing.tell)
-    copier = Copier(client, namespace, claim, staging.name, image, place, standing.tell)
-    return _Migration(standing, standing.swap(note), copier, staging, checksum)
+def _migration(
+    state: MoveState, annotation: SwapAnnotation, image: str, place: PodPlacement, *, checksum: bool
+) -> _Migration:
+    client, namespace, claim = state.platform.client, state.namespace, state.claim
+    staging = TemporaryPvc(client, namespace, claim, annotation.staging or new_temporary_name(claim), state.tell)
+    copier = Copier(client, namespace, claim, staging.name, image, place, state.tell)
+    return _Migration(state, state.swap(annotation), copier, staging, checksum)
 
 
 def _not_copied(copy_has: Sequence[str], annotations: dict[str, str]) -> tuple[str, ...]:
@@ -187,79 +193,79 @@ def _not_copied(copy_has: Sequence[str], annotations: dict[str, str]) -> tuple[s
     return *not_copied(copy_has), *(f"what a provisioner makes of the annotation {key}" for key in withheld)
 
 
-def _subject(standing: Standing) -> tuple[DetailedPvc, DetailedPv]:
-    claim, pvc, pv = standing.claim, standing.pvc, standing.pv
+def _subject(state: MoveState) -> tuple[DetailedPvc, DetailedPv]:
+    claim, pvc, pv = state.claim, state.pvc, state.pv
     if pvc is None:
-        raise NotFound(f"pvc/{claim} does not exist in namespace {standing.namespace}")
+        raise NotFound(f"pvc/{claim} does not exist in namespace {state.namespace}")
     if pv is None:
         raise unchanged(claim, "no PV is bound to it, so there is nothing to copy", "claim-not-bound")
     if pvc.is_terminating:
-        rescue = standing.command("rebind", f"pvc/{claim}")
+        rescue = state.command("rebind", f"pvc/{claim}")
         raise unchanged(claim, f"it is being deleted; rescue it first, with `{rescue}`", "claim-terminating")
     if pvc.spec.volume_mode == "Block":
         raise unchanged(claim, "its volume mode is Block, and only files can be copied to a volume of another size")
     return pvc, pv
 
 
-def _new_note(standing: Standing, options: MigrateOptions) -> SwapNote:
-    pvc, pv = _subject(standing)
+def _new_annotation(state: MoveState, options: MigrateOptions) -> SwapAnnotation:
+    pvc, pv = _subject(state)
     if not (class_name := options.class_name or pvc.class_name):
         raise unchanged(
-            standing.claim, "it has no StorageClass; name one for the new volume with --class", "class-missing"
+            state.claim, "it has no StorageClass; name one for the new volume with --class", "class-missing"
         )
-    return SwapNote(
+    return SwapAnnotation(
         kind="migrate",
-        namespace=standing.namespace,
-        claim=standing.claim,
+        namespace=state.namespace,
+        claim=state.claim,
         old_uid=pvc.metadata.uid,
         kept=KeptFields.of(pvc),
-        source=NotedPv.of(pv),
+        source=RecordedPv.of(pv),
         target=None,
         class_name=class_name,
         requested_bytes=options.size_bytes or pv.volume_bytes,
-        staging=new_staging_name(standing.claim),
+        staging=new_temporary_name(state.claim),
     )
 
 
-async def _check_size(standing: Standing, note: SwapNote) -> list[str]:
+async def _check_size(state: MoveState, annotation: SwapAnnotation) -> list[str]:
     """By the kubelet's figures, where there are any. The helper pod measures before it copies."""
-    [view] = await standing.platform.views(standing.claim)
-    usage, size_bytes = view.usage, note.requested_bytes or 0
+    [view] = await state.platform.views(state.claim)
+    usage, size_bytes = view.usage, annotation.requested_bytes or 0
     # A filesystem that is larger than the volume is shared with others, and says nothing of this one.
     is_its_own = usage is not None and usage.filesystem_bytes <= (view.volume_bytes or 0)
     if usage and is_its_own and usage.used_bytes - _OVERHEAD_SHARE * usage.filesystem_bytes > size_bytes:
         used, size = format_size(usage.used_bytes), format_size(size_bytes)
         raise unchanged(
-            standing.claim, f"the kubelet last measured {used} in use, which is over {size}; give a larger --size"
+            state.claim, f"the kubelet last measured {used} in use, which is over {size}; give a larger --size"
         )
-    if "ReadWriteOncePod" in note.kept.access_modes:
+    if "ReadWriteOncePod" in annotation.kept.access_modes:
         return ["it is ReadWriteOncePod, so its pods are stopped for the whole copy"]
     return []
 
 
 async def _check_new(migration: _Migration) -> list[str]:
-    standing, note = migration.standing, migration.swap.note
+    state, annotation = migration.state, migration.swap.annotation
     client, namespace, claim, size_bytes = (
-        standing.platform.client,
-        note.namespace,
-        note.claim,
-        note.requested_bytes or 0,
+        state.platform.client,
+        annotation.namespace,
+        annotation.claim,
+        annotation.requested_bytes or 0,
     )
-    pvc, pv = _subject(standing)
-    await provisioner_of(client, claim, note.class_name)
-    warnings = await _check_size(standing, note) + await check_replaceable(client, note, pvc, [pv])
-    staged = migration.staging.manifest(pvc, note.class_name, size_bytes)
+    pvc, pv = _subject(state)
+    await provisioner_of(client, claim, annotation.class_name)
+    warnings = await _check_size(state, annotation) + await check_replaceable(client, annotation, pvc, [pv])
+    staged = migration.staging.manifest(pvc, annotation.class_name, size_bytes)
     if await migration.staging.is_gone():
-        quotas = await read_quotas(client, namespace, standing.tell)
+        quotas = await read_quotas(client, namespace, state.tell)
         check_room(quotas, f"pvc/{claim}", [Charge.of_new(namespace, staged)])
-    await rehearse_claim(client, namespace, claim, staged)
-    await rehearse_claim(client, namespace, claim, claim_manifest(note, pv, note.class_name, size_bytes))
+    await dry_run_pvc(client, namespace, claim, staged)
+    await dry_run_pvc(client, namespace, claim, claim_manifest(annotation, pv, annotation.class_name, size_bytes))
     return warnings
 
 
-def is_as_asked(standing: Standing, options: MigrateOptions) -> bool:
-    pvc, pv = standing.pvc, standing.pv
-    if pvc is None or pv is None or standing.note or not pvc.is_settled:
+def is_as_asked(state: MoveState, options: MigrateOptions) -> bool:
+    pvc, pv = state.pvc, state.pv
+    if pvc is None or pv is None or state.annotation or not pvc.is_settled:
         return False
     # A driver may have rounded the size up, but a static PV can be far larger than its PVC.
     is_sized = pvc.requested_bytes == options.size_bytes and (
@@ -275,76 +281,79 @@ def _command(target: str, options: MigrateOptions) -> list[str]:
     return ["migrate", target, *words, *(["--claims-only"] if options.claims_only else [])]
 
 
+def _require_same_request(state: MoveState, options: MigrateOptions) -> None:
+    if (annotation := state.annotation) and (
+        options.size_bytes not in (None, annotation.requested_bytes)
+        or options.class_name not in (None, annotation.class_name)
+    ):
+        size = format_size(annotation.requested_bytes or 0)
+        raise state.must_abort(f"an unfinished migration is for {size} of class {annotation.class_name}")
+
+
 async def plan_migration(
-    standing: Standing, target: str, options: MigrateOptions, *, is_due: bool = True, await_turn: Turn | None = None
+    state: MoveState, target: str, options: MigrateOptions, *, is_due: bool = True, await_turn: Turn | None = None
 ) -> PlannedMove:
     """`target` is what the user named. A claim that is not yet due has its pods checked when its turn comes."""
-    client, note, command = standing.platform.client, standing.note, _command(target, options)
-    forecast = move_of(standing, MoveAction.WOULD_MIGRATE, standing.pvc, standing.pv)
-    if is_as_asked(standing, options):
-        if standing.is_swapped:
-            procedure = standing.procedure(command, standing.release_steps(is_finished=True))
-            return PlannedMove(standing, procedure, forecast, not_copied=partial(not_copied, ()))
-        if (options.size_bytes or options.class_name) and not standing.found:
-            return PlannedMove(standing, None, replace(forecast, action=MoveAction.UNCHANGED))
-    if note and (
-        options.size_bytes not in (None, note.requested_bytes) or options.class_name not in (None, note.class_name)
-    ):
-        size = format_size(note.requested_bytes or 0)
-        raise standing.must_abort(f"an unfinished migration is for {size} of class {note.class_name}")
-    standing = standing if note else standing.afresh()
-    place = await placement_of(client, standing.namespace, standing.claim, standing.pods)
+    client, annotation, command = state.platform.client, state.annotation, _command(target, options)
+    forecast = move_of(state, MoveAction.WOULD_MIGRATE, state.pvc, state.pv)
+    if is_as_asked(state, options):
+        if state.is_swapped:
+            procedure = state.procedure(command, state.release_steps(is_finished=True))
+            return PlannedMove(state, procedure, forecast, not_copied=partial(not_copied, ()))
+        if (options.size_bytes or options.class_name) and not state.found:
+            return PlannedMove(state, None, replace(forecast, action=MoveAction.UNCHANGED))
+    _require_same_request(state, options)
+    state = state if annotation else state.afresh()
+    place = await placement_of(client, state.namespace, state.claim, state.pods)
     if place:
-        standing = replace(
-            standing, details=msgspec.structs.replace(standing.details, tolerations=tuple(place.tolerations))
-        )
-    place = place or PodPlacement(tolerations=standing.details.tolerations)
+        state = replace(state, details=msgspec.structs.replace(state.details, tolerations=tuple(place.tolerations)))
+    place = place or PodPlacement(tolerations=state.details.tolerations)
     migration = _migration(
-        standing, note or _new_note(standing, options), options.image, place, checksum=options.checksum
+        state, annotation or _new_annotation(state, options), options.image, place, checksum=options.checksum
     )
     migration.await_turn = await_turn
-    warnings, at_best = [], note.copy_has if note and note.target else ()
-    if standing.pvc and standing.pvc.metadata.uid == migration.swap.note.old_uid:  # otherwise no pod will start
-        at_best = tuple(await migration.copier.rehearse())
-    if note:
-        await standing.check_resumable(migration.swap)
+    warnings, at_best = [], annotation.copy_has if annotation and annotation.target else ()
+    if state.pvc and state.pvc.metadata.uid == migration.swap.annotation.old_uid:  # otherwise no pod will start
+        at_best = tuple(await migration.copier.dry_run())
+    if annotation:
+        await state.check_resumable(migration.swap)
     else:
         warnings = await _check_new(migration)
-        warnings += await check_pods(client, standing.namespace, standing.claim, standing.pods) if is_due else []
-    note = migration.swap.note
+        warnings += await check_pods(client, state.namespace, state.claim, state.pods) if is_due else []
+    annotation = migration.swap.annotation
     forecast = replace(
         forecast,
         volume=None,
         volume_bytes=None,
-        storage_class=note.class_name,
-        requested_bytes=note.requested_bytes,
-        not_copied=_not_copied(at_best, note.kept.annotations),
+        storage_class=annotation.class_name,
+        requested_bytes=annotation.requested_bytes,
+        not_copied=_not_copied(at_best, annotation.kept.annotations),
     )
     warnings += [
         f"the copy will not have: {'; '.join(forecast.not_copied)}",
         "file flags and the room of preallocated files are lost too, unless the new filesystem takes them and the "
         "image has find, stat, fallocate, lsattr and chattr; the result will say",
     ]
-    if standing.pvc and target == forecast.target:
-        warnings += await source_warnings(client, standing.pvc.metadata, forecast)
-    procedure = standing.procedure(command, migration.steps())
+    if state.pvc and target == forecast.target:
+        warnings += await source_warnings(client, state.pvc.metadata, forecast)
+    procedure = state.procedure(command, migration.steps())
     swap = migration.swap
     return PlannedMove(
-        standing,
+        state,
         procedure,
         forecast,
         warnings,
         swap,
         migration.copier.seconds,
-        lambda: _not_copied(swap.note.copy_has, swap.note.kept.annotations),
+        lambda: _not_copied(swap.annotation.copy_has, swap.annotation.kept.annotations),
     )
 
 
 async def migrate(
     platform: PvcPlatform, namespace: str, claim: str, options: MigrateOptions, dialogue: Dialogue
 ) -> Move:
-    standing = await find_standing(platform, "migrate", namespace, claim, dialogue, COPY_RIGHTS)
-    planned = await plan_migration(standing, f"pvc/{claim}", options)
+    state = await read_move_state(platform, "migrate", namespace, claim, dialogue, COPY_PERMISSIONS)
+    planned = await plan_migration(state, f"pvc/{claim}", options)
     heading = f"pvc/{claim} in namespace {namespace} will move to a new volume, and its pods stop for a part of that:"
     if planned.procedure is None or not await confirm_plan(heading, planned.parts, options, dialogue):
         return planned.forecast
@@ -353,11 +362,11 @@ async def migrate(
 
 async def procedure_to_abort(platform: PvcPlatform, namespace: str, claim: str, dialogue: Dialogue) -> Procedure:
     """For `abort`, which never starts a pod, and so has no use for the image that a record names."""
-    standing = await find_standing(platform, "migrate", namespace, claim, dialogue)
-    if standing.note:
-        steps = _migration(standing, standing.note, "", PodPlacement(), checksum=True).steps()
+    state = await read_move_state(platform, "migrate", namespace, claim, dialogue)
+    if state.annotation:
+        steps = _migration(state, state.annotation, "", PodPlacement(), checksum=True).steps()
     else:
-        staging = StagingClaim(platform.client, namespace, claim, "", standing.tell)
-        is_finished = standing.is_swapped and await staging.is_gone()
-        steps = [Step(undo=staging.discard), *standing.release_steps(is_finished=is_finished)]
-    return standing.procedure(standing.recorded_command, steps)
+        staging = TemporaryPvc(platform.client, namespace, claim, "", state.tell)
+        is_finished = state.is_swapped and await staging.is_gone()
+        steps = [Step(undo=staging.discard), *state.release_steps(is_finished=is_finished)]
+    return state.procedure(state.recorded_command, steps)

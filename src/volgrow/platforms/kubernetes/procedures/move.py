@@ -14,16 +14,16 @@ from volgrow.core.errors import Refused
 from volgrow.core.sizes import format_request
 from volgrow.kube.client import ApiClient
 from volgrow.kube.objects import FullMetadata
-from volgrow.kube.rbac import Right, require_rights
+from volgrow.kube.rbac import Permission, require_permissions
 from volgrow.kube.resources import Json
 from volgrow.platforms.kubernetes.objects.full import PVCS, PVS, DetailedPod, DetailedPv, DetailedPvc
 from volgrow.platforms.kubernetes.objects.owners import source_of
 from volgrow.platforms.kubernetes.procedures.holds import PolicyHold
 from volgrow.platforms.kubernetes.procedures.lock import PvcRecord
 from volgrow.platforms.kubernetes.procedures.pods import pods_using, wait_until_ready
-from volgrow.platforms.kubernetes.procedures.preflight import SWAP_RIGHTS
-from volgrow.platforms.kubernetes.procedures.replace_pvc import Occupant, Swap
-from volgrow.platforms.kubernetes.procedures.retained_pvs import POLICY_FIELD, SwapNote, find_note
+from volgrow.platforms.kubernetes.procedures.preflight import SWAP_PERMISSIONS
+from volgrow.platforms.kubernetes.procedures.replace_pvc import PvcWithName, Swap
+from volgrow.platforms.kubernetes.procedures.retained_pvs import POLICY_FIELD, SwapAnnotation, find_swap_annotation
 from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
 from volgrow.platforms.kubernetes.pvc.preflight import find_operator
 from volgrow.platforms.kubernetes.pvc.records import (
@@ -55,7 +55,7 @@ class MoveDetails(msgspec.Struct, frozen=True):
 
 
 @dataclass(frozen=True, slots=True)
-class Standing:
+class MoveState:
     platform: PvcPlatform
     dialogue: Dialogue
     kind: str
@@ -66,17 +66,17 @@ class Standing:
     pods: list[DetailedPod]
     found: StoredRecord | None
     details: MoveDetails
-    note: SwapNote | None
+    annotation: SwapAnnotation | None
 
     @property
     def is_interrupted(self) -> bool:
-        return self.found is not None or self.note is not None
+        return self.found is not None or self.annotation is not None
 
     @property
     def is_swapped(self) -> bool:
-        """An earlier run replaced the PVC and took its note off the PVs, so only the release can be left."""
+        """An earlier run replaced the PVC and took its annotation off the PVs, so only the release can be left."""
         pvc, pv = self.pvc, self.pv
-        if self.note or pvc is None or pv is None or pvc.metadata.uid == self.details.old_uid:
+        if self.annotation or pvc is None or pv is None or pvc.metadata.uid == self.details.old_uid:
             return False
         return pvc.was_bound_by_volgrow and pvc.requested_bytes <= pv.volume_bytes  # the record alone proves nothing
 
@@ -84,7 +84,7 @@ class Standing:
     def recorded_command(self) -> Sequence[str]:
         return self.found.header.command if self.found else (self.kind, f"pvc/{self.claim}")
 
-    def afresh(self) -> "Standing":
+    def afresh(self) -> "MoveState":
         """For a run that starts from the claim as it is now, whatever an earlier record says."""
         uid, volume = self.pvc.metadata.uid if self.pvc else "", self.pv.name if self.pv else ""
         first_node = self.pvc.metadata.annotations.get(_SELECTED_NODE, "") if self.pvc else ""
@@ -94,8 +94,8 @@ class Standing:
     def tell(self, text: str) -> None:
         self.dialogue.note(f"pvc/{self.claim}: {text}")
 
-    def swap(self, note: SwapNote) -> Swap:
-        return Swap(self.platform, note, self.tell, self.details.nodes)
+    def swap(self, annotation: SwapAnnotation) -> Swap:
+        return Swap(self.platform, annotation, self.tell, self.details.nodes)
 
     def command(self, *words: str) -> str:
         return volgrow_command(words, self.namespace, self.platform.command_flags)
@@ -109,10 +109,10 @@ class Standing:
         return Refused(f"pvc/{self.claim}: {reason}. End it first:\n  {abort}", cause="procedure-interrupted")
 
     async def check_resumable(self, swap: Swap) -> None:
-        occupant, _ = await swap.look()
-        if occupant is Occupant.STRANGER:
+        present, _ = await swap.look()
+        if present is PvcWithName.STRANGER:
             raise swap.intrusion()
-        if occupant is Occupant.RESTORED and self.found:
+        if present is PvcWithName.RESTORED and self.found:
             raise self.must_abort(f"its {PROCEDURES[self.kind].title} was being undone")
 
     def procedure(self, command: Sequence[str], steps: Sequence[Step]) -> Procedure:
@@ -121,7 +121,7 @@ class Standing:
         return record.procedure(PROCEDURES[self.kind].title, steps, self.platform.command_flags)
 
     def release_steps(self, *, is_finished: bool) -> list[Step]:
-        """All that a record can bring about with no note behind it."""
+        """All that a record can bring about with no PV's annotation behind it."""
         hold = PolicyHold(self.platform.client, self.namespace, self.claim, lifetime=None)
 
         async def finished() -> bool:
@@ -136,52 +136,61 @@ class Standing:
         return [Step(sentence="hold back new pods", undo=release)]
 
 
-async def find_standing(
+async def _read_record(
+    platform: PvcPlatform, kind: str, namespace: str, claim: str, dialogue: Dialogue, stand_in: str | None
+) -> tuple[StoredRecord | None, MoveDetails | None]:
+    """`stand_in` names what tells enough for a damaged record to be replaced, if anything does."""
+    try:
+        found = await find_record(platform.client, namespace, claim)
+        if found and stand_in and found.header.kind != kind:
+            raise DamagedRecord(found.config_map, f"it is not that of a {PROCEDURES[kind].title}")
+        return found, found.details(kind, MoveDetails, platform.command_flags) if found else None
+    except DamagedRecord as error:
+        if not stand_in:
+            raise
+        dialogue.note(f"warning: {error}. {stand_in} has all that matters")
+        return StoredRecord(error.config_map, RecordHeader(kind, claim, (kind, f"pvc/{claim}"))), None
+
+
+async def read_move_state(
     platform: PvcPlatform,
     kind: str,
     namespace: str,
     claim: str,
     dialogue: Dialogue,
-    more_rights: Sequence[Right] = (),
+    more_permissions: Sequence[Permission] = (),
     *,
     has_volume: bool = False,
-) -> Standing:
+) -> MoveState:
     """`has_volume`: the user has named a PV, which is all that it takes to create a PVC that is absent."""
     client = platform.client
-    await require_rights(client, namespace, [*SWAP_RIGHTS, *more_rights], f"pvc/{claim}: a {PROCEDURES[kind].title}")
-    pvc, note = await client.find(PVCS, claim, namespace), await find_note(client, namespace, claim)
-    if note and note.kind != kind:
+    await require_permissions(
+        client, namespace, [*SWAP_PERMISSIONS, *more_permissions], f"pvc/{claim}: a {PROCEDURES[kind].title}"
+    )
+    pvc, annotation = await client.find(PVCS, claim, namespace), await find_swap_annotation(client, namespace, claim)
+    if annotation and annotation.kind != kind:
         raise Refused(
-            f"pvc/{claim} has an unfinished `volgrow {note.kind}`; run that on it again",
+            f"pvc/{claim} has an unfinished `volgrow {annotation.kind}`; run that on it again",
             cause="procedure-interrupted",
         )
-    needs_record = note is None and not (has_volume and pvc is None)
-    try:
-        found = await find_record(client, namespace, claim)
-        if found and not needs_record and found.header.kind != kind:
-            raise DamagedRecord(found.config_map, f"it is not that of a {PROCEDURES[kind].title}")
-        details = found.details(kind, MoveDetails, platform.command_flags) if found else None
-    except DamagedRecord as error:
-        if needs_record:
-            raise
-        dialogue.note(f"warning: {error}. {'The note on its PVs' if note else 'The PV'} has all that matters")
-        found, details = StoredRecord(error.config_map, RecordHeader(kind, claim, (kind, f"pvc/{claim}"))), None
+    stand_in = "The annotation on its PVs" if annotation else "The PV" if has_volume and pvc is None else None
+    found, details = await _read_record(platform, kind, namespace, claim, dialogue, stand_in)
     pv = await client.find(PVS, pvc.spec.volume_name) if pvc and pvc.spec.volume_name else None
     pv = pv if pv and pv.is_bound_to(pvc) else None
     pods = await pods_using(client, namespace, claim)
     ready_pods = sum(pod.is_ready for pod in pods)
-    if note:
-        source = note.source.name if note.source else ""
+    if annotation:
+        source = annotation.source.name if annotation.source else ""
         details = msgspec.structs.replace(
-            details or MoveDetails("", "", ready_pods), old_uid=note.old_uid, old_volume=source
+            details or MoveDetails("", "", ready_pods), old_uid=annotation.old_uid, old_volume=source
         )
     details = details or MoveDetails(pvc.metadata.uid if pvc else "", pv.name if pv else "", ready_pods)
-    return Standing(platform, dialogue, kind, namespace, claim, pvc, pv, pods, found, details, note)
+    return MoveState(platform, dialogue, kind, namespace, claim, pvc, pv, pods, found, details, annotation)
 
 
 @dataclass(frozen=True, slots=True)
 class PlannedMove:
-    standing: Standing
+    state: MoveState
     procedure: Procedure | None  # None if the claim is as it should be
     forecast: Move  # what a dry run reports
     warnings: list[str] = field(default_factory=list)
@@ -206,10 +215,10 @@ async def source_warnings(client: ApiClient, metadata: FullMetadata, move: Move)
     return [*pause, f"afterwards set {values} in {source.name}, or its next update will fail or undo this"]
 
 
-def move_of(standing: Standing, action: MoveAction, pvc: DetailedPvc | None, pv: DetailedPv | None) -> Move:
+def move_of(state: MoveState, action: MoveAction, pvc: DetailedPvc | None, pv: DetailedPv | None) -> Move:
     return Move(
-        target=f"pvc/{standing.claim}",
-        namespace=standing.namespace,
+        target=f"pvc/{state.claim}",
+        namespace=state.namespace,
         action=action,
         volume=pv.name if pv else None,
         storage_class=(pvc.class_name or None) if pvc else None,
@@ -218,45 +227,45 @@ def move_of(standing: Standing, action: MoveAction, pvc: DetailedPvc | None, pv:
     )
 
 
-async def _with_old_volume(standing: Standing, move: Move) -> Move:
+async def _with_old_volume(state: MoveState, move: Move) -> Move:
     """The name may come from the record, so it is printed in commands only if this very claim left that PV."""
-    name = standing.details.old_volume
-    old = await standing.platform.client.find(PVS, name) if name not in ("", move.volume) else None
-    if old is None or not old.names(standing.namespace, standing.claim):
+    name = state.details.old_volume
+    old = await state.platform.client.find(PVS, name) if name not in ("", move.volume) else None
+    if old is None or not old.names(state.namespace, state.claim):
         return move
-    free = shlex.join(["volgrow", "delete", f"pv/{name}", *standing.platform.command_flags])
-    back = standing.command("rebind", move.target, "--volume", name)
+    free = shlex.join(["volgrow", "delete", f"pv/{name}", *state.platform.command_flags])
+    back = state.command("rebind", move.target, "--volume", name)
     return replace(move, old_volume=name, back_command=back, free_command=free)
 
 
-async def wait_for_pods(standing: Standing, count: int, timeout_seconds: float | None) -> str | None:
+async def wait_for_pods(state: MoveState, count: int, timeout_seconds: float | None) -> str | None:
     """None once that many are ready, or what was still awaited when the time ran out."""
     awaited = ["its pods"]
 
     def waiting(what: str) -> None:
         awaited.append(what)
-        standing.tell(f"waiting for {what}")
+        state.tell(f"waiting for {what}")
 
     with suppress(TimeoutError):
         async with asyncio.timeout(timeout_seconds):
-            await wait_until_ready(standing.platform.client, standing.namespace, standing.claim, count, waiting)
+            await wait_until_ready(state.platform.client, state.namespace, state.claim, count, waiting)
             return None
     return awaited[-1]
 
 
 async def make_move(planned: PlannedMove, action: MoveAction, options: ChangeOptions) -> Move:
     """The wait for the pods is no step: if they do not come up, no record may stand in the way of going back."""
-    standing, client = planned.standing, planned.standing.platform.client
+    state, client = planned.state, planned.state.platform.client
     assert planned.procedure
-    await run_procedure(planned.procedure, options, standing.dialogue)
-    pvc = await client.get(PVCS, standing.claim, standing.namespace)
-    move = move_of(standing, action, pvc, await client.find(PVS, pvc.spec.volume_name))
-    move = await _with_old_volume(standing, move)
-    standing.dialogue.interrupted(
+    await run_procedure(planned.procedure, options, state.dialogue)
+    pvc = await client.get(PVCS, state.claim, state.namespace)
+    move = move_of(state, action, pvc, await client.find(PVS, pvc.spec.volume_name))
+    move = await _with_old_volume(state, move)
+    state.dialogue.interrupted(
         f"{move.target} is on PV {move.volume}" + (f"; to go back: {move.back_command}" if move.back_command else "")
     )
-    waiting_for = await wait_for_pods(standing, standing.details.ready_pods, options.timeout_seconds)
-    stopped_at = planned.swap.stopped_at if planned.swap and standing.details.ready_pods and not waiting_for else None
+    waiting_for = await wait_for_pods(state, state.details.ready_pods, options.timeout_seconds)
+    stopped_at = planned.swap.stopped_at if planned.swap and state.details.ready_pods and not waiting_for else None
     return replace(
         move,
         downtime_seconds=round(time.monotonic() - stopped_at, 1) if stopped_at else None,

@@ -11,10 +11,15 @@ from volgrow.core.sizes import MAX_BYTES, format_size
 from volgrow.core.text import one_line
 from volgrow.diagnosis.diagnose import diagnose
 from volgrow.diagnosis.refusals import refusal
-from volgrow.kube.rbac import missing_rights, require_rights, rights
+from volgrow.kube.rbac import missing_permissions, permissions, require_permissions
 from volgrow.platforms.kubernetes.causes.facts import as_pvc
 from volgrow.platforms.kubernetes.objects.full import ATTACHMENTS, PVCS, DetailedPod
-from volgrow.platforms.kubernetes.procedures.eviction import EVICTION_RIGHTS, VolumeUsers, rehearse_eviction, stop_pods
+from volgrow.platforms.kubernetes.procedures.eviction import (
+    EVICTION_PERMISSIONS,
+    VolumeUsers,
+    dry_run_eviction,
+    stop_pods,
+)
 from volgrow.platforms.kubernetes.procedures.holds import Hold, HoldKind, choose_hold, hold_of, release_holds
 from volgrow.platforms.kubernetes.procedures.lock import PvcRecord
 from volgrow.platforms.kubernetes.procedures.pods import attached_nodes, check_recreated, pods_using, unreadiness
@@ -27,7 +32,6 @@ from volgrow.workflow.platform import Dialogue
 from volgrow.workflow.procedure import NotYet, Procedure, Step
 from volgrow.workflow.procedure_kinds import OFFLINE
 
-OFFLINE_KIND = OFFLINE.name
 _RECHECK_SECONDS = 2  # how often a wait looks for a pod that has come back
 
 
@@ -181,6 +185,19 @@ class OfflineResize:
         return True
 
 
+def _details(
+    uid: str, size_bytes: int, hold: HoldKind | None, pods: Sequence[DetailedPod], earlier: OfflineDetails | None
+) -> OfflineDetails:
+    running = [pod for pod in pods if not pod.has_ended]
+    staying = [pod for pod in running if not pod.is_leaving]
+    ready_count = max(sum(pod.is_ready for pod in staying), bool(staying))
+    pod_uids = {pod.name: pod.metadata.uid for pod in running}
+    if earlier and earlier.hold and earlier.uid == uid:
+        # The pods that it stopped are no longer there to be counted. New ones stop too, unless the disk has grown.
+        pod_uids, ready_count = dict.fromkeys(pod_uids, "") | earlier.pods, max(ready_count, earlier.ready_count)
+    return OfflineDetails(uid, size_bytes, hold, pod_uids, ready_count)
+
+
 async def plan_offline(
     platform: PvcPlatform,
     plan: Plan,
@@ -191,46 +208,39 @@ async def plan_offline(
     *,
     is_next: bool = True,
 ) -> OfflineResize:
-    """Checks every right, and changes nothing. Whether the pods would come back is asked only of the next to stop."""
+    """Changes nothing. Whether the pods would come back is asked only of the claim that is next to stop."""
     client, view, facts = platform.client, plan.view, as_pvc(plan.view).cluster
     namespace, size_bytes = view.namespace or "", plan.size_bytes or view.requested_bytes or 0
-    earlier = found.details(OFFLINE_KIND, OfflineDetails, platform.command_flags) if found else None
+    earlier = found.details(OFFLINE.name, OfflineDetails, platform.command_flags) if found else None
     earlier_hold, report = earlier.hold if earlier else None, diagnose(view)
     if is_hopeless(report) and size_bytes == view.requested_bytes and not earlier:
         raise refusal(report.cause or "", view, "its request has failed for a reason that stopping pods will not cure")
 
-    await require_rights(
-        client, namespace, [*rights("get patch", PVCS), *EVICTION_RIGHTS], f"{view.target}: an offline resize"
+    await require_permissions(
+        client, namespace, [*permissions("get patch", PVCS), *EVICTION_PERMISSIONS], f"{view.target}: an offline resize"
     )
     pods = await pods_using(client, namespace, view.name)
-    running = [pod for pod in pods if not pod.has_ended]
     warnings = await check_recreated(
         client, pods if is_next else [pod for pod in pods if not pod.controller], view.name
     )
-    warnings += await rehearse_eviction(client, pods)
+    warnings += await dry_run_eviction(client, pods)
     kind = None
-    if running or earlier_hold:
+    if earlier_hold or not all(pod.has_ended for pod in pods):
         wanted = HoldKind(options.hold) if options.hold else earlier_hold
         kind = await choose_hold(client, namespace, view.name, pods, wanted)
     for warning in (*plan.notes, *warnings):
         dialogue.note(warning if warning in plan.notes else f"warning: {warning}")
 
-    staying = [pod for pod in running if not pod.is_leaving]
-    ready_count = max(sum(pod.is_ready for pod in staying), bool(staying))
-    details = OfflineDetails(facts.uid, size_bytes, kind, {pod.name: pod.metadata.uid for pod in running}, ready_count)
-    if earlier and earlier.hold and earlier.uid == facts.uid:
-        # The pods that it stopped are no longer there to be counted. New ones stop too, unless the disk has grown.
-        pod_uids = dict.fromkeys(details.pods, "") | earlier.pods
-        details = msgspec.structs.replace(details, pods=pod_uids, ready_count=max(ready_count, earlier.ready_count))
+    details = _details(facts.uid, size_bytes, kind, pods, earlier)
     growth = PvcGrowth(platform, namespace, view.name, facts.uid, size_bytes, dialogue, plan, options)
-    record = PvcRecord(client, namespace, RecordHeader(OFFLINE_KIND, view.name, tuple(command)), details, found)
-    sees_attachments = not await missing_rights(client, namespace, rights("list", ATTACHMENTS))
+    record = PvcRecord(client, namespace, RecordHeader(OFFLINE.name, view.name, tuple(command)), details, found)
+    sees_attachments = not await missing_permissions(client, namespace, permissions("list", ATTACHMENTS))
     return OfflineResize(growth, record, facts.volume_name if sees_attachments else None, earlier_hold)
 
 
 async def procedure_to_abort(platform: PvcPlatform, namespace: str, claim: str, dialogue: Dialogue) -> Procedure:
     found = await require_record(platform.client, namespace, claim)
-    details = found.details(OFFLINE_KIND, OfflineDetails)
+    details = found.details(OFFLINE.name, OfflineDetails)
     growth = PvcGrowth(platform, found.namespace, found.header.claim, details.uid, details.size_bytes, dialogue)
     # Whatever the record says, any hold that is found is released.
     details = msgspec.structs.replace(details, hold=details.hold or HoldKind.FINALIZER)

@@ -14,7 +14,7 @@ from volgrow.core.errors import CannotLook, Refused
 from volgrow.kube.client import ApiClient, PatchType
 from volgrow.kube.errors import ApiError
 from volgrow.kube.objects import FullObject, Part
-from volgrow.kube.rbac import Right, rights
+from volgrow.kube.rbac import Permission, permissions
 from volgrow.kube.resources import STATEFULSETS, Resource
 from volgrow.platforms.kubernetes.objects.full import ATTACHMENTS, PODS, DetailedPod
 from volgrow.platforms.kubernetes.objects.minimal import Pod
@@ -61,7 +61,7 @@ async def pods_using(client: ApiClient, namespace: str, pvc_name: str) -> list[D
 
 
 async def attached_nodes(client: ApiClient, pv_name: str) -> list[str]:
-    """Needs the right to list volumeattachments, which the `edit` role lacks."""
+    """Needs permission to list volumeattachments, which the `edit` role lacks."""
     listing = await client.list(
         ATTACHMENTS, keep=lambda each: each if each.spec.source.persistent_volume_name == pv_name else None
     )
@@ -123,9 +123,9 @@ def is_replica_of_a_set(pod: DetailedPod) -> bool:
     return resource is not None and resource.kind == "StatefulSet"
 
 
-def nudge_rights(pods: Sequence[DetailedPod]) -> list[Right]:
+def controller_permissions(pods: Sequence[DetailedPod]) -> list[Permission]:
     resources = filter(None, map(_controller_resource, pods))
-    return [right for resource in resources for right in rights("get list patch", resource)]
+    return [permission for resource in resources for permission in permissions("get list patch", resource)]
 
 
 async def _obstacle_in_set(client: ApiClient, pod: DetailedPod, owner: _PodController) -> str | None:
@@ -173,7 +173,7 @@ async def check_recreated(
     return [warning for pod in running if (warning := await _check_one(client, pod, f"pvc/{pvc_name}", by_hand))]
 
 
-async def nudge(client: ApiClient, namespace: str, pvc_name: str) -> None:
+async def trigger_controllers(client: ApiClient, namespace: str, pvc_name: str) -> None:
     """A controller whose pod was refused backs off for up to 1000 s, but tries at once when its object changes."""
 
     async def touch_all(resource: Resource[_PodController]) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from volgrow.core.errors import Refused
 from volgrow.kube.client import ApiClient
 from volgrow.kube.errors import ApiError
-from volgrow.kube.rbac import rights
+from volgrow.kube.rbac import permissions
 from volgrow.kube.resources import Json
 from volgrow.platforms.kubernetes.objects.full import (
     PVCS,
@@ -16,18 +16,18 @@ from volgrow.platforms.kubernetes.objects.full import (
     DetailedPv,
     DetailedPvc,
 )
-from volgrow.platforms.kubernetes.procedures.eviction import EVICTION_RIGHTS, rehearse_eviction
-from volgrow.platforms.kubernetes.procedures.holds import POLICY_RIGHTS, HoldKind, choose_hold
+from volgrow.platforms.kubernetes.procedures.eviction import EVICTION_PERMISSIONS, dry_run_eviction
+from volgrow.platforms.kubernetes.procedures.holds import POLICY_PERMISSIONS, HoldKind, choose_hold
 from volgrow.platforms.kubernetes.procedures.lock import passes_admission
 from volgrow.platforms.kubernetes.procedures.pods import BY_HAND, check_recreated
 from volgrow.platforms.kubernetes.procedures.replace_pvc import living_owners
-from volgrow.platforms.kubernetes.procedures.retained_pvs import POLICY_FIELD, SwapNote, patch_pv
+from volgrow.platforms.kubernetes.procedures.retained_pvs import POLICY_FIELD, SwapAnnotation, patch_pv
 
-SWAP_RIGHTS = (
-    *rights("get list patch", PVS),
-    *rights("get create delete", PVCS),
-    *EVICTION_RIGHTS,
-    *POLICY_RIGHTS,
+SWAP_PERMISSIONS = (
+    *permissions("get list patch", PVS),
+    *permissions("get create delete", PVCS),
+    *EVICTION_PERMISSIONS,
+    *POLICY_PERMISSIONS,
 )
 _KNOWN_FINALIZERS = ("kubernetes.io/pvc-protection", "foregroundDeletion", "orphan")
 
@@ -56,14 +56,14 @@ async def check_pods(
     warnings = await check_recreated(client, pods, claim, by_hand)
     await choose_hold(client, namespace, claim, pods, HoldKind.POLICY)
     warnings += [f"pod {pod.name} has ended, and will be removed with its logs" for pod in pods if pod.has_ended]
-    return warnings + await rehearse_eviction(client, pods)
+    return warnings + await dry_run_eviction(client, pods)
 
 
 async def check_replaceable(
-    client: ApiClient, note: SwapNote, pvc: DetailedPvc | None, pvs: Sequence[DetailedPv]
+    client: ApiClient, annotation: SwapAnnotation, pvc: DetailedPvc | None, pvs: Sequence[DetailedPv]
 ) -> list[str]:
     """Returns warnings for the plan."""
-    claim, namespace = note.claim, note.namespace
+    claim, namespace = annotation.claim, annotation.namespace
     for pv in pvs:
         if pv.metadata.deletion_timestamp:
             raise unchanged(claim, f"PV {pv.name} is being deleted, and would go as soon as no PVC is bound to it")
@@ -71,9 +71,9 @@ async def check_replaceable(
         if finalizer not in _KNOWN_FINALIZERS:
             raise unchanged(claim, f"it has the finalizer {finalizer}, which would act on its deletion or block it")
     try:
-        living = await living_owners(client, namespace, note.kept.owners)
+        living = await living_owners(client, namespace, annotation.kept.owners)
         for pv in pvs:
-            await passes_admission(patch_pv(client, pv, note.marks, {POLICY_FIELD: RETAIN}, dry_run=True))
+            await passes_admission(patch_pv(client, pv, annotation.marks, {POLICY_FIELD: RETAIN}, dry_run=True))
         if pvc:
             await passes_admission(client.delete(PVCS, claim, namespace, uid=pvc.metadata.uid, dry_run=True))
     except ApiError as error:
@@ -84,12 +84,12 @@ async def check_replaceable(
         f"its owner {owner.kind} {owner.name} has gone, so the new PVC will not name it"
         if owner not in living
         else f"the operator of {owner.kind} {owner.name} may recreate or resize the PVC while this runs"
-        for owner in note.kept.owners
+        for owner in annotation.kept.owners
         if owner not in living or (owner.controller and owner.kind not in ("StatefulSet", "Pod"))
     ]
 
 
-async def rehearse_claim(client: ApiClient, namespace: str, claim: str, manifest: Json) -> None:
+async def dry_run_pvc(client: ApiClient, namespace: str, claim: str, manifest: Json) -> None:
     """Quota is left to `check_room`, since the server would count the old PVC as well."""
     try:
         await passes_admission(client.create(PVCS, manifest, namespace, dry_run=True))

@@ -7,27 +7,27 @@ from volgrow.core.errors import NotFound
 from volgrow.core.sizes import format_size
 from volgrow.platforms.kubernetes.objects.full import PVS, RETAIN, DetailedPv
 from volgrow.platforms.kubernetes.procedures.move import (
+    MoveState,
     PlannedMove,
-    Standing,
-    find_standing,
     make_move,
     move_of,
+    read_move_state,
     source_warnings,
 )
 from volgrow.platforms.kubernetes.procedures.pods import BY_HAND
 from volgrow.platforms.kubernetes.procedures.preflight import (
     check_pods,
     check_replaceable,
+    dry_run_pvc,
     provisioner_of,
-    rehearse_claim,
     unchanged,
 )
 from volgrow.platforms.kubernetes.procedures.replace_pvc import Swap
 from volgrow.platforms.kubernetes.procedures.retained_pvs import (
     FORMER_POLICY,
     KeptFields,
-    NotedPv,
-    SwapNote,
+    RecordedPv,
+    SwapAnnotation,
     claim_manifest,
     holder_of,
 )
@@ -41,27 +41,26 @@ from volgrow.workflow.runner import confirm_plan
 _LOOKS_AT_A_CALL = 6  # half a second apart: a resizer that retries a refused size is in a call only for a moment
 
 
-def _steps(standing: Standing, swap: Swap, pv: DetailedPv | None) -> list[Step]:
-    note = swap.note
-    assert note.target
+def _steps(state: MoveState, swap: Swap, pv: DetailedPv | None) -> list[Step]:
+    annotation = swap.annotation
+    assert annotation.target
     size = f", asking for {format_size(pv.volume_bytes)}" if pv else ""
-    class_name = f"class {note.class_name}" if note.class_name else "no class"
-    creation = f"create the PVC on PV {note.target.name}{size}, with {class_name} and the policy {note.target.policy}"
-    return [swap.retain_step(), *swap.stop_steps(standing.pods), *swap.replace_steps(creation)]
+    class_name = f"class {annotation.class_name}" if annotation.class_name else "no class"
+    target = annotation.target
+    creation = f"create the PVC on PV {target.name}{size}, with {class_name} and the policy {target.policy}"
+    return [swap.retain_step(), *swap.stop_steps(state.pods), *swap.replace_steps(creation)]
 
 
-async def _other_volume(standing: Standing, name: str) -> DetailedPv:
-    client, claim, pvc = standing.platform.client, standing.claim, standing.pvc
+async def _other_volume(state: MoveState, name: str) -> DetailedPv:
+    client, claim, pvc = state.platform.client, state.claim, state.pvc
     if (pv := await client.find(PVS, name)) is None:
         raise NotFound(f"PV {name} does not exist")
-    if not pv.names(standing.namespace, claim):
+    if not pv.names(state.namespace, claim):
         if holder := await holder_of(client, pv):
             raise unchanged(claim, f"PV {name} is held by {holder}")
         # `explain` offers a record's command for pasting, and anyone in the namespace may have written that.
-        if standing.found and pv.spec.claim_ref and pv.spec.claim_ref.namespace != standing.namespace:
-            raise standing.must_abort(
-                f"PV {name} has another namespace's data, and a record is no authority to take it"
-            )
+        if state.found and pv.spec.claim_ref and pv.spec.claim_ref.namespace != state.namespace:
+            raise state.must_abort(f"PV {name} has another namespace's data, and a record is no authority to take it")
     if pv.policy != RETAIN:
         raise unchanged(claim, f"PV {name} has the reclaim policy {pv.policy}, and only a retained PV can be taken")
     if pvc and pvc.spec.volume_mode != pv.spec.volume_mode:
@@ -71,130 +70,129 @@ async def _other_volume(standing: Standing, name: str) -> DetailedPv:
     return pv
 
 
-async def _choose_volume(standing: Standing, name: str | None) -> DetailedPv:
-    if standing.pv and name in (None, standing.pv.name):
-        return standing.pv
+async def _choose_volume(state: MoveState, name: str | None) -> DetailedPv:
+    if state.pv and name in (None, state.pv.name):
+        return state.pv
     if name is not None:
-        return await _other_volume(standing, name)
-    if standing.pvc is None:
+        return await _other_volume(state, name)
+    if state.pvc is None:
         raise NotFound(
-            f"pvc/{standing.claim} does not exist in namespace {standing.namespace}; "
+            f"pvc/{state.claim} does not exist in namespace {state.namespace}; "
             "to create it on a retained PV, name that with --volume"
         )
-    raise unchanged(standing.claim, "no PV is bound to it; name a retained one with --volume", "claim-not-bound")
+    raise unchanged(state.claim, "no PV is bound to it; name a retained one with --volume", "claim-not-bound")
 
 
-async def _refuse_during_a_call(standing: Standing) -> None:
+async def _refuse_during_a_call(state: MoveState) -> None:
     for _ in range(_LOOKS_AT_A_CALL):
-        [view] = await standing.platform.views(standing.claim)
+        [view] = await state.platform.views(state.claim)
         if not view.outcome_unknown:
             return
         await asyncio.sleep(0.5)
     size = format_size(view.allocated_bytes or view.requested_bytes or 0)
     reason = f"the driver has given no final answer to the request for {size}, so the disk may yet grow"
-    raise unchanged(standing.claim, f"{reason}. Run this again once `volgrow explain` shows a definite failure")
+    raise unchanged(state.claim, f"{reason}. Run this again once `volgrow explain` shows a definite failure")
 
 
-async def _check_class(standing: Standing, pv: DetailedPv, class_name: str) -> None:
-    provisioner = await provisioner_of(standing.platform.client, standing.claim, class_name)
+async def _check_class(state: MoveState, pv: DetailedPv, class_name: str) -> None:
+    provisioner = await provisioner_of(state.platform.client, state.claim, class_name)
     if pv.spec.csi and provisioner not in (None, pv.spec.csi.driver) and "kubernetes.io/" not in (provisioner or ""):
         reason = f"class {class_name} is for {provisioner}, and PV {pv.name} belongs to {pv.spec.csi.driver}"
-        raise unchanged(standing.claim, f"{reason}; `volgrow migrate` moves data between drivers")
+        raise unchanged(state.claim, f"{reason}; `volgrow migrate` moves data between drivers")
 
 
-def _new_note(standing: Standing, pv: DetailedPv, class_name: str | None) -> SwapNote:
-    pvc, source = standing.pvc, standing.pv
+def _new_annotation(state: MoveState, pv: DetailedPv, class_name: str | None) -> SwapAnnotation:
+    pvc, source = state.pvc, state.pv
     was_left_with = pv.metadata.annotations.get(FORMER_POLICY) if pv is not source else None
-    return SwapNote(
+    return SwapAnnotation(
         kind="rebind",
-        namespace=standing.namespace,
-        claim=standing.claim,
+        namespace=state.namespace,
+        claim=state.claim,
         old_uid=pvc.metadata.uid if pvc else "",
         kept=KeptFields.of(pvc) if pvc else KeptFields({}, {}, (), pv.spec.access_modes),
-        source=NotedPv.of(source) if source else None,
-        target=NotedPv.of(pv, was_left_with),
+        source=RecordedPv.of(source) if source else None,
+        target=RecordedPv.of(pv, was_left_with),
         class_name=pv.class_name if class_name is None else class_name,
     )
 
 
-async def _check_new(standing: Standing, note: SwapNote, pv: DetailedPv, options: RebindOptions) -> list[str]:
-    client, namespace, claim, pvc = standing.platform.client, standing.namespace, standing.claim, standing.pvc
+async def _check_new(state: MoveState, annotation: SwapAnnotation, pv: DetailedPv, options: RebindOptions) -> list[str]:
+    client, namespace, claim, pvc = state.platform.client, state.namespace, state.claim, state.pvc
     if options.class_name:
-        await _check_class(standing, pv, options.class_name)
-    if standing.pv:
-        await _refuse_during_a_call(standing)
-    homes = {pv.name: (pv, note.class_name)}
-    if standing.pv and standing.pv is not pv:  # where `abort` would create it
-        homes[standing.pv.name] = standing.pv, standing.pv.class_name
-    warnings = await check_replaceable(client, note, pvc, [home for home, _ in homes.values()])
-    quotas = await read_quotas(client, namespace, standing.tell)
+        await _check_class(state, pv, options.class_name)
+    if state.pv:
+        await _refuse_during_a_call(state)
+    homes = {pv.name: (pv, annotation.class_name)}
+    if state.pv and state.pv is not pv:  # where `abort` would create it
+        homes[state.pv.name] = state.pv, state.pv.class_name
+    warnings = await check_replaceable(client, annotation, pvc, [home for home, _ in homes.values()])
+    quotas = await read_quotas(client, namespace, state.tell)
     for home, class_name in homes.values():
-        manifest = claim_manifest(note, home, class_name, None)
-        await rehearse_claim(client, namespace, claim, manifest)
+        manifest = claim_manifest(annotation, home, class_name, None)
+        await dry_run_pvc(client, namespace, claim, manifest)
         check_room(quotas, f"pvc/{claim}", [Charge.of_new(namespace, manifest)], [Charge.of(pvc)] if pvc else [])
-    if standing.pv and standing.pv is not pv:
-        warnings.append(
-            f"the pods will see the data on PV {pv.name}; what they have now stays on PV {standing.pv.name}"
-        )
+    if state.pv and state.pv is not pv:
+        warnings.append(f"the pods will see the data on PV {pv.name}; what they have now stays on PV {state.pv.name}")
     return warnings
 
 
-def _by_hand(standing: Standing) -> str:
+def _by_hand(state: MoveState) -> str:
     """The way round a bare pod. Under a PVC that is Terminating, that pod is all that keeps the data."""
-    if not (standing.pvc and standing.pv and standing.pvc.is_terminating):
+    if not (state.pvc and state.pv and state.pvc.is_terminating):
         return BY_HAND
-    retain = standing.retain_command(standing.pv.name)
-    rebind = standing.command("rebind", f"pvc/{standing.claim}", "--volume", standing.pv.name)
+    retain = state.retain_command(state.pv.name)
+    rebind = state.command("rebind", f"pvc/{state.claim}", "--volume", state.pv.name)
     return f"Do not stop it before you have run\n  {retain}\nThen stop it, run\n  {rebind}\nand start it again"
 
 
-def _is_as_asked(standing: Standing, options: RebindOptions) -> bool:
-    pvc = standing.pvc
-    if pvc is None or standing.pv is None or pvc.is_terminating:
+def _is_as_asked(state: MoveState, options: RebindOptions) -> bool:
+    pvc = state.pvc
+    if pvc is None or state.pv is None or pvc.is_terminating:
         return False
-    return options.volume in (None, standing.pv.name) and options.class_name in (None, pvc.class_name)
+    return options.volume in (None, state.pv.name) and options.class_name in (None, pvc.class_name)
 
 
-async def _plan(standing: Standing, options: RebindOptions) -> PlannedMove:
-    client, pvc, note = standing.platform.client, standing.pvc, standing.note
+async def _plan(state: MoveState, options: RebindOptions) -> PlannedMove:
+    client, pvc, annotation = state.platform.client, state.pvc, state.annotation
     flags = {"--volume": options.volume, "--class": options.class_name}
-    command = ["rebind", f"pvc/{standing.claim}", *(word for each in flags.items() if each[1] for word in each if word)]
-    forecast = move_of(standing, MoveAction.WOULD_REBIND, pvc, standing.pv)
+    command = ["rebind", f"pvc/{state.claim}", *(word for each in flags.items() if each[1] for word in each if word)]
+    forecast = move_of(state, MoveAction.WOULD_REBIND, pvc, state.pv)
     warnings = []
-    if note and note.target:
-        if options.volume not in (None, note.target.name) or options.class_name not in (None, note.class_name):
-            raise standing.must_abort(
-                f"an unfinished rebind is for PV {note.target.name} and class {note.class_name!r}"
+    if annotation and annotation.target:
+        if options.volume not in (None, annotation.target.name) or options.class_name not in (
+            None,
+            annotation.class_name,
+        ):
+            raise state.must_abort(
+                f"an unfinished rebind is for PV {annotation.target.name} and class {annotation.class_name!r}"
             )
-        swap = standing.swap(note)
-        await standing.check_resumable(swap)
-        pv = await swap.pvs.read(note.target)
+        swap = state.swap(annotation)
+        await state.check_resumable(swap)
+        pv = await swap.pvs.read(annotation.target)
     else:
-        if _is_as_asked(standing, options) and standing.is_swapped:
-            return PlannedMove(
-                standing, standing.procedure(command, standing.release_steps(is_finished=True)), forecast
-            )
-        if _is_as_asked(standing, options) and any(flags.values()) and pvc and pvc.is_settled and not standing.found:
-            return PlannedMove(standing, None, replace(forecast, action=MoveAction.UNCHANGED))
-        standing = standing.afresh()
-        pv = await _choose_volume(standing, options.volume)
-        swap = standing.swap(_new_note(standing, pv, options.class_name))
-        warnings = await _check_new(standing, swap.note, pv, options)
-        warnings += await check_pods(client, standing.namespace, standing.claim, standing.pods, _by_hand(standing))
+        if _is_as_asked(state, options) and state.is_swapped:
+            return PlannedMove(state, state.procedure(command, state.release_steps(is_finished=True)), forecast)
+        if _is_as_asked(state, options) and any(flags.values()) and pvc and pvc.is_settled and not state.found:
+            return PlannedMove(state, None, replace(forecast, action=MoveAction.UNCHANGED))
+        state = state.afresh()
+        pv = await _choose_volume(state, options.volume)
+        swap = state.swap(_new_annotation(state, pv, options.class_name))
+        warnings = await _check_new(state, swap.annotation, pv, options)
+        warnings += await check_pods(client, state.namespace, state.claim, state.pods, _by_hand(state))
     forecast = replace(
         forecast,
         volume=pv.name,
-        storage_class=swap.note.class_name or None,
+        storage_class=swap.annotation.class_name or None,
         requested_bytes=pv.volume_bytes,
         volume_bytes=pv.volume_bytes,
     )
     warnings += await source_warnings(client, pvc.metadata, forecast) if pvc else []
-    return PlannedMove(standing, standing.procedure(command, _steps(standing, swap, pv)), forecast, warnings, swap)
+    return PlannedMove(state, state.procedure(command, _steps(state, swap, pv)), forecast, warnings, swap)
 
 
 async def rebind(platform: PvcPlatform, namespace: str, claim: str, options: RebindOptions, dialogue: Dialogue) -> Move:
-    standing = await find_standing(platform, "rebind", namespace, claim, dialogue, has_volume=bool(options.volume))
-    planned = await _plan(standing, options)
+    state = await read_move_state(platform, "rebind", namespace, claim, dialogue, has_volume=bool(options.volume))
+    planned = await _plan(state, options)
     heading = f"pvc/{claim} in namespace {namespace} will be deleted and created again, and its pods stop meanwhile:"
     if planned.procedure is None or not await confirm_plan(heading, planned.parts, options, dialogue):
         return planned.forecast
@@ -202,10 +200,10 @@ async def rebind(platform: PvcPlatform, namespace: str, claim: str, options: Reb
 
 
 async def procedure_to_abort(platform: PvcPlatform, namespace: str, claim: str, dialogue: Dialogue) -> Procedure:
-    """For `abort`, which needs no record where the PVs have their note."""
-    standing = await find_standing(platform, "rebind", namespace, claim, dialogue)
-    if standing.note and standing.note.target:
-        steps = _steps(standing, standing.swap(standing.note), None)
+    """For `abort`, which needs no record where the PVs have their annotation."""
+    state = await read_move_state(platform, "rebind", namespace, claim, dialogue)
+    if state.annotation and state.annotation.target:
+        steps = _steps(state, state.swap(state.annotation), None)
     else:
-        steps = standing.release_steps(is_finished=standing.is_swapped)
-    return standing.procedure(standing.recorded_command, steps)
+        steps = state.release_steps(is_finished=state.is_swapped)
+    return state.procedure(state.recorded_command, steps)

@@ -23,9 +23,9 @@ from volgrow.platforms.kubernetes.procedures.holds import PolicyHold
 from volgrow.platforms.kubernetes.procedures.pods import check_recreated, pods_using
 from volgrow.platforms.kubernetes.procedures.retained_pvs import (
     KeptFields,
-    NotedPv,
-    NotedPvs,
-    SwapNote,
+    RecordedPv,
+    RetainedPvs,
+    SwapAnnotation,
     claim_manifest,
     patch_pv,
 )
@@ -33,7 +33,7 @@ from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
 from volgrow.workflow.procedure import NotYet, Step
 
 
-class Occupant(Enum):
+class PvcWithName(Enum):
     """Which PVC has the name."""
 
     OLD = auto()
@@ -45,35 +45,40 @@ class Occupant(Enum):
 
 class Swap:
     def __init__(
-        self, platform: PvcPlatform, note: SwapNote, tell: Callable[[str], None], nodes: Sequence[str]
+        self, platform: PvcPlatform, annotation: SwapAnnotation, tell: Callable[[str], None], nodes: Sequence[str]
     ) -> None:
         self.platform, self.client, self._tell = platform, platform.client, tell
-        self.namespace, self.claim = note.namespace, note.claim
-        self.pvs = NotedPvs(self.client, note, tell)
-        self.hold = PolicyHold(self.client, note.namespace, note.claim, lifetime=None)
+        self.namespace, self.claim = annotation.namespace, annotation.claim
+        self.pvs = RetainedPvs(self.client, annotation, tell)
+        self.hold = PolicyHold(self.client, annotation.namespace, annotation.claim, lifetime=None)
         self.stopped_at: float | None = None
-        self.users = VolumeUsers(self.client, note.namespace, note.source.name if note.source else None, set(nodes))
+        self.users = VolumeUsers(
+            self.client, annotation.namespace, annotation.source.name if annotation.source else None, set(nodes)
+        )
         self._created_uid: str | None = None
 
     @property
-    def note(self) -> SwapNote:
-        return self.pvs.note
+    def annotation(self) -> SwapAnnotation:
+        return self.pvs.annotation
 
-    async def look(self) -> tuple[Occupant, DetailedPvc | None]:
-        note, pvc = self.note, await self.client.find(PVCS, self.claim, self.namespace)
+    async def look(self) -> tuple[PvcWithName, DetailedPvc | None]:
+        annotation, pvc = self.annotation, await self.client.find(PVCS, self.claim, self.namespace)
         if pvc is None:
-            return Occupant.NONE, None
-        if pvc.metadata.uid == note.old_uid:
-            return Occupant.OLD, pvc
+            return PvcWithName.NONE, None
+        if pvc.metadata.uid == annotation.old_uid:
+            return PvcWithName.OLD, pvc
         if pvc.was_bound_by_volgrow or pvc.metadata.uid == self._created_uid:
-            if note.target and (pvc.spec.volume_name, pvc.class_name) == (note.target.name, note.class_name):
-                return Occupant.NEW, pvc
-            if note.home and pvc.spec.volume_name == note.home.name:
-                return Occupant.RESTORED, pvc
-        return Occupant.STRANGER, pvc
+            if annotation.target and (pvc.spec.volume_name, pvc.class_name) == (
+                annotation.target.name,
+                annotation.class_name,
+            ):
+                return PvcWithName.NEW, pvc
+            if annotation.home and pvc.spec.volume_name == annotation.home.name:
+                return PvcWithName.RESTORED, pvc
+        return PvcWithName.STRANGER, pvc
 
     def intrusion(self) -> Refused:
-        holder = self.note.home
+        holder = self.annotation.home
         return Refused(
             f"pvc/{self.claim}: someone else has created a PVC of that name, and it was left alone. The data is on PV "
             f"{holder.name if holder else ''}, which is retained, and the pods are held back. Pause whatever made "
@@ -81,7 +86,7 @@ class Swap:
         )
 
     def retain_step(self) -> Step:
-        names = " and ".join(each.name for each in self.note.pvs)
+        names = " and ".join(each.name for each in self.annotation.pvs)
         return Step(sentence=f"set the reclaim policy of PV {names} to Retain", act=self.retain, undo=self.pvs.settle)
 
     def stop_steps(self, pods: list[DetailedPod]) -> list[Step]:
@@ -95,7 +100,7 @@ class Swap:
 
     def replace_steps(self, creation: str, *between: Step) -> list[Step]:
         """`between` are taken while there is no PVC."""
-        deletion = "delete the PVC" if self.note.old_uid else ""
+        deletion = "delete the PVC" if self.annotation.old_uid else ""
         return [
             Step(sentence=deletion, is_done=self._is_deleted, act=self._delete, undo=self._restore),
             *between,
@@ -105,12 +110,12 @@ class Swap:
         ]
 
     async def retain(self) -> None:
-        occupant, pvc = await self.look()
-        if occupant is Occupant.STRANGER:
+        present, pvc = await self.look()
+        if present is PvcWithName.STRANGER:
             raise self.intrusion()
-        old = pvc if occupant is Occupant.OLD else None
+        old = pvc if present is PvcWithName.OLD else None
         if old:
-            self.pvs.note = replace(self.note, kept=KeptFields.of(old))
+            self.pvs.annotation = replace(self.annotation, kept=KeptFields.of(old))
         await self.pvs.retain()
         if old:
             await self._keep_node_step(old)
@@ -131,22 +136,22 @@ class Swap:
         self._tell(f"waiting for {what}")
 
     async def _release(self) -> None:
-        # A note that outlived the hold would vouch for a copy that the pods have since outdated.
+        # An annotation that outlived the hold would vouch for a copy that the pods have since outdated.
         await self.pvs.settle()
         if not await self.hold.is_released():
             await self.hold.release()
 
     async def _is_deleted(self) -> bool:
-        return (await self.look())[0] is not Occupant.OLD
+        return (await self.look())[0] is not PvcWithName.OLD
 
     async def _delete(self) -> None:
-        occupant, pvc = await self.look()
-        if pvc is None or occupant is not Occupant.OLD or pvc.is_terminating:
+        present, pvc = await self.look()
+        if pvc is None or present is not PvcWithName.OLD or pvc.is_terminating:
             return
         if not await self.hold.is_placed() or await pods_using(self.client, self.namespace, self.claim):
             raise Refused(f"pvc/{self.claim}: someone has lifted the hold on its pods, so the PVC was not deleted")
         [view] = await self.platform.views(self.claim)
-        if view.outcome_unknown and self.note.source == self.note.target:
+        if view.outcome_unknown and self.annotation.source == self.annotation.target:
             raise NotYet("waiting for the outcome of a call to the driver")
         if as_pvc(view).cluster.resource_version != pvc.metadata.resource_version:
             raise NotYet
@@ -159,29 +164,31 @@ class Swap:
 
     async def _keep_node_step(self, pvc: DetailedPvc) -> None:
         """Without this annotation a new PVC would claim the disk's whole size, and its filesystem never grow."""
-        if self.note.source is None:
+        if self.annotation.source is None:
             if pvc.status.phase == "Bound":
                 raise Refused(f"pvc/{self.claim} has been bound since the plan was made; run the command again")
             return
-        pv, capacity = await self.pvs.read(self.note.source), pvc.status.capacity.storage
+        pv, capacity = await self.pvs.read(self.annotation.source), pvc.status.capacity.storage
         is_owed = capacity and parse_quantity(capacity) < pv.volume_bytes
         if is_owed and PRE_RESIZE_CAPACITY not in pv.metadata.annotations:
             await patch_pv(self.client, pv, {"annotations": {PRE_RESIZE_CAPACITY: capacity}}, {})
 
     async def _is_created(self) -> bool:
-        return (await self.look())[0] is Occupant.NEW
+        return (await self.look())[0] is PvcWithName.NEW
 
     async def _create(self) -> None:
-        assert self.note.target
-        if (await self.look())[0] is Occupant.NONE:
-            await self._create_on(self.note.target, self.note.class_name, self.note.requested_bytes)
+        assert self.annotation.target
+        if (await self.look())[0] is PvcWithName.NONE:
+            await self._create_on(self.annotation.target, self.annotation.class_name, self.annotation.requested_bytes)
         elif not await self._is_created():
             raise self.intrusion()
 
-    async def _create_on(self, noted: NotedPv, class_name: str, requested_bytes: int | None) -> None:
-        manifest = claim_manifest(self.note, await self.pvs.reserve(noted, class_name), class_name, requested_bytes)
+    async def _create_on(self, recorded: RecordedPv, class_name: str, requested_bytes: int | None) -> None:
+        manifest = claim_manifest(
+            self.annotation, await self.pvs.reserve(recorded, class_name), class_name, requested_bytes
+        )
         manifest["metadata"]["ownerReferences"] = await living_owners(
-            self.client, self.namespace, self.note.kept.owners
+            self.client, self.namespace, self.annotation.kept.owners
         )
         try:
             self._created_uid = (await self.client.create(PVCS, manifest, self.namespace)).metadata.uid
@@ -191,22 +198,22 @@ class Swap:
             raise
 
     async def _wait_until_bound(self) -> None:
-        occupant, pvc = await self.look()
-        if pvc is None or pvc.is_terminating or occupant is Occupant.STRANGER:
+        present, pvc = await self.look()
+        if pvc is None or pvc.is_terminating or present is PvcWithName.STRANGER:
             raise Refused(f"pvc/{self.claim} was deleted again by someone else; its PV is retained")
-        noted = next(each for each in self.note.pvs if each.name == pvc.spec.volume_name)
-        if pvc.status.phase != "Bound" or not (await self.pvs.read(noted)).is_bound_to(pvc):
+        recorded = next(each for each in self.annotation.pvs if each.name == pvc.spec.volume_name)
+        if pvc.status.phase != "Bound" or not (await self.pvs.read(recorded)).is_bound_to(pvc):
             raise NotYet
 
     async def _restore(self) -> None:
         """There is no way back to the deleted PVC, so this goes forward onto the PV that it had."""
-        occupant, pvc = await self.look()
-        home = self.note.home
-        if home is None or not self.note.old_uid or not await self.pvs.are_noted():
+        present, pvc = await self.look()
+        home = self.annotation.home
+        if home is None or not self.annotation.old_uid or not await self.pvs.are_annotated():
             return
-        if occupant is Occupant.STRANGER:
+        if present is PvcWithName.STRANGER:
             raise self.intrusion()
-        if pvc and occupant is Occupant.OLD:
+        if pvc and present is PvcWithName.OLD:
             pods = await pods_using(self.client, self.namespace, self.claim)
             if pvc.is_terminating and all(pod.is_leaving or not pod.spec.node_name for pod in pods):
                 raise NotYet("waiting for the old PVC to go")

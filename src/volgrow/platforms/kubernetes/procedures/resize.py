@@ -15,6 +15,7 @@ from volgrow.workflow.changes import Change
 from volgrow.workflow.checks import confirm_large
 from volgrow.workflow.growing import ResizeOptions, plan_resize, resize_views
 from volgrow.workflow.platform import Dialogue
+from volgrow.workflow.procedure_kinds import FINISH, OFFLINE
 from volgrow.workflow.runner import confirm_plan
 
 
@@ -38,9 +39,9 @@ async def resize_by_procedure(
     flags = platform.command_flags
     found, recorded_bytes = await find_record(platform.client, namespace, name), None
     if found and options.offline:
-        recorded_bytes = found.details(offline.OFFLINE_KIND, offline.OfflineDetails, flags).size_bytes
+        recorded_bytes = found.details(OFFLINE.name, offline.OfflineDetails, flags).size_bytes
     elif found:
-        recorded_bytes = found.details(finish.FINISH_KIND, finish.FinishDetails, flags).size_bytes
+        recorded_bytes = found.details(FINISH.name, finish.FinishDetails, flags).size_bytes
     (view,) = await platform.views_of([await platform.get(name, namespace)])
     if options.finish and not found and any(user.running for user in view.users or ()):
         dialogue.note(f"{view.target}: a pod has it mounted, so it needs no other")

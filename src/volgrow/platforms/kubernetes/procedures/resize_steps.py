@@ -22,7 +22,7 @@ from volgrow.workflow.procedure import NotYet, Overtaken, Procedure, Step
 from volgrow.workflow.runner import run_procedure
 
 _OUR_MARK = "volgrow"
-_GAP_SHARE = 0.08  # of the wait so far: each prod costs a call to the driver
+_GAP_SHARE = 0.08  # of the wait so far: each trigger costs a call to the driver
 _OWN_RESIZER_GAP_SECONDS = 0.5
 _ANSWERED_GAP_SECONDS = 1.1  # an answer shows as a new timestamp, in whole seconds
 _UNANSWERED_GAP_SECONDS = 10
@@ -34,7 +34,7 @@ _CURED_BY_STOPPING = ("offline-only", "node-offline-only", "still-attached", "re
 
 
 @dataclass(slots=True)
-class ProdTimer:
+class TriggerTimer:
     """Cuts a resizer's back-off short. That lasts up to five minutes, and a pod is down meanwhile.
 
     A resizer tries at once when the PVC's storage-resizer annotation changes. But external-resizer repeats a call that
@@ -46,7 +46,7 @@ class ProdTimer:
     _last_stamp: str | None = None
 
     def take_turn(self, claim: DetailedPvc, now: float) -> bool:
-        """Whether to prod now. `now` is monotonic."""
+        """Whether to trigger a reconcile now. `now` is monotonic."""
         error = claim.status.condition(ConditionType.CONTROLLER_RESIZE_ERROR)
         stamp = error.last_transition_time if error else None
         if self._first_at is None:
@@ -71,14 +71,14 @@ async def _mark(client: ApiClient, claim: DetailedPvc, value: str | None) -> Non
     await client.patch(PVCS, metadata.name, metadata.namespace, patch, PatchType.MERGE)
 
 
-async def prod_resizer(client: ApiClient, claim: DetailedPvc) -> None:
+async def trigger_reconcile(client: ApiClient, claim: DetailedPvc) -> None:
     """On a migrated in-tree volume the annotation has a meaning, and is left alone."""
     present = claim.metadata.annotations.get(STORAGE_RESIZER)
     if present in (None, _OUR_MARK):
         await _mark(client, claim, None if present else _OUR_MARK)
 
 
-async def remove_prod(client: ApiClient, claim: DetailedPvc) -> None:
+async def remove_trigger(client: ApiClient, claim: DetailedPvc) -> None:
     if claim.metadata.annotations.get(STORAGE_RESIZER) == _OUR_MARK:
         await _mark(client, claim, None)
 
@@ -108,7 +108,7 @@ class PvcGrowth:
     _errors_are_new: bool = False
     _change: Change | None = None
     _failure: Report | None = None
-    _prods: ProdTimer = field(default_factory=ProdTimer)
+    _triggers: TriggerTimer = field(default_factory=TriggerTimer)
     _next_look_at: float = 0
 
     def request_step(self) -> Step:
@@ -164,8 +164,8 @@ class PvcGrowth:
             if is_hopeless(report) or is_refused or (is_infeasible and self._errors_are_new and report.settled):
                 self._fail(report)
             has_error = has_error or any(fault.layer is Layer.CONTROLLER for fault in report.view.faults)
-        if has_error and self._prods.take_turn(claim, time.monotonic()):
-            await prod_resizer(self.platform.client, claim)
+        if has_error and self._triggers.take_turn(claim, time.monotonic()):
+            await trigger_reconcile(self.platform.client, claim)
         if has_error:
             raise NotYet(f"the driver last said: {one_line(view.faults[0].message)}" if view.faults else "")
 
@@ -178,7 +178,7 @@ class PvcGrowth:
 
     async def remove_mark(self) -> None:
         if claim := await self._find():
-            await remove_prod(self.platform.client, claim)
+            await remove_trigger(self.platform.client, claim)
 
     async def run(self, procedure: Procedure) -> Change:
         """A failure becomes the change, with the PVC as it is afterwards."""

@@ -14,26 +14,26 @@ from volgrow.core.sizes import format_size
 from volgrow.core.text import one_line
 from volgrow.kube.client import ApiClient
 from volgrow.kube.errors import ApiError
-from volgrow.kube.rbac import rights
+from volgrow.kube.rbac import permissions
 from volgrow.kube.resources import EVENTS, Json
 from volgrow.platforms.kubernetes.objects.full import PODS, PVCS, DetailedPod
 from volgrow.platforms.kubernetes.procedures.helper_pod import (
-    HELPER_RIGHTS,
+    HELPER_PERMISSIONS,
+    dry_run_helper,
     find_helper,
     helper_manifest,
     helper_name,
-    rehearse_helper,
     remove_helper,
     start_helper,
 )
 from volgrow.platforms.kubernetes.procedures.pods import pods_using, until_clear
 from volgrow.platforms.kubernetes.procedures.preflight import unchanged
 
-COPY_RIGHTS = (
-    *HELPER_RIGHTS,
-    *rights("get", PODS, "log"),
-    *rights("list patch", PVCS),
-    *rights("list", EVENTS),
+COPY_PERMISSIONS = (
+    *HELPER_PERMISSIONS,
+    *permissions("get", PODS, "log"),
+    *permissions("list patch", PVCS),
+    *permissions("list", EVENTS),
 )
 
 # What it takes to keep owners, modes, set-id bits, device nodes and file capabilities.
@@ -193,15 +193,15 @@ class Copier:
             spec |= {"affinity": {"nodeAffinity": required}, "tolerations": [*place.tolerations, _CORDON]}
         return manifest
 
-    async def rehearse(self) -> list[str]:
+    async def dry_run(self) -> list[str]:
         """Takes the wider capabilities if the namespace admits them. Returns what the copy can then have at best."""
         self._capabilities = _WIDER_CAPABILITIES
         with suppress(Refused):
-            await rehearse_helper(self.client, self.namespace, self._manifest("first"))
+            await dry_run_helper(self.client, self.namespace, self._manifest("first"))
             return list(NOT_ALWAYS_COPIED)
         self._capabilities = _CAPABILITIES
         try:
-            await rehearse_helper(self.client, self.namespace, self._manifest("first"))
+            await dry_run_helper(self.client, self.namespace, self._manifest("first"))
         except Refused as error:
             if "PodSecurity" not in str(error):
                 raise unchanged(self.claim, str(error)) from error

@@ -39,7 +39,7 @@ _OF_TOOLS = re.compile(r"(^|\.)(kubernetes\.io|helm\.sh|argoproj\.io|fluxcd\.io|
 _OF_PLACES = re.compile("path|dir|folder|share|name|clone|import|source|from|restore|id$", re.IGNORECASE)
 
 
-def new_staging_name(claim: str) -> str:
+def new_temporary_name(claim: str) -> str:
     """Never one that was used before, since a provisioner may name its folder after it."""
     return f"{helper_name('migrate', claim)}-{secrets.token_hex(3)}"
 
@@ -51,7 +51,7 @@ def split_annotations(annotations: dict[str, str]) -> tuple[dict[str, str], list
     return {key: value for key, value in own.items() if key not in withheld}, withheld
 
 
-class StagingClaim:
+class TemporaryPvc:
     def __init__(self, client: ApiClient, namespace: str, claim: str, name: str, tell: Callable[[str], None]) -> None:
         self.client, self.namespace, self.claim, self.name, self._tell = client, namespace, claim, name, tell
         self._waiting_since: float | None = None

@@ -23,7 +23,7 @@ from volgrow.platforms.kubernetes.objects.full import (
     PVCS,
     DetailedPod,
     DetailedPvc,
-    request_note,
+    request_annotation,
     trim,
 )
 from volgrow.platforms.kubernetes.objects.owners import source_of
@@ -33,7 +33,7 @@ from volgrow.platforms.kubernetes.pvc.quota import check_quotas, read_quotas, wi
 from volgrow.platforms.kubernetes.pvc.reader import PvcReader, secret_exists
 from volgrow.platforms.kubernetes.pvc.usage import LastLogs
 from volgrow.platforms.kubernetes.view.build import pvc_key, pvc_view
-from volgrow.platforms.kubernetes.view.index import Surroundings
+from volgrow.platforms.kubernetes.view.index import ObjectIndex
 from volgrow.workflow.changes import Plan
 from volgrow.workflow.platform import PlatformOptions
 
@@ -72,7 +72,7 @@ async def _remove_our_entry(client: ApiClient, pvc: DetailedPvc) -> DetailedPvc:
     metadata = {
         "resourceVersion": stored["resourceVersion"],
         "managedFields": [each for each in entries if each not in ours] or [{}],  # an empty list would be ignored
-        "annotations": request_note(pvc, ours[0]["time"]),
+        "annotations": request_annotation(pvc, ours[0]["time"]),
     }
     return await client.patch(PVCS, name, namespace, {"metadata": metadata}, PatchType.MERGE)
 
@@ -131,10 +131,10 @@ class PvcPlatform:
             facts = replace(facts, expand_secret_exists=await secret_exists(self.client, facts.expand_secret))
         check_facts(view, facts, size_bytes)
         try:
-            rehearsed = await self._patch(view, size_bytes, {"uid": facts.uid}, dry_run=True)
+            admitted = await self._patch(view, size_bytes, {"uid": facts.uid}, dry_run=True)
         except ApiError as error:
             raise explain_refusal(error, view, size_bytes) from error
-        check_kept(view, size_bytes, rehearsed.requested_bytes)
+        check_kept(view, size_bytes, admitted.requested_bytes)
 
     async def check_together(self, plans: Sequence[Plan], warn: Callable[[str], None]) -> None:
         namespace = self.scope.namespace_or(self.client.config.namespace)
@@ -151,16 +151,16 @@ class PvcPlatform:
         quiet_looks = 0
         claim = await self._read_again(view)
         while True:
-            around = await self._index_around(claim)
-            view = pvc_view(claim, self.client.now(), around)
+            index = await self._index_around(claim)
+            view = pvc_view(claim, self.client.now(), index)
             if self.options.wake_kubelet and PvcSituation(view).stage is Stage.NODE:
-                view = await self._wake(around.pods_using(pvc_key(claim)), view, woken)
+                view = await self._wake(index.pods_using(pvc_key(claim)), view, woken)
             yield view
             await self._wait_for_change(claim, _LOOK_AGAIN.delay(quiet_looks + 1))
             last, claim = claim, await self._read_again(view)
             quiet_looks = quiet_looks + 1 if claim.metadata.resource_version == last.metadata.resource_version else 0
 
-    async def _index_around(self, claim: DetailedPvc) -> Surroundings:
+    async def _index_around(self, claim: DetailedPvc) -> ObjectIndex:
         reader = self.reader(None, [claim])
         await reader.read_objects()
         return reader.index

@@ -37,7 +37,7 @@ from volgrow.platforms.kubernetes.pvc.prometheus import Prometheus
 from volgrow.platforms.kubernetes.pvc.records import RecordConfigMap, interruption, read_records
 from volgrow.platforms.kubernetes.pvc.usage import LastLogs, ask_kubelets, ask_prometheus
 from volgrow.platforms.kubernetes.view.build import pvc_key, pvc_view
-from volgrow.platforms.kubernetes.view.index import Key, Surroundings
+from volgrow.platforms.kubernetes.view.index import Key, ObjectIndex
 from volgrow.workflow.statistics import PrometheusSource
 
 _STATISTICS_SECONDS = 5
@@ -57,7 +57,7 @@ class PvcReader:
         pvcs: Sequence[DetailedPvc] = (),
         command_flags: tuple[str, ...] = (),
     ) -> None:
-        self.pvcs, self.index = list(pvcs), Surroundings(command_flags=command_flags)
+        self.pvcs, self.index = list(pvcs), ObjectIndex(command_flags=command_flags)
         self.unread: set[str] = set()  # the plural of each kind that could not be read
         self._lister, self._client, self._scope = lister, lister.client, namespace
         self._placeholders: dict[Key, PvcView] = {}  # for the PVCs that are unreadable or absent

@@ -55,7 +55,7 @@ TemplateChanges = Mapping[str, TemplateChange]  # by the claim template's name
 
 
 @dataclass(frozen=True)
-class Definition:
+class SetManifest:
     fields: Json
 
     @cached_property
@@ -99,7 +99,7 @@ class Definition:
             raise BadInput(f"{self.target} has no claim template {wanted!r}; it has: {', '.join(names)}")
         return wanted or names[0]
 
-    def changed(self, changes: TemplateChanges) -> "Definition":
+    def changed(self, changes: TemplateChanges) -> "SetManifest":
         """A manifest that differs only in those templates, and in lacking what the server sets."""
         spec = copy.deepcopy(self.fields["spec"])
         for template in spec.get("volumeClaimTemplates", ()):
@@ -107,7 +107,7 @@ class Definition:
                 change.apply(template["spec"])
         metadata = {key: value for key, value in self.fields["metadata"].items() if key in _KEPT_METADATA}
         identity = {"apiVersion": STATEFULSETS.api_version, "kind": STATEFULSETS.kind}
-        return Definition(identity | {"metadata": metadata, "spec": spec})
+        return SetManifest(identity | {"metadata": metadata, "spec": spec})
 
 
 def saved_copy_name(set_name: str) -> str:
@@ -158,11 +158,11 @@ class SavedCopy:
     """The set as it will be created again. Nothing owns this record, since it must outlive the set."""
 
     record: RecordConfigMap
-    manifest: Definition
+    manifest: SetManifest
     before: Before
 
 
-def saved_copy_body(manifest: Definition, before: Before, replaces: RecordConfigMap | None) -> Json:
+def saved_copy_body(manifest: SetManifest, before: Before, replaces: RecordConfigMap | None) -> Json:
     data = {MANIFEST_KEY: msgspec.json.encode(manifest.fields), _BEFORE_KEY: msgspec.json.encode(before)}
     name, texts = saved_copy_name(manifest.metadata.name), {key: value.decode() for key, value in data.items()}
     return config_map_body(name, SAVED_COPY, texts, replaces)
@@ -188,7 +188,7 @@ def _reading(record: RecordConfigMap, key: str) -> Iterator[str]:
 
 def read_saved_copy(record: RecordConfigMap) -> SavedCopy:
     with _reading(record, MANIFEST_KEY) as text:
-        manifest = Definition(msgspec.json.decode(text, type=Json))
+        manifest = SetManifest(msgspec.json.decode(text, type=Json))
         templates = manifest.parsed.spec.volume_claim_templates
         sizes = [parse_quantity(template.spec.resources.requests.storage or "") for template in templates]
     if not sizes or not all(template.metadata.name for template in templates):
@@ -209,7 +209,7 @@ async def find_saved_copy(client: ApiClient, set_name: str, namespace: str) -> S
 class Found:
     """A set and its saved copy at one moment. At least one exists."""
 
-    live: Definition | None
+    live: SetManifest | None
     saved: SavedCopy | None
 
     @property
@@ -222,7 +222,7 @@ class Found:
         return is_going and metadata.uid == self.saved.before.uid
 
     @property
-    def definition(self) -> Definition:
+    def manifest(self) -> SetManifest:
         if self.saved and self.is_between_sets:
             return self.saved.manifest
         assert self.live is not None
@@ -236,4 +236,4 @@ async def find_set(client: ApiClient, name: str, namespace: str) -> Found | None
         fields = await client.find(WHOLE_SETS, name, namespace)
         earlier, saved = saved, await find_saved_copy(client, name, namespace)
         if saved == earlier:
-            return Found(Definition(fields) if fields else None, saved) if fields or saved else None
+            return Found(SetManifest(fields) if fields else None, saved) if fields or saved else None

@@ -24,8 +24,8 @@ from volgrow.platforms.kubernetes.statefulset.manifest import (
     SAVED_COPY,
     WHOLE_SETS,
     DamagedCopy,
-    Definition,
     Found,
+    SetManifest,
     find_set,
     read_saved_copy,
     saved_copy_name,
@@ -47,8 +47,8 @@ class _Located:
     damage: dict[_Key, str] = field(default_factory=dict)  # what is wrong with each saved copy that cannot be read
 
 
-def _key(definition: Definition) -> _Key:
-    return definition.metadata.namespace, definition.metadata.name
+def _key(manifest: SetManifest) -> _Key:
+    return manifest.metadata.namespace, manifest.metadata.name
 
 
 async def _locate(client: ApiClient, name: str, namespace: str) -> _Located:
@@ -57,12 +57,12 @@ async def _locate(client: ApiClient, name: str, namespace: str) -> _Located:
         found = await find_set(client, name, namespace)
     except DamagedCopy as error:
         fields = await client.find(WHOLE_SETS, name, namespace)
-        return _Located([Found(Definition(fields), None)] if fields else [], damage={(namespace, name): str(error)})
+        return _Located([Found(SetManifest(fields), None)] if fields else [], damage={(namespace, name): str(error)})
     except ApiError as error:
         fields = await client.find(WHOLE_SETS, name, namespace) if error.missing_permission else None
         if fields is None:
             raise
-        return _Located([Found(Definition(fields), None)], (_unseen_copy(error),))
+        return _Located([Found(SetManifest(fields), None)], (_unseen_copy(error),))
     if found is None:
         raise NotFound(f"sts/{name} does not exist in namespace {namespace}")
     return _Located([found])
@@ -80,7 +80,7 @@ def _unseen_copy(error: ApiError) -> str:
 
 
 async def _locate_all(client: ApiClient, namespace: str | None, selector: str | None) -> _Located:
-    sets = map(Definition, (await client.list(WHOLE_SETS, namespace, labels=selector)).items)
+    sets = map(SetManifest, (await client.list(WHOLE_SETS, namespace, labels=selector)).items)
     live = {_key(each): each for each in sets}
     try:
         records = (await client.list(RECORDS, namespace, labels=f"{RECORD_LABEL}={SAVED_COPY}")).items
@@ -99,45 +99,45 @@ async def _locate_all(client: ApiClient, namespace: str | None, selector: str | 
     return _Located([Found(live.get(key), saved.get(key)) for key in sorted(live.keys() | saved.keys())], (), damage)
 
 
-def _is_anothers(claim: DetailedPvc, definition: Definition, sets: Sequence[StatefulSet]) -> bool:
+def _is_anothers(claim: DetailedPvc, manifest: SetManifest, sets: Sequence[StatefulSet]) -> bool:
     """Two sets can give a claim the same name and labels. It is then the one's whose replica uses it."""
-    name, metadata = definition.metadata.name, claim.metadata
+    name, metadata = manifest.metadata.name, claim.metadata
     others = (each for each in sets if each.metadata.name != name and each.metadata.namespace == metadata.namespace)
     is_used = any((place := each.place_of(metadata.name, {})) and place[1] in each.ordinals for each in others)
     return is_used or any(owner.kind == "StatefulSet" and owner.name != name for owner in metadata.owner_references)
 
 
 def members_of(
-    definition: Definition, template: str, claims: Sequence[DetailedPvc], sets: Sequence[StatefulSet] = ()
+    manifest: SetManifest, template: str, claims: Sequence[DetailedPvc], sets: Sequence[StatefulSet] = ()
 ) -> list[DetailedPvc]:
     """By ordinal. Claims that a scale-down left are included, since they come back with the replica."""
     members = []
     for claim in claims:
         metadata = claim.metadata
-        place = definition.parsed.place_of(metadata.name, metadata.labels)
-        if not place or place[0] != template or metadata.namespace != definition.metadata.namespace:
+        place = manifest.parsed.place_of(metadata.name, metadata.labels)
+        if not place or place[0] != template or metadata.namespace != manifest.metadata.namespace:
             continue
-        if place[1] in definition.parsed.ordinals or not _is_anothers(claim, definition, sets):
+        if place[1] in manifest.parsed.ordinals or not _is_anothers(claim, manifest, sets):
             members.append((place[1], claim))
     return [claim for _, claim in sorted(members, key=lambda member: member[0])]
 
 
-async def read_members(client: ApiClient, definition: Definition, template: str) -> list[DetailedPvc]:
-    namespace = definition.metadata.namespace
+async def read_members(client: ApiClient, manifest: SetManifest, template: str) -> list[DetailedPvc]:
+    namespace = manifest.metadata.namespace
     listing = await client.list(PVCS, namespace)
     for each in listing.undecodable:
-        if each.key.startswith(f"{namespace}/{definition.parsed.claim_prefix(template)}-"):
+        if each.key.startswith(f"{namespace}/{manifest.parsed.claim_prefix(template)}-"):
             raise CannotLook(f"cannot read the claim {each.key}: {each.problem}")
-    members = members_of(definition, template, listing.items)
-    if all(definition.parsed.place_of(claim.metadata.name, {}) for claim in members):  # none is beyond the replicas
+    members = members_of(manifest, template, listing.items)
+    if all(manifest.parsed.place_of(claim.metadata.name, {}) for claim in members):  # none is beyond the replicas
         return members
-    return members_of(definition, template, members, (await client.list(STATEFULSETS, namespace)).items)
+    return members_of(manifest, template, members, (await client.list(STATEFULSETS, namespace)).items)
 
 
 def set_view(platform: PvcPlatform, found: Found, template: str, members: Sequence[VolumeView]) -> PvcView:
     """One template of the set. Its size is what a new replica gets, or will get once the set has been recreated."""
-    definition = found.definition
-    size_bytes = definition.sizes[template]
+    manifest = found.manifest
+    size_bytes = manifest.sizes[template]
     # A claim that was rounded up to the template's size asks for less, and needs nothing.
     requests = {
         size_bytes if (each.requested_bytes or 0) < size_bytes <= (each.capacity_bytes or 0) else each.requested_bytes
@@ -145,14 +145,14 @@ def set_view(platform: PvcPlatform, found: Found, template: str, members: Sequen
         if not PvcSituation(each).request_is_in_doubt
     }
     facts = ClusterFacts(
-        operator=operator_of(definition.metadata),
-        statefulset=definition.metadata.name,
-        template_name=template if len(definition.sizes) > 1 else None,
+        operator=operator_of(manifest.metadata),
+        statefulset=manifest.metadata.name,
+        template_name=template if len(manifest.sizes) > 1 else None,
         template_bytes=size_bytes,
         member_requests=tuple(sorted(filter(None, requests))),
         recreation_unfinished=found.saved is not None,
     )
-    return _view(platform, _key(definition), size_bytes, facts)
+    return _view(platform, _key(manifest), size_bytes, facts)
 
 
 def _damage_view(platform: PvcPlatform, key: _Key, problem: str, view: PvcView | None) -> PvcView:
@@ -193,13 +193,13 @@ class StatefulSetPlatform(PvcPlatform):
         claims: dict[str, list[DetailedPvc]] = {}
         for claim in await self.lister.read(PVCS, namespace):
             claims.setdefault(claim.metadata.name.rpartition("-")[0], []).append(claim)
-        groups, sets = [], [found.definition.parsed for found in located.found]
+        groups, sets = [], [found.manifest.parsed for found in located.found]
         for found in located.found:
-            for template in found.definition.sizes:
-                namesakes = claims.get(found.definition.parsed.claim_prefix(template), [])
-                groups.append((found, template, members_of(found.definition, template, namesakes, sets)))
+            for template in found.manifest.sizes:
+                same_name = claims.get(found.manifest.parsed.claim_prefix(template), [])
+                groups.append((found, template, members_of(found.manifest, template, same_name, sets)))
         if name and located.found and not groups:
-            located.found[0].definition.choose_template(None)  # says that it has none
+            located.found[0].manifest.choose_template(None)  # says that it has none
 
         def is_member(space: str, claim: str) -> bool:
             return any(each.metadata.namespace == space and each.place_of(claim, {}) for each in sets)
@@ -211,40 +211,40 @@ class StatefulSetPlatform(PvcPlatform):
         for found, template, members in groups:
             member_views = [next(read) for _ in members]
             whole_set = replace(set_view(self, found, template, member_views), unseen=located.unseen)
-            if problem := located.damage.get(key := _key(found.definition)):
+            if problem := located.damage.get(key := _key(found.manifest)):
                 whole_set = _damage_view(self, key, problem, whole_set)
             views += [whole_set, *member_views]
-        absent = located.damage.keys() - {_key(found.definition) for found in located.found}
+        absent = located.damage.keys() - {_key(found.manifest) for found in located.found}
         return [*views, *(_damage_view(self, key, located.damage[key], None) for key in sorted(absent)), *read]
 
 
-def _pod_name(definition: Definition, claim_name: str) -> str:
-    return f"{definition.metadata.name}-{claim_name.rpartition('-')[2]}"
+def _pod_name(manifest: SetManifest, claim_name: str) -> str:
+    return f"{manifest.metadata.name}-{claim_name.rpartition('-')[2]}"
 
 
-async def _unready_replicas(client: ApiClient, definition: Definition) -> list[str]:
+async def _unready_replicas(client: ApiClient, manifest: SetManifest) -> list[str]:
     def name_if_ready(pod: DetailedPod) -> DetailedPod | None:
         return pod if pod.is_ready else None
 
-    labels = ",".join(f"{key}={value}" for key, value in definition.parsed.spec.selector.match_labels.items())
-    listing = await client.list(PODS, definition.metadata.namespace, labels=labels or None, keep=name_if_ready)
+    labels = ",".join(f"{key}={value}" for key, value in manifest.parsed.spec.selector.match_labels.items())
+    listing = await client.list(PODS, manifest.metadata.namespace, labels=labels or None, keep=name_if_ready)
     ready = {pod.name for pod in listing.items}
-    return [name for each in definition.parsed.ordinals if (name := f"{definition.metadata.name}-{each}") not in ready]
+    return [name for each in manifest.parsed.ordinals if (name := f"{manifest.metadata.name}-{each}") not in ready]
 
 
-async def await_turn(client: ApiClient, planned: Definition, claim_name: str) -> None:
+async def await_turn(client: ApiClient, planned: SetManifest, claim_name: str) -> None:
     """A replica that is down already may stop at once: a full disk is the usual reason to be here."""
     fields = await client.find(WHOLE_SETS, planned.metadata.name, planned.metadata.namespace)
     if fields is None:
         raise Refused(f"{planned.target} was deleted meanwhile, so nothing would replace its pods")
-    unready, pod = await _unready_replicas(client, Definition(fields)), _pod_name(planned, claim_name)
+    unready, pod = await _unready_replicas(client, SetManifest(fields)), _pod_name(planned, claim_name)
     if unready and pod not in unready:
         raise NotYet(f"pod {unready[0]} is not ready, and stopping {pod} would leave two replicas down")
 
 
 async def plan_replicas(
     platform: PvcPlatform,
-    definition: Definition,
+    manifest: SetManifest,
     plans: Sequence[Plan],
     found: dict[str, StoredRecord],
     command: Sequence[str],
@@ -252,16 +252,16 @@ async def plan_replicas(
     dialogue: Dialogue,
 ) -> list[OfflineResize]:
     """One that was interrupted, then those that are down, those whose request is stuck, and the rest by ordinal."""
-    unready = await _unready_replicas(platform.client, definition)
+    unready = await _unready_replicas(platform.client, manifest)
 
     def rank(plan: Plan) -> tuple[bool, bool, bool]:
         name = plan.view.name
-        return name not in found, _pod_name(definition, name) not in unready, plan.view.is_settled
+        return name not in found, _pod_name(manifest, name) not in unready, plan.view.is_settled
 
     replicas: list[OfflineResize] = []
     for plan in sorted((each for each in plans if each.size_bytes or each.view.name in found), key=rank):
         name = plan.view.name
         replica = await plan_offline(platform, plan, found.get(name), command, options, dialogue, is_next=not replicas)
-        replica.await_turn = partial(await_turn, platform.client, definition, name)
+        replica.await_turn = partial(await_turn, platform.client, manifest, name)
         replicas.append(replica)
     return replicas

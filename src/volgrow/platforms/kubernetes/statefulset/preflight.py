@@ -29,8 +29,8 @@ from volgrow.platforms.kubernetes.statefulset.manifest import (
     WHOLE_SETS,
     Before,
     DamagedCopy,
-    Definition,
     SavedCopy,
+    SetManifest,
     Sizes,
     saved_copy_body,
     saved_copy_name,
@@ -45,30 +45,30 @@ _REVISIONS = Resource("apps/v1", "ControllerRevision", "controllerrevisions", Js
 _EXACT_IN_CONTAINERS = ("command", "args")
 
 
-def refuse_if_operated(definition: Definition) -> None:
-    if operator := operator_of(definition.metadata):
+def refuse_if_operated(manifest: SetManifest) -> None:
+    if operator := operator_of(manifest.metadata):
         raise Refused(
-            f"{definition.target} {operator.description}\n"
+            f"{manifest.target} {operator.description}\n"
             "Its claim template is the operator's, so only --claims-only can change its volumes."
         )
 
 
-def advice_before(definition: Definition) -> str | None:
-    source = source_of(definition.metadata)
+def advice_before(manifest: SetManifest) -> str | None:
+    source = source_of(manifest.metadata)
     if source is None or source.pause is None:
         return None
     return (
-        f"{definition.target}: {source.name} may put the old size back while the set is absent, so {source.pause} first"
+        f"{manifest.target}: {source.name} may put the old size back while the set is absent, so {source.pause} first"
     )
 
 
-def advice_after(definition: Definition, template: str, size_bytes: int) -> str | None:
-    if (source := source_of(definition.metadata)) is None:
+def advice_after(manifest: SetManifest, template: str, size_bytes: int) -> str | None:
+    if (source := source_of(manifest.metadata)) is None:
         return None
     value = f"the chart's value for the size of {template}, which is often persistence.size,"
     what = value if source.is_chart else f"spec.resources.requests.storage of the claim template {template}"
     change = f"set {what} to {format_request(size_bytes)}"
-    return f"{definition.target}: in {source.name}, {change}; with the old size, its next update fails"
+    return f"{manifest.target}: in {source.name}, {change}; with the old size, its next update fails"
 
 
 class Method(Enum):
@@ -78,11 +78,11 @@ class Method(Enum):
     RECREATE_UNCOMPARED = auto()
 
 
-def template_patch(manifest: Definition) -> Json:
+def template_patch(manifest: SetManifest) -> Json:
     return {"spec": {"volumeClaimTemplates": manifest.fields["spec"]["volumeClaimTemplates"]}}
 
 
-def unsteadiness(live: Definition) -> str | None:
+def unsteadiness(live: SetManifest) -> str | None:
     """Pods that are not ready are no obstacle: a full disk is the usual reason to be here."""
     replicas, status = live.parsed.spec.replicas, live.status
     pods, updated = status.get("replicas", 0), status.get("updatedReplicas", 0)
@@ -97,7 +97,7 @@ def unsteadiness(live: Definition) -> str | None:
     return None
 
 
-async def _can_edit(client: ApiClient, manifest: Definition) -> bool:
+async def _can_edit(client: ApiClient, manifest: SetManifest) -> bool:
     name, namespace = manifest.metadata.name, manifest.metadata.namespace
     try:
         await client.patch(WHOLE_SETS, name, namespace, template_patch(manifest), PatchType.MERGE, dry_run=True)
@@ -108,7 +108,7 @@ async def _can_edit(client: ApiClient, manifest: Definition) -> bool:
     return True
 
 
-async def _admitted_spec(client: ApiClient, manifest: Definition) -> Json | None:
+async def _admitted_spec(client: ApiClient, manifest: SetManifest) -> Json | None:
     """Under the set's own name, a dry run ends in AlreadyExists and shows nothing."""
     metadata = manifest.fields["metadata"] | {"name": f"{manifest.metadata.name[:44]}-{secrets.token_hex(3)}"}
     try:
@@ -121,7 +121,7 @@ async def _admitted_spec(client: ApiClient, manifest: Definition) -> Json | None
     return spec
 
 
-async def _rehearse_recreation(client: ApiClient, live: Definition, manifest: Definition) -> Method:
+async def _dry_run_recreation(client: ApiClient, live: SetManifest, manifest: SetManifest) -> Method:
     name, namespace, uid = live.metadata.name, live.metadata.namespace, live.metadata.uid
     record = saved_copy_body(manifest, Before(uid, "", {}, {}, []), None)
     await client.list(PODS, namespace, fields=f"metadata.name={name}-0")
@@ -138,7 +138,7 @@ async def _rehearse_recreation(client: ApiClient, live: Definition, manifest: De
         return Method.RECREATE_UNCOMPARED
     # The server respells quantities, so claim templates are compared by their sizes.
     changed = [key for key in spec if key != "volumeClaimTemplates" and admitted.get(key) != spec[key]]
-    if Definition({"spec": admitted}).sizes != manifest.sizes:
+    if SetManifest({"spec": admitted}).sizes != manifest.sizes:
         changed.append("volumeClaimTemplates")
     if changed:
         raise Refused(
@@ -148,19 +148,19 @@ async def _rehearse_recreation(client: ApiClient, live: Definition, manifest: De
     return Method.RECREATE
 
 
-def refuse_if_unsteady(live: Definition) -> None:
+def refuse_if_unsteady(live: SetManifest) -> None:
     if problem := unsteadiness(live):
         raise Refused(f"{live.target}: {problem}. Run this again when that is over; meanwhile {_OTHERWISE}.")
 
 
-async def rehearse(client: ApiClient, live: Definition, manifest: Definition) -> Method:
+async def dry_run_change(client: ApiClient, live: SetManifest, manifest: SetManifest) -> Method:
     """Raises unless `live` can be given the templates of `manifest` now. Changes nothing."""
     try:
         if await _can_edit(client, manifest):
             return Method.IN_PLACE
         if finalizers := live.metadata.finalizers:
             raise Refused(f"{live.target} has the finalizer {finalizers[0]}, which acts on deletion. {_OTHERWISE}.")
-        return await _rehearse_recreation(client, live, manifest)
+        return await _dry_run_recreation(client, live, manifest)
     except ApiError as error:
         if error.is_transient:
             raise
@@ -192,9 +192,9 @@ class _ShownSpec(Part, frozen=True):
     persistent_volume_claim_retention_policy: _Retention = _Retention()
 
 
-def ordinal_of(pod: FullObject, definition: Definition) -> int | None:
+def ordinal_of(pod: FullObject, manifest: SetManifest) -> int | None:
     set_name, _, ordinal = pod.metadata.name.rpartition("-")
-    return int(ordinal) if set_name == definition.metadata.name and ordinal.isdecimal() else None
+    return int(ordinal) if set_name == manifest.metadata.name and ordinal.isdecimal() else None
 
 
 def _first_difference(wanted: Any, actual: Any, path: str) -> str | None:
@@ -207,8 +207,8 @@ def _first_difference(wanted: Any, actual: Any, path: str) -> str | None:
     if isinstance(wanted, list) and isinstance(actual, list) and all(isinstance(each, dict) for each in wanted):
         for item in wanted:
             if all(_first_difference(item, each, path) for each in actual):
-                namesakes = [each for each in actual if isinstance(each, dict) and each.get("name") == item.get("name")]
-                return _first_difference(item, namesakes[0], path) if namesakes else path
+                same_name = [each for each in actual if isinstance(each, dict) and each.get("name") == item.get("name")]
+                return _first_difference(item, same_name[0], path) if same_name else path
         return None
     return None if wanted == actual else path
 
@@ -243,7 +243,7 @@ async def _harm_to_template(client: ApiClient, saved: SavedCopy, pods: Sequence[
     return None
 
 
-def harm_to_pod(saved_revision: str, manifest: Definition, pod: FullObject) -> str | None:
+def harm_to_pod(saved_revision: str, manifest: SetManifest, pod: FullObject) -> str | None:
     """After an interrupted run, someone may have changed the set and then deleted it themselves."""
     if ordinal_of(pod, manifest) not in manifest.parsed.ordinals:
         return f"remove pod {pod.metadata.name}"
@@ -252,7 +252,7 @@ def harm_to_pod(saved_revision: str, manifest: Definition, pod: FullObject) -> s
     return None
 
 
-def _harms_to_pods(manifest: Definition, shown: _ShownSpec, pods: Sequence[Json]) -> Iterator[str]:
+def _harms_to_pods(manifest: SetManifest, shown: _ShownSpec, pods: Sequence[Json]) -> Iterator[str]:
     for fields in pods:
         pod, name = msgspec.convert(fields, FullObject), fields["metadata"]["name"]
         if not manifest.parsed.spec.selector.matches(pod.metadata.labels):
@@ -265,7 +265,7 @@ def _harms_to_pods(manifest: Definition, shown: _ShownSpec, pods: Sequence[Json]
 
 
 def _harms_to_claims(
-    manifest: Definition, claims: Sequence[DetailedPvc], pods: Sequence[Json], confirmed: Sizes
+    manifest: SetManifest, claims: Sequence[DetailedPvc], pods: Sequence[Json], confirmed: Sizes
 ) -> Iterator[str]:
     places = [(manifest.parsed.place_of(each.metadata.name, each.metadata.labels), each) for each in claims]
     members = [(*place, claim) for place, claim in places if place]
@@ -294,7 +294,7 @@ async def _is_gone(client: ApiClient, owner: OwnerReference, namespace: str) -> 
         return not error.missing_permission
 
 
-def _description(manifest: Definition, shown: _ShownSpec) -> list[str]:
+def _description(manifest: SetManifest, shown: _ShownSpec) -> list[str]:
     pod, retention = shown.template.spec, shown.persistent_volume_claim_retention_policy
     templates = {
         each.metadata.name: each.spec.storage_class_name for each in manifest.parsed.spec.volume_claim_templates
@@ -316,7 +316,9 @@ def show_command(saved_name: str, namespace: str, command_flags: Sequence[str]) 
     return shlex.join(["kubectl", *command_flags, "get", "configmap", saved_name, "-n", namespace, "-o", "yaml"])
 
 
-async def vet_copy(client: ApiClient, saved: SavedCopy, confirmed: Sizes, command_flags: Sequence[str]) -> list[str]:
+async def validate_copy(
+    client: ApiClient, saved: SavedCopy, confirmed: Sizes, command_flags: Sequence[str]
+) -> list[str]:
     """Raises unless the copy is the set that made these pods and claims. Returns what it holds, for the plan."""
     manifest, namespace = saved.manifest, saved.manifest.metadata.namespace
     try:

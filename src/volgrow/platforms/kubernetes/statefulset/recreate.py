@@ -22,8 +22,8 @@ from volgrow.platforms.kubernetes.statefulset.manifest import (
     WHOLE_SETS,
     Before,
     DamagedCopy,
-    Definition,
     Found,
+    SetManifest,
     Sizes,
     TemplateChanges,
     find_set,
@@ -35,15 +35,15 @@ from volgrow.platforms.kubernetes.statefulset.manifest import (
 )
 from volgrow.platforms.kubernetes.statefulset.preflight import (
     Method,
+    dry_run_change,
     harm_to_pod,
     ordinal_of,
     refuse_if_operated,
     refuse_if_unsteady,
-    rehearse,
     show_command,
     template_patch,
     unsteadiness,
-    vet_copy,
+    validate_copy,
 )
 from volgrow.workflow.following import ChangeOptions
 from volgrow.workflow.platform import Dialogue
@@ -59,15 +59,13 @@ def _is_owned(dependent: FullObject, uid: str) -> bool:
     return any(owner.uid == uid for owner in dependent.metadata.owner_references)
 
 
-def _awaits_adoption(pod: FullObject, definition: Definition) -> bool:
+def _awaits_adoption(pod: FullObject, manifest: SetManifest) -> bool:
     metadata = pod.metadata
     is_free = not metadata.deletion_timestamp and not any(owner.controller for owner in metadata.owner_references)
-    return (
-        ordinal_of(pod, definition) is not None and is_free and definition.parsed.spec.selector.matches(metadata.labels)
-    )
+    return ordinal_of(pod, manifest) is not None and is_free and manifest.parsed.spec.selector.matches(metadata.labels)
 
 
-async def take_note(client: ApiClient, live: Definition) -> Before:
+async def read_dependents(client: ApiClient, live: SetManifest) -> Before:
     uid, namespace = live.metadata.uid, live.metadata.namespace
     pods = [pod.metadata for pod in (await client.list(_PODS, namespace)).items if _is_owned(pod, uid)]
     claims = [claim.metadata for claim in (await client.list(_CLAIMS, namespace)).items]
@@ -80,7 +78,7 @@ async def take_note(client: ApiClient, live: Definition) -> Before:
     )
 
 
-async def prepare_for_successor(client: ApiClient, manifest: Definition, before: Before) -> None:
+async def prepare_for_successor(client: ApiClient, manifest: SetManifest, before: Before) -> None:
     """The garbage collector orphans only the dependents that it knows of, and would later collect the others."""
     name, namespace = manifest.metadata.name, manifest.metadata.namespace
     for resource in (_CLAIMS, _PODS):
@@ -98,7 +96,7 @@ async def prepare_for_successor(client: ApiClient, manifest: Definition, before:
             )
 
 
-async def check_adoption(client: ApiClient, live: Definition, before: Before) -> str:
+async def check_adoption(client: ApiClient, live: SetManifest, before: Before) -> str:
     """What differs from before, in a line. Raises `NotYet` until the new set has taken its pods."""
     if not live.is_observed:
         raise NotYet
@@ -124,7 +122,7 @@ async def check_adoption(client: ApiClient, live: Definition, before: Before) ->
     return f"{live.target}: has the same pods, claims and revision"
 
 
-async def _restore_field_owners(client: ApiClient, live: Definition, before: Before) -> None:
+async def _restore_field_owners(client: ApiClient, live: SetManifest, before: Before) -> None:
     """Its creator owns every field, with which the next server-side apply of the manifest would conflict."""
     entries = live.fields["metadata"].get("managedFields", [])
     if {each.get("manager") for each in entries if "subresource" not in each} == {
@@ -156,13 +154,13 @@ class Recreation:
     command_flags: Sequence[str]
 
     was_found: bool = False
-    _manifest: Definition | None = None
+    _manifest: SetManifest | None = None
     _before: Before | None = None
     _stored: RecordConfigMap | None = None
     _deleted_uid: str | None = None  # set from the moment that a deletion may take effect
 
     def changing(self, changes: TemplateChanges, method: Method) -> Procedure:
-        """For a set that exists, and that `rehearse` has passed."""
+        """For a set that exists, and that `dry_run_change` has passed."""
         wanted = ", ".join(f"{template} {change}" for template, change in changes.items())
 
         async def has_changed() -> bool:
@@ -185,7 +183,7 @@ class Recreation:
         if method is Method.IN_PLACE:
             return self._procedure([Step(sentence=f"set the template {wanted}", is_done=has_changed, act=replace)])
         delete = Step(
-            sentence="save the set, and delete it around its pods",
+            sentence="save the StatefulSet, and delete it with --cascade=orphan; its pods keep running",
             is_done=is_deleted,
             act=replace,
             undo=self._refuse_if_in_doubt,
@@ -217,7 +215,7 @@ class Recreation:
         deleted = Step(is_done=is_deleted, commits=True)
         if not found.is_between_sets:
             return self._procedure([deleted, self._checking()])
-        holds = await vet_copy(self.client, saved, confirmed, self.command_flags)
+        holds = await validate_copy(self.client, saved, confirmed, self.command_flags)
         self._manifest = saved.manifest
         source = f"create it again from the ConfigMap {saved.record.metadata.name}"
         return self._procedure([deleted, *self._creating("\n    ".join([source, *holds]))])
@@ -239,9 +237,9 @@ class Recreation:
             is_passing=is_passing,
         )
 
-    async def _live(self) -> Definition | None:
+    async def _live(self) -> SetManifest | None:
         fields = await self.client.find(WHOLE_SETS, self.name, self.namespace)
-        return Definition(fields) if fields else None
+        return SetManifest(fields) if fields else None
 
     async def _is_deleted(self, changes: TemplateChanges) -> bool:
         """Also true once the set needs no deleting, and once another has taken its place: never delete twice."""
@@ -250,7 +248,7 @@ class Recreation:
             return self._before is not None and (live is None or self._is_going(live))
         return live.covers(changes) or self._deleted_uid not in (None, live.metadata.uid)
 
-    def _is_going(self, live: Definition) -> bool:
+    def _is_going(self, live: SetManifest) -> bool:
         is_orphaning = "foregroundDeletion" not in live.metadata.finalizers
         return self._before is not None and live.metadata.uid == self._before.uid and is_orphaning
 
@@ -267,11 +265,11 @@ class Recreation:
         if missing := changes.keys() - live.sizes.keys():
             raise Refused(f"{live.target} no longer has the claim template {min(missing)}")
         manifest, uid, version = live.changed(changes), live.metadata.uid, live.metadata.resource_version
-        if await rehearse(self.client, live, manifest) is Method.IN_PLACE:
+        if await dry_run_change(self.client, live, manifest) is Method.IN_PLACE:
             patch = template_patch(manifest) | {"metadata": {"resourceVersion": version}}
             await self.client.patch(WHOLE_SETS, self.name, self.namespace, patch, PatchType.MERGE)
             return
-        await self._save(manifest, await take_note(self.client, live))
+        await self._save(manifest, await read_dependents(self.client, live))
         was_in_doubt, self._deleted_uid = self._deleted_uid, uid
         try:
             await self.client.delete(
@@ -286,7 +284,7 @@ class Recreation:
         if self._deleted_uid:
             raise Unfinished(f"the deletion of sts/{self.name} got no answer, and may yet take effect")
 
-    async def _save(self, manifest: Definition, before: Before) -> None:
+    async def _save(self, manifest: SetManifest, before: Before) -> None:
         """Whatever copy is there is written over."""
         body = saved_copy_body(manifest, before, await self._find_copy())
         self._stored = await store_config_map(self.client, self.namespace, body)
@@ -327,7 +325,7 @@ class Recreation:
             self.dialogue.note(await check_adoption(self.client, live, self._before))
 
     async def check_free(self, note: Callable[[str], None]) -> None:
-        """Nothing to do, here or in the next two methods: there is no lock, and `rehearse` has checked the rights."""
+        """Nothing to do, here or in the next two methods: there is no lock, and a dry run checked the permissions."""
 
     async def take(self) -> None:
         pass
@@ -360,7 +358,7 @@ class Recreation:
 
 
 async def plan_recreation(
-    platform: PvcPlatform, live: Definition, changes: TemplateChanges, dialogue: Dialogue, *, is_held: bool = False
+    platform: PvcPlatform, live: SetManifest, changes: TemplateChanges, dialogue: Dialogue, *, is_held: bool = False
 ) -> Procedure | None:
     """None if the set has those templates. `is_held` says that a replica is missing because a procedure holds it."""
     if live.covers(changes):
@@ -368,7 +366,7 @@ async def plan_recreation(
     refuse_if_operated(live)
     if not is_held:
         refuse_if_unsteady(live)
-    method = await rehearse(platform.client, live, live.changed(changes))
+    method = await dry_run_change(platform.client, live, live.changed(changes))
     name, namespace = live.metadata.name, live.metadata.namespace
     return Recreation(platform.client, name, namespace, dialogue, platform.command_flags).changing(changes, method)
 
@@ -377,7 +375,7 @@ async def finish_recreation(
     platform: PvcPlatform, found: Found, confirmed: Sizes, options: ChangeOptions, dialogue: Dialogue
 ) -> Found:
     """Before anything else, since nothing replaces a failed pod while the set is absent. `found` has a saved copy."""
-    name, namespace = found.definition.metadata.name, found.definition.metadata.namespace
+    name, namespace = found.manifest.metadata.name, found.manifest.metadata.namespace
     recreation = Recreation(platform.client, name, namespace, dialogue, platform.command_flags)
     procedure = await recreation.resuming(found, confirmed)
     heading = f"sts/{name} in {namespace}: an earlier run deleted it, so these steps come first:"
@@ -386,4 +384,4 @@ async def finish_recreation(
     await run_procedure(procedure, options, dialogue)
     if (fields := await platform.client.find(WHOLE_SETS, name, namespace)) is None:
         raise NotFound(f"sts/{name} was deleted meanwhile, and not by this run")
-    return Found(Definition(fields), None)
+    return Found(SetManifest(fields), None)

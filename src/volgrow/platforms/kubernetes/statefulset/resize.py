@@ -20,7 +20,7 @@ from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
 from volgrow.platforms.kubernetes.pvc.preflight import review_operators, warn_of_drivers
 from volgrow.platforms.kubernetes.pvc.quota import check_quotas, read_quotas
 from volgrow.platforms.kubernetes.pvc.records import StoredRecord, find_record
-from volgrow.platforms.kubernetes.statefulset.manifest import WHOLE_SETS, Definition, Found, TemplateChange
+from volgrow.platforms.kubernetes.statefulset.manifest import WHOLE_SETS, Found, SetManifest, TemplateChange
 from volgrow.platforms.kubernetes.statefulset.members import (
     find_for_resize,
     plan_replicas,
@@ -114,34 +114,34 @@ class _Resize:
     options: ResizeOptions
     dialogue: Dialogue
 
-    async def _members(self, definition: Definition) -> list[VolumeView]:
-        return await self.platform.views_of(await read_members(self.platform.client, definition, self.template))
+    async def _members(self, manifest: SetManifest) -> list[VolumeView]:
+        return await self.platform.views_of(await read_members(self.platform.client, manifest, self.template))
 
     async def plan(self, pin: Pin) -> _SetPlan:
-        definition, platform = self.found.definition, self.platform
+        manifest, platform = self.found.manifest, self.platform
         # In this order, a second run's progress cannot be counted twice, against the quota or as a base to add to.
-        quotas = await read_quotas(platform.client, definition.metadata.namespace, self.dialogue.note)
-        members = await self._members(definition)
+        quotas = await read_quotas(platform.client, manifest.metadata.namespace, self.dialogue.note)
+        members = await self._members(manifest)
         pinned_bytes = await pin.read() if pin.request.is_relative else None
         interrupted = await self._interrupted(members) if self.options.offline else {}
 
         whole_set = set_view(platform, self.found, self.template, members)
         size_bytes = resolve_size(pin.request, whole_set, members, pinned_bytes)
         if size_bytes == pinned_bytes:
-            self.dialogue.note(f"{definition.target}: carrying on with the same request, for {format_size(size_bytes)}")
+            self.dialogue.note(f"{manifest.target}: carrying on with the same request, for {format_size(size_bytes)}")
         recreation = None
         if not self.options.claims_only and not self.found.is_between_sets:  # a dry run leaves an absent set absent
             changes = {self.template: TemplateChange(size_bytes)}
-            recreation = await plan_recreation(platform, definition, changes, self.dialogue, is_held=bool(interrupted))
+            recreation = await plan_recreation(platform, manifest, changes, self.dialogue, is_held=bool(interrupted))
         claims = await plan_members(platform, members, size_bytes)
         check_quotas(quotas, claims, whole_set)
         await warn_of_drivers(platform.client, claims, self.dialogue, is_offline=self.options.offline)
         template = Plan(whole_set, Action.GROWN, size_bytes) if recreation else Plan(whole_set, Action.UNCHANGED)
         replicas = []
         if self.options.offline:
-            command = resume_command(definition.target, size_bytes, self.options)
+            command = resume_command(manifest.target, size_bytes, self.options)
             replicas = await plan_replicas(
-                platform, definition, claims, interrupted, command, self.options, self.dialogue
+                platform, manifest, claims, interrupted, command, self.options, self.dialogue
             )
         return _SetPlan(size_bytes, claims, template, recreation, replicas)
 
@@ -162,6 +162,45 @@ class _Resize:
             if len(parts) > 1 and self.options.wait:
                 parts[0] = f"{parts[0]}, and stop if that fails"
         return [*parts, *([plan.recreation] if plan.recreation else [])]
+
+    async def confirm(self, plan: _SetPlan) -> None:
+        manifest, options, dialogue, parts = self.found.manifest, self.options, self.dialogue, self.parts(plan)
+        review_operators(plan.claims, dialogue, dry_run=options.dry_run)
+        if plan.recreation and (warning := advice_before(manifest)):
+            dialogue.note(warning)
+        if not options.dry_run:
+            growing = [each for each in plan.claims if each.size_bytes]
+            smallest = min(growing, key=lambda each: each.view.capacity_bytes or 0, default=plan.template)
+            confirm_large([smallest], dialogue)
+        if parts and (options.dry_run or plan.recreation or len(parts) > 1):
+            place = f"{manifest.target} in {manifest.metadata.namespace}"
+            await confirm_plan(f"{place}: these steps follow, and growth cannot be undone:", parts, options, dialogue)
+
+    def advise(self, plan: _SetPlan) -> None:
+        if advice := advice_after(self.found.manifest, self.template, plan.size_bytes):
+            self.dialogue.note(advice)
+
+    async def carry_out(self, plan: _SetPlan, pin: Pin, *, was_absent: bool) -> list[Change]:
+        target, has_work = self.found.manifest.target, bool(self.parts(plan))
+        if pin.request.is_relative and has_work:
+            await pin.write(plan.size_bytes)
+        made, all_done = await self.grow_claims(plan)
+        if not all_done or (made and not await self.has_same_claims(plan, made)):
+            self.dialogue.note(
+                f"{target}: left as it is until every claim has grown; resize {target} again to carry on"
+            )
+            return await self.outcome(plan, made, None)
+        if plan.recreation:
+            await run_procedure(plan.recreation, self.options, self.dialogue)
+        is_grown = not self.options.claims_only and (plan.recreation is not None or was_absent)
+        if is_grown:
+            self.advise(plan)
+        if has_work:
+            made += await self.grow_latecomers(plan)
+        changes = await self.outcome(plan, made, Action.GROWN if is_grown else Action.UNCHANGED)
+        if not any(map(has_failed, changes)):
+            await pin.clear()
+        return changes
 
     async def grow_claims(self, plan: _SetPlan) -> tuple[list[Change], bool]:
         """The changes made, and whether every claim is done. Nothing starts after a failure."""
@@ -189,14 +228,14 @@ class _Resize:
         return await without_raising(plan, partial(resize_volume, self.platform, plan, self.options, self.dialogue))
 
     async def has_same_claims(self, plan: _SetPlan, made: Sequence[Change]) -> bool:
-        changes = read_back(await self._members(self.found.definition), plan.claims, made, None)
+        changes = read_back(await self._members(self.found.manifest), plan.claims, made, None)
         return not any(map(has_failed, changes))
 
     async def grow_latecomers(self, plan: _SetPlan) -> list[Change]:
         """A replica that was added meanwhile got its claim from the old template. No plan showed its pod stopping."""
         planned, members = (
             {each.view.name for each in plan.claims},
-            await self._members(await self._latest() or self.found.definition),
+            await self._members(await self._latest() or self.found.manifest),
         )
         late = [
             view for view in members if view.name not in planned and view.capacity_bytes and not self.options.offline
@@ -204,21 +243,21 @@ class _Resize:
         changes, _ = await self._grow_online(await plan_members(self.platform, late, plan.size_bytes))
         return changes
 
-    async def _latest(self) -> Definition | None:
-        metadata = self.found.definition.metadata
+    async def _latest(self) -> SetManifest | None:
+        metadata = self.found.manifest.metadata
         fields = await self.platform.client.find(WHOLE_SETS, metadata.name, metadata.namespace)
-        live = Definition(fields) if fields else None
+        live = SetManifest(fields) if fields else None
         return live if live and not live.metadata.deletion_timestamp and self.template in live.sizes else None
 
     async def outcome(self, plan: _SetPlan, made: Sequence[Change], action: Action | None) -> list[Change]:
         """Every claim, and then the set. `action` is None if the run stopped before it came to the set."""
         live = await self._latest()
-        members = await self._members(live or self.found.definition)
+        members = await self._members(live or self.found.manifest)
         is_complete = action is not None and all(map(has_succeeded, made))
         changes = read_back(members, plan.claims, made, plan.size_bytes if is_complete else None)
         # After a stop, the advice to bring all to one size would mislead.
         shown = members if all(map(has_succeeded, [*made, *filter(has_failed, changes)])) else []
-        whole_set = set_view(self.platform, Found(live or self.found.definition, None), self.template, shown)
+        whole_set = set_view(self.platform, Found(live or self.found.manifest, None), self.template, shown)
         if live is None:
             return [*changes, failed_change(whole_set, "was deleted meanwhile, or lost that claim template")]
         if action and not self.options.claims_only and live.sizes[self.template] < plan.size_bytes:
@@ -234,45 +273,19 @@ async def resize_statefulset(
     namespace = platform.namespace
     found = await find_for_resize(platform, name, namespace)
     refuse_if_deleting(found)
-    template = found.definition.choose_template(options.template)
+    template = found.manifest.choose_template(options.template)
     was_absent = found.is_between_sets
     if was_absent or (found.saved and not options.claims_only and not options.dry_run):
         confirmed = {} if size.is_relative else {template: size.resolve(0)}
         found = await finish_recreation(platform, found, confirmed, options, dialogue)
-        template = found.definition.choose_template(template)
+        template = found.manifest.choose_template(template)
 
     resize = _Resize(recast(platform, _Members), found, template, options, dialogue)
-    pin = Pin(platform.client, found.definition, template, size)
+    pin = Pin(platform.client, found.manifest, template, size)
     plan = await resize.plan(pin)
-    parts, advice = resize.parts(plan), advice_after(found.definition, template, plan.size_bytes)
-    review_operators(plan.claims, dialogue, dry_run=options.dry_run)
-    if plan.recreation and (warning := advice_before(found.definition)):
-        dialogue.note(warning)
-    if not options.dry_run:
-        growing = [each for each in plan.claims if each.size_bytes]
-        confirm_large([min(growing, key=lambda each: each.view.capacity_bytes or 0, default=plan.template)], dialogue)
-    if parts and (options.dry_run or plan.recreation or len(parts) > 1):
-        heading = f"sts/{name} in {namespace}: these steps follow, and growth cannot be undone:"
-        await confirm_plan(heading, parts, options, dialogue)
+    await resize.confirm(plan)
     if options.dry_run:
-        if plan.recreation and advice:
-            dialogue.note(advice)
+        if plan.recreation:
+            resize.advise(plan)
         return [Change(diagnose(each.view), each.dry_run_action, each) for each in (*plan.claims, plan.template)]
-
-    if size.is_relative and parts:
-        await pin.write(plan.size_bytes)
-    made, all_done = await resize.grow_claims(plan)
-    if not all_done or (made and not await resize.has_same_claims(plan, made)):
-        dialogue.note(f"sts/{name}: left as it is until every claim has grown; resize sts/{name} again to carry on")
-        return await resize.outcome(plan, made, None)
-    if plan.recreation:
-        await run_procedure(plan.recreation, options, dialogue)
-    is_grown = not options.claims_only and (plan.recreation is not None or was_absent)
-    if is_grown and advice:
-        dialogue.note(advice)
-    if parts:
-        made += await resize.grow_latecomers(plan)
-    changes = await resize.outcome(plan, made, Action.GROWN if is_grown else Action.UNCHANGED)
-    if not any(map(has_failed, changes)):
-        await pin.clear()
-    return changes
+    return await resize.carry_out(plan, pin, was_absent=was_absent)

@@ -15,7 +15,7 @@ from volgrow.kube.client import ApiClient
 from volgrow.kube.errors import ApiError
 from volgrow.platforms.kubernetes.pvc.records import RecordConfigMap, find_labelled
 from volgrow.platforms.kubernetes.statefulset.manifest import (
-    Definition,
+    SetManifest,
     config_map_body,
     remove_config_map,
     store_config_map,
@@ -93,23 +93,23 @@ class Pin:
     """What a relative size came to when it was first asked. Without it, `+25%` would compound on a rerun."""
 
     client: ApiClient
-    definition: Definition
+    manifest: SetManifest
     template: str
     request: SizeRequest
 
     @property
     def _name(self) -> str:
-        return pin_name(self.definition.metadata.name, self.template)
+        return pin_name(self.manifest.metadata.name, self.template)
 
     @property
     def _asked(self) -> str:
         return f"{self.request.share} x size + {self.request.fixed_bytes}"
 
     async def _find(self) -> RecordConfigMap | None:
-        return await find_labelled(self.client, self._name, self.definition.metadata.namespace, PINNED_SIZE)
+        return await find_labelled(self.client, self._name, self.manifest.metadata.namespace, PINNED_SIZE)
 
     async def read(self) -> int | None:
-        """Anyone in the namespace may have written it, so `planning.resolve` tests it against the claims."""
+        """Anyone in the namespace may have written it, so `resolve_size` tests it against the claims."""
         record = await self._find()
         data = record.data if record else {}
         return (
@@ -117,7 +117,7 @@ class Pin:
         )
 
     async def write(self, size_bytes: int) -> None:
-        data, owner = {"asked": self._asked, "bytes": str(size_bytes)}, self.definition.metadata
+        data, owner = {"asked": self._asked, "bytes": str(size_bytes)}, self.manifest.metadata
         record = await self._find()
         if record and record.data == data:
             return
@@ -128,7 +128,7 @@ class Pin:
             if not error.is_race:
                 raise
             if await self.read() != size_bytes:
-                raise Refused(f"{self.definition.target}: another run is asking for a different size") from error
+                raise Refused(f"{self.manifest.target}: another run is asking for a different size") from error
 
     async def clear(self) -> None:
         """The resize has succeeded, so a ConfigMap that is not ours, or that we may not read, is no failure."""

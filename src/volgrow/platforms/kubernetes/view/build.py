@@ -34,7 +34,7 @@ from volgrow.platforms.kubernetes.objects.owners import operator_of
 from volgrow.platforms.kubernetes.objects.pvc_status import read_status
 from volgrow.platforms.kubernetes.objects.statefulset import StatefulSet
 from volgrow.platforms.kubernetes.view.history import ResizeHistory, history_of
-from volgrow.platforms.kubernetes.view.index import Key, Surroundings
+from volgrow.platforms.kubernetes.view.index import Key, ObjectIndex
 from volgrow.platforms.kubernetes.view.pod_health import crashes_of, driver_container, find_resizer, longest_backoff
 
 _RETIRED_STATES = ("ControllerResizeFailed", "NodeResizeFailed")
@@ -53,16 +53,16 @@ def pvc_key(claim: DetailedPvc) -> Key:
     return claim.metadata.namespace or "default", claim.metadata.name
 
 
-def pvc_view(claim: DetailedPvc, now: datetime, around: Surroundings | None = None) -> PvcView:
-    """Without surroundings, whatever the claim itself does not say is unknown."""
-    around = around or Surroundings()
+def pvc_view(claim: DetailedPvc, now: datetime, index: ObjectIndex | None = None) -> PvcView:
+    """Without an index, whatever the claim itself does not say is unknown."""
+    index = index or ObjectIndex()
     namespace, name = key = pvc_key(claim)
-    status, volume = claim.status, around.volumes.get(claim.spec.volume_name)
-    pod_events = around.pod_events(key, claim.spec.volume_name)
-    record = read_status(claim.spec.resources, status, parse_quantity if around.from_dump else accepted_size)
-    history = history_of(claim, record, around.events_by_claim.get(key, []), pod_events, from_dump=around.from_dump)
+    status, volume = claim.status, index.volumes.get(claim.spec.volume_name)
+    pod_events = index.pod_events(key, claim.spec.volume_name)
+    record = read_status(claim.spec.resources, status, parse_quantity if index.from_dump else accepted_size)
+    history = history_of(claim, record, index.events_by_claim.get(key, []), pod_events, from_dump=index.from_dump)
     requested, capacity = record.requested_bytes or None, record.capacity_bytes or None
-    volume_bytes = _size(volume.spec.capacity, around) if volume else None
+    volume_bytes = _size(volume.spec.capacity, index) if volume else None
     state = record.state
     is_unfinished = state is not None or record.capacity_bytes < max(record.requested_bytes, volume_bytes or 0)
     node_step_owed = is_unfinished and record.node_step_owed
@@ -70,7 +70,7 @@ def pvc_view(claim: DetailedPvc, now: datetime, around: Surroundings | None = No
     is_calling = state is None and is_unfinished and not node_step_owed and record.resizing
     since = _began_at(claim, history) if is_unfinished else None
     driver = _driver(claim, volume)
-    users = _users(claim, around)
+    users = _users(claim, index)
     return PvcView(
         rulebook=RULEBOOK,
         name=name,
@@ -81,19 +81,19 @@ def pvc_view(claim: DetailedPvc, now: datetime, around: Surroundings | None = No
         allocated_bytes=record.allocated_bytes,
         volume_bytes=volume_bytes,
         capacity_bytes=capacity,
-        usage=around.measured.usage.get(key),
-        seconds_until_full=around.measured.seconds_until_full.get(key),
+        usage=index.measured.usage.get(key),
+        seconds_until_full=index.measured.seconds_until_full.get(key),
         is_block=claim.spec.volume_mode == "Block",
         state=state,
         node_step_owed=node_step_owed,
         outcome_unknown=(state is ResizeState.CONTROLLER_IN_PROGRESS or is_calling) and not history.error_is_final,
         since=since,
         expanded_at=history.expanded_at,
-        faults=(*history.faults, *_logged_faults(history, around.logged_errors.get(key, []))),
+        faults=(*history.faults, *_logged_faults(history, index.logged_errors.get(key, []))),
         users=users,
-        unseen=_unseen(claim, around, users or (), now - since if since else None),
-        command_flags=around.command_flags,
-        cluster=_facts(claim, around, history, driver, users or (), now),
+        unseen=_unseen(claim, index, users or (), now - since if since else None),
+        command_flags=index.command_flags,
+        cluster=_facts(claim, index, history, driver, users or (), now),
     )
 
 
@@ -117,10 +117,10 @@ def _logged_faults(history: ResizeHistory, lines: list[str]) -> list[Fault]:
     return [Fault(Layer.CONTROLLER, f"the resizer's log: {line}") for line in lines[:1] if is_silent]
 
 
-def _size(storage: Storage, around: Surroundings) -> int | None:
+def _size(storage: Storage, index: ObjectIndex) -> int | None:
     if not storage.storage:
         return None
-    return parse_quantity(storage.storage) if around.from_dump else accepted_size(storage.storage)
+    return parse_quantity(storage.storage) if index.from_dump else accepted_size(storage.storage)
 
 
 def _began_at(claim: DetailedPvc, history: ResizeHistory) -> datetime | None:
@@ -128,45 +128,43 @@ def _began_at(claim: DetailedPvc, history: ResizeHistory) -> datetime | None:
     return history.requested_at or min(filter(None, marks), default=None)
 
 
-def _users(claim: DetailedPvc, around: Surroundings) -> tuple[User, ...] | None:
+def _users(claim: DetailedPvc, index: ObjectIndex) -> tuple[User, ...] | None:
     def user(pod: DetailedPod) -> User:
         read_only = all(source.read_only for source in pod.claims() if source.claim_name == claim.metadata.name)
         # Volumes are mounted before any container starts, so a pod counts from the moment that it has a node.
         return User(pod.metadata.name, pod.spec.node_name or None, read_only, running=bool(pod.spec.node_name))
 
-    return tuple(map(user, around.pods_using(pvc_key(claim)))) if "Pod" in around.complete else None
+    return tuple(map(user, index.pods_using(pvc_key(claim)))) if "Pod" in index.complete else None
 
 
-def _unseen(
-    claim: DetailedPvc, around: Surroundings, users: tuple[User, ...], age: timedelta | None
-) -> tuple[str, ...]:
-    measured = around.measured
-    phrases = [*around.unseen.values(), *filter(None, [measured.failure])]
+def _unseen(claim: DetailedPvc, index: ObjectIndex, users: tuple[User, ...], age: timedelta | None) -> tuple[str, ...]:
+    measured = index.measured
+    phrases = [*index.unseen.values(), *filter(None, [measured.failure])]
     phrases += [measured.silent_nodes[user.node] for user in users if user.node in measured.silent_nodes]
-    if around.from_dump and claim.spec.volume_name and claim.spec.volume_name not in around.volumes:
+    if index.from_dump and claim.spec.volume_name and claim.spec.volume_name not in index.volumes:
         phrases.append(f"the PersistentVolume {claim.spec.volume_name}, which the dump does not hold")
-    if age and age > _EVENT_LIFETIME and "Event" not in around.unseen:
+    if age and age > _EVENT_LIFETIME and "Event" not in index.unseen:
         phrases.append("events from the start of this resize, which expire after about an hour")
     return tuple(dict.fromkeys(phrases))
 
 
 def _facts(
     claim: DetailedPvc,
-    around: Surroundings,
+    index: ObjectIndex,
     history: ResizeHistory,
     driver: str | None,
     users: tuple[User, ...],
     now: datetime,
 ) -> ClusterFacts:
-    volume, annotations = around.volumes.get(claim.spec.volume_name), claim.metadata.annotations
+    volume, annotations = index.volumes.get(claim.spec.volume_name), claim.metadata.annotations
     state, resizing = claim.status.allocated_resource_statuses.storage, claim.status.condition(ConditionType.RESIZING)
     attempted_at = parse_time(resizing.last_transition_time) if resizing else None
     signs_of_life = [attempted_at, *(fault.at for fault in history.faults)]
-    statefulset, template_name, template_bytes = _template(claim, around)
+    statefulset, template_name, template_bytes = _template(claim, index)
     return ClusterFacts(
         uid=claim.metadata.uid,
         resource_version=claim.metadata.resource_version,
-        from_dump=around.from_dump,
+        from_dump=index.from_dump,
         phase=claim.status.phase or "not given",
         volume_name=claim.spec.volume_name or None,
         requested_at=history.requested_at,
@@ -180,44 +178,42 @@ def _facts(
         node_step_was_waived=history.needed_no_node_step or NODE_EXPANSION_NOT_REQUIRED in annotations,
         modify_problem=_modify_problem(claim),
         attributes_classes=claim.attributes_classes,
-        unavailable_nodes=_unavailable_nodes(around, driver, users),
+        unavailable_nodes=_unavailable_nodes(index, driver, users),
         operator=operator_of(claim.metadata, statefulset.metadata) if statefulset else operator_of(claim.metadata),
         statefulset=statefulset.metadata.name if statefulset else None,
         template_name=template_name,
         template_bytes=template_bytes,
-        **_storage_facts(claim, volume, around),
-        **_resizer_facts(around, driver, max(filter(None, signs_of_life), default=None), now),
-        **_pod_facts(claim, around, history),
+        **_storage_facts(claim, volume, index),
+        **_resizer_facts(index, driver, max(filter(None, signs_of_life), default=None), now),
+        **_pod_facts(claim, index, history),
     )
 
 
-def _storage_facts(claim: DetailedPvc, volume: DetailedPv | None, around: Surroundings) -> dict[str, Any]:
-    storage_class = around.classes.get(claim.class_name)
+def _storage_facts(claim: DetailedPvc, volume: DetailedPv | None, index: ObjectIndex) -> dict[str, Any]:
+    storage_class = index.classes.get(claim.class_name)
     volume_type = volume.spec.volume_type if volume else None
     is_migrated = volume_type in MIGRATED_TO or _MIGRATED_TO in claim.metadata.annotations
     reference = volume.spec.csi.controller_expand_secret_ref if volume and volume.spec.csi else None
     secret = (reference.namespace, reference.name) if reference else None
     return {
         "class_name": claim.class_name or None,
-        "class_exists": storage_class is not None if storage_class or "StorageClass" in around.complete else None,
+        "class_exists": storage_class is not None if storage_class or "StorageClass" in index.complete else None,
         "class_expand_secret": storage_class.expand_secret if storage_class and volume_type == "csi" else None,
         "class_switches": storage_class.switches if storage_class else (),
         "volume_type": volume_type,
         "lacks_resizer_annotation": is_migrated and not _csi_resizer(claim),
-        "binding_problem": _binding_problem(claim, volume, around),
+        "binding_problem": _binding_problem(claim, volume, index),
         "volume_edited_by": _editor(volume),
         "expand_secret": secret,
-        "expand_secret_exists": around.secret_exists.get(secret) if secret else None,
+        "expand_secret_exists": index.secret_exists.get(secret) if secret else None,
     }
 
 
-def _resizer_facts(
-    around: Surroundings, driver: str | None, active_at: datetime | None, now: datetime
-) -> dict[str, Any]:
-    key, trouble = find_resizer(around, driver, active_at, now)
+def _resizer_facts(index: ObjectIndex, driver: str | None, active_at: datetime | None, now: datetime) -> dict[str, Any]:
+    key, trouble = find_resizer(index, driver, active_at, now)
     if key is None:
         return {"resizer_trouble": trouble}
-    pod = around.resizer_pods[key]
+    pod = index.resizer_pods[key]
     return {
         "resizer_trouble": trouble,
         "resizer_pod": key,
@@ -227,17 +223,17 @@ def _resizer_facts(
     }
 
 
-def _pod_facts(claim: DetailedPvc, around: Surroundings, history: ResizeHistory) -> dict[str, Any]:
-    pods = {pod.metadata.name: pod for pod in around.pods_using(pvc_key(claim))}
+def _pod_facts(claim: DetailedPvc, index: ObjectIndex, history: ResizeHistory) -> dict[str, Any]:
+    pods = {pod.metadata.name: pod for pod in index.pods_using(pvc_key(claim))}
     failing_pod = pods.get(history.failing_pod or "")
     attachments = tuple(
-        (each.metadata.name, each.spec.node_name) for each in around.attachments.get(claim.spec.volume_name, ())
+        (each.metadata.name, each.spec.node_name) for each in index.attachments.get(claim.spec.volume_name, ())
     )
     return {
-        "attachments": attachments if attachments or "VolumeAttachment" in around.complete else None,
+        "attachments": attachments if attachments or "VolumeAttachment" in index.complete else None,
         "failing_node": (failing_pod.spec.node_name or None) if failing_pod else None,
-        "mount_failures": _mount_failures(history, pods if "Pod" in around.complete else None),
-        "crashes": crashes_of(pods.values(), claim.metadata.name, around.last_logs, history.grew_at),
+        "mount_failures": _mount_failures(history, pods if "Pod" in index.complete else None),
+        "crashes": crashes_of(pods.values(), claim.metadata.name, index.last_logs, history.grew_at),
     }
 
 
@@ -274,26 +270,24 @@ def _editor(volume: DetailedPv | None) -> str | None:
     return next((each.manager for each in writers if each.set_spec_size and each.manager in _INTERACTIVE_TOOLS), None)
 
 
-def _binding_problem(claim: DetailedPvc, volume: DetailedPv | None, around: Surroundings) -> str | None:
+def _binding_problem(claim: DetailedPvc, volume: DetailedPv | None, index: ObjectIndex) -> str | None:
     name = claim.spec.volume_name
     if volume is None:
-        return f"the PersistentVolume {name} does not exist" if name and "PersistentVolume" in around.complete else None
+        return f"the PersistentVolume {name} does not exist" if name and "PersistentVolume" in index.complete else None
     bound = volume.spec.claim_ref
     if bound is None:
         return f"the PersistentVolume {name} has no claimRef"
     # People take UIDs out of what they paste.
-    uids_differ = bound.uid != claim.metadata.uid and not (around.from_dump and "" in (bound.uid, claim.metadata.uid))
+    uids_differ = bound.uid != claim.metadata.uid and not (index.from_dump and "" in (bound.uid, claim.metadata.uid))
     if uids_differ or bound.namespace != pvc_key(claim)[0]:
         return f"the PersistentVolume {name} belongs to {bound.namespace}/{bound.name} with UID {bound.uid or 'unset'}"
     return None
 
 
-def _unavailable_nodes(
-    around: Surroundings, driver: str | None, users: tuple[User, ...]
-) -> tuple[tuple[str, str], ...]:
+def _unavailable_nodes(index: ObjectIndex, driver: str | None, users: tuple[User, ...]) -> tuple[tuple[str, str], ...]:
     problems = {}
     for name in filter(None, (user.node for user in users)):
-        node, csi_node = around.nodes.get(name), around.csi_nodes.get(name)
+        node, csi_node = index.nodes.get(name), index.csi_nodes.get(name)
         if node and node.is_down:
             problems[name] = "is not Ready"
         elif driver and csi_node and all(each.name != driver for each in csi_node.spec.drivers or ()):
@@ -301,11 +295,11 @@ def _unavailable_nodes(
     return tuple(problems.items())
 
 
-def _template(claim: DetailedPvc, around: Surroundings) -> tuple[StatefulSet | None, str | None, int | None]:
+def _template(claim: DetailedPvc, index: ObjectIndex) -> tuple[StatefulSet | None, str | None, int | None]:
     """The claim's StatefulSet, its template's name if the set has several, and that template's size."""
     namespace, name = pvc_key(claim)
-    for owner, size in around.templates.get((namespace, name.rpartition("-")[0]), []):
+    for owner, size in index.templates.get((namespace, name.rpartition("-")[0]), []):
         if place := owner.place_of(name, claim.metadata.labels):
             template_name = place[0] if len(owner.spec.volume_claim_templates) > 1 else None
-            return owner, template_name, _size(size, around)
+            return owner, template_name, _size(size, index)
     return None, None, None

@@ -45,7 +45,7 @@ class Measurement:
 
 
 @dataclass(slots=True, kw_only=True)
-class Surroundings:
+class ObjectIndex:
     from_dump: bool = False
     command_flags: tuple[str, ...] = ()
     # The kinds that were read in full, so that the absence of one of their objects means something.

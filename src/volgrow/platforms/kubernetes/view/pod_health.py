@@ -15,7 +15,7 @@ from volgrow.core.text import one_line, shorten
 from volgrow.diagnosis.masking import mask_secrets
 from volgrow.platforms.kubernetes.causes.facts import Crash
 from volgrow.platforms.kubernetes.objects.full import DetailedPod, parse_time
-from volgrow.platforms.kubernetes.view.index import Key, Surroundings
+from volgrow.platforms.kubernetes.view.index import Key, ObjectIndex
 
 _PATH = re.compile(r"(?<![\w./:])/[\w.][\w./-]*")
 _LINE_LENGTH = 300
@@ -65,37 +65,37 @@ def _may_be_about(line: str, places: Mapping[str, str | None], pvc_name: str) ->
     """False if the line names a path on another volume, and none on this one."""
     owners = set()
     for path in map(PurePosixPath, _PATH.findall(line)):
-        around = [place for place in places if path.is_relative_to(place)]
-        if around:
-            owners.add(places.get(max(around, key=len)))
+        enclosing = [place for place in places if path.is_relative_to(place)]
+        if enclosing:
+            owners.add(places.get(max(enclosing, key=len)))
     return not places or not owners or pvc_name in owners
 
 
 def find_resizer(
-    around: Surroundings, driver: str | None, active_at: datetime | None, now: datetime
+    index: ObjectIndex, driver: str | None, active_at: datetime | None, now: datetime
 ) -> tuple[Key | None, tuple[str, ...]]:
     """The pod that holds the driver's Lease, and the signs that no resizer is running."""
-    leases = around.leases_of(driver)
+    leases = index.leases_of(driver)
     renewals = [(renewed, lease) for lease in leases if (renewed := parse_time(lease.spec.renew_time))]
     if not renewals:
         # Nothing ties a resizer to its driver, so a broken one counts only while no resizer has touched the claim.
-        broken = [key for key in around.resizer_pods if active_at is None and _troubles(around, key)]
-        troubles = [f"{each} (it may serve another driver)" for key in broken for each in _troubles(around, key)]
+        broken = [key for key in index.resizer_pods if active_at is None and _troubles(index, key)]
+        troubles = [f"{each} (it may serve another driver)" for key in broken for each in _troubles(index, key)]
         return (broken[0] if broken else None), tuple(troubles)
     renewed, lease = max(renewals, key=lambda each: each[0])
     identity = lease.spec.holder_identity  # a pod's name, to which release 0.1.0 of our resizer added a suffix
     holders = [(lease.metadata.namespace, name) for name in (identity, identity.rpartition("-")[0])]
-    pod = next((holder for holder in holders if holder in around.resizer_pods), None)
+    pod = next((holder for holder in holders if holder in index.resizer_pods), None)
     # A Lease outlives the use of leader election, so later work on the claim overrules it.
     if now - renewed < LEASE_LAPSE or (active_at is not None and active_at - renewed > LEASE_LAPSE):
         return pod, ()
-    return pod, (f"the Lease {lease.key} was last renewed {format_age(now - renewed)} ago", *_troubles(around, pod))
+    return pod, (f"the Lease {lease.key} was last renewed {format_age(now - renewed)} ago", *_troubles(index, pod))
 
 
-def _troubles(around: Surroundings, key: Key | None) -> list[str]:
+def _troubles(index: ObjectIndex, key: Key | None) -> list[str]:
     if key is None:
         return []
-    containers = around.resizer_pods[key].status.resizers
+    containers = index.resizer_pods[key].status.resizers
     return [f"container {each.name} of pod {'/'.join(key)}: {each.trouble}" for each in containers if each.trouble]
 
 

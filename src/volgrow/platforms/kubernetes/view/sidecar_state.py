@@ -26,9 +26,9 @@ def _diagnosed(pvc: Pvc, pv: Pv) -> State:
     from volgrow.diagnosis.diagnose import diagnose
     from volgrow.platforms.kubernetes.objects.full import DetailedPv, DetailedPvc
     from volgrow.platforms.kubernetes.view.build import pvc_view
-    from volgrow.platforms.kubernetes.view.index import Surroundings
+    from volgrow.platforms.kubernetes.view.index import ObjectIndex
 
-    around, fields = Surroundings(), msgspec.to_builtins(pvc)
-    around.add(msgspec.convert(msgspec.to_builtins(pv), DetailedPv))
+    index, fields = ObjectIndex(), msgspec.to_builtins(pvc)
+    index.add(msgspec.convert(msgspec.to_builtins(pv), DetailedPv))
     fields["metadata"].pop("annotations", None)
-    return diagnose(pvc_view(msgspec.convert(fields, DetailedPvc), datetime.now(UTC), around)).state
+    return diagnose(pvc_view(msgspec.convert(fields, DetailedPvc), datetime.now(UTC), index)).state

@@ -1,11 +1,11 @@
 import msgspec
 
 from volgrow.platforms.kubernetes.objects.full import DetailedPvc
-from volgrow.platforms.kubernetes.procedures.resize_steps import ProdTimer
+from volgrow.platforms.kubernetes.procedures.resize_steps import TriggerTimer
 
 
 def prods_within(seconds, error_at):
-    timer, moments = ProdTimer(), [tick / 4 for tick in range(seconds * 4)]
+    timer, moments = TriggerTimer(), [tick / 4 for tick in range(seconds * 4)]
 
     def claim(now):
         error = {"type": "ControllerResizeError", "status": "True", **error_at(now)}
