@@ -2,6 +2,7 @@
 
 import asyncio
 from datetime import timedelta
+from functools import partial
 
 import pytest
 
@@ -21,9 +22,9 @@ from volgrow.platforms.kubernetes.procedures.helper_pod import (
 )
 from volgrow.platforms.kubernetes.procedures.holds import HoldKind, PolicyHold, choose_hold, hold_of
 from volgrow.platforms.kubernetes.procedures.pods import (
+    attached_nodes,
     check_recreated,
     pods_using,
-    wait_until_detached,
     wait_until_ready,
 )
 
@@ -44,6 +45,10 @@ def admits(namespace, manifest):
         return False
 
 
+async def is_detached(client, volume):
+    return not await attached_nodes(client, volume)
+
+
 async def test_each_hold_keeps_a_replica_away_until_it_is_released(workload):
     csi = workload.start_driver(attaches=True)
     workload.running_stateful_set("db", 1)
@@ -57,7 +62,7 @@ async def test_each_hold_keeps_a_replica_away_until_it_is_released(workload):
             assert not await hold.is_placed()
             await hold.place()
             await stop_pods(hold, print, evicted.append)
-            await wait_until_detached(admin, volume, print)
+            await async_wait_for(partial(is_detached, admin, volume))
             assert [each.name for each in evicted] == ["db-0"] and not csi.attachments()
             assert await hold.is_placed() and not await hold.is_released()
             assert all(each.is_stopped for each in await pods_using(client, workload.name, "data-db-0"))

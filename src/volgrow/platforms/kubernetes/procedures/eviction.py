@@ -72,9 +72,7 @@ class VolumeUsers:
     namespace: str
     pv_name: str | None
     nodes: set[str] = field(default_factory=set)
-    _running: dict[str, DetailedPod] = field(
-        default_factory=dict
-    )  # by UID, as last seen, until it is seen to have ended
+    _running: dict[str, DetailedPod] = field(default_factory=dict)  # by UID, until it is seen to have ended
 
     def see(self, pods: Sequence[DetailedPod]) -> None:
         for pod in pods:

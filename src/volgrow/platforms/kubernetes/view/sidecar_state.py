@@ -6,6 +6,7 @@ import msgspec
 
 from volgrow.core.expansion import ResizeState
 from volgrow.diagnosis.report import State
+from volgrow.kube.resources import Json
 from volgrow.platforms.kubernetes.objects.minimal import Pv, Pvc
 from volgrow.platforms.kubernetes.objects.pvc_status import INFEASIBLE_STATES, read_pvc
 
@@ -28,7 +29,14 @@ def _diagnosed(pvc: Pvc, pv: Pv) -> State:
     from volgrow.platforms.kubernetes.view.build import pvc_view
     from volgrow.platforms.kubernetes.view.index import ObjectIndex
 
-    index, fields = ObjectIndex(), msgspec.to_builtins(pvc)
-    index.add(msgspec.convert(msgspec.to_builtins(pv), DetailedPv))
-    fields["metadata"].pop("annotations", None)
-    return diagnose(pvc_view(msgspec.convert(fields, DetailedPvc), datetime.now(UTC), index)).state
+    index = ObjectIndex()
+    index.add(msgspec.convert(_fields(pv), DetailedPv))
+    return diagnose(pvc_view(msgspec.convert(_fields(pvc), DetailedPvc), datetime.now(UTC), index)).state
+
+
+def _fields(item: Pvc | Pv) -> Json:
+    """As the API server sends them: an annotation that is not set is absent."""
+    fields: Json = msgspec.to_builtins(item)
+    annotations = fields["metadata"]["annotations"]
+    fields["metadata"]["annotations"] = {key: value for key, value in annotations.items() if value is not None}
+    return fields
