@@ -55,6 +55,7 @@ def view_of(
         since=volume.request_times[-1] if claim.state and volume.request_times else None,
         expanded_at=volume.expanded_at,
         faults=tuple(Fault(layer, message, volume.failed_at) for layer, message in errors.items() if message),
+        users=(),
         last_path=volume.last_path or None,
         being_worked_on=worked_on,
         driver_warning=volume.driver_warning,
