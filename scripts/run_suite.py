@@ -17,7 +17,7 @@ SHARES = (
     ("platforms/kubernetes/statefulset", "release"),
     ("autoscale", "deploy"),
     ("platforms/nomad", "spec"),
-    ("platforms/kubernetes/pvc", "platforms/kubernetes/workloads", "kube"),
+    ("platforms/kubernetes/pvc", "kube"),
 )
 PYTEST = (sys.executable, "-m", "pytest", "-qra", "--durations=5", "-p", "no:cacheprovider")
 

@@ -81,8 +81,9 @@ class KubernetesEntry(Entry):
     ) -> list[Change]:
         from volgrow.platforms.kubernetes.procedures.resize import resize_by_procedure, resize_in_place
         from volgrow.workflow.growing import views_to_grow
+        from volgrow.workflow.procedure_kinds import may_run_procedure
 
-        name, is_procedure = target.name or "", options.offline or options.finish
+        name, is_procedure = target.name or "", may_run_procedure("resize", target.kind, options)
         if target.kind == "sts":
             from volgrow.platforms.kubernetes.statefulset.resize import resize_statefulset
 

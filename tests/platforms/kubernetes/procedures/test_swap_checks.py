@@ -86,6 +86,20 @@ def test_rebind_refuses_what_could_lose_data(namespace, refusal):
     assert_no_procedure(namespace)
 
 
+def test_rebind_refuses_a_pvc_that_a_scoped_quota_would_not_let_back(namespace, refusal):
+    namespace.bound_claim("data", spec={"volumeAttributesClassName": "gold"})
+    scope = {"scopeName": "VolumeAttributesClass", "operator": "In", "values": ["gold"]}
+    limits = {"hard": {"requests.storage": "512Mi"}}
+    spec = limits | {"scopeSelector": {"matchExpressions": [scope]}}
+    quota = namespace.create(manifests.manifest("v1", "ResourceQuota", "gold", namespace.name, spec=spec))
+    namespace.admin.patch_status(quota, limits | {"used": {"requests.storage": "1Gi"}})
+    [volume] = [
+        each for each in namespace.admin.list("/api/v1/persistentvolumes") if namespace.name in json.dumps(each)
+    ]
+    namespace.admin.patch(volume, {"spec": {"volumeAttributesClassName": "gold"}})
+    assert "the quota gold" in refusal("rebind", "pvc/data", "--class", namespace.storage_class())
+
+
 def test_migrate_refuses_with_the_reason(namespace, refusal):
     namespace.bound_claim("data")
     namespace.bound_claim("raw", spec={"volumeMode": "Block"})

@@ -83,9 +83,8 @@ def find_resizer(
         troubles = [f"{each} (it may serve another driver)" for key in broken for each in _troubles(index, key)]
         return (broken[0] if broken else None), tuple(troubles)
     renewed, lease = max(renewals, key=lambda each: each[0])
-    identity = lease.spec.holder_identity  # a pod's name, to which release 0.1.0 of our resizer added a suffix
-    holders = [(lease.metadata.namespace, name) for name in (identity, identity.rpartition("-")[0])]
-    pod = next((holder for holder in holders if holder in index.resizer_pods), None)
+    holder = lease.metadata.namespace, lease.spec.holder_identity
+    pod = holder if holder in index.resizer_pods else None
     # A Lease outlives the use of leader election, so later work on the claim overrules it.
     if now - renewed < LEASE_LAPSE or (active_at is not None and active_at - renewed > LEASE_LAPSE):
         return pod, ()
