@@ -3,13 +3,32 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
 from volgrow.diagnosis.drivers import Signature, Table, read_tables
 
 _ANY = "*"
+
+
+# A part of a resource, written as a merge patch.
+Setting = dict[str, Any]
+
+
+class SizeRule(Table, frozen=True, kw_only=True):
+    """Which PVCs a field sizes. `{name}` is the resource's name, and `{0}` the key of the first list's entry."""
+
+    kinds: tuple[str, ...]
+    paths: tuple[str, ...]  # `pools[name]` is each entry of a list, known by its `name`. The first that is set counts
+    pvc: str = ".+"  # a regular expression for the PVC's whole name
+    labels: dict[str, str] = msgspec.field(default_factory=dict)
+
+
+class AutoscalerKind(Table, frozen=True, kw_only=True):
+    group: str
+    kind: str
+    ref: str  # `spec.REF.name` names the resource that it scales
 
 
 class OperatorFacts(Table, frozen=True, kw_only=True):
@@ -21,6 +40,19 @@ class OperatorFacts(Table, frozen=True, kw_only=True):
     labels: tuple[dict[str, str], ...] = ()
     larger_pvc: Literal["tolerated", "breaks-later", "breaks"]  # than its resource says
     behaviour: str  # the same, in sentences for the user
+    sizes: tuple[SizeRule, ...] = msgspec.field(default=(), name="size")
+    # What growing takes. None where that is unconfirmed: volgrow then never edits its resource.
+    growth: Literal["field", "field-and-pvcs", "pause", "pvcs"] | None = None
+    restart: str | None = None  # a sentence, if raising the field can restart pods
+    unit: str | None = None  # it sees only whole multiples of this size
+    switches: tuple[Setting, ...] = ()  # it resizes only with one of these: the first that its CRD has
+    pause: Setting | None = None
+    leaves_pvcs: Setting | None = None  # with this it leaves the size of PVCs to others
+    written_by: dict[str, str] = msgspec.field(default_factory=dict)  # the kind that writes a resource, by its label
+    # Its own storage autoscaling is on with this setting, with a limit beside the request, or with such an object.
+    autoscaling: Setting | None = None
+    limit_autoscales: bool = False
+    autoscaler: AutoscalerKind | None = None
     # What it says in pasted text. See `SpeakerFacts`.
     marks: tuple[str, ...] = ()
     ways_out: dict[str, str] = msgspec.field(default_factory=dict)
