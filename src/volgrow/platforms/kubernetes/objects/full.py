@@ -17,6 +17,7 @@ from volgrow.platforms.kubernetes.objects.statefulset import StatefulSet
 
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 REQUESTED = "volgrow.io/requested"
+SWAP = "volgrow.io/swap"  # the label that finds a moving claim's PVs, and their annotation
 BETA_CLASS = "volume.beta.kubernetes.io/storage-class"
 RETAIN = "Retain"
 OUR_MANAGER = "volgrow"  # in managedFields; the server takes it from the User-Agent
@@ -185,6 +186,11 @@ _OTHER_TYPES = {
 
 class _PvStatus(Part, frozen=True):
     phase: str = ""
+    last_phase_transition_time: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.phase == "Bound":  # so that thousands can share one status
+            force_setattr(self, "last_phase_transition_time", None)
 
 
 class DetailedPv(Object, frozen=True):
@@ -214,6 +220,12 @@ class DetailedPv(Object, frozen=True):
     @property
     def was_provisioned(self) -> bool:
         return _PROVISIONED_BY in self.metadata.annotations
+
+    @property
+    def is_released(self) -> bool:
+        """Its PVC has gone, and no other can bind to it."""
+        reference = self.spec.claim_ref
+        return self.status.phase in ("Released", "Failed") and reference is not None and bool(reference.uid)
 
     def was_made_for(self, pvc: DetailedPvc) -> bool:
         made_at, claimed_at = self.metadata.creation_timestamp, pvc.metadata.creation_timestamp
@@ -350,6 +362,8 @@ def trim(found: Object) -> None:
     """A sweep or a service holds thousands of PVs and healthy pods, and needs little of each."""
     if not isinstance(found, DetailedPv | DetailedPod) or found.metadata.labels is _NO_ENTRIES:
         return
+    if isinstance(found, DetailedPv) and (found.is_released or SWAP in found.metadata.labels):
+        return  # these say whether a PV may be deleted
     for name, value in (("labels", _NO_ENTRIES), ("annotations", _NO_ENTRIES), ("owner_references", ())):
         force_setattr(found.metadata, name, value)
     if isinstance(found, DetailedPv):

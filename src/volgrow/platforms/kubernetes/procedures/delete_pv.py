@@ -6,7 +6,7 @@ from collections.abc import Callable
 from volgrow.core.errors import NotFound, Refused, Unfinished
 from volgrow.core.sizes import format_size
 from volgrow.kube.client import ApiClient
-from volgrow.platforms.kubernetes.objects.full import PVCS, PVS, DetailedPv, DetailedPvc
+from volgrow.platforms.kubernetes.objects.full import PVCS, PVS, SWAP, DetailedPv, DetailedPvc
 from volgrow.platforms.kubernetes.procedures.pods import until_clear
 from volgrow.platforms.kubernetes.procedures.retained_pvs import (
     FORMER_POLICY,
@@ -14,7 +14,6 @@ from volgrow.platforms.kubernetes.procedures.retained_pvs import (
     POLICY_FIELD,
     find_swap_annotation,
     patch_pv,
-    swap_annotation_of,
 )
 from volgrow.platforms.kubernetes.procedures.shared_storage import shared_storage, storage_of
 from volgrow.workflow.following import ChangeOptions
@@ -22,10 +21,25 @@ from volgrow.workflow.platform import Dialogue
 from volgrow.workflow.runner import confirm_plan
 
 
-async def _bound_pv(client: ApiClient, pvc: DetailedPvc) -> DetailedPv | None:
-    is_bound = pvc.status.phase == "Bound" and not pvc.is_terminating
-    pv = await client.find(PVS, pvc.spec.volume_name) if is_bound else None
-    return pv if pv and pv.is_bound_to(pvc) else None
+def was_left_by_procedure(pv: DetailedPv) -> bool:
+    annotations, uid = pv.metadata.annotations, pv.spec.claim_ref and pv.spec.claim_ref.uid
+    return FORMER_POLICY in annotations and annotations.get(LEFT_BY, uid) == uid
+
+
+def why_kept(pv: DetailedPv, pvc: DetailedPvc | None, home: DetailedPv | None, *, is_moving: bool) -> str | None:
+    """None if it may go, unless it shares storage. `pvc` has the name of the claim that left it, and names `home`."""
+    reference = pv.spec.claim_ref
+    if reference is None or not pv.is_released:
+        return f"it is {'reserved' if pv.status.phase == 'Released' else pv.status.phase}, and not Released"
+    if not was_left_by_procedure(pv):
+        return "no migration or rebind moved a claim off it, so volgrow does not know what it holds"
+    claim = f"pvc/{reference.name} in namespace {reference.namespace}"
+    if is_moving or SWAP in pv.metadata.annotations:
+        return f"a migration or a rebind of {claim} is unfinished"
+    is_bound = pvc is not None and pvc.status.phase == "Bound" and not pvc.is_terminating
+    if not is_bound or home is None or not home.is_bound_to(pvc) or home.name == pv.name:
+        return f"{claim} is not bound to another PV, so this may be the last copy of its data"
+    return None
 
 
 async def _check(client: ApiClient, name: str, warn: Callable[[str], None]) -> tuple[DetailedPv, list[str]]:
@@ -36,20 +50,15 @@ async def _check(client: ApiClient, name: str, warn: Callable[[str], None]) -> t
 
     if (pv := await client.find(PVS, name)) is None:
         raise NotFound(f"pv/{name} does not exist")
-    reference, annotations = pv.spec.claim_ref, pv.metadata.annotations
-    if pv.status.phase not in ("Released", "Failed") or reference is None or not reference.uid:
-        raise refusal(f"it is {'reserved' if pv.status.phase == 'Released' else pv.status.phase}, and not Released")
-    if FORMER_POLICY not in annotations or annotations.get(LEFT_BY, reference.uid) != reference.uid:
-        raise refusal("no migration or rebind moved a claim off it, so volgrow does not know what it holds")
-    claim = f"pvc/{reference.name} in namespace {reference.namespace}"
-    if swap_annotation_of(pv) or await find_swap_annotation(client, reference.namespace, reference.name):
-        raise refusal(f"a migration or a rebind of {claim} is unfinished")
-    pvc = await client.find(PVCS, reference.name, reference.namespace)
-    home = await _bound_pv(client, pvc) if pvc else None
-    if pvc is None or home is None or home.name == name:
-        raise refusal(f"{claim} is not bound to another PV, so this may be the last copy of its data")
-    if shared := await shared_storage(client, name):
-        raise refusal(shared)
+    reference, pvc, home, is_moving = pv.spec.claim_ref, None, None, False
+    if reference and pv.is_released:
+        is_moving = await find_swap_annotation(client, reference.namespace, reference.name) is not None
+        pvc = await client.find(PVCS, reference.name, reference.namespace)
+        home = await client.find(PVS, pvc.spec.volume_name) if pvc and pvc.spec.volume_name else None
+    if reason := why_kept(pv, pvc, home, is_moving=is_moving) or await shared_storage(client, name):
+        raise refusal(reason)
+    assert pvc and home
+    claim = f"pvc/{pvc.metadata.name} in namespace {pvc.metadata.namespace}"
     storage = await storage_of(client, name)
     fate = (
         f"set its reclaim policy to Delete, at which its provisioner destroys {storage}"

@@ -16,11 +16,10 @@ from volgrow.kube.client import ApiClient, PatchType
 from volgrow.kube.errors import ApiError
 from volgrow.kube.objects import OwnerReference, Reference
 from volgrow.kube.resources import Json
-from volgrow.platforms.kubernetes.objects.full import BETA_CLASS, PVCS, PVS, RETAIN, DetailedPv, DetailedPvc
+from volgrow.platforms.kubernetes.objects.full import BETA_CLASS, PVCS, PVS, RETAIN, SWAP, DetailedPv, DetailedPvc
 from volgrow.platforms.kubernetes.procedures.shared_storage import shared_storage, storage_of
 from volgrow.workflow.procedure import NotYet
 
-SWAP = "volgrow.io/swap"  # the label that finds a claim's PVs, and the annotation
 FORMER_POLICY = "volgrow.io/former-reclaim-policy"  # on a PV that was left, for the day that the claim goes back
 LEFT_BY = "volgrow.io/left-by"  # beside it, the UID of the PVC that left: the PV may have served another since
 FIRST_POLICY = "volgrow.io/first-reclaim-policy"  # of a migration's new PV, before it was retained
@@ -90,6 +89,10 @@ class SwapAnnotation(msgspec.Struct, frozen=True, kw_only=True):
 
 def _label(namespace: str, claim: str) -> str:
     return hashlib.sha256(f"{namespace}/{claim}".encode()).hexdigest()[:32]
+
+
+def is_in_swap(pv: DetailedPv, namespace: str, claim: str) -> bool:
+    return pv.metadata.labels.get(SWAP) == _label(namespace, claim)
 
 
 def swap_annotation_of(pv: DetailedPv) -> SwapAnnotation | None:

@@ -2,11 +2,16 @@
 
 import posixpath
 import re
-from itertools import product
+from collections import defaultdict
+from collections.abc import Collection
+from itertools import chain, product
 
-from volgrow.core.errors import CannotLook
+import msgspec
+
+from volgrow.core.errors import CannotLook, Refused
 from volgrow.core.text import one_line
 from volgrow.kube.client import ApiClient
+from volgrow.kube.objects import Object
 from volgrow.kube.resources import Json
 from volgrow.platforms.kubernetes.objects.full import PVS
 
@@ -75,18 +80,40 @@ async def storage_of(client: ApiClient, pv_name: str) -> str:
     return _describe((await client.get(PVS.read_as(Json), pv_name))["spec"])
 
 
+class _EncodedPv(Object, frozen=True):
+    spec: msgspec.Raw = msgspec.Raw(b"{}")
+
+
+def _prefixes(place: _Place) -> list[_Place]:
+    return [place[:length] for length in range(1, len(place) + 1)]
+
+
+async def sharers(client: ApiClient, pv_names: Collection[str]) -> dict[str, str | None]:
+    """`shared_storage` for each of those PVs that exists, from one list."""
+    specs: dict[str, bytes] = {}  # far smaller than when decoded
+    listing = await client.list(PVS.read_as(_EncodedPv), keep=lambda pv: specs.update({pv.key: bytes(pv.spec)}))
+    if listing.undecodable:
+        raise CannotLook(f"PV {listing.undecodable[0].key} is unreadable, and may share storage with another")
+    own = {name: msgspec.json.decode(spec) for name, spec in specs.items() if name in pv_names}
+    at, below = defaultdict[_Place, list[str]](list), defaultdict[_Place, list[str]](list)
+    for name, spec in own.items():
+        for place in _places(spec):
+            at[place].append(name)
+            for prefix in _prefixes(place):
+                below[prefix].append(name)
+    found: dict[str, str | None] = dict.fromkeys(own)
+    for other, encoded in specs.items():
+        for place in _places(spec := msgspec.json.decode(encoded)):
+            for name in chain(below.get(place, ()), *(at.get(prefix, ()) for prefix in _prefixes(place))):
+                if name != other and not found[name] and overlaps(own[name], spec):
+                    found[name] = (
+                        f"PV {name} ({_describe(own[name])}) shares storage with PV {other} ({_describe(spec)})"
+                    )
+    return found
+
+
 async def shared_storage(client: ApiClient, pv_name: str) -> str | None:
     """A clause that names another PV of the cluster whose path or handle equals, holds or lies in this one's."""
-    own = (await client.get(PVS.read_as(Json), pv_name))["spec"]
-
-    def if_overlapping(pv: Json) -> Json | None:
-        return pv if pv["metadata"]["name"] != pv_name and overlaps(own, pv["spec"]) else None
-
-    listing = await client.list(PVS.read_as(Json), keep=if_overlapping)
-    if listing.undecodable:
-        raise CannotLook(f"PV {listing.undecodable[0].key} is unreadable, and may share storage with PV {pv_name}")
-    for pv in listing.items:
-        return (
-            f"PV {pv_name} ({_describe(own)}) shares storage with PV {pv['metadata']['name']} ({_describe(pv['spec'])})"
-        )
-    return None
+    if pv_name not in (found := await sharers(client, [pv_name])):
+        raise Refused(f"PV {pv_name} has gone")
+    return found[pv_name]

@@ -159,12 +159,7 @@ def _label(text: str) -> tuple[str, str]:
     return found[1], found[2]
 
 
-def _query(matchers: str, *, with_history: bool) -> str:
-    """One query, so that a new size is never paired with old free bytes.
-
-    Each term is told apart by an ordinary label, since VictoriaMetrics drops a series with no name and Google's
-    service refuses a pattern of names. Where several nodes report a claim, the largest figures argue against growth.
-    """
+def _terms(matchers: str, *, with_history: bool) -> dict[str, str]:
     terms = {name: f"{_PREFIX}{name}{matchers}" for name in (*_BYTES, *_INODES)}
     terms["scraped_at"] = f"timestamp({terms['available_bytes']})"
     used = terms["used_bytes"]
@@ -172,6 +167,15 @@ def _query(matchers: str, *, with_history: bool) -> str:
         # A pod that moves leaves its old node's series behind, which `and` drops.
         enough = f"count_over_time({used}[{window}]) >= {_FEWEST_SAMPLES}"
         terms[f"rate_{window}"] = f"deriv({used}[{window}]) and {used} and {enough}"
+    return terms
+
+
+def _query(terms: dict[str, str]) -> str:
+    """One query, so that a new size is never paired with old free bytes.
+
+    Each term is told apart by an ordinary label, since VictoriaMetrics drops a series with no name and Google's
+    service refuses a pattern of names. Where several nodes report a claim, the largest figures argue against growth.
+    """
     return " or ".join(
         f'label_replace(max by (namespace, persistentvolumeclaim) ({term}), "figure", "{figure}", "", "")'
         for figure, term in terms.items()
@@ -218,14 +222,22 @@ class Prometheus:
         self._labels = [_label(text) for text in source.labels]
         self.name = self._client.name
 
-    async def read(self, namespace: str | None = None, claim: str | None = None, *, with_history: bool) -> Measurement:
-        """Of one claim, of one namespace, or of them all."""
+    def matchers(self, namespace: str | None, claim: str | None) -> list[str]:
         wanted = [*self._labels, ("namespace", namespace), ("persistentvolumeclaim", claim)]
-        matchers = ",".join(f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in wanted if value)
+        return [f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in wanted if value]
+
+    async def figures(self, terms: dict[str, str]) -> dict[Key, dict[str, float]]:
+        """The value of each named expression, by claim."""
         claims: defaultdict[Key, dict[str, float]] = defaultdict(dict)
-        for series in await self._client.query(_query(matchers and f"{{{matchers}}}", with_history=with_history)):
+        for series in await self._client.query(_query(terms)):
             if not math.isnan(value := _number(series)):
                 claims[series.metric.namespace, series.metric.persistentvolumeclaim][series.metric.figure] = value
+        return claims
+
+    async def read(self, namespace: str | None = None, claim: str | None = None, *, with_history: bool) -> Measurement:
+        """Of one claim, of one namespace, or of them all."""
+        matchers = ",".join(self.matchers(namespace, claim))
+        claims = await self.figures(_terms(matchers and f"{{{matchers}}}", with_history=with_history))
         found = Measurement()
         for key, figures in claims.items():
             if usage := _usage(figures):

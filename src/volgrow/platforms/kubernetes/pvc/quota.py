@@ -154,6 +154,7 @@ def check_room(quotas: Sequence[Quota], target: str, added: Sequence[Charge], fr
 
 class _Limit(Part, frozen=True):
     type: str = ""
+    min: Storage = Storage()
     max: Storage = Storage()
 
 
@@ -161,11 +162,16 @@ class _LimitRangeSpec(Part, frozen=True):
     limits: tuple[_Limit, ...] = ()
 
 
-class _LimitRange(Object, frozen=True):
+class LimitRange(Object, frozen=True):
     spec: _LimitRangeSpec = _LimitRangeSpec()
 
+    @property
+    def smallest_bytes(self) -> int:
+        limits = (each for each in self.spec.limits if each.type == "PersistentVolumeClaim")
+        return max((accepted_size(each.min.storage) for each in limits), default=0)
 
-_LIMIT_RANGES = Resource("v1", "LimitRange", "limitranges", _LimitRange)
+
+LIMIT_RANGES = Resource("v1", "LimitRange", "limitranges", LimitRange)
 
 
 def _may_need_room(view: PvcView) -> bool:
@@ -183,7 +189,7 @@ async def _listed(client: ApiClient, resource: Resource[T], namespace: str | Non
         return []
 
 
-def _ceilings(view: VolumeView, quotas: Sequence[Quota], ranges: Sequence[_LimitRange]) -> tuple[Ceiling, ...]:
+def _ceilings(view: VolumeView, quotas: Sequence[Quota], ranges: Sequence[LimitRange]) -> tuple[Ceiling, ...]:
     ceilings = [
         Ceiling(_charged(view) + quota.left(key), f"the quota {quota.metadata.name}")
         for quota in quotas
@@ -208,7 +214,7 @@ async def with_ceilings(client: ApiClient, views: Sequence[PvcView]) -> list[Vol
     namespace = namespaces.pop() if len(namespaces) == 1 else None
     unseen: list[str] = []
     quotas = await _listed(client, QUOTAS.read_as(Quota), namespace, unseen)
-    ranges = await _listed(client, _LIMIT_RANGES, namespace, unseen)
+    ranges = await _listed(client, LIMIT_RANGES, namespace, unseen)
     return [
         replace(view, ceilings=_ceilings(view, quotas, ranges), unseen=(*view.unseen, *unseen))
         if _may_need_room(view)

@@ -7,6 +7,7 @@ of each kind for many. What cannot be read is noted, and never stops a diagnosis
 import asyncio
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 import msgspec
 
@@ -30,6 +31,7 @@ from volgrow.platforms.kubernetes.objects.full import (
     PVS,
     STATEFULSETS,
     STORAGE_CLASSES,
+    DetailedPv,
     DetailedPvc,
 )
 from volgrow.platforms.kubernetes.objects.minimal import resizer_lease_name
@@ -39,6 +41,8 @@ from volgrow.platforms.kubernetes.pvc.usage import LastLogs, ask_kubelets, ask_p
 from volgrow.platforms.kubernetes.view.build import pvc_key, pvc_view
 from volgrow.platforms.kubernetes.view.index import Key, ObjectIndex
 from volgrow.workflow.statistics import PrometheusSource
+
+T = TypeVar("T", bound=Object)
 
 _STATISTICS_SECONDS = 5
 _LOG_SECONDS = 5
@@ -59,6 +63,7 @@ class PvcReader:
     ) -> None:
         self.pvcs, self.index = list(pvcs), ObjectIndex(command_flags=command_flags)
         self.unread: set[str] = set()  # the plural of each kind that could not be read
+        self.keeps_released = False  # the list of PVs also keeps those that have no PVC any more
         self._lister, self._client, self._scope = lister, lister.client, namespace
         self._placeholders: dict[Key, PvcView] = {}  # for the PVCs that are unreadable or absent
         self._records: dict[Key, RecordConfigMap] = {}
@@ -108,9 +113,10 @@ class PvcReader:
         """What may explain the state of a resize."""
         pvcs = self.pvcs
         if not pvcs:
+            await self._read_volumes()
             return
         await asyncio.gather(
-            self._named(PVS, (pvc.spec.volume_name for pvc in pvcs)),
+            self._read_volumes(),
             self._named(STORAGE_CLASSES, (pvc.class_name for pvc in pvcs)),
             self.read_pods(),
             *([self._list(STATEFULSETS, self._namespace)] if any(map(_has_ordinal, pvcs)) else []),
@@ -148,6 +154,11 @@ class PvcReader:
             await self._list(EVENTS, self._namespace, _OF_PVCS)
         self.index.last_logs = await logs.of(crashing)
 
+    def released(self) -> list[DetailedPv]:
+        """The PVs that a PVC in scope has left behind."""
+        released = ((pv, pv.spec.claim_ref) for pv in self.index.volumes.values() if pv.is_released)
+        return [pv for pv, claim in released if claim and self._scope in (None, claim.namespace)]
+
     def views(self) -> Iterator[PvcView]:
         """Those of the PVCs in their order, then the rest. Each is built when it is asked for."""
         now = self._client.now()
@@ -175,6 +186,13 @@ class PvcReader:
         placed = [pod for pod in self.index.pods_using(pvc_key(pvc)) if pod.spec.node_name]
         has_grown, is_shared = pvc.status.allocated_resources.storage, len({pod.spec.node_name for pod in placed}) > 1
         return bool(has_grown and is_shared) or any(pod.status.phase == "Pending" for pod in placed)
+
+    async def _read_volumes(self) -> None:
+        names = {pvc.spec.volume_name for pvc in self.pvcs}
+        if self.keeps_released:
+            await self._list(PVS, None, only=lambda pv: pv.name in names or pv.status.phase != "Bound")
+        else:
+            await self._named(PVS, names)
 
     async def _read_errors(self, before_node: Sequence[PvcSituation], at_node: Sequence[DetailedPvc]) -> None:
         is_narrow = len(self.pvcs) == 1 and not isinstance(self._lister, WatchCache)
@@ -236,7 +254,7 @@ class PvcReader:
     async def _named(self, resource: Resource[Object], names: Iterable[str | None]) -> None:
         wanted = set(filter(None, names))
         if len(wanted) > 1 or (wanted and self._lister.is_service):
-            await self._list(resource, None, only=wanted)
+            await self._list(resource, None, only=lambda found: found.metadata.name in wanted)
         elif wanted:
             try:
                 for found in await self._lister.read(resource, name=wanted.pop()):
@@ -246,10 +264,14 @@ class PvcReader:
                 self._note_unread(resource, str(error))
 
     async def _list(
-        self, resource: Resource[Object], namespace: str | None, fields: str | None = None, only: set[str] | None = None
+        self,
+        resource: Resource[T],
+        namespace: str | None,
+        fields: str | None = None,
+        only: Callable[[T], bool] | None = None,
     ) -> None:
-        def add(found: Object) -> None:
-            if only is None or found.metadata.name in only:
+        def add(found: T) -> None:
+            if only is None or only(found):
                 self.index.add(found)
 
         try:
