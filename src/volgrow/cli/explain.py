@@ -1,5 +1,6 @@
 """`volgrow explain`."""
 
+import gc
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Annotated
@@ -79,6 +80,7 @@ def explain(
 
     Example: volgrow explain pvc/data -n shop
     """
+    gc.freeze()  # or loading the rules sets off a search of all that Typer has built
     from volgrow.operations import explain as operation
 
     scope = options.scope(namespace, kubeconfig, context, selector, everywhere=all_namespaces, state_dir=state_dir)

@@ -1,7 +1,7 @@
 """What is known of each driver and tool, from the files in signatures/."""
 
 from functools import cache
-from importlib.resources import files
+from pathlib import Path
 from typing import Literal, TypeVar
 
 import msgspec
@@ -19,8 +19,8 @@ _T = TypeVar("_T", bound=Table)
 
 
 def read_tables(folder: str, shape: type[_T]) -> tuple[_T, ...]:
-    sources = sorted((files("volgrow.diagnosis") / folder).iterdir(), key=lambda source: source.name)
-    return tuple(msgspec.toml.decode(each.read_bytes(), type=shape) for each in sources if each.name.endswith(".toml"))
+    sources = sorted(Path(__file__).with_name(folder).glob("*.toml"))
+    return tuple(msgspec.toml.decode(each.read_bytes(), type=shape) for each in sources)
 
 
 class Signature(Table, frozen=True, kw_only=True):

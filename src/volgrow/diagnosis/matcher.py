@@ -157,7 +157,7 @@ def has_in_order(text: str, parts: list[str]) -> bool:
 
 def owners_meaning(line: str) -> str | None:
     """For an operator's or a deployer's line that has no signature."""
-    places = ideas_in(words_of(unescaped(line)))
+    places = ideas_in(words_of(unescaped(line).replace(".", " ")))  # a field's path names what is refused
     return next((family.cause for family in OWNER_FAMILIES if family.holds(places, None, None)), None)
 
 

@@ -106,7 +106,7 @@ def path_in(line: str) -> PurePosixPath | None:
     """The file that an ENOSPC is about. Python and Node put it after the error, and most others before."""
     errno = _ERRNO.search(line)
     place = errno.start() if errno else len(line)
-    after = re.match(rf"[\w ,:]{{0,40}}['\"]({_PATH.pattern})", line[errno.end() :]) if errno else None
+    after = re.match(rf"[\w ,:\])]{{0,40}}['\"]({_PATH.pattern})", line[errno.end() :]) if errno else None
     paths = [after[1]] if after else _PATH.findall(line, max(place - 2000, 0), place)
     return PurePosixPath(paths[-1]) if paths else None
 

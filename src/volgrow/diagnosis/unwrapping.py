@@ -21,10 +21,10 @@ _NAMED = re.compile(
     r"""(?i)\b(volume|pvc|pv|claims?|persistentvolumeclaims?|pod|disk|namespace|name|resizer|plugin|user|secrets?)"""
     r"""[:=]? ?(?:"[^" ]{1,253}"|'[^' ]{1,253}')"""
 )
-# Addresses, places in the source, and the kubelet's names for its steps.
+# Addresses, places in the source, and the kubelet's and Nomad's names for their steps.
 _LOCATION = re.compile(
     r"\bhttps?://\S++|\b\w{1,60}\.go:\d++|\b(?:Mount|Map|Attach)Volume\.\w++|Expander\.NodeExpand failed to expand"
-    r"|NodeExpandVolume\.\w++"
+    r"|NodeExpandVolume\.\w++|unable to update volume(?=: (?:\d+ errors? occurred|unable to expand|volume))"
     # A response's headers, a timeout that is only a setting, and the function that looked for something.
     r"|\b[A-Z][A-Za-z]{0,20}(?:-[A-Za-z]{1,20}){1,5}:\[[^\]]{0,200}\]|\b[Tt]imeout=\d"
     r"|\b[A-Z][A-Za-z]{1,40}Volume(?=:? (?:failed to|unable to|could not|cannot) (?:find|locate) (?!it\b))"
@@ -92,7 +92,7 @@ def _words_in(chunk: str) -> Iterator[str]:
         yield "tool"
     elif lowered.startswith(("/dev/", "/sys/", "/host/dev/")):
         yield "devicepath"
-    elif lowered.startswith("/") and "kubelet" in lowered:
+    elif lowered.startswith("/") and ("kubelet" in lowered or "/csi/" in lowered):
         yield "mountpath"
     elif lowered == "fork/exec":
         yield "exec"

@@ -7,7 +7,8 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from volgrow.core.view import VolumeView
-from volgrow.diagnosis.diagnose import diagnose
+from volgrow.diagnosis.cause import Likely
+from volgrow.diagnosis.diagnose import diagnose, finding_of
 from volgrow.diagnosis.matcher import Basis
 from volgrow.diagnosis.report import Finding, Report, State, Unseen
 from volgrow.diagnosis.rulebook import Rulebook, rulebook_of, situation_of, wording_of
@@ -21,7 +22,9 @@ FULLNESS = ("filesystem-full", "inodes-full", "filesystem-nearly-full")
 _NAMES_NO_REASON = ("controller-error", "node-driver-error")
 _ABRIDGED = "the older repeats of each line, and lines that say nothing of storage, since the log is long"
 _CHANGE = re.compile(r"^  volgrow (?:resize|migrate|rebind) (?!.*--finish).*", re.MULTILINE)
-_COSTLY = re.compile(r"cannot be undone|downtime|restarts (?:its|the) pods|stops the pods|Stop (?:the jobs|whatever)")
+_COSTLY = re.compile(
+    r"cannot be undone|downtime|--offline`\)|restarts (?:its|the) pods|stops the pods|Stop (?:the jobs|whatever)"
+)
 _INCOMPLETE = re.compile(rf":?\n  [^\n]*(?:{UNKNOWN_NAME}|\bSIZE\b)[^\n]*")
 
 
@@ -30,6 +33,7 @@ class Rival(NamedTuple):
 
     cause: str
     check: str  # a sentence and a command, as a remedy's template
+    is_likelier: bool = False  # so it comes first, though the words are the other's
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -59,6 +63,17 @@ def report_of(reading: TextReading, *, is_abridged: bool = False) -> Report:
     if is_abridged:
         reading = replace(reading, view=replace(reading.view, unseen=(*reading.view.unseen, _ABRIDGED)))
     report, causes = diagnose(reading.view), rulebook_of(reading.view).by_id
+    rival = reading.rivals.get(report.cause or "")
+    if report.cause and rival and rival.is_likelier:
+        cause = causes[rival.cause]
+        likelier = finding_of(cause, Likely(report.findings[0].evidence), situation_of(reading.view))
+        reading = replace(reading, rivals={cause.id: Rival(report.cause, rival.check)})
+        report = replace(report, cause=cause.id, findings=(likelier, *report.findings[1:]))
+    return _with_statements(report, reading)
+
+
+def _with_statements(report: Report, reading: TextReading) -> Report:
+    causes = rulebook_of(reading.view).by_id
     own = [_as_far_as_seen(each, reading) for each in report.findings]
     seen = {each.cause for each in own}
     seen |= set(FULLNESS) if seen & set(FULLNESS) else set()  # a measurement outranks an error
@@ -142,8 +157,8 @@ def _guarded(finding: Finding, reading: TextReading, rival: Finding | None) -> F
     remedy, incomplete = _INCOMPLETE.subn(".", finding.remedy)
     remedy = re.sub(r"\.{2,}$", ".", remedy.replace(word(UNKNOWN_NAME), "it"), flags=re.MULTILINE)
     if finding.confidence == "likely" and (_CHANGE.search(remedy) or _COSTLY.search(remedy)):
-        check = rival.remedy.rpartition("\n")[2] if rival else f"  {reading.check}"
-        first = f"This is not certain. Confirm it before any step that cannot be undone or costs downtime:\n{check}"
+        check = rival.remedy if rival else f"To do so:\n  {reading.check}"
+        first = f"This is not certain. Confirm it before any step that cannot be undone or costs downtime. {check}"
         tried = _CHANGE.sub(r"\g<0> --dry-run", remedy)
         remedy = f"{first}\nIf it is confirmed{', without --dry-run' if tried != remedy else ''}: {tried}"
     if incomplete and reading.check not in remedy:

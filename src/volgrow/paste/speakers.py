@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import islice
 from typing import TYPE_CHECKING, Literal
 
 from volgrow.core.sizes import parse_quantity
-from volgrow.diagnosis.matcher import Basis, owners_meaning
+from volgrow.diagnosis.matcher import Basis, owners_meaning, recognise
 from volgrow.paste.df_table import df_rows
 from volgrow.paste.messages import RESIZE, is_a_persons, says_it_failed
 
@@ -20,7 +21,18 @@ _KUBERNETES_ALONE = ("kubectl", "kubelet", "persistentvolume", "statefulset", "e
 _KUBERNETES = (
     *_KUBERNETES_ALONE,
     *("kubernetes", "k8s", "pvc", "storageclass", "storage class", "apiversion", "webhook", "helm", "rpc error"),
-    *("csi", "volume_expand", "volumeresize", "mountvolume", "expandvolume", "resizefs.", "crashloop", " pod"),
+    *(
+        "csi",
+        "volume_expand",
+        "volumeresize",
+        "mountvolume",
+        "expandvolume",
+        "resizefs.",
+        "crashloop",
+        " pod",
+        " rwo",
+        " rwx",
+    ),
 )
 _NOMAD = (
     *("nomad", "capacity_min", "capacity_max", "plugin_id", "unexpected response code", "csi.controllerexpand"),
@@ -28,8 +40,8 @@ _NOMAD = (
 )
 _DISK_TOOLS = re.compile(
     r"growpart|resize2fs|xfs_growfs|xfs_ioc_|[sg]?fdisk|parted\b|lsblk|maj:min|lv(?:extend|resize)|pvresize|vgextend"
-    r"|nochange: |changed: partition=|disk /dev/|gpt pmbr|(?:logical|physical) volume|volume group|extents\b"
-    r"|[pvl]size\b|super-?block|\d:\d{1,3} +[01] +[\d.,]+[bkmgt] +[01] (?:disk|part)"
+    r"|nochange: |changed: partition=|disk /dev/|gpt pmbr|(?:logical|physical) volume|volume group|vg name|extents\b"
+    r"|name .{0,80}mountpoint|[pvl]size\b|super-?block|\d:\d{1,3} +[01] +[\d.,]+[bkmgt] +[01] (?:disk|part)"
 )
 # What the resizer, the kubelet and Nomad put around a driver's answer, and the names of a driver's calls.
 _A_DRIVERS = re.compile(
@@ -38,6 +50,7 @@ _A_DRIVERS = re.compile(
     r"|unable to expand volume|webhook \W{0,3}[\w.-]{0,99}(?:csi|longhorn|harvester|topolvm|linstor)"
 )
 _A_VOLUME = re.compile(r"(?i)\b(?:volume|pvc|lun|pool|share|dataset)\b")
+_A_DISK = re.compile(rf"{_A_VOLUME.pattern}|volume|disk|file ?system|replica|nexus|/dev/")
 _DECLARED = re.compile(r'^\+? {1,40}storage: "?(\d{1,6}[MGT]i?)\b', re.MULTILINE)
 _OWNERS = ("operator", "deployer")
 
@@ -93,7 +106,7 @@ class Speakers:
         return self._statements[platform]
 
     def _statements_in(self, lines: list[str], platform: PlatformName) -> list["Statement"]:
-        from volgrow.diagnosis.speaker_facts import Statement, all_speakers, programs, statements_in
+        from volgrow.diagnosis.speaker_facts import all_speakers, programs, statements_in
 
         # A tool that a driver ran is part of the driver's error. On a plain machine, the node's disk is the subject.
         roles = {"disks": ("tool",), "nomad": ("nomad", "node")}.get(platform, ("node", *_OWNERS))
@@ -101,13 +114,23 @@ class Speakers:
         speakers = [each for each in table if each.role in ("application", *roles)]
         found = statements_in(lines, speakers, self._text)
         found = [each for each in found if each.basis < Basis.CODE or not self._is_not_a_workloads(each.line, platform)]
-        if found or "operator" not in roles or not (self.owners or "is invalid:" in self._lowered):
-            return found
+        return found or (self._owners_refusal(lines) if "operator" in roles else [])
+
+    def _owners_refusal(self, lines: list[str]) -> list["Statement"]:
+        """By its meaning, since most operators have no signatures."""
+        from volgrow.diagnosis.speaker_facts import Statement, all_speakers
+
+        if not (self.owners or "is invalid:" in self._lowered):
+            return []
         refusals = [line for line in reversed(lines) if says_it_failed(line) and not is_a_persons(line)][:200]
-        anyone = next(each for each in reversed(table) if each.role == "operator")
+        anyone = next(each for each in reversed(all_speakers()) if each.role == "operator")
         speaker = next(iter(self.owners), anyone)
         meanings = ((line, owners_meaning(line)) for line in refusals)
-        return [Statement(speaker, cause, Basis.MEANING, line) for line, cause in meanings if cause][:1]
+        # The API server's refusals have signatures, whoever passes them on.
+        unknown = (
+            (line, cause) for line, cause in meanings if cause and not ((match := recognise(line)) and match.source)
+        )
+        return [Statement(speaker, cause, Basis.MEANING, line) for line, cause in islice(unknown, 1)]
 
     def larger_template(self, capacity_bytes: int | None) -> list["Statement"]:
         """A claim template, or a diff of one, that asks for more than a PVC has."""
@@ -126,13 +149,14 @@ class Speakers:
         return bool(platform != "disks" and is_growing) or is_a_persons(line)
 
     def may_be_a_drivers(self, message: str) -> bool:
-        """Only then do the drivers' rules of meaning apply. A bare error may be, unless someone else is speaking."""
+        """Only then do the drivers' rules of meaning apply. So may a bare error about a disk, if nobody else speaks."""
         if _A_DRIVERS.search(message.lower()):
             return True
         if "rpc error" in message and _A_VOLUME.search(message):
             return True
-        has_other_speaker = self.owners or self.statements("kubernetes")
-        return not has_other_speaker or (self._shows_a_driver and not self._is_anothers(message))
+        if self.owners or self.statements("kubernetes"):
+            return self._shows_a_driver and not self._is_anothers(message)
+        return self._shows_a_driver or "rpc error" in message or _A_DISK.search(message) is not None
 
     @cached_property
     def _shows_a_driver(self) -> bool:

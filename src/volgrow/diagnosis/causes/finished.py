@@ -25,7 +25,7 @@ def rounded_up(situation: Situation, size_bytes: int) -> Evidence:
 FAULTS = (
     Cause(
         id="filesystem-not-grown",
-        summary="The records say that the resize is done, but the filesystem is far smaller than the disk.",
+        summary="The disk has grown and nothing more is under way, but the filesystem is far smaller.",
         clears_itself=None,
         rule=not_grown,
         remedy="Ask for a little more, which runs the node step again:\n  {a_little_more}",

@@ -3,8 +3,9 @@
 from copy import copy
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from itertools import accumulate
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from volgrow.core.sizes import MIB, format_size
 from volgrow.diagnosis.diagnose import diagnose
@@ -32,6 +33,7 @@ _NO_DEVICE = BlockDevice(Path(UNKNOWN_NAME))  # no file can be opened under it
 _EXTENT_BYTES, _PV_HEADER_BYTES, _LUKS_HEADER_BYTES = 4 * MIB, MIB, 16 * MIB
 _FIRST_CLOUD_BOOT_PARTITION = 13  # cloud images number these last and put them first, so that the root can grow
 _NOT_FOR_DATA = ("/boot", "/snap", "/dev", "/run", "/sys", "/proc", "/etc", "/efi")
+_NO_DISK = ("/dev/loop", "/dev/sr", "overlay", "tmpfs")
 _DEEPEST, _MOST_FILESYSTEMS = 8, 100
 _LIST = "lsblk; df -h; fdisk -l; pvs"
 _RIVALS = {
@@ -192,52 +194,64 @@ class _Stacker:
         return replace(last, free_bytes=round_down(room - taken, _EXTENT_BYTES))
 
 
+def _placed(data: list[ListedDevice]) -> list[tuple[int, ListedDevice]]:
+    """Each with its start. Where a listing gives none, they are taken to lie in the order of their numbers."""
+    if all(each.start_bytes is not None for each in data):
+        return sorted(((each.start_bytes or 0, each) for each in data), key=lambda pair: pair[0])
+    data = sorted(data, key=lambda each: (each.number < _FIRST_CLOUD_BOOT_PARTITION, each.number))
+    return list(zip(accumulate((each.size_bytes for each in data), initial=MIB), data, strict=False))
+
+
 def _entries(listed: list[ListedDevice], end_bytes: int) -> list[TableEntry]:
-    """Partitions with no start are taken to lie in the order of their numbers."""
-    has_starts = all(each.start_bytes is not None for each in listed)
-    data = [each for each in listed if each.type != EXTENDED] or listed
-    data.sort(
-        key=lambda each: (
-            (each.start_bytes or 0, 0) if has_starts else (each.number < _FIRST_CLOUD_BOOT_PARTITION, each.number)
-        )
-    )
-    entries: list[TableEntry] = []
-    for each, following in zip(data, [*data[1:], None], strict=True):
-        start = each.start_bytes or 0 if has_starts else entries[-1].end_bytes if entries else MIB
-        size = each.size_bytes
-        if not each.is_exact and (has_starts or not following):
-            doubt = sum(rounding_of(other.size_bytes) for other in data) + rounding_of(end_bytes)
-            size = max(_filling(size, ((following and following.start_bytes) or end_bytes) - start, doubt), 0)
+    placed = _placed([each for each in listed if each.type != EXTENDED])
+    doubt = sum(rounding_of(each.size_bytes) for each in listed) + rounding_of(end_bytes)
+    entries = []
+    for (start, each), limit in zip(placed, [*(start for start, _ in placed[1:]), end_bytes], strict=False):
+        size = each.size_bytes if each.is_exact else max(_filling(each.size_bytes, limit - start, doubt), 0)
         entries.append(TableEntry(each.number, start, size, each.type))
     logical = [entry for entry in entries if entry.number > 4]
-    for each in (each for each in listed if each not in data):
-        start, end = (logical[0].start_bytes - 1, logical[-1].end_bytes) if logical else (end_bytes, end_bytes)
-        entries.append(TableEntry(each.number, start, end - start, EXTENDED))
-    return entries
+    start, end = (logical[0].start_bytes - 1, logical[-1].end_bytes) if logical else (end_bytes, end_bytes)
+    extended = (TableEntry(each.number, start, end - start, EXTENDED) for each in listed if each.type == EXTENDED)
+    return [*entries, *extended]
 
 
-def _filesystems(listing: DiskListing, rows: list[DfRow]) -> list[tuple[str, str, DfRow | None]]:
-    """Each mount point, its device and its row of df. With no mount point, the largest device that may hold data."""
-    found: dict[str, tuple[str, DfRow | None]] = {
-        each.mount: (each.path, None)
-        for each in listing.devices.values()
-        if each.mount and each.kind not in ("loop", "rom")
-    }
+class _Mounted(NamedTuple):
+    point: str
+    device: str
+    row: DfRow | None = None
+
+
+def _filesystems(listing: DiskListing, rows: list[DfRow]) -> list[_Mounted]:
+    devices = (each for each in listing.devices.values() if each.mount and each.kind not in ("loop", "rom"))
+    found = {each.mount: _Mounted(each.mount, each.path) for each in devices}
     for row in rows:
         is_storage = row.point == "/" or not row.is_the_systems
-        if is_storage and row.space and not row.device.startswith(("/dev/loop", "/dev/sr", "overlay", "tmpfs")):
-            device = listing.device(found[row.point][0] if row.point in found else row.device)
-            if not device.size_bytes and (
-                device.kind == "lvm" or not listing.partitions(next(iter(device.holders), ""))
-            ):
-                device.size_bytes = row.space[0] if device.kind != "disk" else 0
-            found[row.point] = device.path, row
-    mounts = [(point, *found[point]) for point in sorted(found) if not point.startswith(_NOT_FOR_DATA)]
+        if is_storage and row.space and not row.device.startswith(_NO_DISK):
+            device = listing.device(found[row.point].device if row.point in found else row.device)
+            if device.kind != "disk" and not device.size_bytes:  # only df shows it
+                device.size_bytes, listing.is_complete = row.space[0], False
+            found[row.point] = _Mounted(row.point, device.path, row)
+    mounts = [found[point] for point in sorted(found) if not point.startswith(_NOT_FOR_DATA)]
+    return mounts[:_MOST_FILESYSTEMS] or _largest_unmounted(listing)
+
+
+def _largest_unmounted(listing: DiskListing) -> list[_Mounted]:
+    """fdisk, parted and lvs show no mount points."""
     held = {path for each in listing.devices.values() for path in each.holders} | listing.pvs.keys()
     tops = [each for each in listing.devices.values() if each.path not in held and each.type not in (SWAP, EXTENDED)]
     tops = [each for each in tops if each.size_bytes and each.kind in ("part", "lvm", "crypt")]
-    largest = max(tops, key=lambda each: (each.kind != "part", each.size_bytes), default=None)
-    return mounts[:_MOST_FILESYSTEMS] or ([(UNKNOWN_NAME, largest.path, None)] if largest else [])
+    tops.sort(key=lambda each: (each.kind != "part", each.size_bytes))
+    return [_Mounted(UNKNOWN_NAME, each.path) for each in tops[-1:]]
+
+
+def _unseen(stack: BlockLayer, *, is_measured: bool, has_guessed_order: bool) -> str:
+    missing = {
+        "the filesystem's size": not is_measured,
+        "the disk's size": not disks_under(stack),
+        "the partitions' order": has_guessed_order,
+        "whether the kernel has rescanned the disk": True,
+    }
+    return ", ".join(thing for thing, is_missing in missing.items() if is_missing)
 
 
 def _reading(listing: DiskListing, point: str, path: str, row: DfRow | None) -> TextReading:
@@ -256,14 +270,7 @@ def _reading(listing: DiskListing, point: str, path: str, row: DfRow | None) -> 
         detail="" if usage else "taken to fill its device",
     )
     check = f"volgrow explain {word(point)}" if is_named else _LIST
-    missing = {
-        "the filesystem's size": not usage,
-        "the disk's size": not disks_under(stack),
-        "the partitions' order": stacker.has_guessed_order,
-    }
-    unseen = ", ".join(
-        [*(thing for thing, is_missing in missing.items() if is_missing), "whether the kernel has rescanned the disk"]
-    )
+    unseen = _unseen(stack, is_measured=usage is not None, has_guessed_order=stacker.has_guessed_order)
     view = (DiskView if is_named else UnnamedDiskView)(
         rulebook=_LISTED_RULEBOOK,
         name=point,
@@ -277,24 +284,34 @@ def _reading(listing: DiskListing, point: str, path: str, row: DfRow | None) -> 
         mount=DiskMount(point=Path(point), fs_type=stack.kind),
         stack=stack,
     )
-    layout = () if stacker.has_guessed_order else ("disk-not-claimed", "partition-not-last", "partition-table-limit")
+    layout = (
+        ()
+        if stacker.has_guessed_order or not listing.is_complete
+        else ("disk-not-claimed", "partition-not-last", "partition-table-limit")
+    )
     return TextReading(view=view, check=check, proven=(*FULLNESS, *layout), rivals=_RIVALS)
+
+
+def _chosen(found: list[_Mounted], name: str | None) -> list[_Mounted]:
+    """The command line may name a filesystem, or supply the mount point that the text leaves out."""
+    return [each._replace(point=name or each.point) for each in found if not name or each.point in (name, UNKNOWN_NAME)]
+
+
+def _with_no_layer_behind(statement: Statement) -> Statement:
+    """Where every layer is seen to have grown, a tool that had nothing to do needs a larger disk."""
+    is_idle = statement.cause == "disk-not-claimed"
+    return replace(statement, cause="disk-too-small", remedy=None) if is_idle else statement
 
 
 def read_disk_text(text: str, statements: list[Statement], name: str | None) -> list[TextReading]:
     """The filesystems that show a cause, or else the first, with what the tools said."""
     listing = DiskListing(text)
-    found = _filesystems(listing, df_rows(text))
-    if name and not any(point == name for point, _, _ in found):
-        found = [(name, path, row) for point, path, row in found if point == UNKNOWN_NAME]
-    found = [each for each in found if name in (None, each[0])] or [(name or UNKNOWN_NAME, "", None)] * bool(statements)
-    readings = [_reading(listing, *each) for each in found]
+    found = _chosen(_filesystems(listing, df_rows(text)), name)
+    if not (found or statements):
+        return []
+    readings = [_reading(listing, *each) for each in found or [_Mounted(name or UNKNOWN_NAME, "")]]
     troubled = [each for each in readings if diagnose(each.view).cause]
-    if not troubled and readings and readings[0].view.volume_bytes and readings[0].view.usage:
-        # No layer lags, so a tool that had nothing to do needs a larger disk.
-        statements = [
-            replace(each, cause="disk-too-small", remedy=None) if each.cause == "disk-not-claimed" else each
-            for each in statements
-        ]
-    shown = troubled or readings[:1]
-    return [*(replace(each, statements=statements) for each in shown[:1]), *shown[1:]]
+    first, *others = troubled or readings[:1]
+    if not troubled and first.view.volume_bytes and first.view.usage:
+        statements = list(map(_with_no_layer_behind, statements))
+    return [replace(first, statements=statements), *others]

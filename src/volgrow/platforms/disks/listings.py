@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from volgrow.core.sizes import KIB
-from volgrow.paste.df_table import printed_bytes
+from volgrow.paste.df_table import is_df_row, printed_bytes
 
 SWAP, EXTENDED, LVM = "82", "5", "8e"  # an MBR's types
 
@@ -22,6 +22,7 @@ _PARTED_ROW = re.compile(rf"(\d{{1,3}}) ({_SIZE}|\d{{1,15}}s) (?:{_SIZE}|\d{{1,1
 _PV = re.compile(rf"(/dev/\S+) ([\w.+-]+) lvm2 [adux-]{{2,3}} ({_SIZE}) ({_SIZE})")
 _VG = re.compile(rf"([\w.+-]+) \d+ \d+ \d+ [wr][z-][\w-]{{4}} ({_SIZE}) ({_SIZE})")
 _LV = re.compile(rf"([\w.+-]+) ([\w.+-]+) ([\w-])[wrR][a-zA-Z-]{{4,8}} ({_SIZE})")
+_DISPLAYED = re.compile(rf"VG Name (?P<name>\S+)|VG Size (?P<size>{_SIZE})|Free PE / Size \d+ / (?P<free>{_SIZE})")
 _GROWN = re.compile(r"CHANGED: .*partition=(\d+):? start=\d+ old: size=(\d{1,15}).* new: size=(\d{1,15})")
 _LONGEST_LINE = 500
 
@@ -64,10 +65,12 @@ class DiskListing:
         self.pvs: dict[str, Extents] = {}
         self.groups: dict[str, Extents] = {}
         self.thin_groups: set[str] = set()
+        self.is_complete = True  # every device in it has had its own size listed
         self._disk: ListedDevice | None = None  # whose table fdisk or parted is printing
         self._unit_bytes = 512
         self._lsblk_columns: list[str] = []
         self._previous = self._holder = ""  # rows of lsblk
+        self._group = ""
         for line in text.split("\n"):
             cells = " ".join(line.split()) if len(line) <= _LONGEST_LINE else ""
             if not (self._take_table(cells) or self._take_lvm(cells) or self._take_lsblk(cells)) and cells:
@@ -137,13 +140,20 @@ class DiskListing:
             volume = self.device(f"/dev/mapper/{found[2].replace('-', '--')}-{found[1].replace('-', '--')}", "lvm")
             self._sized(volume, printed_bytes(found[4]) or 0, is_exact=False)
             self.thin_groups |= {found[2]} if found[3] in "tV" else set()
+        elif found := _DISPLAYED.match(line):  # vgdisplay, which names the group first
+            self._group = found["name"] or self._group
+            listed = self.groups.get(self._group, Extents(self._group, 0, 0))
+            if found["size"]:
+                self.groups[self._group] = listed._replace(size_bytes=printed_bytes(found["size"]) or 0)
+            elif found["free"]:
+                self.groups[self._group] = listed._replace(free_bytes=printed_bytes(found["free"]) or 0)
         return found is not None
 
     def _take_lsblk(self, line: str) -> bool:
         if line.startswith("NAME ") and {"SIZE", "FSTYPE", "MAJ:MIN"} & set(line.split()):
             self._lsblk_columns = line.split()
             return True
-        row = _LSBLK_ROW.fullmatch(line)
+        row = None if is_df_row(line) else _LSBLK_ROW.fullmatch(line)
         kind = found[1] if row and (found := _LSBLK_KIND.search(row["rest"])) else ""
         if row is None or not ((kind and re.match(r"\d+:\d+ ", row["rest"])) or self._is_lsblk_row(row)):
             return False

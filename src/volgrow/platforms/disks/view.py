@@ -1,15 +1,17 @@
 """A mount as the commands see it, with the drawing of its stack."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from volgrow.core.sizes import format_size
 from volgrow.core.view import VolumeView
 from volgrow.platforms.disks.layers.blank import BlankDisk
 from volgrow.platforms.disks.layers.filesystem import MountedFilesystem
 from volgrow.platforms.disks.mounts import DiskMount
-from volgrow.platforms.disks.owners import MountOwner
 from volgrow.platforms.disks.stack import BlockLayer
+
+if TYPE_CHECKING:  # which loads the host's store
+    from volgrow.platforms.disks.owners import MountOwner
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -18,7 +20,7 @@ class DiskView(VolumeView):
 
     mount: DiskMount
     stack: MountedFilesystem
-    owner: MountOwner | None = None
+    owner: "MountOwner | None" = None
     blank_disks: tuple[BlankDisk, ...] = ()  # that could join its volume group
     unmounted: str | None = None  # the mount point that the path was meant for, with nothing mounted on it
 

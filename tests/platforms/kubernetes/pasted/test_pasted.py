@@ -146,7 +146,7 @@ DF = "Filesystem  Size  Used Avail Use% Mounted on\noverlay  90G  9G  81G  10% /
         (DF.format("9.8G 9.8G 0 100%"), "filesystem-full"),
         ('ERROR: could not extend file "base/1/2": No space left on device', "filesystem-full"),
         (f"{REFUSAL}status.capacity", "shrink-refused"),
-        (f"{REFUSAL}previous value", "recovery-unavailable"),
+        (f"{REFUSAL}previous value", "shrink-refused"),
         (f"Error: UPGRADE FAILED: cannot patch: {REFUSAL}previous value", "manifest-conflict"),
         (json.dumps({"kind": "Status", "message": f"{REFUSAL}status.capacity"}, indent=2), "shrink-refused"),
         (f"{NODE_ERROR}resize2fs:\nPlease run 'e2fsck -f /dev/sdb' first.", "filesystem-errors"),

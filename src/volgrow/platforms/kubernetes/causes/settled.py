@@ -13,6 +13,7 @@ from volgrow.platforms.kubernetes.causes.situation import PvcSituation
 
 _DEPLOYER = re.compile(
     r"(?i)upgrade failed|cannot patch|failed to apply|\bsync|dry-run failed|reconcil|\bhelm|argo|terraform"
+    r"|operator|controller|Failure executing"
 )
 
 

@@ -78,18 +78,19 @@ class Dump:
             return [reading_of(self._view(claim, now), (), speakers) for _, claim in sorted(self._claims.items())]
         text = "\n\n".join(self._texts)
         speakers = Speakers(text) if is_whole else speakers  # the rules read what the objects say
-        scanned, statements = scan(text), speakers.statements("kubernetes")
+        views = self._told(text, speakers, now)
+        views = [view.renamed(name) if name and len(views) == 1 and not view.name else view for view in views]
+        views = [replace(view, namespace=view.namespace or namespace) for view in views]
+        return [reading_of(view, about(view, views, speakers.statements("kubernetes")), speakers) for view in views]
+
+    def _told(self, text: str, speakers: Speakers, now: datetime) -> list[PvcView]:
+        scanned = scan(text)
         for each in scanned.messages:
             each.is_a_drivers = speakers.may_be_a_drivers(f"{each.reason} {each.call} {each.source} {each.text}")
         shown = self._shown(scanned, now)
         views = told_by(scanned, shown, now, df_rows(text))
-        if not (
-            shown or statements or views[0].usage or views[0].cluster.told_stage or views[0].cluster.modify_problem
-        ):
-            return []
-        views = [view.renamed(name) if name and len(views) == 1 and not view.name else view for view in views]
-        views = [replace(view, namespace=view.namespace or namespace) for view in views]
-        return [reading_of(view, about(view, views, statements), speakers) for view in views]
+        is_told = views[0].usage or views[0].cluster.told_stage or views[0].cluster.modify_problem
+        return views if shown or is_told or speakers.statements("kubernetes") else []
 
     def _add_fragment(self, text: str) -> None:
         """A PVC's spec and status with its head cut off. If that is not YAML either, it has been read as text."""

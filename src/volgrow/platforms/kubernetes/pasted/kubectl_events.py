@@ -89,11 +89,10 @@ class PvcMessage(Message):
         return found and (Layer.CONTROLLER if found["controller"] else Layer.NODE)
 
     def find_claim(self) -> None:
-        if self.claim is None and (found := _CLAIM.search(self.text)):
-            self.namespace, self.claim = (
-                found["namespace"] or self.namespace,
-                (found["name"] or found["alone"]).rstrip("."),
-            )
+        found = _CLAIM.search(self.text)
+        name = found and (found["name"] or found["alone"]).rstrip(".")
+        if found and self.claim in (None, name):
+            self.namespace, self.claim = found["namespace"] or self.namespace, name
 
     def is_about(self, kind: str, name: str) -> None:
         if kind.lower() in ("persistentvolumeclaim", "pvc"):

@@ -33,6 +33,13 @@ _RIVALS = {
     "no-resizer": Rival("resizer-down", "See whether the driver has a resizer, and whether it runs:\n  {resizer_log}"),
     "class-not-expandable": Rival("class-missing", "See whether its class exists:\n  {kubectl} get storageclass"),
     "waiting-for-pod": Rival("node-expansion-running", "See whether a running pod uses it:\n  {check}"),
+    "claim-not-bound": Rival(
+        "manifest-conflict", "If it is Bound, another field than its size was changed:\n  {check}"
+    ),
+    # Before Kubernetes 1.32 every smaller size gets these words, and most are meant to shrink.
+    "recovery-unavailable": Rival(
+        "shrink-refused", "See whether the new size is above its capacity:\n  {check}", is_likelier=True
+    ),
     "device-missing": Rival("spurious-node-error", "A share has no device. See whether it has its size:\n  {check}"),
 }
 
@@ -169,12 +176,13 @@ def reading_of(view: PvcView, statements: Sequence["Statement"], speakers: Speak
         return TextReading(view=admitting_unmeasured(view), check=check, proven=None, statements=statements)
     view = _with_names(view, " ".join([*(each.message for each in view.faults), *(each.line for each in statements)]))
     situation = PvcSituation(view)
+    is_unmeasured = situation.stage is Stage.DONE and view.usage is None
     unknown = {
         "which PVC this is": not view.name,
         "the size that is requested" if view.capacity_bytes else "its sizes": True,
         "its present state": True,
         "its pods": view.users is None,
-        "whether its filesystem has grown": situation.stage is Stage.DONE and view.usage is None and not view.is_block,
+        "whether its filesystem has grown": is_unmeasured and not (view.is_block or statements),
     }
     *things, last = (thing for thing, is_unknown in unknown.items() if is_unknown)
     check = PvcCommands(situation).find

@@ -43,7 +43,7 @@ _REFUSALS = (
     "quota-exceeded",
     "template-immutable",
 )
-_OF_A_NODE = ("node-", "filesystem-errors", "read-only-mount")
+_OF_A_NODE = ("node-", "filesystem-errors", "read-only-mount", "device-missing")
 _MOST_FAULTS = 3
 
 
@@ -108,9 +108,9 @@ def _errors_among(messages: Sequence[PvcMessage]) -> list[PvcMessage]:
     return sorted(errors, key=lambda each: each.form is Form.LOG and "rpc error" not in each.text)[:_MOST_ERRORS]
 
 
-def _recognised_alone(messages: Sequence[PvcMessage]) -> Iterator[PvcMessage]:
+def _recognised_alone(timeline: "_Timeline") -> Iterator[PvcMessage]:
     """A driver may log its reason as no error. Such a line is never grounds for downtime."""
-    for message in _newest_first(messages)[:_MOST_ERRORS]:
+    for message in timeline.messages[:_MOST_ERRORS] if (timeline.progress or 0) < Progress.NODE else ():
         is_relevant = "Expand" in message.call + message.text and not _is_beside_the_point(message)
         for line in message.text.split("\n") if is_relevant else ():
             match = recognise(line, message.layer)
@@ -250,9 +250,7 @@ class _Timeline:
 def summarise(messages: Sequence[PvcMessage], now: datetime, known_driver: str | None) -> Summary:
     driver = known_driver or _driver_in(messages)
     timeline = _Timeline(_newest_first(messages))
-    failures = _errors_among(messages)
-    if not failures and (timeline.progress or 0) < Progress.NODE:
-        failures = list(_recognised_alone(messages))
+    failures = _errors_among(messages) or list(_recognised_alone(timeline))
     errors = _standing_errors([each for each in failures if not _is_mount_failure(each)], timeline, driver)
     leading = next((each for each in errors if each.is_specific), errors[0] if errors else None)
     mounts = [each for each in failures if _is_mount_failure(each) and not timeline.overcame(_Error(each, Layer.NODE))]
