@@ -4,6 +4,7 @@ import statistics
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 
 from tests.support.cluster import Cluster
 from tests.support.host import write_volume_file
@@ -30,6 +31,20 @@ def seconds_of(*arguments, **options):
 
 def help_and_pasted_error():
     return seconds_of("--help"), seconds_of("explain", "-f", "-", stdin=_ERROR, expect=1)
+
+
+def long_log(folder):
+    """Seconds to explain 10 MiB of a resizer's log. Every fifth line is an error, each about another PVC."""
+    names = ("".join(letters) for letters in product("ghijklmnopqrstuvwxyz", repeat=4))
+    lines = (
+        f'E0102 03:04:05.678901 1 controller.go:403] Error syncing PVC "shop/{name}": {_ERROR}'
+        if number % 5 == 0
+        else f'I0102 03:04:05.678901 1 connection.go:183] GRPC request: {{"volume_id": "{name}"}}'
+        for number, name in enumerate(names)
+    )
+    (path := folder / "resizer.log").write_text("\n".join(lines)[: 10 * MIB])
+    assert path.stat().st_size == 10 * MIB
+    return seconds_of("explain", "-f", path, expect=1)
 
 
 def median_seconds(repeats, *arguments, env=None):

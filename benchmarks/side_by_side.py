@@ -12,7 +12,7 @@ that one process. The parts are:
     explain   10,000 claims: `explain pvc -A` beside kubectl, and `explain pvc/NAME` among them
     largest   100,000 claims: memory, and the Lease while listing. Only if named: it needs about 16 GiB
     kubelet   from a request to usable space in a running pod
-    host      `--help`, `status`, `resize` and `apply`; `explain -f` on one pasted error
+    host      `--help`, `status`, `resize` and `apply`; `explain -f` on one pasted error, and on a long log
     fleet     the monitor and the autoscaler with 10,000 claims; `resize sts/` with 20 and 200 replicas
     downtime  `resize --offline` beside deleting the pod
     copy      `migrate` beside a whole `rsync -a`
@@ -190,6 +190,9 @@ def _host(folder, options):
     print_table("Seconds", "100 files", "1,000 files", [(text, few[name], many[name]) for name, text in names.items()])
     pasted = [commands.help_and_pasted_error() for _ in range(3 * options.close_repeats)]
     print_table("One pasted error", "`--help`", "`explain -f`", [("Seconds", *map(list, zip(*pasted, strict=True)))])
+    print(
+        f"\n`explain -f` on a log of 10 MiB: {_summary([commands.long_log(folder) for _ in range(options.repeats)])} s"
+    )
     taken = commands.mounted_volume(folder / "mounted", 3 * options.repeats)
     print("\n| Command, with one mounted XFS volume | Seconds |\n|---|--:|")
     for name, text in (("status", "status"), ("resize", "resize data +256MiB")):

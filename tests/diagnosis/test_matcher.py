@@ -1,13 +1,16 @@
 import json
+from itertools import product
 
 import pytest
 
+from tests.support.isolation import CHECKOUT
 from volgrow.core.view import Fault, Layer
 from volgrow.diagnosis.drivers import all_drivers, driver_facts
-from volgrow.diagnosis.families import FAMILIES
+from volgrow.diagnosis.families import FAMILIES, OWNER_FAMILIES
 from volgrow.diagnosis.masking import mask_secrets
 from volgrow.diagnosis.matcher import recognise, recognise_among
-from volgrow.diagnosis.vocabulary import IDEAS
+from volgrow.diagnosis.unwrapping import singular, unescaped, words_of
+from volgrow.diagnosis.vocabulary import _PHRASES, IDEAS
 
 CONTROLLER, NODE = Layer.CONTROLLER, Layer.NODE
 SIGNATURES = [(facts, signature) for facts in all_drivers() for signature in facts.signatures]
@@ -122,6 +125,52 @@ NODE_WORDINGS = {
 }
 
 
+# More ways of saying the same, one for each phrase of the vocabulary that nothing else here has.
+MORE_WORDINGS = {
+    (
+        CONTROLLER,
+        "size-over-limit",
+    ): "the size must be at most 9; size outside the allowed range; size is not in range; "
+    "size is not within the valid range",
+    (CONTROLLER, "backend-already-larger"): "it needs to be larger; less than or equal to the current size; it is less "
+    "or equal current size; cannot resize to the same size; it is the same as the current size; disk is already at "
+    "that size; size is equal to the existing size",
+    (CONTROLLER, "backend-full"): "no free space; lack of capacity; storage exhausted; capacity is not enough; "
+    "refused by overprovisioning; the pool is full",
+    (CONTROLLER, "provider-quota"): "the quota is used up",
+    (CONTROLLER, "provider-throttled"): "over 9 requests per second; over 9 queries per minute",
+    (CONTROLLER, "provider-cooldown"): "in cool down; changed too recently; it was recently modified; changed within "
+    "the last 6 hours; not until 6 hours after; 2 hours since the last change; only once in a day",
+    (CONTROLLER, "provider-forbidden"): "no permission; failed to authenticate; it does not have permission; "
+    "invalid token; invalid API key; policy does not allow it; no valid providers; failed to refresh token; "
+    "permission check failed; insufficient privileges; operation not permitted",
+    (CONTROLLER, "offline-only"): "the volume is used by pod a; it needs to be detached; it must not be attached; "
+    "detach first; only for unattached disks; it is not detached; stop the VM; it grows once the volume is unmounted; "
+    "it must be in available state",
+    (CONTROLLER, "needs-attachment"): "volume has no attachments; volume is not in use; it needs to be attached; "
+    "it grows only attached; it grows only while mounted; attach it first; attach the volume first; it must be in use",
+    (CONTROLLER, "replication-blocks"): "cannot resize within a remote copy group",
+    (CONTROLLER, "disk-setting-conflict"): "invalid performance tier; it must be at least greater than 9",
+    (CONTROLLER, "grown-elsewhere"): "resize it in the host cluster; resize it on the storage array",
+    (CONTROLLER, "volume-not-expandable"): "cannot resize disks of type a; no support for expansion",
+    (CONTROLLER, "volume-not-found"): "the disk no longer exists; the volume ID is not valid; failed to parse volume "
+    "ID; error parsing volume ID",
+    (CONTROLLER, "backend-timeout"): "context canceled; no route to host; no such host; transport is closing; service "
+    "unavailable; try again later; the status is extending; no endpoints available",
+    (CONTROLLER, None): "port in use; cannot read the qtree quota; retry limit exceeded; max retries for the volume",
+    (NODE, "node-secret-missing"): "the key file is missing",
+    (NODE, "filesystem-errors"): "the filesystem contains errors; /dev/sdb has a filesystem with errors; errors in the "
+    "filesystem on /dev/sdb; /dev/sdb: run fsck manually; resize2fs: Bad message",
+    (NODE, "node-tool-missing"): "it is not installed; no such command; missing resize2fs; fork resize2fs: not found",
+    (NODE, "node-unavailable"): "driver name a not found in the list of registered CSI drivers",
+}
+WORDINGS = [
+    *((CONTROLLER, cause, words) for cause, examples in CONTROLLER_WORDINGS.items() for words in examples),
+    *((NODE, cause, words) for cause, examples in NODE_WORDINGS.items() for words in examples),
+    *((*key, words) for key, examples in MORE_WORDINGS.items() for words in examples.split("; ")),
+]
+
+
 def error(words, code="Internal"):
     return f"rpc error: code = {code} desc = {words}"
 
@@ -131,15 +180,7 @@ def cause_of(message, layer=CONTROLLER, driver=None):
     return match and match.cause
 
 
-@pytest.mark.parametrize(
-    ("layer", "cause", "words"),
-    [
-        (layer, cause, words)
-        for layer, wordings in ((CONTROLLER, CONTROLLER_WORDINGS), (NODE, NODE_WORDINGS))
-        for cause, examples in wordings.items()
-        for words in examples
-    ],
-)
+@pytest.mark.parametrize(("layer", "cause", "words"), WORDINGS)
 def test_an_unknown_drivers_error_is_recognised_by_its_meaning(layer, cause, words):
     match = recognise(error(words), layer)
     assert (match and (match.cause, match.confidence)) == (cause and (cause, "likely"))
@@ -165,8 +206,27 @@ def test_every_signature_says_where_it_was_read():
         assert signature.report or (signature.path and (has_source or facts.title == "volgrow")), signature.words
 
 
+@pytest.mark.slow
+def test_every_phrase_of_the_vocabulary_is_in_a_signature_a_report_or_a_test():
+    texts = [words for *_, words in WORDINGS] + [words for _, each in SIGNATURES for words in (each.words, *each.also)]
+    files = (path for folder in ("paste", "diagnosis") for path in (CHECKOUT / "tests" / folder).rglob("*.*"))
+    texts += [line for path in files if path.suffix in (".txt", ".py") for line in path.read_text().splitlines()]
+    seen = " | ".join(" ".join(words_of(unescaped(text))) for text in set(texts))
+    phrases = (phrase for each in _PHRASES.values() for phrase in each.split(","))
+
+    def is_seen(phrase):
+        spellings = product(*(map(singular, place.split("/")) for place in phrase.split()))
+        return any(f" {' '.join(words)} " in seen for words in spellings)
+
+    assert [phrase for phrase in phrases if not is_seen(phrase)] == []
+
+
 def test_families_use_only_ideas_of_the_vocabulary():
-    assert {idea for each in FAMILIES for idea in f"{each.needs} {each.unless}".replace("/", " ").split()} <= IDEAS
+    assert {
+        idea
+        for each in (*FAMILIES, *OWNER_FAMILIES)
+        for idea in f"{each.needs} {each.unless}".replace("/", " ").split()
+    } <= IDEAS
 
 
 @pytest.mark.parametrize("layer", list(Layer))

@@ -71,5 +71,5 @@ PARSERS = {
     "sizes": (size, ["20GiB", "1,024.5 mb", "+25%", "+5G", "500m", "1e9", "7Ei", "1h30m", "1.5s"]),
     "annotations": (annotation, ["10Gi", "10%", "true", "4/24h, 1/1h", "1073741824", _RECORD]),
     "dumps": (explained, _texts("examples/dumps/*.yaml", "tests/**/reports/*.yaml")),
-    "pasted-text": (explained, _texts("tests/**/reports/*.txt", "examples/**/*.txt")),
+    "pasted-text": (explained, _texts("tests/**/reports/**/*.txt", "examples/**/*.txt")),
 }

@@ -98,14 +98,20 @@ def recognise(message: str, layer: Layer | None = None, driver: str | None = Non
 
 def _recognise(text: str, layer: Layer | None, driver: str | None) -> Match | None:
     matches = list(_by_signature(squeezed(text), driver_facts(driver)))
-    if not any(
-        match.basis is Basis.SECOND_HAND or (match.is_specific and match.basis is Basis.SIGNATURE) for match in matches
-    ):
+    if not any(map(_settles, matches)):
         matches += _by_meaning(text, layer)
     best = min(matches, key=_rank, default=None)
     if best is None or layer is None:
         return best
     return Match(_IN_LAYER[Layer(layer)].get(best.cause, best.cause), best.basis, best.source)
+
+
+def _settles(match: Match) -> bool:
+    """The rules of meaning add nothing to a sure signature, and do not hold for the resizer's or API server's words."""
+    is_no_drivers = match.basis is Basis.SECOND_HAND or (
+        match.source is not None and match.source.title == "Kubernetes"
+    )
+    return is_no_drivers or (match.is_specific and match.basis is Basis.SIGNATURE)
 
 
 def recognise_among(faults: Sequence[Fault], driver: str | None) -> Match | None:

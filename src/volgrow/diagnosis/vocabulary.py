@@ -29,10 +29,10 @@ _PHRASES = {
     "pool": "pool/aggregate/datastore/vg/zpool/thinpool/array/osd/cpg, volume group",
     "account": "account/project/subscription/tenant/tenancy/region/regional/organization/compartment/customer/total",
     "quota": "quota/quotum, service/resource/account/usage limit, total capacity/storage limit",
-    "snapshot": "snapshot/checkpoint, linked clone",
+    "snapshot": "snapshot/checkpoint",
     "replica": "replica/drbd/nexus, up to date",
     "replication": "replication/replicated/mirror/mirrored/mirroring/snapmirror/srdf/rdf/metro/hypermetro/standby, "
-    "remote copy, peer persistence, non primary",
+    "remote copy",
     "secret": "secret/credential/password, api/admin/user/access key",
     "passphrase": "passphrase/keyslot/keyring, key file, encryption/volume/luks key",
     "encryption": "luks/encrypted/encryption/crypt/crypto",
@@ -45,13 +45,13 @@ _PHRASES = {
     "on/from/through/via storage array/backend/appliance/system",
     "storage": "storage/persistence",
     "class": "storageclass, storage class",
-    "template": "volume claim template, volumeclaimtemplate",
+    "template": "volume claim template",
     "webhook": "webhook",
     "immutable": "immutable",
     # What was tried
     "grow": f"{_GROW}/enlarge/increase/increased/modify/modified/change/changed/resizable/expandable, "
     f"{_GROW} or/and shrink/shrinking",
-    "checking": "check/determine/verify/see if/whether, wait/waiting for/on/until, target state, "
+    "checking": "check/determine/verify/see if/whether, wait/waiting for/on/until, "
     "failed/unable to list/rescan/check/query/fetch/retrieve/detach/unmount/unpublish/connect/refresh/update",
     # What stood in the way
     "cannot": "can/could/may not, unable/refusing/refused/impossible/disallowed, "
@@ -60,19 +60,18 @@ _PHRASES = {
     "support/supported/implemented/implement/capable/expandable/resizable, no support, invalid/unknown command/method",
     "only": "only",
     "missing": "missing/absent/nonexistent/404/vanished/disappeared/enoent, not found/exist/present, no such, "
-    "no longer exist, unable/failed to find/locate/discover, can/could not find/locate, not find, no file or directory",
+    "no longer exist, unable/failed to find/locate/discover, can/could not find/locate, not find",
     "empty": "empty/nil/null, not provided/set/supplied",
     "unobtainable": "failed/unable to get/determine/resolve/identify, can/could not get/determine/resolve/identify",
-    "running": "exec/execute/spawn, run/start command, fork",
+    "running": "exec/execute/spawn, fork",
     "required": "require/required/need/needed/without/no",
     "wrong": "invalid/incorrect/wrong/bad/must/should/conflict/ratio, too high/low, at least/most",
     "exists": "exist/existing/active/present/with/contain/dependent/delete/remove/while/because",
     "excess": f"{_EXCEED}/over/above/beyond/>/insufficient/exhausted, {_MORE} than, not enough, used up",
     "maximum": "maximum/max/limit/allowed/largest/ceiling/supported/permitted",
     "too_large": f"too large/big, out of range/bound, must/should between/within, must/should {_LESS} than, "
-    f"must/should at most, must/should/can/may not exceed, must/should/can/may not {_MORE} than, must/should <, "
-    "outside allowed/supported/valid range, not in/within range, not in/within valid/allowed/supported range, "
-    "initial geometry",
+    f"must/should at most, must/should/can/may not exceed, must/should/can/may not {_MORE} than, "
+    "outside allowed/supported/valid range, not in/within range, not in/within valid/allowed/supported range",
     "not_larger": "shrink/shrinking/shrunk/downgrade/downsize/downsizing/decrease/decreased/reduce/reduced/reducing, "
     f"must/should {_MORE} than current/existing/old/original/previous/actual, must/should {_MORE}, need to {_MORE}, "
     f"{_LESS}/< than current/existing/old/original/previous/actual/before, not {_MORE} than, "
@@ -86,11 +85,11 @@ _PHRASES = {
     f"no {_ROOM} left/available, no free/available {_ROOM}, lack of {_ROOM}, {_ROOM} insufficient/exhausted, "
     f"{_ROOM} not enough/sufficient, {_EXCEED} available/free/remaining, {_MORE} than available/free/remaining, "
     "overprovisioning/overcommit, over provisioning/subscription, pool/datastore/aggregate/cluster full, "
-    "no space, of available space/capacity",
+    "no space",
     "scarce": "insufficient/full/exhausted, not enough",
     "throttled": "throttled/throttling/throttle/ratelimit/429, rate limit/limited/limiting/limiter, "
     f"too many request, rate/request limit {_EXCEED}, rate {_EXCEED}, slow down, request per second/minute, "
-    "query per second/minute",
+    "query/queries per second/minute",
     "cooldown": "cooldown/optimizing, cool down, modification rate/state, wait at least, between modification, "
     "once every/per, too soon/recently/frequently, recently modified/resized, within/in last hour, "
     "per/in/every hour, until hour after, hour since/after last, once in/within",
@@ -103,14 +102,13 @@ _PHRASES = {
     "no valid provider/credential, failed to refresh/retrieve token/credential/cached, permission check failed",
     "denied": "permission denied, operation not permitted",
     "rbac": "can not list/watch/patch/get/update/create resource",
-    "attached": f"{_HELD}/inuse, in use, in used, used by pod/node/vm/instance/server, running vm/instance/server",
+    "attached": f"{_HELD}/inuse, in use, used by pod/node/vm/instance/server, running vm/instance/server",
     "must_detach": "must/should detached/unattached/unmounted/offline/unpublished/deallocated/stopped/available, "
     f"need/required to detached/unattached/unmounted/offline/detach/unmount, must/should/can not {_HELD}, "
     f"offline {_GROW}, detach/unmount/unpublish first/before, detach/unmount/unpublish volume/disk first/before, "
     f"{_GROW} offline, only/when/while detached/unattached/unmounted/offline, "
     "only on/for/when/while detached/unattached/unmounted/offline, not detached, "
-    "stop/deallocate vm/instance/server, once volume unmounted, must in available/detached state/status, "
-    "change in disk property of vm",
+    "stop/deallocate vm/instance/server, once volume unmounted, must in available/detached state/status",
     "online": f"online/live/hot {_GROW}/volume/disk, on line {_GROW}, {_GROW} online",
     "unattached": f"not/never {_HELD}, unattached/unpublished/detached, no attachment, not in use",
     "must_attach": f"must/should {_HELD}, need to {_HELD}, only/unless/until {_HELD}, "
@@ -121,7 +119,7 @@ _PHRASES = {
     "filesystem with error, error in filesystem, run tool first/manually, bad message, checksum not match",
     "read_only": "readonly/erofs, read only",
     "not_installed": "command/executable/binary/tool not found, executable file not found, not installed, "
-    "status/code 127, not found in path, no such command, tool not found, tool enoent, "
+    "status/code 127, not found in path, no such command, "
     "tool not present/available, missing tool",
     "install": "install",
     "opening": "while opening, while trying to open",
@@ -138,7 +136,7 @@ _PHRASES = {
     # Phrases that only keep their words from meaning something else.
     "": "address/port/name/id already in use, address/port in use, mounted on/at mountpath, "
     "on line resizing required, set/update/modify/modifying/setting/fetching/get quota, tree/qtree quota, "
-    "snapshot reserve, retry/retries limit/exceeded, max/maximum retry/retries/attempt, "
+    "retry/retries limit/exceeded, max/maximum retry/retries/attempt, "
     "unattached/unmounted volume, limit byte, no error, with error/err, valid filesystem superblock",
 }
 

@@ -22,13 +22,16 @@ MAX_TEXT_BYTES = 32 * MIB
 _LARGEST_MIXTURE = MIB  # a larger file is either a dump and nothing else, which is read item by item, or a log
 _OPENS_LIKE_A_DUMP = re.compile(rb"""^[\s\[{-]{0,200}"?(?:apiVersion|kind|items)"?:""", re.MULTILINE)
 _MOST_ALIKE = 20
-_MOST_LINES = 1500
+_MOST_LINES, _LAST_LINES = 800, 100
+_ABRIDGED_LENGTH = 200_000
 _LONGEST_LINE = 8000
 _VARYING = b"0123456789abcdef"  # times, sizes and ids
-_ROW_OR_FIELD = re.compile(r" {0,8}[A-Z][A-Za-z ]{1,30}:(?:  |$)|[a-z0-9 .-]{1,400} Bound ")
+_ROW_OR_FIELD = re.compile(r" {0,8}[A-Z][a-z][A-Za-z ]{1,30}:(?:  |$)|[a-z0-9 .-]{1,400} Bound ")
+_KUBECTLS = re.compile(r"\nName:  | Bound  ")
 _ALARMS = ("resiz", "expan", "space", "quota", "full", "watermark", "alarm", "sigbus", "enospc", "errno", "ephemeral")
 _TOPICS = ("volume", "disk", "storage", "pvc", "/dev/", "limit", "exceed")
 _FAILURES = ("err", "fail", "warn", "cannot", "unable")
+_ANY_KEYWORD = re.compile("|".join((*_ALARMS, *_TOPICS, *_FAILURES)))
 
 
 @dataclass(slots=True)
@@ -71,21 +74,28 @@ def read_paste(paths: Sequence[str]) -> Paste:
 def _abridged(text: str) -> str:
     """A log repeats itself, so keep the newest few of each kind of line, and of those the most relevant."""
     lines = text.split("\n")
+    is_kept = _ROW_OR_FIELD.match if _KUBECTLS.search(text) else None  # its tables and descriptions are no log
+    kept = {number for number, line in enumerate(lines) if is_kept(line)} if is_kept else set()
     alike: Counter[bytes] = Counter()
-    kept, ranked = [], []
-    for number, line in reversed(list(enumerate(lines))):
-        if _ROW_OR_FIELD.match(line):  # kubectl's tables and descriptions are no log
-            kept.append(number)
+    ranked = []
+    for number in range(len(lines) - 1, -1, -1):
+        lowered = lines[number].lower()
+        if number in kept or not (_ANY_KEYWORD.search(lowered) or len(lines) - number <= _LAST_LINES):
             continue
-        shape = line.encode(errors="replace").translate(None, _VARYING)
-        alike[shape] += 1
+        alike[shape := lowered.encode(errors="replace").translate(None, _VARYING)] += 1
         if alike[shape] <= _MOST_ALIKE:
-            lowered = line.lower().replace("namespace", "")
-            topic = 2 if any(map(lowered.__contains__, _ALARMS)) else any(map(lowered.__contains__, _TOPICS))
-            ranked.append((alike[shape] == 1, topic + any(map(lowered.__contains__, _FAILURES)), number))
-    ranked.sort(key=lambda each: (each[1], each[0], each[2]), reverse=True)
-    kept += [number for _, _, number in ranked[:_MOST_LINES]]
+            topic = 2 if _has(lowered.replace("namespace", ""), _ALARMS) else _has(lowered, _TOPICS)
+            ranked.append((topic + _has(lowered, _FAILURES), alike[shape] == 1, number))
+    room = _ABRIDGED_LENGTH
+    for _, _, number in sorted(ranked, reverse=True)[:_MOST_LINES]:
+        if room > 0:
+            kept.add(number)
+            room -= min(len(lines[number]), _LONGEST_LINE)
     return "\n".join(shorten(lines[number], _LONGEST_LINE) for number in sorted(kept))
+
+
+def _has(line: str, words: tuple[str, ...]) -> bool:
+    return any(map(line.__contains__, words))
 
 
 def _read_file(path: str, source: str, room: int) -> bytes:

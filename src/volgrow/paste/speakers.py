@@ -154,6 +154,8 @@ class Speakers:
             return True
         if "rpc error" in message and _A_VOLUME.search(message):
             return True
+        if re.search(r'" is (?:invalid|forbidden):', message):  # the API server's
+            return False
         if self.owners or self.statements("kubernetes"):
             return self._shows_a_driver and not self._is_anothers(message)
         return self._shows_a_driver or "rpc error" in message or _A_DISK.search(message) is not None

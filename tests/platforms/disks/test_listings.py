@@ -149,6 +149,13 @@ def test_a_guessed_order_gives_both_causes_and_changes_nothing():
     assert commands_of(first) == ["fdisk -l", "volgrow resize / max --dry-run"]
 
 
+def test_only_swap_is_offered_to_be_moved_and_no_table_is_written_from_pasted_figures():
+    swap = reports(LISTINGS["swap, by fdisk"][0], target="/")[0].findings[0]
+    assert commands_of(swap) == ["volgrow resize / max --move-swap"]
+    text = disk("80G", f"{part(1, '20G')}\n └─vg-root 253:0 0 20G 0 lvm /", part(2, "9G", "/boot"))
+    assert (reports(text)[0].cause, "sfdisk" in printed(reports(text)[0])) == (NOT_LAST, False)
+
+
 def test_the_command_line_supplies_a_mount_point():
     assert commands_of(reports(fdisk(30, ROOT), target="/srv")[0].findings[0]) == ["volgrow resize /srv max"]
 

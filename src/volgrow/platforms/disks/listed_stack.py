@@ -59,6 +59,15 @@ class ListedWording(DiskWording):
         return f"This grows each layer that can, with the right tool:\n{self._max()}"
 
     @property
+    def way_past(self) -> str:
+        """Never a command that writes a table, since these figures may be rounded or old."""
+        for partition in self._view.stack.every(Partition):
+            later = {each.type for each in partition.table.entries if each.start_bytes > partition.entry.start_bytes}
+            if later - {EXTENDED} == {SWAP}:
+                return self._move_swap
+        return "`volgrow explain` with the mount point, as root on that machine, gives the way past it."
+
+    @property
     def more_room(self) -> str:
         if disks_under(self._view.stack) or any(layer.unclaimed_bytes for layer in self._view.stack.walk()):
             return super().more_room

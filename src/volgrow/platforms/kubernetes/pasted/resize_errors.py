@@ -43,7 +43,7 @@ _REFUSALS = (
     "quota-exceeded",
     "template-immutable",
 )
-_OF_A_NODE = ("node-", "filesystem-errors", "read-only-mount", "device-missing")
+_OF_A_NODE = ("node-", "filesystem-errors", "read-only-mount")
 _MOST_FAULTS = 3
 
 
@@ -304,7 +304,8 @@ def _progress(steps: list[tuple[PvcMessage, Progress]]) -> Progress | None:
 
 def _placed(message: PvcMessage, usual: Layer | None, driver: str | None) -> _Error:
     cause = match.cause if (match := recognise(message.text, None, driver)) else ""
-    layer = message.layer or usual or (Layer.NODE if cause.startswith(_OF_A_NODE) else Layer.CONTROLLER)
+    is_a_nodes = cause.startswith(_OF_A_NODE) or (cause == "device-missing" and match and match.source)
+    layer = message.layer or usual or (Layer.NODE if is_a_nodes else Layer.CONTROLLER)
     if cause in (*_REFUSALS, "resizer-forbidden") and not (message.layer and "rpc error" in message.text):
         layer = Layer.CONTROLLER  # the API server says these, whatever its caller was doing
     return _Error(message, layer, recognise(message.text, layer, driver))
