@@ -3,6 +3,7 @@
 It sees /usr, this Python and the checkout at their own paths, read-only. Everything else is in its memory.
 """
 
+import base64
 import compileall
 import contextlib
 import json
@@ -19,6 +20,7 @@ from tests.support.programs import Program, unavailable
 INSTALLED = CHECKOUT / ".tools/guest"
 ROOT = INSTALLED / "root"
 _BOOT_MODULES = ("virtio_pci", "virtio_console", "9pnet_virtio", "9p", "overlay")
+_ROOT_MODULES = ("virtio_blk", "crc32c_generic", "ext4")
 _KERNEL_OPTIONS = (
     "console=ttyS0 quiet scsi_mod.scan=sync "
     "oops=panic panic=-1 "  # A kernel bug ends the guest and shows its console, where it would otherwise hang.
@@ -72,13 +74,16 @@ class Guest:
         for disk in self.disks:
             disk.image.unlink()
 
-    def reboot(self):
-        """Cut the power, and start again on the same disks. Nothing is opened, activated or mounted."""
+    def reboot(self, firmware=None):
+        """Cut the power, and start again on the same disks. Nothing is opened, activated or mounted.
+
+        With "bios" or "uefi" it boots as a machine does, from the disk that `make_bootable` has prepared.
+        """
         self._running.close()
         (monitor, their_monitor), (agent, their_agent) = socket.socketpair(), socket.socketpair()
         with monitor, agent, their_monitor, their_agent:
             descriptors = [their_monitor.fileno(), their_agent.fileno()]
-            command = ["setpriv", "--pdeathsig", "KILL", *_qemu(self.folder, *descriptors)]
+            command = ["setpriv", "--pdeathsig", "KILL", *_qemu(self.folder, firmware, *descriptors)]
             (self.folder / "console.log").unlink(missing_ok=True)
             libraries = ROOT / "usr/lib/x86_64-linux-gnu"
             env = {"LD_LIBRARY_PATH": libraries, "QEMU_MODULE_DIR": libraries / "qemu"}
@@ -103,6 +108,19 @@ class Guest:
         result = self._ask({"volgrow": [str(word) for word in arguments], "preload": self.preload}, **options)
         assert "Traceback (most recent call last)" not in result.stderr, result.stderr
         return result
+
+    def make_bootable(self, disk, point, firmware):
+        """Install GRUB and the kernel on the ext4 at `point`, to be a root under systemd. UEFI needs its /boot/efi."""
+        target = (
+            f"i386-pc {disk.path}" if firmware == "bios" else f"x86_64-efi --removable --efi-directory={point}/boot/efi"
+        )
+        script = f"""
+            mkdir -p {point}/boot; cd {point}/boot; base64 -d > initrd; cp "$(ls /.guest/tools/boot/vmlinuz-*)" vmlinuz
+            grub-install --boot-directory=. --install-modules="normal linux" --locales= --fonts= --target={target}
+            echo "linux /boot/vmlinuz root=UUID=$(findmnt -no UUID {point}) {_KERNEL_OPTIONS}" > grub/grub.cfg
+            printf 'initrd /boot/initrd\\nboot\\n' >> grub/grub.cfg; sync
+        """
+        self.run(script, stdin=base64.b64encode(_initramfs(*_ROOT_MODULES)).decode())
 
     def add_disk(self, size_bytes, bus="virtio", sector_bytes=512):
         if disk := next((each for each in self._spare if (each.bus, each.sector_bytes) == (bus, sector_bytes)), None):
@@ -182,7 +200,7 @@ def _shared_folders():
     return sorted(path for path in outermost if not path.is_relative_to("/usr"))
 
 
-def _qemu(folder, monitor_fd, agent_fd):
+def _qemu(folder, firmware, monitor_fd, agent_fd):
     shares = {f"share{number}": path for number, path in enumerate(reversed(_shared_folders()), 1)}
     options = [
         "-accel tcg -nic none -smp 1 -m 1G -nodefaults -display none -no-reboot -S -serial file:/dev/stdout",
@@ -195,22 +213,25 @@ def _qemu(folder, monitor_fd, agent_fd):
     ]
     yield from (ROOT / "usr/bin/qemu-system-x86_64", *" ".join(options).split())
     yield from ("-L", ROOT / "usr/share/qemu", "-L", ROOT / "usr/share/seabios")
-    yield from ("-kernel", INSTALLED / "vmlinux", "-initrd", folder / "initramfs", "-append", _KERNEL_OPTIONS)
+    if firmware is None:
+        yield from ("-kernel", INSTALLED / "vmlinux", "-initrd", folder / "initramfs", "-append", _KERNEL_OPTIONS)
+    elif firmware == "uefi":
+        yield from ("-bios", ROOT / "usr/share/ovmf/OVMF.fd")
     for tag, path in {"tools": ROOT.resolve(), "usr": "/usr", **shares}.items():
         source = str(path).replace(",", ",,")
         yield from ("-virtfs", f"local,path={source},mount_tag={tag},security_model=none,multidevs=remap,readonly=on")
 
 
-def _boot_modules():
+def _boot_modules(names):
     """Each module that the guest needs to reach the others, after those that it depends on."""
     [index] = ROOT.glob("usr/lib/modules/*/modules.dep")
     lines = [line.replace(":", "").split() for line in index.read_text().splitlines()]
     needs = {Path(line[0]).stem: line[::-1] for line in lines}
-    return list(dict.fromkeys(index.parent / path for name in _BOOT_MODULES for path in needs[name]))
+    return list(dict.fromkeys(index.parent / path for name in names for path in needs[name]))
 
 
-def _initramfs():
-    modules, here = _boot_modules(), Path(__file__).resolve().parent
+def _initramfs(*more_modules):
+    modules, here = _boot_modules((*_BOOT_MODULES, *more_modules)), Path(__file__).resolve().parent
     settings = {
         "MODULES": " ".join(module.name for module in modules),
         "SHARES": shlex.join(map(str, _shared_folders())),

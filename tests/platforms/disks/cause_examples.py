@@ -8,7 +8,7 @@ from tests.platforms.disks.stacks import NOWHERE, disk, ext4, lv, mirror, partit
 from volgrow.core.sizes import GIB, MIB, TIB
 from volgrow.platforms.disks.causes import RULEBOOK
 from volgrow.platforms.disks.layers.blank import BlankDisk
-from volgrow.platforms.disks.layers.swap import Swap
+from volgrow.platforms.disks.layers.swap import SwapArea
 from volgrow.platforms.disks.mounts import DiskMount
 from volgrow.platforms.disks.owners import MountOwner
 from volgrow.platforms.disks.stack import Obstacle
@@ -47,7 +47,7 @@ DIAGNOSED = {
     "thin-pool-full": view_of(ext4(thin(data_percent=97))),
     "disk-not-claimed": view_of(ext4(partition(disk(10 * GIB)))),
     "partition-not-last": view_of(
-        ext4(partition(disk(10 * GIB), (1, MIB, GIB), (2, GIB + MIB, GIB), swap=Swap(number=2, path="/dev/vda2")))
+        ext4(partition(disk(10 * GIB), (1, MIB, GIB), (2, GIB + MIB, GIB), swap=SwapArea(number=2, path="/dev/vda2")))
     ),
     "partition-table-limit": view_of(ext4(partition(disk(3 * TIB), (1, MIB, 2 * TIB - MIB), label="dos"))),
     "disk-too-small": view_of(ext4(mirror(disk(2 * GIB), disk(GIB, "/dev/vdb")))),

@@ -8,7 +8,7 @@ STEPS = {
     "partx": "--update",
     "cryptsetup": "resize",
     "pvresize": "/dev",
-    "lvextend": "/dev",
+    "lvextend": "my-vg",
     "resize2fs": "/dev",
     "xfs_growfs": "-D",
     "btrfs": "resize",

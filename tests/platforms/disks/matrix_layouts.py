@@ -250,7 +250,7 @@ def test_ext4_without_64bit_stops_at_16_tebibytes(bench):
         {(16 * TIB - 512 * MIB) // 512} {TIB // 512} linear $(truncate -s 1T /tmp/more; losetup -f --show /tmp/more) 0"
         mount /dev/mapper/holder {POINT}
     """)
-    assert bench.finding("disk-not-claimed")["evidence"][1] == "the filesystem would gain 1GiB"
+    assert bench.finding("disk-not-claimed")["evidence"][1] == "the filesystem would gain 1024MiB"
     grown = bench.result(*GROW)
     assert (grown["capacity_bytes"], grown["cause"]) == (16 * TIB - 4096, "filesystem-limit")
 

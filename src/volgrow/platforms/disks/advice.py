@@ -209,7 +209,9 @@ class DiskWording(Wording):
         if joining := _new_pv(stack):
             claim = self._max(*self._same_disks)
             return f"A new partition in the free space can join the volume group:\n  {joining}\n{claim}"
-        return self.room_below
+        if usable_blank_disks(self._view):
+            return self.add_disk
+        return "It is not one plain swap partition. Move some data to a new partition, or to another disk."
 
     @property
     def proper_command(self) -> str:

@@ -136,7 +136,7 @@ class MountResize:
         if questions:
             self._dialogue.note("\n".join(["The plan:", *(f"  {step.command_line}" for step in steps)]))
             for disk in disks:
-                self._dialogue.note(save_table(disk))
+                self._dialogue.note(save_table(disk, steps))
             self._dialogue.confirm("\n".join(questions), "--yes")
 
     async def _take(self, steps: Sequence[LayerStep], keys: dict[str, bytes], lock_fd: int) -> DiskView:

@@ -4,6 +4,7 @@ import asyncio
 import fcntl
 import os
 import re
+import shlex
 import time
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import ExitStack, asynccontextmanager, suppress
@@ -63,7 +64,7 @@ def require_tools(steps: Sequence[LayerStep]) -> None:
             raise Refused(f"the step `{step.summary}` would fail: {error}", cause="step-failed") from error
 
 
-def save_table(disk: str) -> str:
+def save_table(disk: str, steps: Sequence[LayerStep]) -> str:
     """Returns what to tell the user. That holds the table too, since a power cut also empties /run."""
     dump = ask("sfdisk", "--dump", disk).stdout
     path = RUN_FOLDER / f"{Path(disk).name}-{datetime.now(UTC):%Y%m%dT%H%M%S.%f}.sfdisk"
@@ -77,11 +78,12 @@ def save_table(disk: str) -> str:
     ]
     if "label: gpt" in dump:
         # It names no size, so it is harmless at any later time, and on any other disk.
-        repair = LayerStep(summary="", command=(*SFDISK_WRITE, "--relocate", "gpt-bak-std", disk))
+        repairs = [shlex.join([*SFDISK_WRITE, "--relocate", "gpt-bak-std", disk])]
+        repairs += dict.fromkeys(step.command_line for step in steps if step.table_of == disk and step.reminder)
         lines += [
             "If the power fails during the write and the disk then shows no partitions, boot a rescue system.",
             "Run this, with the disk's name there:",
-            f"  {repair.command_line}",
+            *(f"  {repair}" for repair in repairs),
         ]
     return "\n".join(lines)
 
@@ -105,9 +107,9 @@ def _run_batch(
             step.reminder.unlink(missing_ok=True)
 
     try:
-        for reminder in filter(None, (step.reminder for step in steps)):
-            reminder.touch()
-        for step in steps:
+        for index, step in enumerate(steps):
+            for reminder in filter(None, (later.reminder for later in steps[index:])):
+                reminder.touch()
             take(step)
             done(step)
     finally:

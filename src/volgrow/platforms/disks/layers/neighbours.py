@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from volgrow.platforms.disks.devices import SYSFS_SECTOR_BYTES, BlockDevice, read_at
-from volgrow.platforms.disks.layers.swap import HEADER_BYTES, Swap, read_swap
+from volgrow.platforms.disks.layers.swap import HEADER_BYTES, SwapArea, read_swap
 from volgrow.platforms.disks.layers.table import PartitionTable, TableEntry
 from volgrow.platforms.disks.stack import LayerStep
 
@@ -14,7 +14,7 @@ _LARGEST_STUB_BYTES = 4096  # the kernel gives an extended partition a sector or
 
 @dataclass(frozen=True, slots=True)
 class Neighbours:
-    swap: Swap | None = None  # if that is all that the table has behind it
+    swap: SwapArea | None = None  # if that is all that the table has behind it
     in_use: tuple[TableEntry, ...] = ()  # no longer in the table, but they may hold data
     stale: tuple[int, ...] = ()  # by number, those that the kernel can safely be told of
 
@@ -38,7 +38,8 @@ def telling_kernel(disk: BlockDevice, table: PartitionTable, number: int) -> Lay
 
     def is_done() -> bool:
         starts = [each.start_bytes for each in kernel_partitions(disk).values() if each.number == number]
-        return starts == ([entry.start_bytes] if entry else [])
+        # With 4096-byte sectors partx cannot add an extended partition, which nothing ever opens.
+        return starts == [entry.start_bytes] if entry and (starts or entry != table.extended) else not starts
 
     return LayerStep(
         summary=f"partition {number} of {table.disk} {'moved' if entry else 'removed'} in the kernel",

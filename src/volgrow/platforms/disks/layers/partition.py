@@ -9,7 +9,7 @@ from volgrow.core.sizes import KIB, MIB, format_size, round_up
 from volgrow.platforms.disks.devices import SYSFS_SECTOR_BYTES, BlockDevice, ReadLayer, ask, unread
 from volgrow.platforms.disks.layers.neighbours import kernel_entry, kernel_partitions, read_neighbours, telling_kernel
 from volgrow.platforms.disks.layers.protective_mbr import ProtectiveMbr
-from volgrow.platforms.disks.layers.swap import HEADER_BYTES, Swap
+from volgrow.platforms.disks.layers.swap import HEADER_BYTES, SwapArea
 from volgrow.platforms.disks.layers.table import PartitionTable, TableEntry, read_table
 from volgrow.platforms.disks.stack import BlockLayer, LayerPlan, LayerStep, Obstacle, round_down
 
@@ -27,7 +27,7 @@ class Partition(BlockLayer):
     entry: TableEntry
     kernel_entries: tuple[TableEntry, ...] = ()  # one that was deleted from the table may still be in use
     stale_numbers: tuple[int, ...] = ()  # those that only need the kernel to be told
-    swap: Swap | None = None  # if nothing else lies behind it
+    swap: SwapArea | None = None  # if nothing else lies behind it
     moves_swap: bool = False
     mbr: ProtectiveMbr | None = None
     update_command: tuple[str, ...]
@@ -87,39 +87,42 @@ class Partition(BlockLayer):
         disk = self.below[0]
         limit = self.table.addressable_bytes
         is_movable = self.swap and self.moves_swap and not self.kernel_entries
-        if (followers := self._followers) and not is_movable:
-            data = [each for each in followers if each != self.table.extended] or followers
-            spare = min(disk.reach_bytes, limit) - max(each.end_bytes for each in data)
-            if spare <= _SLACK_BYTES + MIB and not (missing_bytes or self.kernel_entries):
-                return None
-            swaps = [
-                each.number
-                for each in data
-                if each.type in _SWAP_TYPES or (self.swap and self.swap.number == each.number)
-            ]
-            names = dict.fromkeys(swaps, " (swap)") | dict.fromkeys(
-                (each.number for each in self.kernel_entries), " (gone from the table, but not from the kernel)"
-            )
-            listed = ", ".join(f"{number}{names.get(number, '')}" for number in sorted({each.number for each in data}))
-            space = f"the {format_size(spare)} that is free at" if spare > _SLACK_BYTES else "any new space at"
-            detail = f"partition {listed} lies between {self.name} and {space} the end of {disk.name}"
-            return Obstacle("partition-not-last", detail)
+        if self._followers and not is_movable:
+            return self._in_the_way(missing_bytes)
         if max(disk.reach_bytes - _SLACK_BYTES, self.entry.start_bytes + self.reach_bytes + missing_bytes) > limit:
             detail = f"{disk.name} has an MBR, in which {self.name} cannot end past {format_size(limit)}"
             return Obstacle("partition-table-limit", detail)
         return disk.obstacle(missing_bytes)
 
+    def _in_the_way(self, missing_bytes: int) -> Obstacle | None:
+        disk = self.below[0]
+        data = [each for each in self._followers if each != self.table.extended] or self._followers
+        spare = min(disk.reach_bytes, self.table.addressable_bytes) - max(each.end_bytes for each in data)
+        is_spare = spare > _SLACK_BYTES + MIB
+        if not (is_spare or missing_bytes or self.kernel_entries):
+            return None
+        listed = ", ".join(map(self._described, data))
+        space = f"the {format_size(spare)} that is free at" if is_spare else "any new space at"
+        detail = f"partition {listed} lies between {self.name} and {space} the end of {disk.name}"
+        return Obstacle("partition-not-last", detail)
+
+    def _described(self, entry: TableEntry) -> str:
+        if entry in self.kernel_entries:
+            return f"{entry.number} (gone from the table, but not from the kernel)"
+        is_swap = entry.type in _SWAP_TYPES or (self.swap is not None and self.swap.number == entry.number)
+        return f"{entry.number}{' (swap)' * is_swap}"
+
+    def _telling_kernel(self, table: PartitionTable, numbers: Sequence[int]) -> list[LayerStep]:
+        return [telling_kernel(BlockDevice(self.device.folder.parent), table, number) for number in numbers]
+
     def _plan(self, size_bytes: int) -> LayerPlan:
         disk, swap = self.below[0], self.swap
-        is_growing, is_owed = size_bytes > self.entry.size_bytes, swap is not None and swap.is_owed
-        numbers = self.stale_numbers if size_bytes > self.size_bytes or is_owed else ()
-        steps = [telling_kernel(BlockDevice(self.device.folder.parent), self.table, number) for number in numbers]
-        moved = self._with_swap_moved(disk.reach_bytes) if is_growing else None
-        if moved and size_bytes > replace(self, moves_swap=False).reach_bytes:
-            steps += self._moving(moved.table)
-        else:
-            moved = None
-        if swap and (moved or swap.number in numbers):
+        is_owed = swap is not None and swap.is_owed
+        stale = self.stale_numbers if size_bytes > self.size_bytes or is_owed else ()
+        needs_move = self.moves_swap and size_bytes > replace(self, moves_swap=False).reach_bytes
+        moved = self._with_swap_moved(disk.reach_bytes) if needs_move else None
+        steps = self._telling_kernel(self.table, stale) + (self._moving(moved.table) if moved else [])
+        if swap and (moved or swap.number in stale):
             steps = [*swap.turning_off(), *steps, *swap.turning_on()]
         elif swap and is_owed:
             steps += swap.turning_on()
@@ -143,7 +146,11 @@ class Partition(BlockLayer):
         meanwhile = ", and turns it off meanwhile" if swap.is_active else ""
         question = f"This moves the swap {swap.path} to the end of {table.disk}{meanwhile}."
         steps.append(replace(table.move(old, moved), question=question))
-        return [*steps, *(telling_kernel(BlockDevice(self.device.folder.parent), moved, number) for number in numbers)]
+        if self.mbr:  # at once, and again after the next write
+            steps += [
+                replace(step, summary=f"{step.summary} after the move") for step in self.mbr.repairs(after_a_write=True)
+            ]
+        return steps + self._telling_kernel(moved, numbers)
 
     def _growth(self, size_bytes: int) -> LayerPlan:
         table, entry, size = self.table, self.entry, self.entry.size_bytes

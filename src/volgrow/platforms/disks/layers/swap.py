@@ -17,7 +17,7 @@ _SPARE_MEMORY_SHARE = 20  # a twentieth of the memory stays available
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Swap:
+class SwapArea:
     number: int  # of its partition
     path: str
     is_active: bool = False
@@ -25,7 +25,7 @@ class Swap:
     reminder: Path | None = None  # it is to be on at the end
     is_owed: bool = False  # an interrupted run has left that reminder
     obstacle: Obstacle | None = None
-    look_again: Callable[[], "Swap | None"] = field(default=lambda: None, compare=False)
+    look_again: Callable[[], "SwapArea | None"] = field(default=lambda: None, compare=False)
 
     def _is_on(self) -> bool:
         return _use_of(self.path) is not None
@@ -82,7 +82,7 @@ def _lack_of_memory(path: str, used_bytes: int) -> Obstacle | None:
     return Obstacle("swap-not-movable", detail) if used_bytes > room else None
 
 
-def read_swap(device: BlockDevice, table_id: str) -> Swap | None:
+def read_swap(device: BlockDevice, table_id: str) -> SwapArea | None:
     """By what the partition holds, whatever its type says. None if that is not swap, or something else is using it."""
     path, number = device.path, int(device.text("partition"))
     use = _use_of(path)
@@ -92,7 +92,7 @@ def read_swap(device: BlockDevice, table_id: str) -> Swap | None:
     stem = f"swap-{table_id}-{number}-priority"
     reminder = next(RUN_FOLDER.glob(f"{stem}*"), None) or (RUN_FOLDER / f"{stem}{use[1]}" if use else None)
     image = Obstacle("swap-not-movable", f"{path} holds a hibernation image")
-    return Swap(
+    return SwapArea(
         number=number,
         path=path,
         is_active=use is not None,
