@@ -8,6 +8,7 @@ import threading
 # The kinds whose plural is not the kind in lower case with "s" or "es" after it.
 _PLURALS = {
     "Endpoints": "endpoints",
+    "GitRepository": "gitrepositories",
     "NetworkPolicy": "networkpolicies",
     "ValidatingAdmissionPolicy": "validatingadmissionpolicies",
 }

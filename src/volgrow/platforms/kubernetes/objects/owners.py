@@ -16,18 +16,25 @@ class ManifestSource:
     name: str
     is_chart: bool  # so the size is among its values
     pause: str | None = None  # how to stop it, if it acts by itself
+    reference: tuple[str, str, str] | None = None  # its kind, its namespace if that is known, and its name
+
+
+def argo_source(application: str, *, is_chart: bool) -> ManifestSource:
+    namespace, _, name = application.rpartition("_")  # one outside Argo CD's own namespace is NAMESPACE_NAME
+    title = f"Argo CD's application {application}"
+    return ManifestSource(title, is_chart, "turn off its auto-sync", ("Application", namespace, name))
 
 
 def source_of(metadata: FullMetadata) -> ManifestSource | None:
     labels, annotations = metadata.labels, metadata.annotations
     is_chart = labels.get("app.kubernetes.io/managed-by") == "Helm"
-    if name := labels.get("helm.toolkit.fluxcd.io/name"):
-        return ManifestSource(f"Flux's HelmRelease {name}", is_chart=True, pause="suspend it")
-    if name := labels.get("kustomize.toolkit.fluxcd.io/name"):
-        return ManifestSource(f"Flux's Kustomization {name}", is_chart=False, pause="suspend it")
+    for kind, prefix in (("HelmRelease", "helm"), ("Kustomization", "kustomize")):
+        if name := labels.get(f"{prefix}.toolkit.fluxcd.io/name"):
+            reference = kind, labels.get(f"{prefix}.toolkit.fluxcd.io/namespace", metadata.namespace), name
+            return ManifestSource(f"Flux's {kind} {name}", kind == "HelmRelease", "suspend it", reference)
     tracked_by = annotations.get("argocd.argoproj.io/tracking-id", "").partition(":")[0]
     if name := tracked_by or labels.get("argocd.argoproj.io/instance"):
-        return ManifestSource(f"Argo CD's application {name}", is_chart, pause="turn off its auto-sync")
+        return argo_source(name, is_chart=is_chart)
     if name := annotations.get("meta.helm.sh/release-name"):
         return ManifestSource(f"the Helm release {name}", is_chart=True)
     if is_chart:
