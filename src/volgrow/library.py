@@ -191,6 +191,8 @@ def migrate(
     size: str | int | None = None,
     class_name: str | None = None,
     checksum: bool = True,
+    allow_large: bool = False,
+    allow_small: bool = False,
     template: str | None = None,
     claims_only: bool = False,
     dry_run: bool = False,
@@ -204,12 +206,14 @@ def migrate(
         size_bytes=None if size is None else procedures.parse_new_size(size if isinstance(size, str) else f"{size}B"),
         class_name=class_name,
         checksum=checksum,
+        allow_small=allow_small,
         template=template,
         claims_only=claims_only,
         dry_run=dry_run,
         timeout_seconds=timeout_seconds,
     )
-    return _run(procedures.migrate(parse_target(target), Scope(**where), options, _dialogue(yes=yes)))
+    dialogue = _dialogue(yes=yes, allow_large=allow_large)
+    return _run(procedures.migrate(parse_target(target), Scope(**where), options, dialogue))
 
 
 def delete(

@@ -110,6 +110,7 @@ def test_master_replaces_the_files_server(saved):
     [
         (KUBECONFIG, "old", "user 'old': auth-provider is not supported; use an exec plugin"),
         (KUBECONFIG.replace("tokenFile", "as-user-extra"), None, "as-user-extra is not supported; remove it"),
+        (KUBECONFIG.replace("name: kubernetes", 'name: "a\\0b"'), None, "is not a host's name"),
         (KUBECONFIG, "typo", "no context 'typo'; there are: 2024, old"),
         (KUBECONFIG.replace("tokenFile", "password"), None, "password is not supported"),
         (KUBECONFIG.replace("v1beta1", "v1alpha1"), None, "exec apiVersion .* is not supported"),

@@ -71,6 +71,10 @@ def test_an_error_gives_line_column_and_cause(text, message):
     assert refusal(text).startswith(message)
 
 
+def test_an_id_that_no_command_could_name_is_refused():
+    assert "id has a NUL character" in refusal(HEAD.replace('"data"', '"a\\u0000b"'))
+
+
 def test_a_missing_key_points_to_its_misspelling():
     assert refusal(HEAD.replace("plugin_id", "PluginID")).splitlines() == [
         'f:1:1: the volume has no plugin_id; add one, as in plugin_id = "volgrow-loop"',

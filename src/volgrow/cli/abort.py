@@ -1,5 +1,6 @@
 """`volgrow abort`."""
 
+from operator import attrgetter
 from typing import Annotated
 
 import typer
@@ -33,7 +34,8 @@ def abort(
     how = ChangeOptions(dry_run=dry_run, timeout_seconds=options.seconds(timeout))
     parsed = parse_target(target)
     terminal = Terminal(yes=yes, runs_procedures=may_run_procedure("abort", parsed.kind, how))
-    aborted = terminal.run(operation.abort(parsed, scope, how, terminal.dialogue))
+    fields = attrgetter("fields") if output is Format.JSON else None
+    aborted = terminal.run(operation.abort(parsed, scope, how, terminal.dialogue), fields)
     if output is Format.JSON:
         print_json([each.fields for each in aborted])
     else:

@@ -1,8 +1,8 @@
 """`volgrow rebind` and `volgrow migrate`."""
 
-from collections.abc import Iterator
+from collections.abc import Coroutine, Iterator
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -38,7 +38,8 @@ def _lines(move: "Move") -> Iterator[str]:
         yield f"    {move.free_command}"
 
 
-def _print(moves: list["Move"], output: Format) -> None:
+def _move(terminal: Terminal, operation: Coroutine[Any, Any, list["Move"]], output: Format) -> None:
+    moves = terminal.run(operation, asdict if output is Format.JSON else None)
     if output is Format.JSON:
         print_json([asdict(each) for each in moves])
     else:
@@ -75,7 +76,7 @@ def rebind(
     how = RebindOptions(volume=volume, class_name=class_name, dry_run=dry_run, timeout_seconds=options.seconds(timeout))
     chosen, scope = parse_target(target), options.scope(namespace, kubeconfig, context)
     terminal = Terminal(yes=yes, runs_procedures=may_run_procedure("rebind", chosen.kind, how))
-    _print(terminal.run(procedures.rebind(chosen, scope, how, terminal.dialogue)), output)
+    _move(terminal, procedures.rebind(chosen, scope, how, terminal.dialogue), output)
 
 
 def migrate(
@@ -101,6 +102,10 @@ def migrate(
         str, typer.Option("--timeout", metavar="DURATION", help="For each step but the copying itself; 0 never.")
     ] = "5m",
     yes: options.Yes = False,
+    allow_large: options.AllowLarge = False,
+    allow_small: Annotated[
+        bool, typer.Option("--allow-small", help="Allow a shrink that leaves under 10% free, or goes below a min-size.")
+    ] = False,
     output: options.Output = Format.TABLE,
     namespace: options.Namespace = None,
     kubeconfig: options.Kubeconfig = None,
@@ -120,11 +125,14 @@ def migrate(
         size_bytes=None if size is None else procedures.parse_new_size(size),
         class_name=class_name,
         checksum=not no_checksum,
+        allow_small=allow_small,
         template=template,
         claims_only=claims_only,
         dry_run=dry_run,
         timeout_seconds=options.seconds(timeout),
     )
     chosen, scope = parse_target(target), options.scope(namespace, kubeconfig, context)
-    terminal = Terminal(yes=yes, runs_procedures=may_run_procedure("migrate", chosen.kind, how))
-    _print(terminal.run(procedures.migrate(chosen, scope, how, terminal.dialogue)), output)
+    terminal = Terminal(
+        yes=yes, allow_large=allow_large, runs_procedures=may_run_procedure("migrate", chosen.kind, how)
+    )
+    _move(terminal, procedures.migrate(chosen, scope, how, terminal.dialogue), output)

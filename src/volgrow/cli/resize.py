@@ -81,6 +81,7 @@ def resize(
     """
     from volgrow.operations import resize as operation
     from volgrow.workflow.changes import ChangeFailed
+    from volgrow.workflow.fields import change_fields
     from volgrow.workflow.growing import ResizeOptions
 
     scope = options.scope(namespace, kubeconfig, context, selector, everywhere=all_namespaces, state_dir=state_dir)
@@ -112,7 +113,8 @@ def resize(
         yes=yes, allow_large=allow_large, runs_procedures=move_swap or may_run_procedure("resize", chosen.kind, how)
     )
     try:
-        changes = terminal.run(operation.resize(chosen, parse_size_request(size), scope, how, terminal.dialogue))
+        resizing = operation.resize(chosen, parse_size_request(size), scope, how, terminal.dialogue)
+        changes = terminal.run(resizing, change_fields if output is Format.JSON else None)
     except ChangeFailed as failure:
         changes = [failure.change]
     raise typer.Exit(print_changes(changes, output))

@@ -5,8 +5,8 @@ import sys
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
-from volgrow.cli.output import note
-from volgrow.core.errors import BadInput, Refused, Unfinished
+from volgrow.cli.output import note, print_json
+from volgrow.core.errors import BadInput, Refused, Unfinished, VolgrowError
 from volgrow.workflow.platform import Dialogue
 
 Result = TypeVar("Result")
@@ -50,7 +50,8 @@ class Terminal:
         self._runs_procedures = runs_procedures
         self._waived = {"--yes": yes, "--allow-large": allow_large}
         self._already_asked: list[str] = []
-        self.dialogue = Dialogue(self._confirm, note, self._already_asked.append, _ask_secret)
+        self._finished: list[Any] = []
+        self.dialogue = Dialogue(self._confirm, note, self._already_asked.append, _ask_secret, self._finished.append)
 
     def _confirm(self, question: str, flag: str) -> None:
         if self._waived[flag]:
@@ -62,7 +63,16 @@ class Terminal:
         if _read(sys.stdin.readline).strip().lower() not in ("y", "yes"):
             raise Refused("stopped at your word")
 
-    def run(self, operation: Coroutine[Any, Any, Result]) -> Result:
+    def run(self, operation: Coroutine[Any, Any, Result], fields: Callable[[Any], object] | None = None) -> Result:
+        """With `fields`, an operation that fails partway first prints what it has done, as JSON."""
+        try:
+            return self._run(operation)
+        except (VolgrowError, KeyboardInterrupt):
+            if fields and self._finished:
+                print_json(list(map(fields, self._finished)))
+            raise
+
+    def _run(self, operation: Coroutine[Any, Any, Result]) -> Result:
         import asyncio  # `--help` does not need it
 
         if self._runs_procedures:

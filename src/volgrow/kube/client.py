@@ -78,6 +78,7 @@ class ApiClient:
         self.config = config
         self._transport = ApiTransport(config, limits or Limits())
         self._reported_permissions: set[str] = set()
+        self.access_reviews: dict[tuple[str, ...], bool] = {}  # the answers that `kube.rbac` has had
 
     async def __aenter__(self) -> Self:
         return self

@@ -2,6 +2,7 @@
 
 import base64
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -202,6 +203,8 @@ def _from_files(paths: Sequence[Path], context_name: str | None, master: str | N
     cluster = entry.read(_Cluster)
     if not (master or cluster.server):
         raise BadInput(f"{entry.label} has no server")
+    if not re.fullmatch(r"([\w:*-]{1,63}(\.|\Z))*", cluster.tls_server_name, re.ASCII):
+        raise BadInput(f"{entry.label}: tls-server-name {cluster.tls_server_name!r} is not a host's name")
     return ClusterConfig(
         server=server_url(master or cluster.server),
         namespace=context.namespace or "default",

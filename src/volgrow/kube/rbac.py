@@ -35,8 +35,10 @@ async def _is_granted(client: ApiClient, namespace: str, permission: Permission)
         "subresource": permission.subresource,
         "namespace": namespace if permission.resource.namespaced else "",
     }
-    review = await client.create(_REVIEWS, {"spec": {"resourceAttributes": attributes}})
-    return bool(review["status"]["allowed"])
+    if (key := tuple(attributes.values())) not in client.access_reviews:
+        review = await client.create(_REVIEWS, {"spec": {"resourceAttributes": attributes}})
+        client.access_reviews[key] = bool(review["status"]["allowed"])
+    return client.access_reviews[key]
 
 
 async def missing_permissions(client: ApiClient, namespace: str, wanted: Iterable[Permission]) -> list[str]:

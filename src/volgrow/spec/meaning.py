@@ -162,7 +162,10 @@ class _TopLevel:
 
     def text(self, key: str) -> str:
         entry = self.one(key, -1)
-        return read_text(self._document, entry) if entry else ""
+        text = read_text(self._document, entry) if entry else ""
+        if entry and "\0" in text:
+            raise self._document.error(entry.offset, f"{key} has a NUL character, so no command could name it")
+        return text
 
     def size(self, key: str) -> int:
         entry = self.one(key, 0)

@@ -18,6 +18,7 @@ class MigrateOptions(ChangeOptions):
     size_bytes: int | None = None
     class_name: str | None = None
     checksum: bool = True  # the verification reads every file; otherwise it compares all but the contents
+    allow_small: bool = False  # see `core.shrinking.why_too_small`
     template: str | None = None
     claims_only: bool = False
 

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncGenerator, Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from volgrow.core.view import VolumeView
 from volgrow.workflow.changes import Plan
@@ -59,3 +59,5 @@ class Dialogue:
     # Told what had been asked already, when an operation is cancelled.
     interrupted: Callable[[str], None] = lambda _: None
     ask_secret: Callable[[str], str | None] = lambda _: None  # None if there is nobody to ask
+    # Told each result that stands even if a later part of the operation fails.
+    finished: Callable[[Any], None] = lambda _: None

@@ -34,12 +34,21 @@ async def plan_lines(procedure: Procedure) -> list[str]:
 async def confirm_plan(
     heading: str, parts: Sequence[Procedure | str], options: ChangeOptions, dialogue: Dialogue, *, asks: bool = True
 ) -> bool:
-    """Ask once for all the parts; a string is a line of the caller's own. A dry run only shows them, and is False."""
-    lines = [heading]
+    """Ask once for all the parts; a string is a line of the caller's own. A dry run only shows them, and is False.
+
+    A line that starts with "warning:" is no part of the question, so --yes does not hide it.
+    """
+    lines, warnings = [heading], []
     for part in parts:
         if isinstance(part, Procedure):
             await part.record.check_free(dialogue.note)
-        lines += await plan_lines(part) if isinstance(part, Procedure) else [f"  {part}"]
+            lines += await plan_lines(part)
+        elif part.startswith("warning:"):
+            warnings.append(part)
+        else:
+            lines.append(f"  {part}")
+    for warning in dict.fromkeys(warnings):
+        dialogue.note(warning)
     _put(lines, dialogue, as_question=asks and not options.dry_run)
     return not options.dry_run
 
@@ -92,6 +101,7 @@ async def abort_procedure(procedure: Procedure, options: ChangeOptions, dialogue
         if (await run.foresee_abort()).was_finished != outcome.was_finished:
             raise Refused(f"{procedure.target} has changed since that plan was shown; run the command again")
         await (run.forward() if outcome.was_finished else run.backward())
+    dialogue.finished(outcome)
     return outcome
 
 

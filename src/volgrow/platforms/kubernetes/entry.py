@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 from datetime import timedelta
+from functools import partial
 from typing import TYPE_CHECKING
 
 from volgrow.core.errors import BadInput
@@ -120,13 +121,15 @@ async def rebind(target: Target, scope: Scope, options: RebindOptions, dialogue:
 
 
 async def migrate(target: Target, scope: Scope, options: MigrateOptions, dialogue: Dialogue) -> list[Move]:
+    from volgrow.platforms.kubernetes.autoscale.subjects import min_size_of
     from volgrow.platforms.kubernetes.procedures.migrate import migrate
     from volgrow.platforms.kubernetes.statefulset.migrate import migrate_set
 
     async with _connect(scope, PlatformOptions()) as platform:
         if target.kind == "sts":
             return await migrate_set(platform, platform.namespace, target.name or "", options, dialogue)
-        return [await migrate(platform, platform.namespace, target.name or "", options, dialogue)]
+        floor = partial(min_size_of, platform.lister)
+        return [await migrate(platform, platform.namespace, target.name or "", options, dialogue, floor)]
 
 
 async def delete_pv(target: Target, scope: Scope, options: ChangeOptions, dialogue: Dialogue) -> str:

@@ -18,6 +18,7 @@ _BOUND_BY_US = {"manager": "volgrow", "operation": "Update", "fieldsV1": {"f:spe
 class _Client(ApiClient):
     def __init__(self, send):
         self.config = ClusterConfig(server="https://memory.invalid", namespace=NAMESPACE)
+        self.access_reviews = {}
         self._transport = SimpleNamespace(send=send, clock=SimpleNamespace(now=lambda: datetime.now(UTC)))
 
 

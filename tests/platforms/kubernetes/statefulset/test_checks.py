@@ -6,6 +6,7 @@ import re
 
 import pytest
 
+import volgrow
 from tests.platforms.kubernetes.statefulset.sets import DELETE_CLAIMS, Db
 from tests.support import api_proxy as faults
 from tests.support.admin_client import ApiError, path_of
@@ -395,6 +396,7 @@ def test_a_config_map_that_is_no_saved_copy_is_left_alone(db, make, namespace):
     make()
     taken = namespace.create(manifest("v1", "ConfigMap", "volgrow-saved-db", namespace.name))
     refused(db, "is not volgrow's")
+    assert volgrow.status("sts/db", kubeconfig=str(namespace.kubeconfig))[0].target == "sts/db"
     db.admin.delete(taken)
 
 

@@ -32,6 +32,7 @@ from volgrow.platforms.kubernetes.autoscale.subjects import (
 from volgrow.platforms.kubernetes.causes.situation import PvcSituation
 from volgrow.platforms.kubernetes.objects.full import PVCS, DetailedPvc, trim
 from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
+from volgrow.platforms.kubernetes.pvc.preflight import respect_locks
 from volgrow.platforms.kubernetes.pvc.prometheus import Prometheus
 from volgrow.platforms.kubernetes.pvc.reader import PvcReader
 from volgrow.platforms.kubernetes.pvc.usage import LastLogs, ask_kubelets, ask_prometheus
@@ -181,6 +182,7 @@ class PvcFleet:
         [view] = await platform.views_of([claim])
         if PvcSituation(view).limits_nothing:  # each claim on a full share would otherwise take a step
             raise refusal("size-not-enforced", view, "a larger size would give it no more room")
+        await respect_locks(self._client, [view], self._dialogue)
         try:
             plan = await plan_resize(platform, replace(view, usage=usage), SizeRequest(size_bytes))
             change = await resize_volume(platform, plan, self._options, self._dialogue)

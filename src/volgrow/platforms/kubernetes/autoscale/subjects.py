@@ -19,6 +19,7 @@ from volgrow.platforms.kubernetes.objects.full import PVCS, STATEFULSETS, Detail
 from volgrow.platforms.kubernetes.objects.minimal import STORAGE_CLASSES
 from volgrow.platforms.kubernetes.objects.owners import operator_of
 from volgrow.platforms.kubernetes.objects.statefulset import StatefulSet
+from volgrow.platforms.kubernetes.procedures.pods import HELPER_LABEL
 from volgrow.workflow.fleet import Subject
 
 T = TypeVar("T", bound=Object)
@@ -29,7 +30,8 @@ def annotated(kind: str, item: FullObject | DetailedPvc, *, is_shared: bool = Fa
 
 
 def can_grow(claim: DetailedPvc) -> bool:
-    return claim.status.phase == "Bound" and claim.metadata.deletion_timestamp is None
+    """A migration's temporary PVC must keep the size that was asked for."""
+    return claim.status.phase == "Bound" and not claim.is_terminating and HELPER_LABEL not in claim.metadata.labels
 
 
 class PolicySources:
@@ -124,3 +126,8 @@ async def read_subjects(lister: Lister, views: Sequence[VolumeView]) -> list[Sub
                 subject = replace(subject, invalid=str(error))
             subjects.append(subject)
     return subjects
+
+
+async def min_size_of(lister: Lister, view: VolumeView) -> int:
+    """0 if it has none."""
+    return max((each.policy.min_size_bytes for each in await read_subjects(lister, [view]) if each.policy), default=0)

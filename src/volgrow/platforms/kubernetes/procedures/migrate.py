@@ -17,6 +17,7 @@ from volgrow.platforms.kubernetes.procedures.move import (
     read_move_state,
     source_warnings,
 )
+from volgrow.platforms.kubernetes.procedures.new_size import MinSizeOf, review_size
 from volgrow.platforms.kubernetes.procedures.pods import pods_using
 from volgrow.platforms.kubernetes.procedures.preflight import (
     check_pods,
@@ -50,8 +51,6 @@ from volgrow.workflow.procedure import Procedure, Step
 from volgrow.workflow.runner import confirm_plan
 
 Turn = Callable[[], Awaitable[None]]  # raises NotYet while the claim's pods must not stop
-
-_OVERHEAD_SHARE = 0.03  # an empty XFS reports about 2% of its size as used, which a copy does not carry along
 
 
 @dataclass(slots=True)
@@ -227,22 +226,6 @@ def _new_annotation(state: MoveState, options: MigrateOptions) -> SwapAnnotation
     )
 
 
-async def _check_size(state: MoveState, annotation: SwapAnnotation) -> list[str]:
-    """By the kubelet's figures, where there are any. The helper pod measures before it copies."""
-    [view] = await state.platform.views(state.claim)
-    usage, size_bytes = view.usage, annotation.requested_bytes or 0
-    # A filesystem that is larger than the volume is shared with others, and says nothing of this one.
-    is_its_own = usage is not None and usage.filesystem_bytes <= (view.volume_bytes or 0)
-    if usage and is_its_own and usage.used_bytes - _OVERHEAD_SHARE * usage.filesystem_bytes > size_bytes:
-        used, size = format_size(usage.used_bytes), format_size(size_bytes)
-        raise unchanged(
-            state.claim, f"the kubelet last measured {used} in use, which is over {size}; give a larger --size"
-        )
-    if "ReadWriteOncePod" in annotation.kept.access_modes:
-        return ["it is ReadWriteOncePod, so its pods are stopped for the whole copy"]
-    return []
-
-
 async def _check_new(migration: _Migration) -> list[str]:
     state, annotation = migration.state, migration.swap.annotation
     client, namespace, claim, size_bytes = (
@@ -253,7 +236,9 @@ async def _check_new(migration: _Migration) -> list[str]:
     )
     pvc, pv = _subject(state)
     await provisioner_of(client, claim, annotation.class_name)
-    warnings = await _check_size(state, annotation) + await check_replaceable(client, annotation, pvc, [pv])
+    warnings = await check_replaceable(client, annotation, pvc, [pv])
+    if "ReadWriteOncePod" in annotation.kept.access_modes:
+        warnings.append(f"pvc/{claim} is ReadWriteOncePod, so its pods are stopped for the whole copy")
     staged = migration.staging.manifest(pvc, annotation.class_name, size_bytes)
     if await migration.staging.is_gone():
         quotas = await read_quotas(client, namespace, state.tell)
@@ -291,7 +276,13 @@ def _require_same_request(state: MoveState, options: MigrateOptions) -> None:
 
 
 async def plan_migration(
-    state: MoveState, target: str, options: MigrateOptions, *, is_due: bool = True, await_turn: Turn | None = None
+    state: MoveState,
+    target: str,
+    options: MigrateOptions,
+    min_size_of: MinSizeOf,
+    *,
+    is_due: bool = True,
+    await_turn: Turn | None = None,
 ) -> PlannedMove:
     """`target` is what the user named. A claim that is not yet due has its pods checked when its turn comes."""
     client, annotation, command = state.platform.client, state.annotation, _command(target, options)
@@ -319,6 +310,7 @@ async def plan_migration(
         await state.check_resumable(migration.swap)
     else:
         warnings = await _check_new(migration)
+        warnings += await review_size(state, migration.swap.annotation.requested_bytes or 0, options, min_size_of)
         warnings += await check_pods(client, state.namespace, state.claim, state.pods) if is_due else []
     annotation = migration.swap.annotation
     forecast = replace(
@@ -350,10 +342,15 @@ async def plan_migration(
 
 
 async def migrate(
-    platform: PvcPlatform, namespace: str, claim: str, options: MigrateOptions, dialogue: Dialogue
+    platform: PvcPlatform,
+    namespace: str,
+    claim: str,
+    options: MigrateOptions,
+    dialogue: Dialogue,
+    min_size_of: MinSizeOf,
 ) -> Move:
     state = await read_move_state(platform, "migrate", namespace, claim, dialogue, COPY_PERMISSIONS)
-    planned = await plan_migration(state, f"pvc/{claim}", options)
+    planned = await plan_migration(state, f"pvc/{claim}", options, min_size_of)
     heading = f"pvc/{claim} in namespace {namespace} will move to a new volume, and its pods stop for a part of that:"
     if planned.procedure is None or not await confirm_plan(heading, planned.parts, options, dialogue):
         return planned.forecast

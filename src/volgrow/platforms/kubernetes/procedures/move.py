@@ -266,7 +266,7 @@ async def make_move(planned: PlannedMove, action: MoveAction, options: ChangeOpt
     )
     waiting_for = await wait_for_pods(state, state.details.ready_pods, options.timeout_seconds)
     stopped_at = planned.swap.stopped_at if planned.swap and state.details.ready_pods and not waiting_for else None
-    return replace(
+    move = replace(
         move,
         downtime_seconds=round(time.monotonic() - stopped_at, 1) if stopped_at else None,
         copy_seconds=planned.seconds.get("copy"),
@@ -274,3 +274,5 @@ async def make_move(planned: PlannedMove, action: MoveAction, options: ChangeOpt
         not_copied=planned.not_copied(),
         waiting_for=waiting_for,
     )
+    state.dialogue.finished(move)
+    return move

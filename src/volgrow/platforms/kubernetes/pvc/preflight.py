@@ -1,6 +1,6 @@
 """Before PVCs grow: why a request would fail, who owns them, and what may keep it from being served."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
@@ -18,14 +18,15 @@ from volgrow.kube.cache import Lister
 from volgrow.kube.client import ApiClient
 from volgrow.kube.errors import ApiError
 from volgrow.kube.objects import FullMetadata, FullObject
+from volgrow.kube.rbac import missing_permissions, permissions
 from volgrow.kube.resources import STATEFULSETS, Resource
 from volgrow.platforms.kubernetes.causes.facts import ClusterFacts, as_pvc
 from volgrow.platforms.kubernetes.causes.situation import PvcSituation
-from volgrow.platforms.kubernetes.objects.full import LEASES, PVCS, parse_time
+from volgrow.platforms.kubernetes.objects.full import LEASES, PVCS, PVS, SWAP, parse_time
 from volgrow.platforms.kubernetes.objects.minimal import resizer_lease_name
 from volgrow.platforms.kubernetes.objects.owners import operator_of, source_of
 from volgrow.platforms.kubernetes.objects.statefulset import StatefulSet
-from volgrow.platforms.kubernetes.pvc.records import read_records
+from volgrow.platforms.kubernetes.pvc.records import RECORDS, is_worked_on, read_records
 from volgrow.platforms.kubernetes.view.pod_health import LEASE_LAPSE
 from volgrow.workflow.changes import Plan
 from volgrow.workflow.platform import Dialogue
@@ -101,7 +102,7 @@ async def review(
     growing = [plan for plan in plans if plan.size_bytes]
     await warn_of_drivers(client, growing, dialogue, is_offline=is_offline)
     if not is_offline:
-        await _warn_of_procedures(client, growing, dialogue)
+        await respect_locks(client, [plan.view for plan in growing], dialogue)
     sets = set()
     for plan in growing:
         view, size, facts = plan.view, format_request(plan.size_bytes or 0), as_pvc(plan.view).cluster
@@ -148,16 +149,29 @@ async def find_operator(client: ApiClient, pvc: FullMetadata) -> Operator | None
     return operator_of(pvc, *(each.metadata for each in sets if each.place_of(pvc.name, pvc.labels)))
 
 
-async def _warn_of_procedures(client: ApiClient, plans: Sequence[Plan], dialogue: Dialogue) -> None:
-    """No refusal: a full disk may need the room now, and anyone in the namespace can write a record."""
-    for namespace in {plan.view.namespace for plan in plans}:
-        with suppress(ApiError):
-            busy = {name for _, name in await read_records(Lister(client), namespace)}
-            for view in (plan.view for plan in plans if plan.view.namespace == namespace and plan.view.name in busy):
-                dialogue.note(
-                    f"warning: {view.target} has an unfinished procedure, which may be about to replace the PV that "
-                    "this grows; `volgrow explain` says more"
+async def respect_locks(client: ApiClient, views: Sequence[VolumeView], dialogue: Dialogue) -> None:
+    """Raises if a procedure is at work on one. An interrupted one must not keep a full disk from growing."""
+    for namespace in {view.namespace for view in views}:
+        own = {view.name: view for view in views if view.namespace == namespace}
+        for name, is_at_work in (await _procedures_on(client, namespace or "", own)).items():
+            if is_at_work:
+                raise Refused(
+                    f"{own[name].target}: a procedure of another run is working on it, and may replace its PV; "
+                    "wait for that, or stop it. Nothing was changed."
                 )
+            dialogue.note(f"warning: {own[name].target} has an unfinished procedure; `volgrow explain` says more")
+
+
+async def _procedures_on(client: ApiClient, namespace: str, views: Mapping[str, VolumeView]) -> dict[str, bool]:
+    """Whether each is at work, by claim. Without its record, only a PV's label shows a rebind or a migration."""
+    only = next(iter(views)) if len(views) == 1 else None
+    with suppress(ApiError):
+        if not await missing_permissions(client, namespace, permissions("get" if only else "list", RECORDS)):
+            records = await read_records(Lister(client), namespace, only)
+            return {name: is_worked_on(each, client.now()) for (_, name), each in records.items() if name in views}
+        if only and (pv_name := as_pvc(views[only]).cluster.volume_name):
+            return {only: True} if SWAP in (await client.get(PVS, pv_name)).metadata.labels else {}
+    return {}
 
 
 async def _metadata(

@@ -20,7 +20,12 @@ from volgrow.kube.objects import FullMetadata, Part
 from volgrow.kube.resources import STATEFULSETS, Json
 from volgrow.platforms.kubernetes.objects.full import accepted_size
 from volgrow.platforms.kubernetes.objects.statefulset import StatefulSet
-from volgrow.platforms.kubernetes.pvc.records import RECORDS, RecordConfigMap, find_labelled, record_labels
+from volgrow.platforms.kubernetes.pvc.records import (
+    RECORD_LABEL,
+    RECORDS,
+    RecordConfigMap,
+    record_labels,
+)
 
 WHOLE_SETS = STATEFULSETS.read_as(Json)
 Sizes = Mapping[str, int]  # bytes, by the claim template's name
@@ -201,8 +206,9 @@ def read_saved_copy(record: RecordConfigMap) -> SavedCopy:
 
 
 async def find_saved_copy(client: ApiClient, set_name: str, namespace: str) -> SavedCopy | None:
-    record = await find_labelled(client, saved_copy_name(set_name), namespace, SAVED_COPY)
-    return read_saved_copy(record) if record else None
+    """Someone else's ConfigMap of that name is in the way only of a recreation."""
+    record = await client.find(RECORDS, saved_copy_name(set_name), namespace)
+    return read_saved_copy(record) if record and record.metadata.labels.get(RECORD_LABEL) == SAVED_COPY else None
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from volgrow.core.errors import BadInput, Unfinished, VolgrowError
+from volgrow.platforms.kubernetes.autoscale.subjects import min_size_of
 from volgrow.platforms.kubernetes.objects.owners import operator_of
 from volgrow.platforms.kubernetes.procedures.migrate import is_as_asked, plan_migration
 from volgrow.platforms.kubernetes.procedures.move import (
@@ -76,7 +77,8 @@ async def _plan_replicas(
     plans = []
     for each in states:
         turn = partial(await_turn, each.platform.client, manifest, each.claim) if each.claim in in_use else None
-        plans.append(await plan_migration(each, manifest.target, options, is_due=is_due, await_turn=turn))
+        floor = partial(min_size_of, each.platform.lister)
+        plans.append(await plan_migration(each, manifest.target, options, floor, is_due=is_due, await_turn=turn))
         if turn and plans[-1].procedure and not each.details.ready_pods:
             is_due = False  # the others stop only once this replica is ready, so they cannot be judged before
     return plans

@@ -23,9 +23,10 @@ from volgrow.platforms.kubernetes.objects.full import PODS, PVCS, DetailedPvc, a
 from volgrow.platforms.kubernetes.objects.minimal import Pod
 from volgrow.platforms.kubernetes.objects.owners import operator_of, source_of
 from volgrow.platforms.kubernetes.procedures.lock import passes_admission
-from volgrow.platforms.kubernetes.pvc.records import RECORDS
+from volgrow.platforms.kubernetes.pvc.records import RECORDS, find_labelled
 from volgrow.platforms.kubernetes.statefulset.manifest import (
     MANIFEST_KEY,
+    SAVED_COPY,
     WHOLE_SETS,
     Before,
     DamagedCopy,
@@ -125,7 +126,7 @@ async def _dry_run_recreation(client: ApiClient, live: SetManifest, manifest: Se
     name, namespace, uid = live.metadata.name, live.metadata.namespace, live.metadata.uid
     record = saved_copy_body(manifest, Before(uid, "", {}, {}, []), None)
     await client.list(PODS, namespace, fields=f"metadata.name={name}-0")
-    await client.find(RECORDS, saved_copy_name(name), namespace)
+    await find_labelled(client, saved_copy_name(name), namespace, SAVED_COPY)
     await passes_admission(client.create(WHOLE_SETS, manifest.fields, namespace, dry_run=True))
     await passes_admission(
         client.delete(WHOLE_SETS, name, namespace, uid=uid, propagation=Propagation.ORPHAN, dry_run=True)

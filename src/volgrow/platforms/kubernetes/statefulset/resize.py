@@ -17,7 +17,7 @@ from volgrow.platforms.kubernetes.objects.full import DetailedPvc
 from volgrow.platforms.kubernetes.procedures.offline import OfflineResize
 from volgrow.platforms.kubernetes.procedures.resize import resume_command
 from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
-from volgrow.platforms.kubernetes.pvc.preflight import review_operators, warn_of_drivers
+from volgrow.platforms.kubernetes.pvc.preflight import respect_locks, review_operators, warn_of_drivers
 from volgrow.platforms.kubernetes.pvc.quota import check_quotas, read_quotas
 from volgrow.platforms.kubernetes.pvc.records import StoredRecord, find_record
 from volgrow.platforms.kubernetes.statefulset.manifest import WHOLE_SETS, Found, SetManifest, TemplateChange
@@ -165,6 +165,8 @@ class _Resize:
 
     async def confirm(self, plan: _SetPlan) -> None:
         manifest, options, dialogue, parts = self.found.manifest, self.options, self.dialogue, self.parts(plan)
+        if not options.offline:
+            await respect_locks(self.platform.client, [each.view for each in plan.claims if each.size_bytes], dialogue)
         review_operators(plan.claims, dialogue, dry_run=options.dry_run)
         if plan.recreation and (warning := advice_before(manifest)):
             dialogue.note(warning)
@@ -209,6 +211,7 @@ class _Resize:
         changes: list[Change] = []
         for replica in plan.replicas:
             changes.append(await replica.run())
+            self.dialogue.finished(changes[-1])
             if not has_succeeded(changes[-1]):
                 return changes, False
         return changes, True
@@ -225,7 +228,9 @@ class _Resize:
         return changes, all(map(has_succeeded, changes)) and not waiting
 
     async def _grow_claim(self, plan: Plan) -> Change:
-        return await without_raising(plan, partial(resize_volume, self.platform, plan, self.options, self.dialogue))
+        change = await without_raising(plan, partial(resize_volume, self.platform, plan, self.options, self.dialogue))
+        self.dialogue.finished(change)
+        return change
 
     async def has_same_claims(self, plan: _SetPlan, made: Sequence[Change]) -> bool:
         changes = read_back(await self._members(self.found.manifest), plan.claims, made, None)
