@@ -10,10 +10,10 @@ from volgrow.core.text import one_line
 from volgrow.core.view import Layer, VolumeView
 from volgrow.diagnosis.diagnose import diagnose
 from volgrow.diagnosis.report import Report, State
-from volgrow.kube.client import ApiClient, PatchType
 from volgrow.platforms.kubernetes.objects.full import PVCS, DetailedPvc
-from volgrow.platforms.kubernetes.objects.minimal import FINAL_ERROR, STORAGE_RESIZER, ConditionType
+from volgrow.platforms.kubernetes.objects.minimal import FINAL_ERROR, ConditionType
 from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
+from volgrow.platforms.kubernetes.pvc.retry import remove_trigger, trigger_reconcile
 from volgrow.platforms.kubernetes.view.build import pvc_view
 from volgrow.workflow.changes import Action, Change, Plan
 from volgrow.workflow.following import ChangeOptions, carry_out
@@ -21,7 +21,6 @@ from volgrow.workflow.platform import Dialogue
 from volgrow.workflow.procedure import NotYet, Overtaken, Procedure, Step
 from volgrow.workflow.runner import run_procedure
 
-_OUR_MARK = "volgrow"
 _GAP_SHARE = 0.08  # of the wait so far: each trigger costs a call to the driver
 _OWN_RESIZER_GAP_SECONDS = 0.5
 _ANSWERED_GAP_SECONDS = 1.1  # an answer shows as a new timestamp, in whole seconds
@@ -37,8 +36,8 @@ _CURED_BY_STOPPING = ("offline-only", "node-offline-only", "still-attached", "re
 class TriggerTimer:
     """Cuts a resizer's back-off short. That lasts up to five minutes, and a pod is down meanwhile.
 
-    A resizer tries at once when the PVC's storage-resizer annotation changes. But external-resizer repeats a call that
-    succeeded if the PVC changed during it, so the next trigger waits until the last one has been answered.
+    external-resizer repeats a call that succeeded if the PVC changed during it, so the next trigger waits until the
+    last one has been answered.
     """
 
     _first_at: float | None = None
@@ -63,24 +62,6 @@ class TriggerTimer:
                 return False
         self._last_at, self._last_stamp = now, stamp
         return True
-
-
-async def _mark(client: ApiClient, claim: DetailedPvc, value: str | None) -> None:
-    metadata = claim.metadata
-    patch = {"metadata": {"resourceVersion": metadata.resource_version, "annotations": {STORAGE_RESIZER: value}}}
-    await client.patch(PVCS, metadata.name, metadata.namespace, patch, PatchType.MERGE)
-
-
-async def trigger_reconcile(client: ApiClient, claim: DetailedPvc) -> None:
-    """On a migrated in-tree volume the annotation has a meaning, and is left alone."""
-    present = claim.metadata.annotations.get(STORAGE_RESIZER)
-    if present in (None, _OUR_MARK):
-        await _mark(client, claim, None if present else _OUR_MARK)
-
-
-async def remove_trigger(client: ApiClient, claim: DetailedPvc) -> None:
-    if claim.metadata.annotations.get(STORAGE_RESIZER) == _OUR_MARK:
-        await _mark(client, claim, None)
 
 
 def resumed_size(size: SizeRequest, view: VolumeView, recorded_bytes: int | None) -> SizeRequest:
