@@ -44,6 +44,9 @@ CONDA_FORGE = {
     "openssl 3.*": ["openssl"],
     "runc 1.4.*": ["runc"],
 }
+POSTGRESQL = {
+    "postgresql 17.*": ["initdb", "postgres", "psql"]
+}  # In a prefix of its own, of which tests make an image.
 DEBIAN = {
     "buildah": ["buildah"],
     "busybox-static": ["busybox"],
@@ -112,10 +115,11 @@ def find_program(prefix: Path, name: str) -> Path:
 
 
 def install_programs() -> None:
-    for folder in (BIN, TOOLS / "conda", TOOLS / "debian"):
+    for folder in (BIN, TOOLS / "conda", TOOLS / "postgresql", TOOLS / "debian"):
         shutil.rmtree(folder, ignore_errors=True)
     BIN.mkdir(parents=True)
     asyncio.run(install_from_conda_forge(CONDA_FORGE, TOOLS / "conda", BIN))
+    asyncio.run(install_from_conda_forge(POSTGRESQL, TOOLS / "postgresql", BIN))
     if shutil.which("apt-get"):
         unpack_from_debian(TOOLS / "debian")
     else:
@@ -163,7 +167,7 @@ def once(install: Callable[[], None], what: str, stamp: Path, inputs: object) ->
 
 def main() -> None:
     # The links and conda's packages hold absolute paths, so a checkout that has moved starts again.
-    once(install_programs, "test servers and tools", TOOLS / "installed-from", (TOOLS, CONDA_FORGE, DEBIAN))
+    once(install_programs, "test servers and tools", TOOLS / "installed-from", (TOOLS, CONDA_FORGE, POSTGRESQL, DEBIAN))
     requirements = [(CHECKOUT / name).read_text() for name in ("pyproject.toml", "constraints.txt")]
     once(download_wheels, "wheels", WHEELS / "installed-from", (sys.version, requirements))
     for version in sys.argv[1:]:
