@@ -80,6 +80,8 @@ def _in_scope(reports: list[Report], target: Target, namespace: str | None) -> l
             "of kubectl describe pvc, of lsblk and df -h, or of: kubectl get "
             "pvc,pv,storageclass,pod,event,csinode,volumeattachment -o yaml"
         )
+    if namespace and reports[0].view.kind == MOUNTS.kind:
+        raise BadInput("-n is for Kubernetes or Nomad, and the input shows a plain disk")
     reports = [each for each in reports if target.name in (None, each.view.name)]
     reports = [each for each in reports if namespace is None or each.view.namespace in (None, namespace)]
     if not reports:
