@@ -63,14 +63,17 @@ def parse_size(text: str) -> int:
 
 
 @lru_cache(maxsize=1024)  # a cluster repeats a few spellings thousands of times
-def parse_quantity(text: str) -> int:
-    """Read a Kubernetes quantity as the API server does: rounded up to whole bytes and capped at 2^63-1."""
+def exact_quantity(text: str) -> Fraction:
     found = _QUANTITY.fullmatch(text) if len(text) <= _MAX_LENGTH else None
     if not found or (found[3] or "") not in _QUANTITY_UNITS:
         raise _bad(text, "is not a Kubernetes quantity, such as 20Gi or 500M")
     factor = Fraction(10) ** int(found[2]) if found[2] else _QUANTITY_UNITS[found[3]]
-    size = Fraction(found[1]) * factor
-    if size < 0:
+    return Fraction(found[1]) * factor
+
+
+def parse_quantity(text: str) -> int:
+    """Read a Kubernetes quantity as the API server does: rounded up to whole bytes and capped at 2^63-1."""
+    if (size := exact_quantity(text)) < 0:
         raise _bad(text, "is negative; a size must be above zero")
     return min(math.ceil(size), MAX_BYTES)
 

@@ -31,6 +31,7 @@ class Step:
     is_landmark: bool = False  # once it is done, a later run skips every step before it
     commits: bool = False  # once it is done, the only way out is forward
     has_deadline: bool = True  # False for work that takes as long as the data is large
+    extra_seconds: float = 0  # beyond the timeout, such as a pod's grace period
 
 
 class ProcedureRecord(Protocol):

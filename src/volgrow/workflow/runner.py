@@ -75,7 +75,8 @@ async def run_procedure(procedure: Procedure, options: ChangeOptions, dialogue: 
                 dialogue.interrupted(await run.way_out(may_finish=True))
             raise
         except VolgrowError as error:
-            error.args = (f"{error}\n{await run.way_out(may_finish=False)}",)
+            # A check that is repeated during the run words its refusal for the plan.
+            error.args = (f"{str(error).removesuffix(' Nothing was changed.')}\n{await run.way_out(may_finish=False)}",)
             raise
         except Exception:
             dialogue.note(await run.way_out(may_finish=False))
@@ -223,9 +224,8 @@ class _Run:
             if step.is_done and not (step.act and await step.is_done()):
                 raise NotYet
 
-        await self._insist(
-            step.sentence.partition("\n")[0] or "finish", attempt, self.timeout_seconds if step.has_deadline else None
-        )
+        seconds = self.timeout_seconds + step.extra_seconds if self.timeout_seconds and step.has_deadline else None
+        await self._insist(step.sentence.partition("\n")[0] or "finish", attempt, seconds)
 
     async def _remove_record(self) -> None:
         await self._insist("remove the record", self.procedure.record.remove, self._undo_seconds)

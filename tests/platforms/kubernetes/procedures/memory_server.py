@@ -61,6 +61,8 @@ class MemoryServer:
         words = request.path.replace(f"/namespaces/{NAMESPACE}/", "/").split("/")
         plural, name, subresource = [*words[3 if words[1] == "api" else 4 :], None, None][:3]
         body = json.loads(request.body) if request.body else None
+        if plural == "selfsubjectaccessreviews":  # whatever is optional is left to the real server's tests
+            return b'{"status": {"allowed": false}}'
         if request.method == "GET" and name is None:
             return json.dumps(self._list(plural, request.query.get("labelSelector"))).encode()
         if name and (plural, name) not in self.objects:

@@ -12,6 +12,7 @@ from tests.support.waiting import async_wait_for
 from volgrow.core.errors import Refused
 from volgrow.kube.client import ApiClient
 from volgrow.kube.kubeconfig import load_config
+from volgrow.platforms.kubernetes.procedures.controllers import check_recreated, wait_until_ready
 from volgrow.platforms.kubernetes.procedures.eviction import dry_run_eviction, stop_pods
 from volgrow.platforms.kubernetes.procedures.helper_pod import (
     dry_run_helper,
@@ -21,12 +22,7 @@ from volgrow.platforms.kubernetes.procedures.helper_pod import (
     start_helper,
 )
 from volgrow.platforms.kubernetes.procedures.holds import HoldKind, PolicyHold, choose_hold, hold_of
-from volgrow.platforms.kubernetes.procedures.pods import (
-    attached_nodes,
-    check_recreated,
-    pods_using,
-    wait_until_ready,
-)
+from volgrow.platforms.kubernetes.procedures.pods import attached_nodes, pods_using
 
 pytestmark = pytest.mark.root
 
@@ -89,14 +85,19 @@ async def test_a_policy_expires_unless_it_is_renewed(namespace):
         await hold.release()
 
 
-async def test_a_policy_with_no_deadline_guards_the_name_and_admits_helpers(namespace):
+async def test_the_guard_on_the_name_outlasts_the_hold_on_pods_and_admits_helpers(namespace):
     empty = manifests.claim("data", namespace.name, "1Gi", "any")
     restricted = {"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}}
     namespace.admin.patch(f"/api/v1/namespaces/{namespace.name}", restricted)
     async with client_of(namespace) as client:
         await PolicyHold(client, namespace.name, "data").place()
-        hold = PolicyHold(client, namespace.name, "data", None)
+        hold = PolicyHold(client, namespace.name, "data", timedelta(seconds=4), guards_name=True)
         assert admits(namespace, empty) and not await hold.is_placed()
+        await hold.place()
+        while await hold.is_placed():
+            await asyncio.sleep(0.2)
+        await hold.renew()  # too late, which must not hide the gap
+        assert not await hold.is_placed() and not admits(namespace, empty)
         await hold.place()
         assert not admits(namespace, empty)
         assert admits(namespace, manifests.merged(empty, {"spec": {"volumeName": "kept"}}))

@@ -58,7 +58,7 @@ def test_a_kill_at_any_write_loses_nothing_that_was_written_meanwhile(workload, 
         size = "340Mi" if db.claim["spec"]["resources"]["requests"]["storage"] == "320Mi" else "320Mi"
         return [*MIGRATE, "--size", size, *COPYING, "--yes"]
 
-    for kill in kills(workload, start, to_another_size, recoveries=("abort", "rerun"), only=(22,)):
+    for kill in kills(workload, start, to_another_size, recoveries=("abort", "rerun"), only=(24,)):
         db.run(*(kill.arguments if kill.recovery == "rerun" else ["abort", "pvc/data-db-0", "--yes"]))
         db.assert_tidy()
         written = db.sh("cat /witness/log").split()
@@ -93,7 +93,7 @@ def test_a_set_moves_one_replica_at_a_time_and_then_its_template(workload, start
     db = Database(workload, "1Gi", replicas=2, podManagementPolicy="OrderedReady")
     contents, other = [db.contents(0), db.contents(1)], workload.storage_class()
     command = ["migrate", "sts/db", "--size", "320Mi", "--class", other, *flags, *COPYING]
-    next(kills(workload, start, lambda: [*command, "--yes"], only=(20,)))
+    next(kills(workload, start, lambda: [*command, "--yes"], only=(22,)))
     wait_for(lambda: db.claim is None)
 
     run = start(VOLGROW, *command, "--yes", env={"KUBECONFIG": workload.kubeconfig})

@@ -1,11 +1,23 @@
 """What a procedure says and refuses, and what others may do while it runs. No controller runs here."""
 
+import json
+import signal
+
 import pytest
 
 import volgrow as library
 from tests.platforms.kubernetes.procedures.moving import COPYING, assert_no_procedure
-from tests.platforms.kubernetes.procedures.test_swap_recovery import bind, launch, let_go  # noqa: F401
+from tests.platforms.kubernetes.procedures.test_swap_recovery import (
+    HELPER,
+    bind,
+    find_claim,
+    hold_binding,
+    let_go,
+    migrate_until_the_last_copy,
+    succeed,
+)
 from tests.support import manifests
+from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.root
 
@@ -28,7 +40,7 @@ def test_a_size_that_is_a_typo_or_below_the_floor_needs_its_flag(namespace, wher
     assert_no_procedure(namespace)
 
 
-def test_a_running_migration_has_warned_and_keeps_resize_and_autoscale_away(namespace, launch, volgrow, where):  # noqa: F811
+def test_a_running_migration_has_warned_and_keeps_resize_and_autoscale_away(namespace, launch, volgrow, where):
     claim = namespace.bound_claim("data")
     run = launch("migrate", "pvc/data", "--class", namespace.storage_class(), *COPYING)
     run.wait_for(lambda: namespace.list("Pod"), "a pod")
@@ -39,3 +51,53 @@ def test_a_running_migration_has_warned_and_keeps_resize_and_autoscale_away(name
     said = volgrow("autoscale", "pvc/data", "--once", env={"KUBECONFIG": namespace.kubeconfig}, expect=None)
     assert "another run is working on it" in said.stdout + said.stderr
     assert namespace.admin.get(claim)["spec"] == claim["spec"]
+
+
+def test_a_request_that_is_raised_during_the_copy_is_kept(namespace, launch):
+    claim = namespace.bound_claim("data")
+    run, last = migrate_until_the_last_copy(namespace, launch)
+    namespace.request_size(claim, "3Gi")
+    succeed(namespace, last)
+    let_go(namespace, HELPER)
+    assert run.process.wait(120) == 1 and "someone else has asked for 3" in run.log(), run.log()
+    assert find_claim(namespace)["metadata"]["uid"] == claim["metadata"]["uid"]
+
+
+def test_an_undo_releases_the_pods_although_our_own_will_not_go(namespace, launch):
+    namespace.bound_claim("data")
+    run, last = migrate_until_the_last_copy(namespace, launch)
+    [owner] = namespace.admin.get(hold_binding(namespace))["metadata"]["ownerReferences"]
+    assert (owner["kind"], owner["name"]) == ("Namespace", namespace.name)
+    namespace.admin.patch(last, {"metadata": {"finalizers": ["example.com/silent-node"]}})
+    run.process.send_signal(signal.SIGHUP)
+    wait_for(lambda: not namespace.admin.find(hold_binding(namespace)), "the release")
+    namespace.admin.patch(last, {"metadata": {"finalizers": None}})
+    let_go(namespace, HELPER)
+    assert run.process.wait(120) == 3 and "was undone" in run.log(), run.log()
+    assert_no_procedure(namespace)
+
+
+def test_a_server_side_apply_can_raise_the_size_after_a_rebind(namespace, launch):
+    namespace.bound_claim("data", metadata={"labels": {"chart": "1"}})
+    run = launch("rebind", "pvc/data")
+    let_go(namespace, "data")
+    bind(namespace, run)
+    assert run.process.wait(120) == 0, run.log()
+    wanted = manifests.claim(
+        "data", namespace.name, "2Gi", namespace.default_class, metadata={"labels": {"chart": "2"}}
+    )
+    namespace.server.kubectl("apply", "--server-side", "-f", "-", stdin=json.dumps(wanted))
+    assert find_claim(namespace)["spec"]["resources"]["requests"]["storage"] == "2Gi"
+
+
+def test_rebind_waits_for_a_call_that_the_driver_gave_up_on(namespace, where):
+    claim = namespace.request_size(namespace.bound_claim("data", driver="ebs.csi.aws.com"), "2Gi")
+    said = "rpc error: code = Internal desc = RequestCanceled: request context canceled: context deadline exceeded"
+    status = {
+        "allocatedResources": {"storage": "2Gi"},
+        "allocatedResourceStatuses": {"storage": "ControllerResizeInProgress"},
+        "conditions": [{"type": "ControllerResizeError", "status": "True", "message": said}],
+    }
+    namespace.admin.patch_status(claim, status)
+    with pytest.raises(library.Refused, match="the disk may yet grow"):
+        library.rebind("pvc/data", dry_run=True, **where)

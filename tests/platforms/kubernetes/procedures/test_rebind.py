@@ -99,7 +99,7 @@ def test_a_kill_at_any_write_loses_nothing(workload, start):
             "--yes",
         ]
 
-    for kill in kills(workload, start, to_the_other_class, recoveries=("abort", "rerun"), only=(7,)):
+    for kill in kills(workload, start, to_the_other_class, recoveries=("abort", "rerun"), only=(8,)):
         db.run(*(kill.arguments if kill.recovery == "rerun" else ["abort", "pvc/data-db-0", "--yes"]))
         db.assert_tidy()
         assert (db.contents(), db.claim["spec"]["volumeName"]) == (contents, volume), kill
@@ -112,7 +112,7 @@ def test_a_claim_that_someone_else_creates_stops_it_and_the_record_is_not_needed
     workload.start_driver()
     db = Database(workload)
     contents, volume = db.contents(), db.volume
-    kill = next(kills(workload, start, lambda: [*REBIND, "--yes"], only=(6,)))
+    kill = next(kills(workload, start, lambda: [*REBIND, "--yes"], only=(7,)))
     wait_for(lambda: db.claim is None, f"the claim to go after {kill}")
     wait_for(lambda: "volgrow holds" in json.dumps(workload.events()), "the set to be refused an empty claim")
 

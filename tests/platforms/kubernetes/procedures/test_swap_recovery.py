@@ -10,7 +10,6 @@ from tests.platforms.kubernetes.procedures.kills import kills
 from tests.platforms.kubernetes.procedures.moving import ADMISSION, COPYING, assert_no_procedure
 from tests.support import manifests
 from tests.support.admin_client import ApiError
-from tests.support.programs import VOLGROW
 from tests.support.waiting import wait_for
 from volgrow.platforms.kubernetes.procedures.helper_pod import helper_name
 from volgrow.platforms.kubernetes.procedures.holds import PolicyHold
@@ -20,11 +19,6 @@ pytestmark = pytest.mark.root
 
 HELPER = helper_name("migrate", "data")
 POLICY = "persistentVolumeReclaimPolicy"
-
-
-@pytest.fixture
-def launch(namespace, start):
-    return lambda *words: start(VOLGROW, *words, "--yes", env={"KUBECONFIG": namespace.kubeconfig})
 
 
 def path(namespace, plural, name):
@@ -260,8 +254,10 @@ def test_a_migration_that_resumes_with_no_claim_holds_the_pods_again(namespace, 
     assert run.process.wait(120) == 0, run.log()
 
 
-def test_abort_restores_a_claim_that_was_deleted_during_the_last_copy(namespace, launch):
+@pytest.mark.parametrize("replicas", [1, 0])
+def test_abort_restores_a_claim_that_was_deleted_during_the_last_copy_if_it_is_wanted(namespace, launch, replicas):
     claim = namespace.bound_claim("data")
+    namespace.create(manifests.deployment("web", namespace.name, [claim], replicas))
     run, _ = migrate_until_the_last_copy(namespace, launch)
     run.process.kill()
     run.process.wait()
@@ -270,16 +266,19 @@ def test_abort_restores_a_claim_that_was_deleted_during_the_last_copy(namespace,
     run = launch("abort", "pvc/data")
     run.wait_for(lambda: not namespace.list("Pod"), "the helper pod, which keeps the PVC, to go")
     namespace.admin.patch(claim, {"metadata": {"finalizers": None}})
-    assert bind(namespace, run)["spec"]["volumeName"] == claim["spec"]["volumeName"]
+    if replicas:
+        assert bind(namespace, run)["spec"]["volumeName"] == claim["spec"]["volumeName"]
     let_go(namespace, HELPER)
     assert run.process.wait(120) == 0, run.log()
+    assert ("creating it again" if replicas else "someone else has deleted it") in run.log()
+    assert replicas or (not find_claim(namespace) and policy_of(namespace, namespace.volume_of(claim)) == "Retain")
     assert_no_procedure(namespace)
 
 
 def test_abort_gives_a_claim_that_had_no_volume_the_old_class(namespace, start, launch):
     namespace.create(manifests.claim("data", namespace.name, "1Gi", namespace.default_class))
     command = ["rebind", "pvc/data", "--volume", loose_volume(namespace), "--class", namespace.storage_class(), "--yes"]
-    assert next(kills(namespace, start, lambda: command, only=(5,))).write[1:] == ("persistentvolumeclaims", "data")
+    assert next(kills(namespace, start, lambda: command, only=(6,))).write[1:] == ("persistentvolumeclaims", "data")
     let_go(namespace, "data")
 
     run = launch("abort", "pvc/data")

@@ -154,14 +154,15 @@ async def test_a_strangers_pvc_of_that_name_is_left_alone_with_the_pv_retained_a
     assert server.objects[VOLUMES, "old"]["spec"]["persistentVolumeReclaimPolicy"] == "Retain"
 
 
-async def test_a_hold_that_expires_does_not_count_as_one_that_lasts(server):
-    expiring, lasting = (PolicyHold(server.client, NAMESPACE, "data", **terms) for terms in ({}, {"lifetime": None}))
-    await expiring.place()
-    assert await expiring.is_placed() and not await lasting.is_placed()
-    await lasting.place()
-    assert await lasting.is_placed()
-    await expiring.release()
-    assert await lasting.is_released() and not await lasting.is_placed()
+async def test_a_hold_that_another_run_left_does_not_count_since_it_may_be_about_to_expire(server):
+    theirs, ours = (PolicyHold(server.client, NAMESPACE, "data") for _ in range(2))
+    await theirs.place()
+    await ours.renew()
+    assert await theirs.is_placed() and not await ours.is_placed()
+    await ours.place()
+    assert await ours.is_placed()
+    await theirs.release()
+    assert await ours.is_released() and not await ours.is_placed()
 
 
 async def test_a_finalizer_holds_only_this_claims_replicas_and_leaves_other_finalizers(server):

@@ -18,7 +18,6 @@ from volgrow.platforms.kubernetes.objects.statefulset import StatefulSet
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 REQUESTED = "volgrow.io/requested"
 SWAP = "volgrow.io/swap"  # the label that finds a moving claim's PVs, and their annotation
-SWAP = "volgrow.io/swap"  # the label and the annotation on the PVs of a rebind or a migration
 BETA_CLASS = "volume.beta.kubernetes.io/storage-class"
 RETAIN = "Retain"
 OUR_MANAGER = "volgrow"  # in managedFields; the server takes it from the User-Agent

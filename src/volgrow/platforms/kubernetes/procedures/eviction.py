@@ -1,7 +1,7 @@
 """Stopping a PVC's pods through the eviction API, which honours PodDisruptionBudgets. A pod is never just deleted."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -49,6 +49,11 @@ async def _evict(client: ApiClient, pod: DetailedPod, *, dry_run: bool = False) 
         if not error.is_race:
             raise
     return True
+
+
+def grace_seconds(pods: Sequence[DetailedPod]) -> int:
+    """What stopping them may take, on top of any time limit."""
+    return max((pod.spec.termination_grace_period_seconds for pod in pods if not pod.has_ended), default=0)
 
 
 async def dry_run_eviction(client: ApiClient, pods: Sequence[DetailedPod]) -> list[str]:
@@ -141,13 +146,16 @@ async def stop_pods(
     *,
     seen: Callable[[Sequence[DetailedPod]], None] = lambda _: None,
     until_gone: bool = False,
+    check: Callable[[], Awaitable[None]] | None = None,
 ) -> None:
     """Evict every pod of the held PVC, and wait until each has stopped. `evicted` is told as each is asked to.
 
     A PVC cannot be deleted until even its completed pods have gone, hence `until_gone`, which needs the policy hold.
+    `check` runs just before the first eviction, however long a budget has kept that waiting.
     """
 
     async def obstacle() -> str | None:
+        nonlocal check
         pods = await pods_using(hold.client, hold.namespace, hold.pvc_name)
         seen(pods)
         left = [pod for pod in pods if until_gone or not pod.is_stopped]
@@ -156,13 +164,16 @@ async def stop_pods(
                 raise Refused(f"pvc/{hold.pvc_name} has a new pod that no finalizer can keep away; use --hold policy")
             await hold.place()
             return "the hold on a new pod"
-        forbidden = []
-        for pod in left:
-            if not pod.is_leaving:
-                if await _evict(hold.client, pod):
-                    evicted(pod)
-                else:
-                    forbidden.append(pod)
+        staying = [pod for pod in left if not pod.is_leaving]
+        forbidden = [pod for pod in staying if check and not await _evict(hold.client, pod, dry_run=True)]
+        if check and staying and not forbidden:
+            await check()
+        for pod in [] if forbidden else staying:
+            if await _evict(hold.client, pod):
+                check = None
+                evicted(pod)
+            else:
+                forbidden.append(pod)
         if forbidden:
             await asyncio.sleep(_BUDGET_SECONDS)
             return f"a PodDisruptionBudget to allow stopping pod {forbidden[0].name}"

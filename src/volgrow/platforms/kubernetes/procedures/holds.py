@@ -16,16 +16,14 @@ from volgrow.kube.client import ApiClient, PatchType
 from volgrow.kube.errors import ApiError
 from volgrow.kube.objects import FullObject, format_time
 from volgrow.kube.rbac import missing_permissions, permissions
-from volgrow.kube.resources import CONFIG_MAPS, Json, Resource
-from volgrow.platforms.kubernetes.objects.full import PODS, DetailedPod
-from volgrow.platforms.kubernetes.procedures.pods import (
-    HELPER_LABEL,
+from volgrow.kube.resources import CONFIG_MAPS, NAMESPACES, Json, Resource
+from volgrow.platforms.kubernetes.objects.full import PODS, PVCS, DetailedPod
+from volgrow.platforms.kubernetes.procedures.controllers import (
     controller_permissions,
     is_replica_of_a_set,
-    pods_using,
     trigger_controllers,
-    until_clear,
 )
+from volgrow.platforms.kubernetes.procedures.pods import HELPER_LABEL, pods_using, until_clear
 
 _ADMISSION = "admissionregistration.k8s.io/v1"
 POLICIES = Resource(
@@ -40,24 +38,32 @@ POLICY_PERMISSIONS = (
     *permissions("create", CONFIG_MAPS),
 )
 LIFETIME = timedelta(minutes=10)
-_FOR_GOOD = "it is released"
+HOLDS = "volgrow holds pvc/"  # in each of the policy's refusals
 
 FINALIZER = "volgrow.io/hold"
 
 
 class PolicyHold:
-    """With no `lifetime` it never expires, and also keeps the PVC's name from a PVC that names no volume."""
+    """The hold on pods expires by itself. `guards_name` also keeps away, for good, a PVC that names no volume."""
 
-    def __init__(self, client: ApiClient, namespace: str, pvc_name: str, lifetime: timedelta | None = LIFETIME) -> None:
+    def __init__(
+        self,
+        client: ApiClient,
+        namespace: str,
+        pvc_name: str,
+        lifetime: timedelta = LIFETIME,
+        *,
+        guards_name: bool = False,
+    ) -> None:
         self.client, self.namespace, self.pvc_name = client, namespace, pvc_name
         self.name = f"volgrow-hold-{hashlib.sha256(f'{namespace}/{pvc_name}'.encode()).hexdigest()[:20]}"
-        self._lifetime = lifetime
+        self._lifetime, self._guards_name = lifetime, guards_name
+        self._until: datetime | None = None  # None unless this run has placed it, and kept it up ever since
         self._writing = asyncio.Lock()  # so that a renewal cannot replace the terms that `place` is probing for
 
     async def is_placed(self) -> bool:
-        """In force now, and with no deadline if none is wanted."""
-        refusal = await self._probe()
-        return refusal is not None and (self._lifetime is not None or _FOR_GOOD in refusal)
+        """By this run, and in force now."""
+        return self._until is not None and await self._probe() is not None
 
     async def is_released(self) -> bool:
         """Nothing of it is left, expired or not."""
@@ -66,14 +72,16 @@ class PolicyHold:
     async def place(self) -> None:
         """Place or renew it, and return once the API server enforces it."""
         async with self._writing:
-            policy = self._policy(await self._deadline())
+            until = await self._server_time() + self._lifetime
+            policy = self._policy(until)
+            policy["metadata"]["ownerReferences"] = await self._owners()
             if await self.client.find(POLICIES, self.name):
                 await self.client.patch(POLICIES, self.name, None, policy, PatchType.MERGE)
             else:
                 await self.client.create(POLICIES, policy)
             if not await self.client.find(BINDINGS, self.name):
                 spec = {"policyName": self.name, "validationActions": ["Deny"]}
-                await self.client.create(BINDINGS, {"metadata": {"name": self.name}, "spec": spec})
+                await self.client.create(BINDINGS, {"metadata": policy["metadata"], "spec": spec})
 
             async def obstacle() -> str | None:
                 return (
@@ -81,10 +89,12 @@ class PolicyHold:
                 )
 
             await until_clear(obstacle)
+            self._until = until
 
     async def release(self) -> None:
         """The policy goes last: while it exists, a run that was killed knows to trigger the controllers."""
         async with self._writing:
+            self._until = None
             await until_clear(lambda: self._delete(BINDINGS))
             await until_clear(self._probe)
             await trigger_controllers(self.client, self.namespace, self.pvc_name)
@@ -94,26 +104,33 @@ class PolicyHold:
     async def renewed(self) -> AsyncIterator[None]:
         """Keep it from expiring whenever it is in place. This never places it."""
 
-        async def renew(lifetime: timedelta) -> None:
+        async def keep_up() -> None:
             while True:
-                await asyncio.sleep(lifetime.total_seconds() / 5)
-                async with self._writing:
-                    with suppress(ApiError):  # it is not placed, or there are four more tries
-                        policy = self._policy(await self._deadline())
-                        await self.client.patch(POLICIES, self.name, None, policy, PatchType.MERGE)
+                await asyncio.sleep(self._lifetime.total_seconds() / 5)
+                with suppress(ApiError):  # there are four more tries
+                    await self.renew()
 
-        renewing = asyncio.create_task(renew(self._lifetime), name="renew-hold") if self._lifetime else None
+        renewing = asyncio.create_task(keep_up(), name="renew-hold")
         try:
             yield
         finally:
-            if renewing:
-                renewing.cancel()
-                await asyncio.wait([renewing])
+            renewing.cancel()
+            await asyncio.wait([renewing])
+
+    async def renew(self) -> None:
+        """After a gap, as when a laptop slept, it no longer counts as placed: a pod may have come and gone."""
+        async with self._writing:
+            if (old := self._until) is None:
+                return
+            until = await self._server_time() + self._lifetime
+            if until - self._lifetime < old:
+                await self.client.patch(POLICIES, self.name, None, self._policy(until), PatchType.MERGE)
+            self._until = until if await self._server_time() < old else None
 
     async def check(self) -> None:
         """Raises if this cluster would not take the policy. Changes nothing."""
         try:
-            await self.client.create(POLICIES, self._policy(await self._deadline()), dry_run=True)
+            await self.client.create(POLICIES, self._policy(await self._server_time()), dry_run=True)
         except ApiError as error:
             if error.is_not_found:
                 raise Refused("this cluster has no ValidatingAdmissionPolicy, which came in Kubernetes 1.30") from error
@@ -126,13 +143,18 @@ class PolicyHold:
         if found := await self.client.find(resource, self.name):
             await self.client.delete(resource, self.name, None, uid=found.metadata.uid)
 
-    async def _deadline(self) -> str | None:
-        """By the API server's clock, which is the one that the policy reads. Ours may be hours off."""
-        if self._lifetime is None:
-            return None
+    async def _owners(self) -> list[Json]:
+        """It goes with its namespace, or it would refuse the PVC of a later one with that name."""
+        if await missing_permissions(self.client, self.namespace, permissions("get", NAMESPACES)):
+            return []
+        uid = (await self.client.get(NAMESPACES, self.namespace)).metadata.uid
+        return [{"apiVersion": "v1", "kind": NAMESPACES.kind, "name": self.namespace, "uid": uid}]
+
+    async def _server_time(self) -> datetime:
+        """The API server's clock is the one that the policy reads. Ours may be hours off."""
         body = {"metadata": {"generateName": "volgrow-clock-"}}
         stamped = await self.client.create(CONFIG_MAPS.read_as(Json), body, self.namespace, dry_run=True)
-        return format_time(datetime.fromisoformat(stamped["metadata"]["creationTimestamp"]) + self._lifetime)
+        return datetime.fromisoformat(stamped["metadata"]["creationTimestamp"])
 
     async def _probe(self) -> str | None:
         """The policy's refusal, if it is in force.
@@ -149,7 +171,7 @@ class PolicyHold:
                 raise
         return None
 
-    def _policy(self, deadline: str | None) -> Json:
+    def _policy(self, until: datetime) -> Json:
         name = json.dumps(self.pvc_name)
         uses_pvc = f"has(v.persistentVolumeClaim) && v.persistentVolumeClaim.claimName == {name}"
         refused_if = {
@@ -157,10 +179,17 @@ class PolicyHold:
             f" && !(has(object.metadata.labels) && '{HELPER_LABEL}' in object.metadata.labels)",
             "configmaps": f"object.metadata.name == '{self.name}'",
         }
-        if deadline is None:
-            refused_if["persistentvolumeclaims"] = f"object.metadata.name == {name} && !has(object.spec.volumeName)"
-        expired = f" || timestamp(object.metadata.creationTimestamp) > timestamp('{deadline}')" if deadline else ""
-        message = f"volgrow holds pvc/{self.pvc_name} until {deadline or _FOR_GOOD}; see `volgrow explain`"
+        expired = f"timestamp(object.metadata.creationTimestamp) > timestamp('{format_time(until)}')"
+        refused_if = {kind: f"{test} && !({expired})" for kind, test in refused_if.items()}
+        messages = dict.fromkeys(
+            refused_if, f"{HOLDS}{self.pvc_name} until {format_time(until)}; see `volgrow explain`"
+        )
+        if self._guards_name:
+            refused_if[PVCS.plural] = f"object.metadata.name == {name} && !has(object.spec.volumeName)"
+            messages[PVCS.plural] = (
+                f"{HOLDS}{self.pvc_name}, whose data is on a retained PV; if no run is at work on it, "
+                f"end that with `volgrow abort pvc/{self.pvc_name} -n {self.namespace}`"
+            )
         rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": list(refused_if)}
         return {
             "metadata": {
@@ -173,7 +202,7 @@ class PolicyHold:
                     "resourceRules": [rule],
                 },
                 "validations": [
-                    {"message": message, "expression": f"request.resource.resource != '{kind}' || !({test}){expired}"}
+                    {"message": messages[kind], "expression": f"request.resource.resource != '{kind}' || !({test})"}
                     for kind, test in refused_if.items()
                 ],
             },

@@ -1,6 +1,8 @@
 """`migrate`: copying a PVC's data to a new volume, and giving that the PVC's name."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -51,6 +53,7 @@ from volgrow.workflow.procedure import Procedure, Step
 from volgrow.workflow.runner import confirm_plan
 
 Turn = Callable[[], Awaitable[None]]  # raises NotYet while the claim's pods must not stop
+_DISMISS_SECONDS = 2
 
 
 @dataclass(slots=True)
@@ -80,6 +83,7 @@ class _Migration:
             swap.retain_step(),
             Step(sentence=f"check the image {copier.image} in a pod" if copier.image else "", act=self._check_image),
             Step(sentence=f"create pvc/{self.staging.name}, {volume}", act=self._stage, undo=self.staging.discard),
+            Step(undo=copier.remove),
             Step(sentence="prove that the new volume is empty, and shares no storage", act=self._start_early_proof),
             Step(act=copier.follow, has_deadline=False),
             Step(act=self._start_first),
@@ -96,7 +100,7 @@ class _Migration:
             Step(act=copier.remove),
             *swap.replace_steps(
                 "create the PVC on the new PV, and keep the old PV",
-                Step(undo=copier.remove),  # the first undo, since the pod keeps a deleted PVC from going
+                Step(undo=self._dismiss_copier),  # the first undo, since the pod keeps a deleted PVC from going
                 Step(is_done=self.staging.is_gone, act=self._unstage),
             ),
         ]
@@ -173,6 +177,11 @@ class _Migration:
             ):
                 raise Refused(f"pvc/{self.swap.claim}: the new {shared}")
 
+    async def _dismiss_copier(self) -> None:
+        """On a node that has gone silent it never goes, and the workload must not wait for that."""
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self.copier.remove(), _DISMISS_SECONDS)
+
     async def _unstage(self) -> None:
         await self.swap.retain()
         await self.staging.delete()
@@ -223,6 +232,7 @@ def _new_annotation(state: MoveState, options: MigrateOptions) -> SwapAnnotation
         class_name=class_name,
         requested_bytes=options.size_bytes or pv.volume_bytes,
         staging=new_temporary_name(state.claim),
+        old_request_bytes=pvc.requested_bytes,
     )
 
 

@@ -4,7 +4,7 @@ import asyncio
 import shlex
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from typing import Annotated
 
@@ -18,9 +18,10 @@ from volgrow.kube.rbac import Permission, require_permissions
 from volgrow.kube.resources import Json
 from volgrow.platforms.kubernetes.objects.full import PVCS, PVS, DetailedPod, DetailedPv, DetailedPvc
 from volgrow.platforms.kubernetes.objects.owners import source_of
+from volgrow.platforms.kubernetes.procedures.controllers import wait_until_ready
 from volgrow.platforms.kubernetes.procedures.holds import PolicyHold
 from volgrow.platforms.kubernetes.procedures.lock import PvcRecord
-from volgrow.platforms.kubernetes.procedures.pods import pods_using, wait_until_ready
+from volgrow.platforms.kubernetes.procedures.pods import pods_using
 from volgrow.platforms.kubernetes.procedures.preflight import SWAP_PERMISSIONS
 from volgrow.platforms.kubernetes.procedures.replace_pvc import PvcWithName, Swap
 from volgrow.platforms.kubernetes.procedures.retained_pvs import POLICY_FIELD, SwapAnnotation, find_swap_annotation
@@ -110,6 +111,8 @@ class MoveState:
 
     async def check_resumable(self, swap: Swap) -> None:
         present, _ = await swap.look()
+        if change := await swap.change_by_others():
+            raise self.must_abort(change)
         if present is PvcWithName.STRANGER:
             raise swap.intrusion()
         if present is PvcWithName.RESTORED and self.found:
@@ -122,7 +125,7 @@ class MoveState:
 
     def release_steps(self, *, is_finished: bool) -> list[Step]:
         """All that a record can bring about with no PV's annotation behind it."""
-        hold = PolicyHold(self.platform.client, self.namespace, self.claim, lifetime=None)
+        hold = PolicyHold(self.platform.client, self.namespace, self.claim)
 
         async def finished() -> bool:
             return True
@@ -257,7 +260,8 @@ async def make_move(planned: PlannedMove, action: MoveAction, options: ChangeOpt
     """The wait for the pods is no step: if they do not come up, no record may stand in the way of going back."""
     state, client = planned.state, planned.state.platform.client
     assert planned.procedure
-    await run_procedure(planned.procedure, options, state.dialogue)
+    async with planned.swap.hold.renewed() if planned.swap else nullcontext():
+        await run_procedure(planned.procedure, options, state.dialogue)
     pvc = await client.get(PVCS, state.claim, state.namespace)
     move = move_of(state, action, pvc, await client.find(PVS, pvc.spec.volume_name))
     move = await _with_old_volume(state, move)
@@ -265,6 +269,8 @@ async def make_move(planned: PlannedMove, action: MoveAction, options: ChangeOpt
         f"{move.target} is on PV {move.volume}" + (f"; to go back: {move.back_command}" if move.back_command else "")
     )
     waiting_for = await wait_for_pods(state, state.details.ready_pods, options.timeout_seconds)
+    if state.details.ready_pods and not waiting_for and not await pods_using(client, state.namespace, state.claim):
+        state.tell("its workload was scaled down meanwhile, so no pod has come back")
     stopped_at = planned.swap.stopped_at if planned.swap and state.details.ready_pods and not waiting_for else None
     move = replace(
         move,

@@ -14,15 +14,18 @@ from volgrow.diagnosis.refusals import refusal
 from volgrow.kube.rbac import missing_permissions, permissions, require_permissions
 from volgrow.platforms.kubernetes.causes.facts import as_pvc
 from volgrow.platforms.kubernetes.objects.full import ATTACHMENTS, PVCS, DetailedPod
+from volgrow.platforms.kubernetes.procedures.comeback import Comeback
+from volgrow.platforms.kubernetes.procedures.controllers import unreadiness
 from volgrow.platforms.kubernetes.procedures.eviction import (
     EVICTION_PERMISSIONS,
     VolumeUsers,
     dry_run_eviction,
+    grace_seconds,
     stop_pods,
 )
 from volgrow.platforms.kubernetes.procedures.holds import Hold, HoldKind, choose_hold, hold_of, release_holds
 from volgrow.platforms.kubernetes.procedures.lock import PvcRecord
-from volgrow.platforms.kubernetes.procedures.pods import attached_nodes, check_recreated, pods_using, unreadiness
+from volgrow.platforms.kubernetes.procedures.pods import attached_nodes, pods_using
 from volgrow.platforms.kubernetes.procedures.resize_steps import PvcGrowth, is_hopeless
 from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
 from volgrow.platforms.kubernetes.pvc.records import RecordHeader, StoredRecord, require_record
@@ -49,6 +52,7 @@ class OfflineResize:
     record: PvcRecord[OfflineDetails]
     volume_name: str | None = None  # only if we may see its attachments
     earlier_hold: HoldKind | None = None  # that of the run which is resumed
+    grace_seconds: int = 0
     await_turn: Callable[[], Awaitable[None]] | None = None  # raises `NotYet` while the pods may not stop
     _hold: Hold | None = None
     _stopped_at: dict[str, float] = field(default_factory=dict)
@@ -69,13 +73,13 @@ class OfflineResize:
         growth, details = self.growth, self.record.details
         pods = one_line(f"{'pods' if len(details.pods) > 1 else 'pod'} {', '.join(details.pods)}")
         stopping = [
-            Step(act=self._check_again),
+            Step(act=self._check_again, undo=growth.remove_mark),  # the last undo: the pods come first
             Step(
                 sentence=f"keep new pods of pvc/{growth.name} away, with a {details.hold}",
                 act=self._place,
                 undo=self._release,
             ),
-            Step(sentence=f"evict {pods}", act=self._stop),
+            Step(sentence=f"evict {pods}", act=self._stop, extra_seconds=self.grace_seconds),
         ]
         steps = [
             *(stopping if details.hold else []),
@@ -85,7 +89,7 @@ class OfflineResize:
                 sentence="wait for the disk to grow" if self.volume_name else "wait for the disk to detach and grow",
                 is_done=self._may_restart,
                 act=self._help_disk_along,
-                undo=growth.remove_mark,
+                undo=None if details.hold else growth.remove_mark,
                 is_landmark=True,
             ),
             *([Step(sentence="release the hold", act=self._release)] if details.hold else []),
@@ -119,7 +123,10 @@ class OfflineResize:
                 f"no pod is stopped while the filesystem has yet to grow to {format_size(earlier)}, since the disk "
                 "cannot grow again before that. If it never does, ask for that size with --offline first"
             )
-        await check_recreated(self.growth.platform.client, await self._pods(), self.growth.name)
+        await self._check_comeback()
+
+    async def _check_comeback(self) -> None:
+        await Comeback(self.growth.platform.client, self.growth.namespace, self.growth.name).check_again()
 
     async def _place(self) -> None:
         assert self._hold is not None
@@ -136,7 +143,7 @@ class OfflineResize:
 
         assert self._hold is not None
         users = VolumeUsers(growth.platform.client, growth.namespace, None)  # the next step waits for the detach
-        await stop_pods(self._hold, waiting, evicted, seen=users.see)
+        await stop_pods(self._hold, waiting, evicted, seen=users.see, check=self._check_comeback)
         await users.wait_until_gone(waiting)
 
     async def _keep_stopped(self) -> None:
@@ -144,7 +151,7 @@ class OfflineResize:
         if self._hold and time.monotonic() >= self._next_check_at:
             self._next_check_at = time.monotonic() + _RECHECK_SECONDS
             if not all(pod.is_stopped for pod in await self._pods()):
-                await check_recreated(self.growth.platform.client, await self._pods(), self.growth.name)
+                await self._check_comeback()
                 await self._place()
                 await self._stop()
 
@@ -208,7 +215,7 @@ async def plan_offline(
     *,
     is_next: bool = True,
 ) -> OfflineResize:
-    """Changes nothing. Whether the pods would come back is asked only of the claim that is next to stop."""
+    """Changes nothing. Only the claim that is next to stop is refused for a reason that may pass."""
     client, view, facts = platform.client, plan.view, as_pvc(plan.view).cluster
     namespace, size_bytes = view.namespace or "", plan.size_bytes or view.requested_bytes or 0
     earlier = found.details(OFFLINE.name, OfflineDetails, platform.command_flags) if found else None
@@ -220,9 +227,7 @@ async def plan_offline(
         client, namespace, [*permissions("get patch", PVCS), *EVICTION_PERMISSIONS], f"{view.target}: an offline resize"
     )
     pods = await pods_using(client, namespace, view.name)
-    warnings = await check_recreated(
-        client, pods if is_next else [pod for pod in pods if not pod.controller], view.name
-    )
+    warnings = await Comeback(client, namespace, view.name).check(pods, is_next=is_next)
     warnings += await dry_run_eviction(client, pods)
     kind = None
     if earlier_hold or not all(pod.has_ended for pod in pods):
@@ -235,7 +240,9 @@ async def plan_offline(
     growth = PvcGrowth(platform, namespace, view.name, facts.uid, size_bytes, dialogue, plan, options)
     record = PvcRecord(client, namespace, RecordHeader(OFFLINE.name, view.name, tuple(command)), details, found)
     sees_attachments = not await missing_permissions(client, namespace, permissions("list", ATTACHMENTS))
-    return OfflineResize(growth, record, facts.volume_name if sees_attachments else None, earlier_hold)
+    return OfflineResize(
+        growth, record, facts.volume_name if sees_attachments else None, earlier_hold, grace_seconds(pods)
+    )
 
 
 async def procedure_to_abort(platform: PvcPlatform, namespace: str, claim: str, dialogue: Dialogue) -> Procedure:

@@ -16,10 +16,11 @@ from volgrow.platforms.kubernetes.objects.full import (
     DetailedPv,
     DetailedPvc,
 )
+from volgrow.platforms.kubernetes.procedures.comeback import Comeback
+from volgrow.platforms.kubernetes.procedures.controllers import BY_HAND
 from volgrow.platforms.kubernetes.procedures.eviction import EVICTION_PERMISSIONS, dry_run_eviction
 from volgrow.platforms.kubernetes.procedures.holds import POLICY_PERMISSIONS, HoldKind, choose_hold
 from volgrow.platforms.kubernetes.procedures.lock import passes_admission
-from volgrow.platforms.kubernetes.procedures.pods import BY_HAND, check_recreated
 from volgrow.platforms.kubernetes.procedures.replace_pvc import living_owners
 from volgrow.platforms.kubernetes.procedures.retained_pvs import POLICY_FIELD, SwapAnnotation, patch_pv
 
@@ -50,10 +51,15 @@ async def provisioner_of(client: ApiClient, claim: str, class_name: str) -> str 
 
 
 async def check_pods(
-    client: ApiClient, namespace: str, claim: str, pods: Sequence[DetailedPod], by_hand: str = BY_HAND
+    client: ApiClient,
+    namespace: str,
+    claim: str,
+    pods: Sequence[DetailedPod],
+    by_hand: str = BY_HAND,
+    new_pv: str | None = None,
 ) -> list[str]:
     """Returns warnings for the plan."""
-    warnings = await check_recreated(client, pods, claim, by_hand)
+    warnings = await Comeback(client, namespace, claim, new_pv).check(pods, by_hand)
     await choose_hold(client, namespace, claim, pods, HoldKind.POLICY)
     warnings += [f"pod {pod.name} has ended, and will be removed with its logs" for pod in pods if pod.has_ended]
     return warnings + await dry_run_eviction(client, pods)

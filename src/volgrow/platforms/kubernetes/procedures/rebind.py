@@ -6,6 +6,7 @@ from dataclasses import replace
 from volgrow.core.errors import NotFound
 from volgrow.core.sizes import format_size
 from volgrow.platforms.kubernetes.objects.full import PVS, RETAIN, DetailedPv
+from volgrow.platforms.kubernetes.procedures.controllers import BY_HAND
 from volgrow.platforms.kubernetes.procedures.move import (
     MoveState,
     PlannedMove,
@@ -14,7 +15,6 @@ from volgrow.platforms.kubernetes.procedures.move import (
     read_move_state,
     source_warnings,
 )
-from volgrow.platforms.kubernetes.procedures.pods import BY_HAND
 from volgrow.platforms.kubernetes.procedures.preflight import (
     check_pods,
     check_replaceable,
@@ -22,7 +22,7 @@ from volgrow.platforms.kubernetes.procedures.preflight import (
     provisioner_of,
     unchanged,
 )
-from volgrow.platforms.kubernetes.procedures.replace_pvc import Swap
+from volgrow.platforms.kubernetes.procedures.replace_pvc import Swap, may_yet_grow
 from volgrow.platforms.kubernetes.procedures.retained_pvs import (
     FORMER_POLICY,
     KeptFields,
@@ -86,7 +86,7 @@ async def _choose_volume(state: MoveState, name: str | None) -> DetailedPv:
 async def _refuse_during_a_call(state: MoveState) -> None:
     for _ in range(_LOOKS_AT_A_CALL):
         [view] = await state.platform.views(state.claim)
-        if not view.outcome_unknown:
+        if not may_yet_grow(view):
             return
         await asyncio.sleep(0.5)
     size = format_size(view.allocated_bytes or view.requested_bytes or 0)
@@ -113,6 +113,7 @@ def _new_annotation(state: MoveState, pv: DetailedPv, class_name: str | None) ->
         source=RecordedPv.of(source) if source else None,
         target=RecordedPv.of(pv, was_left_with),
         class_name=pv.class_name if class_name is None else class_name,
+        old_request_bytes=pvc.requested_bytes if pvc and not pvc.is_terminating else None,
     )
 
 
@@ -178,7 +179,9 @@ async def _plan(state: MoveState, options: RebindOptions) -> PlannedMove:
         pv = await _choose_volume(state, options.volume)
         swap = state.swap(_new_annotation(state, pv, options.class_name))
         warnings = await _check_new(state, swap.annotation, pv, options)
-        warnings += await check_pods(client, state.namespace, state.claim, state.pods, _by_hand(state))
+        warnings += await check_pods(
+            client, state.namespace, state.claim, state.pods, _by_hand(state), None if pv is state.pv else pv.name
+        )
     forecast = replace(
         forecast,
         volume=pv.name,

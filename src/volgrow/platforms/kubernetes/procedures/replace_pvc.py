@@ -11,16 +11,21 @@ from enum import Enum, auto
 from msgspec.structs import replace
 
 from volgrow.core.errors import Refused
-from volgrow.core.sizes import parse_quantity
+from volgrow.core.sizes import format_size, parse_quantity
+from volgrow.core.view import VolumeView
+from volgrow.diagnosis.causes.controller import BACKEND_TIMEOUT
+from volgrow.diagnosis.diagnose import diagnose
 from volgrow.kube.client import ApiClient, Propagation
 from volgrow.kube.errors import ApiError
 from volgrow.kube.objects import OwnerReference
 from volgrow.platforms.kubernetes.causes.facts import as_pvc
 from volgrow.platforms.kubernetes.objects.full import PVCS, DetailedPod, DetailedPvc
 from volgrow.platforms.kubernetes.objects.minimal import PRE_RESIZE_CAPACITY
-from volgrow.platforms.kubernetes.procedures.eviction import VolumeUsers, stop_pods
+from volgrow.platforms.kubernetes.procedures.comeback import Comeback
+from volgrow.platforms.kubernetes.procedures.controllers import pods_wanted
+from volgrow.platforms.kubernetes.procedures.eviction import VolumeUsers, grace_seconds, stop_pods
 from volgrow.platforms.kubernetes.procedures.holds import PolicyHold
-from volgrow.platforms.kubernetes.procedures.pods import check_recreated, pods_using
+from volgrow.platforms.kubernetes.procedures.pods import pods_using
 from volgrow.platforms.kubernetes.procedures.retained_pvs import (
     KeptFields,
     RecordedPv,
@@ -29,7 +34,8 @@ from volgrow.platforms.kubernetes.procedures.retained_pvs import (
     claim_manifest,
     patch_pv,
 )
-from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
+from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform, give_up_created
+from volgrow.platforms.kubernetes.pvc.records import volgrow_command
 from volgrow.workflow.procedure import NotYet, Step
 
 
@@ -43,6 +49,11 @@ class PvcWithName(Enum):
     STRANGER = auto()
 
 
+def may_yet_grow(view: VolumeView) -> bool:
+    """Some drivers answer with a final code when their own deadline has passed, and the disk grows anyway."""
+    return view.outcome_unknown or diagnose(view).cause == BACKEND_TIMEOUT.id
+
+
 class Swap:
     def __init__(
         self, platform: PvcPlatform, annotation: SwapAnnotation, tell: Callable[[str], None], nodes: Sequence[str]
@@ -50,7 +61,7 @@ class Swap:
         self.platform, self.client, self._tell = platform, platform.client, tell
         self.namespace, self.claim = annotation.namespace, annotation.claim
         self.pvs = RetainedPvs(self.client, annotation, tell)
-        self.hold = PolicyHold(self.client, annotation.namespace, annotation.claim, lifetime=None)
+        self.hold = PolicyHold(self.client, annotation.namespace, annotation.claim, guards_name=True)
         self.stopped_at: float | None = None
         self.users = VolumeUsers(
             self.client, annotation.namespace, annotation.source.name if annotation.source else None, set(nodes)
@@ -85,6 +96,30 @@ class Swap:
             "that PVC, delete it once you are sure that it holds nothing, and run this again."
         )
 
+    async def change_by_others(self) -> str | None:
+        """What has happened to the old PVC since the plan, and would be lost if it were replaced now."""
+        if (planned_bytes := self.annotation.old_request_bytes) is None:
+            return None
+        present, pvc = await self.look()
+        if pvc is None or present is not PvcWithName.OLD or pvc.is_terminating:
+            return "someone else has deleted it meanwhile"
+        if pvc.requested_bytes not in (planned_bytes, self.annotation.requested_bytes):
+            return f"someone else has asked for {format_size(pvc.requested_bytes)} meanwhile"
+        return None
+
+    async def _check_unchanged(self) -> None:
+        if change := await self.change_by_others():
+            raise Refused(f"pvc/{self.claim}: {change}")
+
+    async def _check_comeback(self) -> None:
+        await self._check_unchanged()
+        annotation = self.annotation
+        staged = await self.client.find(PVCS, annotation.staging, self.namespace) if annotation.staging else None
+        moves_to = annotation.target.name if annotation.target and annotation.target != annotation.source else None
+        await Comeback(
+            self.client, self.namespace, self.claim, staged.spec.volume_name if staged else moves_to
+        ).check_again()
+
     def retain_step(self) -> Step:
         names = " and ".join(each.name for each in self.annotation.pvs)
         return Step(sentence=f"set the reclaim policy of PV {names} to Retain", act=self.retain, undo=self.pvs.settle)
@@ -94,8 +129,8 @@ class Swap:
         self.users.see(pods)
         return [
             Step(sentence="hold back new pods, and keep the PVC's name", act=self.place_hold, undo=self._release),
-            Step(sentence=f"evict pod {names}" if pods else "", act=self.stop_pods),
-            Step(act=lambda: self.users.wait_until_gone(self._waiting)),
+            Step(sentence=f"evict pod {names}" if pods else "", act=self.stop_pods, extra_seconds=grace_seconds(pods)),
+            Step(act=lambda: self.users.wait_until_gone(self._waiting), extra_seconds=grace_seconds(pods)),
         ]
 
     def replace_steps(self, creation: str, *between: Step) -> list[Step]:
@@ -122,45 +157,60 @@ class Swap:
 
     async def place_hold(self) -> None:
         if not await self.hold.is_placed():
-            # A first copy may have taken hours since the plan was checked.
-            await check_recreated(self.client, await pods_using(self.client, self.namespace, self.claim), self.claim)
+            await self._check_comeback()
             await self.hold.place()
 
     async def stop_pods(self) -> None:
         def evicted(_: DetailedPod) -> None:
             self.stopped_at = self.stopped_at or time.monotonic()
 
-        await stop_pods(self.hold, self._waiting, evicted, until_gone=True, seen=self.users.see)
+        await stop_pods(
+            self.hold, self._waiting, evicted, until_gone=True, seen=self.users.see, check=self._check_comeback
+        )
 
     def _waiting(self, what: str) -> None:
         self._tell(f"waiting for {what}")
 
     async def _release(self) -> None:
-        # An annotation that outlived the hold would vouch for a copy that the pods have since outdated.
-        await self.pvs.settle()
+        # Once the deletion has begun, an annotation that outlived the hold would vouch for an outdated copy.
+        if self.annotation.old_request_bytes is None:
+            await self.pvs.settle()
         if not await self.hold.is_released():
             await self.hold.release()
+        await self.pvs.settle()
+        await give_up_created(self.client, self.namespace, self.claim)
 
     async def _is_deleted(self) -> bool:
-        return (await self.look())[0] is not PvcWithName.OLD
+        if (await self.look())[0] is PvcWithName.OLD:
+            return False
+        await self._check_unchanged()
+        return True
 
     async def _delete(self) -> None:
         present, pvc = await self.look()
+        await self._check_unchanged()
         if pvc is None or present is not PvcWithName.OLD or pvc.is_terminating:
             return
         if not await self.hold.is_placed() or await pods_using(self.client, self.namespace, self.claim):
             raise Refused(f"pvc/{self.claim}: someone has lifted the hold on its pods, so the PVC was not deleted")
         [view] = await self.platform.views(self.claim)
-        if view.outcome_unknown and self.annotation.source == self.annotation.target:
+        if may_yet_grow(view) and self.annotation.source == self.annotation.target:
             raise NotYet("waiting for the outcome of a call to the driver")
         if as_pvc(view).cluster.resource_version != pvc.metadata.resource_version:
             raise NotYet
+        planned_bytes = self.annotation.old_request_bytes
+        self.pvs.annotation = replace(self.annotation, old_request_bytes=None)
         await self.retain()
         uid, version = pvc.metadata.uid, pvc.metadata.resource_version
         # What the PVC owns, such as snapshots, may hold data too.
-        await self.client.delete(
-            PVCS, self.claim, self.namespace, uid=uid, version=version, propagation=Propagation.ORPHAN
-        )
+        try:
+            await self.client.delete(
+                PVCS, self.claim, self.namespace, uid=uid, version=version, propagation=Propagation.ORPHAN
+            )
+        except ApiError as error:
+            if error.is_race:  # someone has changed it at the last moment
+                self.pvs.annotation = replace(self.annotation, old_request_bytes=planned_bytes)
+            raise
 
     async def _keep_node_step(self, pvc: DetailedPvc) -> None:
         """Without this annotation a new PVC would claim the disk's whole size, and its filesystem never grow."""
@@ -211,6 +261,15 @@ class Swap:
         home = self.annotation.home
         if home is None or not self.annotation.old_uid or not await self.pvs.are_annotated():
             return
+        is_whole = pvc is not None and present is PvcWithName.OLD and not pvc.is_terminating
+        if not is_whole and not await self._is_to_be_restored(present):
+            back = volgrow_command(
+                ("rebind", f"pvc/{self.claim}", "--volume", home.name), self.namespace, self.platform.command_flags
+            )
+            self._tell(
+                f"someone else has deleted it. Its data is on PV {home.name}, which is retained; to use that: {back}"
+            )
+            return
         if present is PvcWithName.STRANGER:
             raise self.intrusion()
         if pvc and present is PvcWithName.OLD:
@@ -219,8 +278,18 @@ class Swap:
                 raise NotYet("waiting for the old PVC to go")
             return  # if it is Terminating under running pods, it was found so, and its PV stays retained
         if pvc is None:
+            self._tell(f"creating it again on PV {home.name}")
             await self._create_on(home, home.class_name, None)
         await self._wait_until_bound()
+
+    async def _is_to_be_restored(self, present: PvcWithName) -> bool:
+        """What someone else has deleted stays deleted, unless its workload would then start on an empty volume."""
+        was_deleted_by_us = self.annotation.old_request_bytes is None
+        if present is PvcWithName.STRANGER:  # with no hold, the namespace has been deleted and made again
+            return was_deleted_by_us and not await self.hold.is_released()
+        if was_deleted_by_us or present is PvcWithName.RESTORED:
+            return True
+        return bool(await pods_wanted(self.client, self.namespace, self.claim))
 
 
 async def _lives(client: ApiClient, namespace: str, owner: OwnerReference) -> bool:

@@ -70,6 +70,8 @@ class SwapAnnotation(msgspec.Struct, frozen=True, kw_only=True):
     target_is_disposable: bool = False  # it was provisioned for a copy
     staging: str = ""  # the name of a migration's temporary PVC
     copy_has: tuple[str, ...] = ()  # the keys of `rsync_pod.NOT_ALWAYS_COPIED` that the verified copy has
+    # What the old PVC asked for, until we come to delete it. While this is set, its absence is someone else's doing.
+    old_request_bytes: int | None = None
 
     @property
     def pvs(self) -> list[RecordedPv]:

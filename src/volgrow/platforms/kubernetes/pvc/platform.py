@@ -77,6 +77,20 @@ async def _remove_our_entry(client: ApiClient, pvc: DetailedPvc) -> DetailedPvc:
     return await client.patch(PVCS, name, namespace, {"metadata": metadata}, PatchType.MERGE)
 
 
+async def give_up_created(client: ApiClient, namespace: str, name: str) -> None:
+    """The creator of a PVC owns all its fields. Only volumeName stays ours, by which a later run knows the PVC."""
+    pvc = await client.find(PVCS, name, namespace)
+    ours = [each for each in pvc.metadata.managed_fields if each.manager == OUR_MANAGER] if pvc else []
+    if pvc and pvc.was_bound_by_volgrow and any(each.set_spec_size for each in ours):
+        stored = (await client.get(PVCS.read_as(Json), name, namespace))["metadata"]
+        entries = [
+            each | {"fieldsV1": {"f:spec": {"f:volumeName": {}}}} if each["manager"] == OUR_MANAGER else each
+            for each in stored["managedFields"]
+        ]
+        patch = {"metadata": {"resourceVersion": stored["resourceVersion"], "managedFields": entries}}
+        await client.patch(PVCS, name, namespace, patch, PatchType.MERGE)
+
+
 @dataclass(frozen=True, slots=True)
 class PvcPlatform:
     lister: Lister

@@ -1,0 +1,126 @@
+"""No procedure stops a pod that could not come back. The API server's admission is real, and no controller runs."""
+
+import pytest
+
+import volgrow
+from tests.platforms.kubernetes.procedures.moving import assert_no_procedure
+from tests.support import manifests
+from tests.support.manifests import manifest
+from tests.support.waiting import wait_for
+
+pytestmark = pytest.mark.root
+
+READY = {"conditions": [{"type": "Ready", "status": "True"}]}
+
+
+def running(namespace, kind="StatefulSet", pods=("db-0",), status=None, template=None, **spec):
+    """A controller with ready pods, which use pvc/data on a node of their own. Returns that node."""
+    node = namespace.create(manifest("v1", "Node", namespace.name))
+    node = namespace.admin.patch(
+        node, {"metadata": {"labels": {"kubernetes.io/hostname": namespace.name}}, "spec": {"taints": None}}
+    )
+    claim = namespace.bound_claim(volume={"spec": {"nodeAffinity": manifests.node_affinity([namespace.name])}})
+    wanted = manifests.deployment("db", namespace.name, [claim], len(pods), kind=kind, spec=spec)
+    if kind == "Job":
+        once = {"replicas": None, "selector": None, "template": {"spec": {"restartPolicy": "Never"}}}
+        wanted = manifests.merged(wanted, {"apiVersion": "batch/v1", "spec": once})
+    owner = namespace.create(manifests.merged(wanted, {"spec": {"template": {"spec": template or {}}}}))
+    namespace.admin.patch_status(owner, status or {})
+    reference = {key: wanted[key] for key in ("apiVersion", "kind")} | {"name": "db", "controller": True}
+    metadata = {"labels": {"app": "db"}, "ownerReferences": [reference | {"uid": owner["metadata"]["uid"]}]}
+    for name in pods:
+        namespace.admin.patch_status(namespace.pod(name, claim, node=namespace.name, metadata=metadata), READY)
+    return node
+
+
+def refusals(namespace):
+    """What each procedure says to a dry run; None if it would go ahead."""
+    options, said = {"dry_run": True, "kubeconfig": str(namespace.kubeconfig)}, []
+    for plan in (
+        lambda: volgrow.resize("pvc/data", "2Gi", offline=True, **options),
+        lambda: volgrow.rebind("pvc/data", **options),
+    ):
+        try:
+            said.append(plan() and None)
+        except volgrow.Refused as error:
+            said.append(str(error))
+    assert_no_procedure(namespace)
+    return said
+
+
+def assert_refused(namespace, words):
+    said = refusals(namespace)
+    assert all(words in (each or "") for each in said), said
+
+
+def test_a_cordon_or_a_taint_on_the_only_node(namespace):
+    node = running(namespace)
+    assert refusals(namespace) == [None, None]
+    namespace.admin.patch(node, {"spec": {"unschedulable": True}})
+    assert_refused(namespace, f"{namespace.name} is cordoned")
+    namespace.admin.patch(node, {"spec": {"unschedulable": None, "taints": [{"key": "x", "effect": "NoSchedule"}]}})
+    assert_refused(namespace, "has the taint x")
+
+
+def test_a_namespace_that_has_become_restricted(namespace):
+    running(namespace)
+    restricted = {"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}}
+    namespace.admin.patch(f"/api/v1/namespaces/{namespace.name}", restricted)
+    wait_for(lambda: any(refusals(namespace)))
+    assert_refused(namespace, "its replacement would be refused: violates PodSecurity")
+
+
+def test_a_quota_that_is_full_will_do_and_one_that_is_overdrawn_will_not(namespace):
+    running(namespace)
+    quota = namespace.create(manifest("v1", "ResourceQuota", "q", namespace.name, spec={"hard": {"pods": "1"}}))
+
+    namespace.admin.patch_status(quota, {"hard": {"pods": "1"}, "used": {"pods": "1"}})
+    assert refusals(namespace) == [None, None]
+    namespace.admin.patch_status(quota, {"used": {"pods": "2"}})
+    wait_for(lambda: any(refusals(namespace)))
+    assert_refused(namespace, "exceeded quota: q")
+
+
+IGNORES = {"rules": [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}]}
+
+
+@pytest.mark.parametrize(
+    ("spec", "words"),
+    [
+        ({"kind": "Job", "backoffLimit": 0}, "would fail for good"),
+        ({"kind": "Job", "backoffLimit": 0, "podFailurePolicy": IGNORES}, None),
+        ({"kind": "Job"}, None),
+        ({"updateStrategy": {"type": "OnDelete"}, "status": {"updateRevision": "2"}}, "Delete the pod yourself"),
+        ({"status": {"updateRevision": "2"}}, "whose rollout is unfinished"),
+        ({"updateStrategy": {"rollingUpdate": {"partition": 1}}, "status": {"updateRevision": "2"}}, None),
+        ({"template": {"nodeSelector": {"pool": "gone"}}}, "is not among those that it asks for"),
+        ({"template": {"serviceAccountName": "gone"}}, 'serviceaccount "gone" not found'),
+    ],
+)
+def test_a_controller_that_would_not_bring_the_same_pod_back(namespace, spec, words):
+    running(namespace, **spec)
+    if words:
+        assert_refused(namespace, words)
+    else:
+        assert refusals(namespace) == [None, None]
+
+
+def test_two_pods_of_a_claim_under_a_budget_that_allows_one(namespace):
+    running(namespace, "ReplicaSet", ("db-a", "db-b"))
+    budget = namespace.create(manifests.disruption_budget("db", namespace.name, minAvailable=1))
+    counts = {"expectedPods": 2, "currentHealthy": 2, "desiredHealthy": 1, "disruptionsAllowed": 1}
+    namespace.admin.patch_status(budget, counts | {"observedGeneration": 1})
+    assert_refused(namespace, "all 2 pods of the claim must stop together")
+
+
+def test_a_cordon_that_comes_while_a_budget_is_waited_for_stops_nothing(namespace, launch):
+    node = running(namespace)
+    budget = namespace.create(manifests.disruption_budget("db", namespace.name, maxUnavailable=0))
+    namespace.admin.patch_status(budget, {"currentHealthy": 1, "desiredHealthy": 1, "observedGeneration": 1})
+    run = launch("rebind", "pvc/data")
+    run.wait_for_log("waiting for a PodDisruptionBudget")
+    namespace.admin.patch(node, {"spec": {"unschedulable": True}})
+    namespace.admin.delete(budget)
+    assert run.process.wait(120) == 1 and "is cordoned" in run.log() and "was undone" in run.log(), run.log()
+    assert "deletionTimestamp" not in namespace.list("Pod")[0]["metadata"]
+    assert_no_procedure(namespace)
