@@ -13,14 +13,14 @@ def _encoded(text):
 
 
 def store_copies(server, originals, name, new_names):
-    """The originals share `name`. Each set of copies has another in its place, and new UIDs that match as before.
+    """Each set of copies has a new name wherever the originals have `name`, and new UIDs that match as before.
 
     The API server must be stopped, since its watches expect one object in each revision.
     """
     templates = {}
     for original in originals:
         metadata = {key: value for key, value in original["metadata"].items() if key != "resourceVersion"}
-        path = "/".join(filter(None, (f"{original['kind'].lower()}s", metadata.get("namespace"), name)))
+        path = "/".join(filter(None, (f"{original['kind'].lower()}s", metadata.get("namespace"), metadata["name"])))
         templates[f"/registry/{path}"] = json.dumps(original | {"metadata": metadata}, separators=(",", ":"))
 
     def puts(new_name):

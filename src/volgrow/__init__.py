@@ -19,6 +19,7 @@ __all__ = [
     "VolumeFile",
     "VolumeSpec",
     "VolumeStatus",
+    "Waste",
     "abort",
     "delete",
     "explain",
@@ -28,6 +29,7 @@ __all__ = [
     "rebind",
     "resize",
     "status",
+    "waste",
 ]
 
 if TYPE_CHECKING:
@@ -43,6 +45,7 @@ if TYPE_CHECKING:
         VolumeFile,
         VolumeSpec,
         VolumeStatus,
+        Waste,
         abort,
         delete,
         explain,
@@ -52,6 +55,7 @@ if TYPE_CHECKING:
         rebind,
         resize,
         status,
+        waste,
     )
 else:
 

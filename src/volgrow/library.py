@@ -21,6 +21,7 @@ from volgrow.operations import explain as explaining
 from volgrow.operations import procedures
 from volgrow.operations import resize as resizing
 from volgrow.operations import status as looking
+from volgrow.operations import waste as surveying
 from volgrow.operations.targets import parse_target
 from volgrow.spec import files
 from volgrow.spec.volume import VolumeFile as VolumeFile
@@ -31,6 +32,9 @@ from volgrow.workflow.growing import ResizeOptions
 from volgrow.workflow.moves import MigrateOptions, RebindOptions
 from volgrow.workflow.moves import Move as Move
 from volgrow.workflow.platform import Dialogue, PlatformOptions
+from volgrow.workflow.statistics import prometheus_source
+from volgrow.workflow.waste import HISTORY_DAYS, WasteOptions
+from volgrow.workflow.waste import Waste as Waste
 
 _log = logging.getLogger("volgrow")
 _Result = TypeVar("_Result")
@@ -105,6 +109,32 @@ def explain(target: str = "host", **where: Unpack[Where]) -> list[VolumeStatus]:
     return [
         VolumeStatus(**report_fields(report), findings=report.findings, unseen=report.view.unseen) for report in reports
     ]
+
+
+def waste(
+    target: str = "pvc",
+    *,
+    price: float | None = None,
+    image: str | None = None,
+    history_days: int = HISTORY_DAYS,
+    prometheus_url: str | None = None,
+    prometheus_token_file: str | None = None,
+    prometheus_ca_file: str | None = None,
+    prometheus_headers: Sequence[str] = (),
+    prometheus_labels: Sequence[str] = (),
+    **where: Unpack[Where],
+) -> list[Waste]:
+    """The Kubernetes volumes that are oversized, unused or left over, largest gain first. Logs what it cannot read."""
+    source = prometheus_source(
+        prometheus_url, prometheus_token_file, prometheus_ca_file, prometheus_headers, prometheus_labels
+    )
+    options = WasteOptions(
+        price=price, image=image, history_days=history_days, platform=PlatformOptions(prometheus=source)
+    )
+    found = _run(surveying.waste(parse_target(target), Scope(**where), options))
+    for phrase in found.unseen:
+        _log.warning("not seen: %s", phrase)
+    return found.rows
 
 
 def resize(

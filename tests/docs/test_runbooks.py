@@ -80,3 +80,4 @@ def test_a_set_grows_from_git_and_is_made_smaller_again(workload, follow):
     wait_for(lambda: space(workload) > 560 * MIB)
     assert (done := follow("Make a volume smaller")).returncode == 0, done.stderr
     assert space(workload) < 320 * MIB
+    assert "volgrow delete pv/" in follow("We pay for empty disks").stdout

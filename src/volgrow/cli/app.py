@@ -17,6 +17,7 @@ from volgrow.cli.plugin import plugin
 from volgrow.cli.resize import resize
 from volgrow.cli.status import status
 from volgrow.cli.volume_files import apply, validate
+from volgrow.cli.waste import waste
 from volgrow.core.errors import BadInput, ExitCode, VolgrowError
 from volgrow.core.version import __version__
 
@@ -58,6 +59,7 @@ for command in (
     status,
     resize,
     explain,
+    waste,
     rebind,
     migrate,
     abort,

@@ -80,7 +80,10 @@ def rebind(
 
 
 def migrate(
-    target: Annotated[str, typer.Argument(metavar="TARGET", help="pvc/NAME, or sts/NAME for each replica in turn.")],
+    target: Annotated[
+        str,
+        typer.Argument(metavar="TARGET", help="pvc/NAME, pod/NAME, deploy/NAME, or sts/NAME for each replica in turn."),
+    ],
     image: Annotated[str, typer.Option("--image", metavar="IMAGE", help="An image with sh and rsync, for the copy.")],
     size: Annotated[
         str | None, typer.Option("--size", metavar="SIZE", help="Smaller or larger. Default: the present size.")

@@ -13,9 +13,10 @@ from typing import NamedTuple, TextIO
 
 from volgrow.core.errors import ExitCode, Refused
 from volgrow.core.sizes import format_size
-from volgrow.core.text import printable
+from volgrow.core.text import one_line, printable
 from volgrow.diagnosis.report import Report, State
 
+_UNSEEN_SHOWN = 5
 STATE_STYLES = {"ready": "green", "growing": "cyan", "waiting": "yellow", "failed": "bold red"}
 
 
@@ -89,14 +90,26 @@ def print_cells(lines: Sequence[Sequence[Cell]]) -> None:
         console.print(text)
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+def table_cells(header: Sequence[str], rows: Iterable[Sequence[str]]) -> list[list[Cell]]:
     """Never wraps or cuts a cell, so that a name can be copied and a line can be searched."""
     table = [[Cell(name, "bold") for name in header]]
     for row in rows:
         cells = zip(header, row, strict=True)
         table.append([Cell.of(text, STATE_STYLES.get(text, "") if name == "STATE" else "") for name, text in cells])
     widths = [max(cell.width for cell in column) for column in zip(*table, strict=True)]
-    print_cells([[cell.padded(width + 2) for cell, width in zip(row, widths, strict=True)] for row in table])
+    return [[cell.padded(width + 2) for cell, width in zip(row, widths, strict=True)] for row in table]
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    print_cells(table_cells(header, rows))
+
+
+def note_unseen(unseen: Iterable[str], where_else: str = "") -> None:
+    phrases = list(dict.fromkeys(unseen))
+    for phrase in phrases[:_UNSEEN_SHOWN]:
+        note(f"not seen: {one_line(phrase)}")
+    if len(phrases) > _UNSEEN_SHOWN:
+        note(f"not seen: {len(phrases) - _UNSEEN_SHOWN} more things{where_else}")
 
 
 def size_text(size_bytes: int | None) -> str:

@@ -4,8 +4,7 @@ from typing import Annotated
 
 import typer
 
-from volgrow.core.errors import BadInput
-from volgrow.workflow.statistics import PrometheusSource
+from volgrow.workflow.statistics import prometheus_source
 
 Url = Annotated[
     str | None,
@@ -26,14 +25,4 @@ Labels = Annotated[
     typer.Option("--prometheus-label", metavar="NAME=VALUE", help="Read only such series: cluster=prod. Repeatable."),
 ]
 
-
-def source(
-    url: str | None, token_file: str | None, ca_file: str | None, headers: list[str] | None, labels: list[str] | None
-) -> PrometheusSource | None:
-    if url is not None:
-        return PrometheusSource(
-            url=url, token_file=token_file, ca_file=ca_file, headers=tuple(headers or ()), labels=tuple(labels or ())
-        )
-    if token_file or ca_file or headers or labels:
-        raise BadInput("the other --prometheus flags need --prometheus-url")
-    return None
+source = prometheus_source

@@ -10,17 +10,15 @@ import typer
 
 from volgrow.cli import options, prometheus
 from volgrow.cli.fleet_table import Order, in_order, print_compact, print_totals, print_wide
-from volgrow.cli.output import exit_code, note, print_json, say
+from volgrow.cli.output import exit_code, note, note_unseen, print_json, say
 from volgrow.cli.terminal import Terminal
 from volgrow.core.errors import BadInput, VolgrowError
 from volgrow.core.targets import MOUNTS, Scope, Target
-from volgrow.core.text import one_line
 from volgrow.diagnosis.report import Report
 from volgrow.operations.targets import parse_target
 from volgrow.workflow.fields import report_fields
 from volgrow.workflow.platform import PlatformOptions
 
-_UNSEEN_SHOWN = 5
 _ELSEWHERE = "No volumes on this host. Try `volgrow status pvc`, `status nomad` or `status --mounts`."
 _RowKey = tuple[str, int]
 
@@ -29,14 +27,6 @@ class StatusFormat(StrEnum):
     TABLE = "table"
     WIDE = "wide"
     JSON = "json"
-
-
-def _note_unseen(reports: Sequence[Report]) -> None:
-    phrases = list(dict.fromkeys(phrase for report in reports for phrase in report.view.unseen))
-    for phrase in phrases[:_UNSEEN_SHOWN]:
-        note(f"not seen: {one_line(phrase)}")
-    if len(phrases) > _UNSEEN_SHOWN:
-        note(f"not seen: {len(phrases) - _UNSEEN_SHOWN} more things, which `volgrow explain` names")
 
 
 def _print_footer(reports: Sequence[Report], target: Target) -> None:
@@ -140,5 +130,5 @@ def status(
     else:
         print_rows(reports)
         _print_footer(reports, wanted)
-    _note_unseen(reports)
+    note_unseen((phrase for each in reports for phrase in each.view.unseen), ", which `volgrow explain` names")
     raise typer.Exit(exit_code(reports))

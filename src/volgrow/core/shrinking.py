@@ -8,10 +8,14 @@ _LOG_BYTES = 64 * MIB  # XFS's smallest log, which does not shrink with the volu
 _UNCOPIED_SHARE = 0.02  # an empty XFS reports about this much of its size as used, and so does the new one
 
 
+def own_figures(usage: Usage | None, volume_bytes: int) -> Usage | None:
+    """A filesystem that is larger than the volume is shared with others, and says nothing of this one."""
+    return usage if usage and usage.is_possible and 0 < usage.filesystem_bytes <= volume_bytes else None
+
+
 def share_after_move(usage: Usage | None, volume_bytes: int, size_bytes: int) -> float | None:
     """An estimate of how full a new volume of that size would be. None without figures of the volume's own."""
-    # A filesystem that is larger than the volume is shared with others, and says nothing of this one.
-    if usage is None or not usage.is_possible or not 0 < usage.filesystem_bytes <= volume_bytes:
+    if (usage := own_figures(usage, volume_bytes)) is None:
         return None
     overhead = volume_bytes - usage.used_bytes - usage.available_bytes
     room = size_bytes - max(overhead * size_bytes / volume_bytes, min(overhead, _LOG_BYTES))

@@ -1,12 +1,14 @@
 """What is known of each driver and tool, from the files in signatures/."""
 
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
 from typing import Literal, TypeVar
 
 import msgspec
 
-from volgrow.core.sizes import parse_size
+from volgrow.core.sizes import parse_quantity, parse_size, round_up
 
 Confidence = Literal["certain", "likely"]
 
@@ -56,6 +58,20 @@ class ChangeBudget(Table, frozen=True, kw_only=True):
     hours: int
 
 
+class DiskType(Table, frozen=True, kw_only=True):
+    """The sizes that a new volume can have. The defaults suit a driver of which nothing is known."""
+
+    when: dict[str, tuple[str, ...]] = {}  # patterns for a class's parameters, in lower case. An absent one is ""
+    smallest: str = "1Gi"
+    unit: str = "1Gi"  # a larger one is a multiple of this
+    slower: str | None = None  # how its speed follows its size
+    source: str = ""  # a file in the driver's repository, or else where it was read
+
+    def size_for(self, needed_bytes: int) -> int:
+        smallest = parse_quantity(self.smallest)
+        return smallest if needed_bytes <= smallest else round_up(needed_bytes, parse_quantity(self.unit))
+
+
 class DriverFacts(Table, frozen=True, kw_only=True):
     title: str
     names: tuple[str, ...] = ()  # none for a tool, or for a part of the platform
@@ -63,6 +79,7 @@ class DriverFacts(Table, frozen=True, kw_only=True):
     commit: str | None = None
     expansion: Literal["online", "offline", "never", "unenforced"] | None = None  # None: it depends on the version
     max_size: str | None = None  # of its largest type of disk
+    disks: tuple[DiskType, ...] = msgspec.field(default=(), name="disk")  # the first that matches a class counts
     budget: ChangeBudget | None = None
     controller: Workload | None = None
     node: Workload | None = None
@@ -90,6 +107,17 @@ def driver_facts(name: str | None) -> DriverFacts | None:
     return next(
         (facts for facts in all_drivers() for known in facts.names if f".{known.replace('/', '.')}." in padded), None
     )
+
+
+def disk_type(driver: str | None, parameters: Mapping[str, object]) -> DiskType:
+    """Of the volumes that a class with those parameters provisions."""
+    facts, given = driver_facts(driver), {name.lower(): str(value).lower() for name, value in parameters.items()}
+    for disk in facts.disks if facts else ():
+        if all(
+            any(fnmatchcase(given.get(name, ""), each) for each in patterns) for name, patterns in disk.when.items()
+        ):
+            return disk
+    return DiskType()
 
 
 def driver_named_in(text: str) -> str | None:

@@ -29,6 +29,10 @@ def default_target(dump_paths: Sequence[str]) -> Target:
 async def explain(target: Target, scope: Scope, options: PlatformOptions = _DEFAULTS) -> list[Report]:
     # A sweep costs a fixed number of lists, and the kubelets' statistics would add a request for each node.
     options = replace(options, ask_drivers=True, read_usage=not scope.all_namespaces)
+    if target.kind == "pv":
+        check_usage("explain", target, scope, options)
+        if released := await kubernetes.explain_released(target, scope):
+            return [released]
     if scope.all_namespaces:
         return await status(target, scope, options)
     reports = await status_with_verdicts(target, scope, options)

@@ -24,6 +24,7 @@ _KUBERNETES = _Kinds("a live Kubernetes cluster", ("pvc", "sts", "pod", "deploy"
 _ONE_PVC = _Kinds("one claim", ("pvc", "pod", "deploy", "pv"))
 _STATEFULSET = _Kinds("a StatefulSet", ("sts",))
 _PVC_OR_SET = _Kinds("pvc/NAME or sts/NAME", ("pvc", "sts"))
+_MOVABLE = _Kinds("pvc/NAME, sts/NAME, pod/NAME or deploy/NAME", ("pvc", "sts", "pod", "deploy"))
 _NOMAD = _Kinds("Nomad", ("nomad",))
 _PATH = _Kinds("a mount's path, such as /data", (MOUNTS.kind,))
 _NAMESPACED = _Kinds("Kubernetes or Nomad", (*_KUBERNETES.kinds, "nomad", PASTED.kind))
@@ -83,14 +84,17 @@ FLAGS = {
     "same_disks": FlagUse("--same-disks", _PATH),
     "move_swap": FlagUse("--move-swap", _PATH),
     "new_disks": FlagUse("--add-disk", _PATH),
+    "price": FlagUse("--price", _KUBERNETES),
+    "history_days": FlagUse("--history-days", _KUBERNETES, needs=("prometheus",)),
     "is_max": FlagUse("max", _PATH),
 }
 
 # Every target takes the commands that are not here.
 _COMMANDS = {
     "rebind": FlagUse("rebind", _Kinds("pvc/NAME", ("pvc",)), is_for_one=True),
-    "migrate": FlagUse("migrate", _PVC_OR_SET, is_for_one=True),
+    "migrate": FlagUse("migrate", _MOVABLE, is_for_one=True),
     "delete": FlagUse("delete", _Kinds("pv/NAME, or on the command line a host volume", ("pv",)), is_for_one=True),
+    "waste": FlagUse("waste", _KUBERNETES),
     "abort": FlagUse("abort", _PVC_OR_SET, is_for_one=True),
     "fix": FlagUse("--fix", _Kinds("claims in a live Kubernetes cluster", _KUBERNETES.kinds)),
     "autoscale": FlagUse("autoscale", _AUTOSCALED),

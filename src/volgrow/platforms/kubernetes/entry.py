@@ -27,6 +27,7 @@ if TYPE_CHECKING:  # these load asyncio, which reading a dump does without
     from volgrow.workflow.growing import ResizeOptions
     from volgrow.workflow.moves import MigrateOptions, Move, RebindOptions
     from volgrow.workflow.procedure import Aborted
+    from volgrow.workflow.waste import WasteOptions, WasteSurvey
     from volgrow.workflow.watching import VolumeWatch
 
 
@@ -39,6 +40,12 @@ def _connect(scope: Scope, options: PlatformOptions, kind: str = "pvc") -> Abstr
 
         return open_platform(scope, options, StatefulSetPlatform, kind)
     return open_platform(scope, options, PvcPlatform if kind == "pvc" else WorkloadPlatform, kind)
+
+
+def _only_claim(target: Target, views: Sequence[VolumeView], or_else: str = "") -> VolumeView:
+    if len(views) > 1:
+        raise BadInput(f"{target} has several claims; name one of {', '.join(view.target for view in views)}{or_else}")
+    return views[0]
 
 
 class KubernetesEntry(Entry):
@@ -94,9 +101,8 @@ class KubernetesEntry(Entry):
             if is_procedure and target.kind == "pvc":
                 return await resize_by_procedure(platform, platform.namespace, name, size, options, dialogue)
             views = await views_to_grow(platform, target)
-            if target.name and len(views) > 1 and (is_procedure or not options.every):
-                choices = ", ".join(view.target for view in views) + ("" if is_procedure else ", or give --all")
-                raise BadInput(f"{target} has several claims; name one of {choices}")
+            if target.name and (is_procedure or not options.every):
+                _only_claim(target, views, "" if is_procedure else ", or give --all")
             if is_procedure:
                 namespace, name = views[0].namespace or "", views[0].name
                 return await resize_by_procedure(platform, namespace, name, size, options, dialogue)
@@ -125,11 +131,29 @@ async def migrate(target: Target, scope: Scope, options: MigrateOptions, dialogu
     from volgrow.platforms.kubernetes.procedures.migrate import migrate
     from volgrow.platforms.kubernetes.statefulset.migrate import migrate_set
 
+    name = target.name or ""
+    if target.kind not in ("pvc", "sts"):
+        async with _connect(scope, PlatformOptions(read_usage=False), target.kind) as workload:
+            name = _only_claim(target, await workload.views(name)).name
     async with _connect(scope, PlatformOptions()) as platform:
         if target.kind == "sts":
-            return await migrate_set(platform, platform.namespace, target.name or "", options, dialogue)
+            return await migrate_set(platform, platform.namespace, name, options, dialogue)
         floor = partial(min_size_of, platform.lister)
-        return [await migrate(platform, platform.namespace, target.name or "", options, dialogue, floor)]
+        return [await migrate(platform, platform.namespace, name, options, dialogue, floor)]
+
+
+async def waste(target: Target, scope: Scope, options: WasteOptions) -> WasteSurvey:
+    from volgrow.platforms.kubernetes.waste.survey import survey
+
+    async with _connect(scope, options.platform, target.kind) as platform:
+        return await survey(platform, target.name, options)
+
+
+async def explain_released(target: Target, scope: Scope) -> Report | None:
+    from volgrow.platforms.kubernetes.waste.survey import explain_released
+
+    async with _connect(scope, PlatformOptions()) as platform:
+        return await explain_released(platform, target.name or "")
 
 
 async def delete_pv(target: Target, scope: Scope, options: ChangeOptions, dialogue: Dialogue) -> str:

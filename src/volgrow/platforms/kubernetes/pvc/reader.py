@@ -113,10 +113,10 @@ class PvcReader:
         """What may explain the state of a resize."""
         pvcs = self.pvcs
         if not pvcs:
-            await self._read_volumes()
+            await self.read_volumes()
             return
         await asyncio.gather(
-            self._read_volumes(),
+            self.read_volumes(),
             self._named(STORAGE_CLASSES, (pvc.class_name for pvc in pvcs)),
             self.read_pods(),
             *([self._list(STATEFULSETS, self._namespace)] if any(map(_has_ordinal, pvcs)) else []),
@@ -154,6 +154,10 @@ class PvcReader:
             await self._list(EVENTS, self._namespace, _OF_PVCS)
         self.index.last_logs = await logs.of(crashing)
 
+    def has_record(self, key: Key) -> bool:
+        """A procedure is working on that PVC, or was interrupted."""
+        return key in self._records
+
     def released(self) -> list[DetailedPv]:
         """The PVs that a PVC in scope has left behind."""
         released = ((pv, pv.spec.claim_ref) for pv in self.index.volumes.values() if pv.is_released)
@@ -187,7 +191,7 @@ class PvcReader:
         has_grown, is_shared = pvc.status.allocated_resources.storage, len({pod.spec.node_name for pod in placed}) > 1
         return bool(has_grown and is_shared) or any(pod.status.phase == "Pending" for pod in placed)
 
-    async def _read_volumes(self) -> None:
+    async def read_volumes(self) -> None:
         names = {pvc.spec.volume_name for pvc in self.pvcs}
         if self.keeps_released:
             await self._list(PVS, None, only=lambda pv: pv.name in names or pv.status.phase != "Bound")

@@ -1,0 +1,1 @@
+"""`waste`: the volumes that are too large, unused or left over."""

@@ -1,0 +1,121 @@
+"""PVCs that no pod names, and that no workload would start a pod for."""
+
+import asyncio
+from collections.abc import Iterator, Sequence
+
+from msgspec import field
+
+from volgrow.core.durations import format_age
+from volgrow.diagnosis.right_size import disk_bytes
+from volgrow.kube.cache import Lister
+from volgrow.kube.errors import ApiError
+from volgrow.kube.objects import Metadata, Object, OwnerReference, Part
+from volgrow.kube.resources import STATEFULSETS, Resource
+from volgrow.platforms.kubernetes.causes.facts import PvcView
+from volgrow.platforms.kubernetes.causes.situation import PvcSituation
+from volgrow.platforms.kubernetes.objects.full import DetailedPvc, parse_time
+from volgrow.platforms.kubernetes.objects.minimal import PODS, Pod, PodSpec
+from volgrow.platforms.kubernetes.view.build import pvc_key
+from volgrow.platforms.kubernetes.view.index import Key, ObjectIndex
+from volgrow.workflow.waste import Waste, WasteKind
+
+
+class _OwnedMetadata(Metadata, frozen=True):
+    owner_references: tuple[OwnerReference, ...] = ()
+
+
+class _Template(Part, frozen=True):
+    spec: PodSpec = PodSpec()
+
+
+class _WorkloadSpec(Part, frozen=True):
+    template: _Template | None = None
+    job_template: "_Workload | None" = None
+    replicas: int = 1
+
+
+class _Workload(Object, frozen=True):
+    metadata: _OwnedMetadata = _OwnedMetadata()
+    spec: _WorkloadSpec = field(default_factory=_WorkloadSpec)
+
+    def claim_names(self) -> Iterator[str]:
+        """Those in its pod template. An old revision of a Deployment starts no pod."""
+        if self.spec.job_template:
+            yield from self.spec.job_template.claim_names()
+        is_old_revision = not self.spec.replicas and any(
+            owner.kind == "Deployment" for owner in self.metadata.owner_references
+        )
+        volumes = self.spec.template.spec.volumes if self.spec.template and not is_old_revision else ()
+        yield from (each.persistent_volume_claim.claim_name for each in volumes if each.persistent_volume_claim)
+
+
+_WORKLOADS = (
+    STATEFULSETS.read_as(_Workload),
+    Resource("apps/v1", "Deployment", "deployments", _Workload),
+    Resource("apps/v1", "ReplicaSet", "replicasets", _Workload),
+    Resource("apps/v1", "DaemonSet", "daemonsets", _Workload),
+    Resource("batch/v1", "Job", "jobs", _Workload),
+    Resource("batch/v1", "CronJob", "cronjobs", _Workload),
+)
+_ENDED = "status.phase!=Running,status.phase!=Pending"
+
+
+async def _named_claims(lister: Lister, namespace: str | None, unseen: list[str]) -> set[Key] | None:
+    """By a workload, or by a pod that has ended. None unless all of those could be read."""
+    named, problems = set[Key](), list[str]()
+
+    def take(found: _Workload | Pod) -> None:
+        names = (source.claim_name for source in found.claims()) if isinstance(found, Pod) else found.claim_names()
+        named.update((found.metadata.namespace, name) for name in names)
+
+    async def read(resource: Resource[_Workload | Pod], fields: str | None = None) -> None:
+        try:
+            problems.extend(
+                f"{each.key} is unreadable" for each in await lister.visit(resource, namespace, take, fields)
+            )
+        except ApiError as error:
+            problems.append(str(error))
+
+    await asyncio.gather(read(PODS, _ENDED), *map(read, _WORKLOADS))
+    unseen += [f"which claims are unused: {problem}" for problem in sorted(problems)]
+    return None if problems else named
+
+
+def _row(pvc: DetailedPvc, view: PvcView) -> Waste:
+    situation, facts = PvcSituation(view), view.cluster
+    marks = (each for each in pvc.status.conditions if (each.type, each.status) == ("Unused", "True"))
+    age = situation.age(next((parse_time(each.last_transition_time) for each in marks), None))
+    basis = "no pod or workload names it" + ("" if age is None else f", and it was last used {format_age(age)} ago")
+    notes = []
+    if facts.statefulset:
+        notes.append(f"sts/{facts.statefulset} left it in a scale-down, and takes it again in a scale-up")
+    if facts.operator:
+        notes.append(f"it belongs to {facts.operator.title}, which may start a pod for it")
+    return Waste(
+        target=view.target,
+        namespace=pvc.metadata.namespace,
+        kind=WasteKind.UNUSED,
+        capacity_bytes=disk_bytes(view),
+        reclaimable_bytes=None if situation.limits_nothing else disk_bytes(view),
+        basis=basis,
+        claims=(view.name,),
+        age_seconds=None if age is None else round(age.total_seconds()),
+        notes=tuple(notes),
+    )
+
+
+def _may_have_replica(key: Key, index: ObjectIndex) -> bool:
+    sets = index.templates.get((key[0], key[1].rpartition("-")[0]), ())
+    return STATEFULSETS.kind in index.unseen or any(owner.place_of(key[1], {}) for owner, _ in sets)
+
+
+async def unused(
+    lister: Lister,
+    namespace: str | None,
+    index: ObjectIndex,
+    podless: Sequence[tuple[DetailedPvc, PvcView]],
+    unseen: list[str],
+) -> list[Waste]:
+    podless = [(pvc, view) for pvc, view in podless if not _may_have_replica(pvc_key(pvc), index)]
+    named = await _named_claims(lister, namespace, unseen) if podless else None
+    return [_row(pvc, view) for pvc, view in podless if named is not None and pvc_key(pvc) not in named]
