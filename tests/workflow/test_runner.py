@@ -66,6 +66,21 @@ class World:
         return asyncio.run(abort_procedure(self.procedure, ChangeOptions(**options), self.dialogue))
 
 
+def test_a_warning_is_no_part_of_the_question_and_comes_once():
+    asked, noted = [], []
+    dialogue = Dialogue(lambda question, _: asked.append(question), noted.append)
+    asyncio.run(confirm_plan("Plan:", [World().procedure, "warning: hot", "warning: hot"], ChangeOptions(), dialogue))
+    assert noted == ["warning: hot"] and "hot" not in asked[0]
+
+
+def test_a_step_has_its_extra_time_beyond_the_timeout():
+    world = World(hold=lambda: asyncio.sleep(0.1))
+    first = world.procedure.steps[0]
+    world.procedure = replace(world.procedure, steps=[replace(first, extra_seconds=60)])
+    world.run(timeout_seconds=0.05)
+    assert world.log == ["hold"]
+
+
 def raising(error):
     async def trouble():
         raise error

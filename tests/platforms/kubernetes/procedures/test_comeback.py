@@ -113,14 +113,27 @@ def test_two_pods_of_a_claim_under_a_budget_that_allows_one(namespace):
     assert_refused(namespace, "all 2 pods of the claim must stop together")
 
 
-def test_a_cordon_that_comes_while_a_budget_is_waited_for_stops_nothing(namespace, launch):
+def cordon(namespace, node):
+    namespace.admin.patch(node, {"spec": {"unschedulable": True}})
+    return "is cordoned"
+
+
+def tighten_storage_quota(namespace, _):
+    hard = {"hard": {"requests.storage": "1Mi"}}
+    quota = namespace.create(manifest("v1", "ResourceQuota", "q", namespace.name, spec=hard))
+    namespace.admin.patch_status(quota, hard | {"used": {"requests.storage": "1Gi"}})
+    return "the quota q has 1MiB left"
+
+
+@pytest.mark.parametrize("change", [cordon, tighten_storage_quota])
+def test_what_changes_while_a_budget_is_waited_for_stops_nothing(namespace, launch, change):
     node = running(namespace)
     budget = namespace.create(manifests.disruption_budget("db", namespace.name, maxUnavailable=0))
     namespace.admin.patch_status(budget, {"currentHealthy": 1, "desiredHealthy": 1, "observedGeneration": 1})
     run = launch("rebind", "pvc/data")
     run.wait_for_log("waiting for a PodDisruptionBudget")
-    namespace.admin.patch(node, {"spec": {"unschedulable": True}})
+    words = change(namespace, node)
     namespace.admin.delete(budget)
-    assert run.process.wait(120) == 1 and "is cordoned" in run.log() and "was undone" in run.log(), run.log()
+    assert run.process.wait(120) == 1 and words in run.log() and "was undone" in run.log(), run.log()
     assert "deletionTimestamp" not in namespace.list("Pod")[0]["metadata"]
     assert_no_procedure(namespace)

@@ -114,6 +114,8 @@ class MoveState:
         if change := await swap.change_by_others():
             raise self.must_abort(change)
         if present is PvcWithName.STRANGER:
+            if await swap.hold.is_released():  # its namespace was deleted and made again
+                raise self.must_abort(f"an earlier PVC of that name has an unfinished {PROCEDURES[self.kind].title}")
             raise swap.intrusion()
         if present is PvcWithName.RESTORED and self.found:
             raise self.must_abort(f"its {PROCEDURES[self.kind].title} was being undone")

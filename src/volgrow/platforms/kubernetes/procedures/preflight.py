@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from volgrow.core.errors import Refused
 from volgrow.kube.client import ApiClient
 from volgrow.kube.errors import ApiError
+from volgrow.kube.objects import OwnerReference
 from volgrow.kube.rbac import permissions
 from volgrow.kube.resources import Json
 from volgrow.platforms.kubernetes.objects.full import (
@@ -21,8 +22,8 @@ from volgrow.platforms.kubernetes.procedures.controllers import BY_HAND
 from volgrow.platforms.kubernetes.procedures.eviction import EVICTION_PERMISSIONS, dry_run_eviction
 from volgrow.platforms.kubernetes.procedures.holds import POLICY_PERMISSIONS, HoldKind, choose_hold
 from volgrow.platforms.kubernetes.procedures.lock import passes_admission
-from volgrow.platforms.kubernetes.procedures.replace_pvc import living_owners
-from volgrow.platforms.kubernetes.procedures.retained_pvs import POLICY_FIELD, SwapAnnotation, patch_pv
+from volgrow.platforms.kubernetes.procedures.retained_pvs import POLICY_FIELD, SwapAnnotation, claim_manifest, patch_pv
+from volgrow.platforms.kubernetes.pvc.quota import Charge, check_room, read_quotas
 
 SWAP_PERMISSIONS = (
     *permissions("get list patch", PVS),
@@ -104,3 +105,32 @@ async def dry_run_pvc(client: ApiClient, namespace: str, claim: str, manifest: J
             raise
         if "exceeded quota" not in error.detail:
             raise unchanged(claim, f"the new PVC would be refused: {error}") from error
+
+
+async def _lives(client: ApiClient, namespace: str, owner: OwnerReference) -> bool:
+    resource = await client.discover(owner.api_version, owner.kind)
+    found = await client.find(resource, owner.name, namespace) if resource else None
+    return found is not None and found.metadata.uid == owner.uid and not found.metadata.deletion_timestamp
+
+
+async def living_owners(client: ApiClient, namespace: str, owners: Sequence[OwnerReference]) -> list[OwnerReference]:
+    """The garbage collector deletes a new PVC whose owner has gone."""
+    return [owner for owner in owners if await _lives(client, namespace, owner)]
+
+
+async def check_creatable(
+    client: ApiClient,
+    annotation: SwapAnnotation,
+    new_pv: DetailedPv,
+    old_pv: DetailedPv | None,
+    gone: Sequence[DetailedPvc],
+) -> None:
+    """Raises unless the PVC would be admitted on the new PV, and by an undo on the old, once `gone` have gone."""
+    namespace, claim = annotation.namespace, annotation.claim
+    ways = [(claim_manifest(annotation, new_pv, annotation.class_name, annotation.requested_bytes), gone)]
+    if old_pv:  # a temporary PVC still counts then
+        ways.append((claim_manifest(annotation, old_pv, old_pv.class_name, None), gone[:1]))
+    quotas = await read_quotas(client, namespace, lambda _: None)
+    for manifest, freed in ways:
+        await dry_run_pvc(client, namespace, claim, manifest)
+        check_room(quotas, f"pvc/{claim}", [Charge.of_new(namespace, manifest)], list(map(Charge.of, freed)))

@@ -16,9 +16,9 @@ from volgrow.platforms.kubernetes.procedures.move import (
     source_warnings,
 )
 from volgrow.platforms.kubernetes.procedures.preflight import (
+    check_creatable,
     check_pods,
     check_replaceable,
-    dry_run_pvc,
     provisioner_of,
     unchanged,
 )
@@ -28,11 +28,9 @@ from volgrow.platforms.kubernetes.procedures.retained_pvs import (
     KeptFields,
     RecordedPv,
     SwapAnnotation,
-    claim_manifest,
     holder_of,
 )
 from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
-from volgrow.platforms.kubernetes.pvc.quota import Charge, check_room, read_quotas
 from volgrow.workflow.moves import Move, MoveAction, RebindOptions
 from volgrow.workflow.platform import Dialogue
 from volgrow.workflow.procedure import Procedure, Step
@@ -118,22 +116,16 @@ def _new_annotation(state: MoveState, pv: DetailedPv, class_name: str | None) ->
 
 
 async def _check_new(state: MoveState, annotation: SwapAnnotation, pv: DetailedPv, options: RebindOptions) -> list[str]:
-    client, namespace, claim, pvc = state.platform.client, state.namespace, state.claim, state.pvc
+    client, pvc = state.platform.client, state.pvc
     if options.class_name:
         await _check_class(state, pv, options.class_name)
     if state.pv:
         await _refuse_during_a_call(state)
-    homes = {pv.name: (pv, annotation.class_name)}
-    if state.pv and state.pv is not pv:  # where `abort` would create it
-        homes[state.pv.name] = state.pv, state.pv.class_name
-    warnings = await check_replaceable(client, annotation, pvc, [home for home, _ in homes.values()])
-    quotas = await read_quotas(client, namespace, state.tell)
-    for home, class_name in homes.values():
-        manifest = claim_manifest(annotation, home, class_name, None)
-        await dry_run_pvc(client, namespace, claim, manifest)
-        check_room(quotas, f"pvc/{claim}", [Charge.of_new(namespace, manifest)], [Charge.of(pvc)] if pvc else [])
-    if state.pv and state.pv is not pv:
-        warnings.append(f"the pods will see the data on PV {pv.name}; what they have now stays on PV {state.pv.name}")
+    left = state.pv if state.pv is not pv else None
+    warnings = await check_replaceable(client, annotation, pvc, [pv, left] if left else [pv])
+    await check_creatable(client, annotation, pv, left, [pvc] if pvc else [])
+    if left:
+        warnings.append(f"the pods will see the data on PV {pv.name}; what they have now stays on PV {left.name}")
     return warnings
 
 

@@ -15,17 +15,17 @@ from volgrow.core.sizes import format_size, parse_quantity
 from volgrow.core.view import VolumeView
 from volgrow.diagnosis.causes.controller import BACKEND_TIMEOUT
 from volgrow.diagnosis.diagnose import diagnose
-from volgrow.kube.client import ApiClient, Propagation
+from volgrow.kube.client import Propagation
 from volgrow.kube.errors import ApiError
-from volgrow.kube.objects import OwnerReference
 from volgrow.platforms.kubernetes.causes.facts import as_pvc
-from volgrow.platforms.kubernetes.objects.full import PVCS, DetailedPod, DetailedPvc
+from volgrow.platforms.kubernetes.objects.full import PVCS, PVS, DetailedPod, DetailedPvc
 from volgrow.platforms.kubernetes.objects.minimal import PRE_RESIZE_CAPACITY
 from volgrow.platforms.kubernetes.procedures.comeback import Comeback
 from volgrow.platforms.kubernetes.procedures.controllers import pods_wanted
 from volgrow.platforms.kubernetes.procedures.eviction import VolumeUsers, grace_seconds, stop_pods
 from volgrow.platforms.kubernetes.procedures.holds import PolicyHold
 from volgrow.platforms.kubernetes.procedures.pods import pods_using
+from volgrow.platforms.kubernetes.procedures.preflight import check_creatable, living_owners
 from volgrow.platforms.kubernetes.procedures.retained_pvs import (
     KeptFields,
     RecordedPv,
@@ -113,12 +113,15 @@ class Swap:
 
     async def _check_comeback(self) -> None:
         await self._check_unchanged()
-        annotation = self.annotation
-        staged = await self.client.find(PVCS, annotation.staging, self.namespace) if annotation.staging else None
-        moves_to = annotation.target.name if annotation.target and annotation.target != annotation.source else None
-        await Comeback(
-            self.client, self.namespace, self.claim, staged.spec.volume_name if staged else moves_to
-        ).check_again()
+        client, annotation, (present, pvc) = self.client, self.annotation, await self.look()
+        staged = await client.find(PVCS, annotation.staging, self.namespace) if annotation.staging else None
+        new_name = staged.spec.volume_name if staged else annotation.target.name if annotation.target else ""
+        old_name = annotation.source.name if annotation.source else None
+        await Comeback(client, self.namespace, self.claim, new_name if new_name != old_name else None).check_again()
+        if pvc and present is PvcWithName.OLD and new_name:
+            old_pv = await client.get(PVS, old_name) if old_name and old_name != new_name else None
+            gone = [pvc, staged] if staged else [pvc]
+            await check_creatable(client, annotation, await client.get(PVS, new_name), old_pv, gone)
 
     def retain_step(self) -> Step:
         names = " and ".join(each.name for each in self.annotation.pvs)
@@ -145,6 +148,7 @@ class Swap:
         ]
 
     async def retain(self) -> None:
+        await self._check_unchanged()
         present, pvc = await self.look()
         if present is PvcWithName.STRANGER:
             raise self.intrusion()
@@ -290,14 +294,3 @@ class Swap:
         if was_deleted_by_us or present is PvcWithName.RESTORED:
             return True
         return bool(await pods_wanted(self.client, self.namespace, self.claim))
-
-
-async def _lives(client: ApiClient, namespace: str, owner: OwnerReference) -> bool:
-    resource = await client.discover(owner.api_version, owner.kind)
-    found = await client.find(resource, owner.name, namespace) if resource else None
-    return found is not None and found.metadata.uid == owner.uid and not found.metadata.deletion_timestamp
-
-
-async def living_owners(client: ApiClient, namespace: str, owners: Sequence[OwnerReference]) -> list[OwnerReference]:
-    """The garbage collector deletes a new PVC whose owner has gone."""
-    return [owner for owner in owners if await _lives(client, namespace, owner)]

@@ -157,7 +157,7 @@ async def respect_locks(client: ApiClient, views: Sequence[VolumeView], dialogue
             if is_at_work:
                 raise Refused(
                     f"{own[name].target}: a procedure of another run is working on it, and may replace its PV; "
-                    "wait for that, or stop it. Nothing was changed."
+                    "wait for that, or stop it. `volgrow explain` shows one that was interrupted. Nothing was changed."
                 )
             dialogue.note(f"warning: {own[name].target} has an unfinished procedure; `volgrow explain` says more")
 

@@ -159,4 +159,10 @@ async def migrate_set(
     heading = f"{target} in namespace {namespace} will move to new volumes, one replica at a time:"
     if not parts or not await confirm_plan(heading, parts, options, dialogue):
         return [*(each.forecast for each in plans), whole_set]
-    return await _carry_out(plans, in_use, recreation, whole_set, options, dialogue)
+    moves = await _carry_out(plans, in_use, recreation, whole_set, options, dialogue)
+    known = {each.claim for each in states}
+    for late in (await _move_states(platform, manifest, template, dialogue))[0]:
+        if late.claim not in known and not is_as_asked(late, options) and not moves[-1].waiting_for:
+            added = f"pvc/{late.claim} was added meanwhile, and has not moved; run this again"
+            raise Unfinished("\n".join([f"{target}: {added}", *_ways_back(moves)]))
+    return moves
