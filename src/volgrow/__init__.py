@@ -10,6 +10,7 @@ from volgrow.core.version import __version__ as __version__
 __all__ = [
     "BadInput",
     "CannotLook",
+    "Drift",
     "Finding",
     "Move",
     "NotFound",
@@ -22,6 +23,7 @@ __all__ = [
     "Waste",
     "abort",
     "delete",
+    "drift",
     "explain",
     "migrate",
     "parse_size",
@@ -36,6 +38,7 @@ if TYPE_CHECKING:
     from volgrow.library import (
         BadInput,
         CannotLook,
+        Drift,
         Finding,
         Move,
         NotFound,
@@ -48,6 +51,7 @@ if TYPE_CHECKING:
         Waste,
         abort,
         delete,
+        drift,
         explain,
         migrate,
         parse_size,

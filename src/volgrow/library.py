@@ -17,6 +17,7 @@ from volgrow.core.sizes import parse_size as parse_size
 from volgrow.core.sizes import parse_size_request
 from volgrow.core.targets import Scope
 from volgrow.diagnosis.report import Finding as Finding
+from volgrow.operations import drift as comparing
 from volgrow.operations import explain as explaining
 from volgrow.operations import procedures
 from volgrow.operations import resize as resizing
@@ -26,6 +27,8 @@ from volgrow.operations.targets import parse_target
 from volgrow.spec import files
 from volgrow.spec.volume import VolumeFile as VolumeFile
 from volgrow.spec.volume import VolumeSpec as VolumeSpec
+from volgrow.workflow.drifts import Drift as Drift
+from volgrow.workflow.drifts import DriftOptions
 from volgrow.workflow.fields import change_fields, report_fields
 from volgrow.workflow.following import ChangeOptions
 from volgrow.workflow.growing import ResizeOptions
@@ -197,6 +200,14 @@ def resize(
         VolumeStatus(**change_fields(change), findings=change.report.findings, unseen=change.report.view.unseen)
         for change in changes
     ]
+
+
+def drift(
+    target: str = "pvc", *, repo: str | os.PathLike[str] | None = None, write: bool = False, **where: Unpack[Where]
+) -> list[Drift]:
+    """Each size that is declared below the real one. With `repo`, its file and line; with `write`, it is raised."""
+    options = DriftOptions(repo=None if repo is None else os.fspath(repo), write=write)
+    return _run(comparing.drift(parse_target(target), Scope(**where), options, _log.warning))
 
 
 def rebind(

@@ -7,6 +7,7 @@ import typer
 from volgrow.cli.abort import abort
 from volgrow.cli.autoscale import autoscale
 from volgrow.cli.check_driver import check_driver
+from volgrow.cli.drift import drift
 from volgrow.cli.driver import driver
 from volgrow.cli.explain import explain
 from volgrow.cli.host_volumes import delete, mount, unmount
@@ -60,6 +61,7 @@ for command in (
     resize,
     explain,
     waste,
+    drift,
     rebind,
     migrate,
     abort,

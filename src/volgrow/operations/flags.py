@@ -75,6 +75,8 @@ FLAGS = {
     "every_class": FlagUse("--no-annotation-check", _KUBERNETES),
     "leader_election": FlagUse("--leader-election", _KUBERNETES),
     "lease_namespace": FlagUse("--leader-election-namespace", _KUBERNETES, needs=("leader_election",)),
+    "repo": FlagUse("--repo", _KUBERNETES),
+    "write": FlagUse("--write", _KUBERNETES, needs=("repo",)),
     "spec_paths": FlagUse("--spec", _NOMAD),
     "no_secrets": FlagUse("--no-secrets", _NOMAD),
     "literal_secrets": FlagUse("--literal-secrets", _NOMAD),
@@ -96,6 +98,7 @@ _COMMANDS = {
     "delete": FlagUse("delete", _Kinds("pv/NAME, or on the command line a host volume", ("pv",)), is_for_one=True),
     "waste": FlagUse("waste", _KUBERNETES),
     "abort": FlagUse("abort", _PVC_OR_SET, is_for_one=True),
+    "drift": FlagUse("drift", _KUBERNETES),
     "fix": FlagUse("--fix", _Kinds("claims in a live Kubernetes cluster", _KUBERNETES.kinds)),
     "autoscale": FlagUse("autoscale", _AUTOSCALED),
 }

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from datetime import timedelta
 from functools import partial
@@ -22,6 +22,7 @@ if TYPE_CHECKING:  # these load asyncio, which reading a dump does without
     from volgrow.paste.readings import TextReading
     from volgrow.paste.speakers import Speakers
     from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
+    from volgrow.workflow.drifts import Drift, DriftOptions
     from volgrow.workflow.fleet import AutoscaleOptions, Fleet, ServiceOptions, Subject
     from volgrow.workflow.following import ChangeOptions
     from volgrow.workflow.growing import ResizeOptions
@@ -170,6 +171,13 @@ async def abort(target: Target, scope: Scope, options: ChangeOptions, dialogue: 
     async with _connect(scope, options.platform) as platform:
         undo = abort_set if target.kind == "sts" else abort_claim
         return await undo(platform, platform.namespace, target.name or "", options, dialogue)
+
+
+async def drift(target: Target, scope: Scope, options: DriftOptions, note: Callable[[str], None]) -> list[Drift]:
+    from volgrow.platforms.kubernetes.drift.compare import find_drift
+
+    async with _connect(scope, PlatformOptions(read_usage=False), target.kind) as platform:
+        return await find_drift(platform, target.name, options, note)
 
 
 async def repair(reports: Sequence[Report], scope: Scope, dialogue: Dialogue) -> int:

@@ -109,6 +109,10 @@ class PvcReader:
     async def read_pods(self) -> None:
         await self._list(PODS, self._namespace)
 
+    async def read_sets(self) -> None:
+        if any(map(_has_ordinal, self.pvcs)):
+            await self._list(STATEFULSETS, self._namespace)
+
     async def read_objects(self) -> None:
         """What may explain the state of a resize."""
         pvcs = self.pvcs
@@ -119,7 +123,7 @@ class PvcReader:
             self.read_volumes(),
             self._named(STORAGE_CLASSES, (pvc.class_name for pvc in pvcs)),
             self.read_pods(),
-            *([self._list(STATEFULSETS, self._namespace)] if any(map(_has_ordinal, pvcs)) else []),
+            self.read_sets(),
         )
         unfinished = [(pvc, self._situation(pvc)) for pvc in pvcs if _may_be_unfinished(pvc)]
         before_node = [each for _, each in unfinished if each.stage in _BEFORE_NODE]

@@ -1,0 +1,185 @@
+"""Which of a chart's values sizes a volume, without rendering the chart.
+
+A key must hold the size that was deployed. Then the template names it, or else every particular word of the key, such
+as `replica` in `replica.persistence.size`, must describe the volume. A key goes to the volume that it describes best.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from volgrow.kube.resources import Json
+from volgrow.platforms.kubernetes.drift.declarations import Declaration, is_volume_size
+from volgrow.platforms.kubernetes.drift.marked_yaml import (
+    WILDCARD,
+    KeyPath,
+    Scalar,
+    entry_name,
+    follow,
+    leaves,
+    merged,
+    size_in,
+)
+from volgrow.platforms.kubernetes.pvc.gitops import at, items_at, text_at
+
+_VALUE = re.compile(r"\.Values((?:\.\w+)+)")
+_SIZE_LINE = re.compile(r"(?im)^[ \t-]*\w*(?:storage|size):.*")
+
+
+def _words(*texts: object) -> set[str]:
+    found = (word for text in texts for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z][a-z0-9]*", str(text or "")))
+    return {word.lower().removesuffix("s") for word in found}
+
+
+# Words that say nothing of which volume is meant, and words that need not be in its name.
+_GENERAL = _words("persistence persistent volume claim template storage size spec resources requests pvc capacity")
+_GENERAL |= _words("stateful set statefulset disk quantity sts")
+_USUAL = _words("main primary master server controller data config store file cluster instance default single binary")
+_USUAL |= _words("standalone node app")
+
+
+@dataclass(frozen=True, slots=True)
+class Chart:
+    release: str
+    definition: Any  # Chart.yaml
+    values: Json
+    templates: Sequence[Json] = ()
+
+
+class Fit(NamedTuple):
+    matches: int  # how many of the key's parts name this volume
+    spare: int  # minus the number of words in the volume's name that the key leaves unexplained
+
+
+def chart_of(declaration: Declaration, written: Json | None) -> Chart | None:
+    """Helm's record has the chart's defaults too, which a checkout seldom has."""
+    if (record := declaration.record) and declaration.release:
+        return Chart(declaration.release[1], record.chart, merged(record.defaults, record.given))
+    if written is None:
+        return None
+    return Chart(written["metadata"]["name"], written["chart"], written["values"], written["templates"])
+
+
+def could_name(pattern: str, name: str) -> bool:
+    """For a name with a template's actions in it, or a patch's regular expression."""
+    parts = re.split(rf"{WILDCARD}+|\.?\*|\.\+", pattern, maxsplit=8)
+    return re.fullmatch(".*".join(map(re.escape, parts)), name) is not None
+
+
+def _label(declaration: Declaration, *keys: str) -> list[str]:
+    fields = declaration.fields
+    places = at(fields, "metadata", "labels"), at(fields, "spec", "template", "metadata", "labels")
+    return [text_at(labels, key) for labels in places for key in keys]
+
+
+def _own_chart(declaration: Declaration) -> str:
+    """The chart or subchart that made it, if a label says."""
+    return re.sub(r"-v?\d+\.\d.*", "", next(filter(None, _label(declaration, "helm.sh/chart", "chart")), ""))
+
+
+def templates_of(declaration: Declaration, templates: Sequence[Json], chart: Chart) -> Iterator[Scalar]:
+    """The size in each template of a chart in the checkout that may have made this object."""
+    is_top = not at(chart.definition, "dependencies") or _own_chart(declaration) == at(chart.definition, "name")
+    for each in templates:
+        name, size = text_at(each, "metadata", "name"), follow(each, declaration.path, declaration.fields)
+        if each["kind"] != declaration.kind or not could_name(name, declaration.name) or not isinstance(size, Scalar):
+            continue
+        if path := declaration.template_path:
+            if f"/{size.file.path}".endswith(f"/{path.partition('/')[2]}"):
+                yield size
+        elif is_top or name.strip(WILDCARD):
+            yield size
+
+
+def _named_by_template(declaration: Declaration, chart: Chart) -> set[KeyPath]:
+    if declaration.record:
+        lines = _SIZE_LINE.findall(declaration.record.template(declaration.template_path))
+    else:
+        lines = [size.as_written for size in templates_of(declaration, chart.templates, chart)]
+    return {tuple(key.split(".")[1:]) for line in lines for key in _VALUE.findall(line)}
+
+
+def _is_off(values: Any, path: KeyPath) -> bool:
+    above = [follow(values, path[:length]) for length in range(1, len(path))]
+    return any(at(each, "enabled") in (False, "false") or at(each, "existingClaim") for each in above)
+
+
+def _parts(values: Any, path: KeyPath) -> list[str]:
+    return [
+        step if isinstance(step, str) else entry_name(follow(values, path[: number + 1])) or ""
+        for number, step in enumerate(path)
+    ]
+
+
+def _fit(declaration: Declaration, chart: Chart, path: KeyPath, *, is_named: bool) -> Fit | None:
+    """None if the key describes another volume."""
+    shared = _words(chart.release, at(chart.definition, "name"))
+    field = _words(*_parts(declaration.fields, declaration.path)) - _GENERAL
+    name = (_words(declaration.name) - shared - _GENERAL) | field
+    labels = _label(declaration, "app.kubernetes.io/component", "component", "app.kubernetes.io/name")
+    own = (
+        name | _words(declaration.kind, *labels[:2], *labels[3:5]) | (_words(_own_chart(declaration), *labels) - shared)
+    )
+    for each in items_at(chart.definition, "dependencies"):
+        shared |= _words(at(each, "alias"), at(each, "name")) if at(each, "name") == _own_chart(declaration) else set()
+    parts = _parts(chart.values, path)
+    unexplained, matches = name - _words(*parts) - {"".join(parts[:1]).lower()}, 0
+    for before, part in zip(["", *parts], parts, strict=False):
+        words = _words(part) - _GENERAL
+        is_only_volume = (
+            before in ("persistence", "volumes") and not name
+        )  # a chart then leaves its key out of the name
+        if words & own or part.lower() in own - _GENERAL:
+            matches += 1
+        elif words - _USUAL and not (words & shared or is_named or is_only_volume):
+            return None
+    return Fit(matches, -len(unexplained))
+
+
+def _subchart(declaration: Declaration) -> KeyPath:
+    """The keys under which its subchart's values stand: top/charts/sub/templates/pvc.yaml."""
+    return tuple(declaration.template_path.partition("/templates/")[0].split("/charts/")[1:])
+
+
+def _is_anothers(declaration: Declaration, chart: Chart, path: KeyPath) -> bool:
+    """A subchart sees only the values under its own name."""
+    own, needs = _own_chart(declaration), items_at(chart.definition, "dependencies")
+    if inside := _subchart(declaration):
+        return path[: len(inside)] != inside
+    under = [at(each, "alias") or at(each, "name") for each in needs if at(each, "name") == own]
+    return bool(under) and own != at(chart.definition, "name") and path[0] not in under
+
+
+def fits(declaration: Declaration, chart: Chart) -> dict[KeyPath, Fit]:
+    named, deployed = _named_by_template(declaration, chart), declaration.deployed_bytes
+    sizes = {deployed} if declaration.record else {deployed, declaration.wanted_bytes}  # a checkout may be ahead
+    found = {}
+    for path, value in leaves(chart.values):
+        size = size_in(value) if path in named or is_volume_size(path, value) else None
+        if not size or (deployed and size not in sizes) or _is_anothers(declaration, chart, path):
+            continue
+        if path in named or not _is_off(chart.values, path):
+            found[path] = _fit(declaration, chart, path, is_named=path in named)
+    fitting = {path: fit for path, fit in found.items() if fit}
+    return {path: fit for path, fit in fitting.items() if path in named} or fitting
+
+
+def _best(found: dict[KeyPath, Fit]) -> dict[KeyPath, Fit]:
+    return {path: fit for path, fit in found.items() if fit == max(found.values())}
+
+
+def choose_keys(declaration: Declaration, chart: Chart, siblings: Sequence[Declaration]) -> tuple[list[KeyPath], bool]:
+    """The keys that may size it, and whether the one key surely does. `siblings` are the release's other volumes."""
+    ours, named = fits(declaration, chart), _named_by_template(declaration, chart)
+    rivals: dict[KeyPath, Fit] = {}
+    for sibling in siblings:
+        for path, fit in _best(fits(sibling, chart)).items():
+            rivals[path] = max(fit, rivals.get(path, fit))
+    best = _best(
+        {path: fit for path, fit in ours.items() if path in named or fit.matches >= rivals.get(path, fit).matches}
+    )
+    is_sure = len(best) == 1 and all(
+        path in named or path not in rivals or fit > rivals[path] for path, fit in best.items()
+    )
+    return list(best), is_sure

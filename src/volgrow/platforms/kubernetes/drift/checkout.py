@@ -1,0 +1,168 @@
+"""The files of a checkout, each read at most once, and the one edit that is made to them."""
+
+import contextlib
+import json
+import os
+import posixpath
+import re
+import stat
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from volgrow.core.errors import BadInput, Refused
+from volgrow.linux.files import sync
+from volgrow.platforms.kubernetes.drift.marked_yaml import SIZE, Scalar, SourceFile, documents, leaves
+
+MAX_FILE_BYTES = 4 * 2**20
+MAX_FILES = 200_000
+KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml", "Kustomization")
+_SUFFIXES = (".yaml", ".yml", ".json")
+_NEVER_DEPLOYED = (".git", "node_modules", ".venv", ".terraform")
+# Most of a repository is CRDs, dashboards and workloads, which are not worth parsing.
+_MAY_DECLARE = re.compile(
+    r"""kind["']?: *["']?(?:PersistentVolumeClaim|StatefulSet|Kustomization|HelmRelease|Application)\b"""
+    rf"""|(?:torage|ize|apacity|IZE|ACITY|ORAGE)\w*["']?: *(?:[&!]\S+ +)?["']?(?:{SIZE}|[$*]|[0-9]{{7}}|ENC\[)"""
+)
+_DEFINITION = re.compile("^kind: CustomResourceDefinition", re.MULTILINE)
+
+
+def repository_name(url: str) -> str:
+    """A mirror, a fork and another protocol all keep it."""
+    return re.split("[/:]", url.strip().rstrip("/"))[-1].removesuffix(".git").lower()
+
+
+def is_template(file: SourceFile) -> bool:
+    return "/templates/" in f"/{file.path}"
+
+
+def _decode(data: bytes) -> tuple[str, str]:
+    """The codec has a byte order, so that the text encodes to the very same bytes again."""
+    encoding = json.detect_encoding(data).removesuffix("-sig")
+    if encoding in ("utf-16", "utf-32"):
+        encoding += "-le" if data[0] == 0xFF else "-be"
+    return data.decode(encoding), encoding
+
+
+class Checkout:
+    """Paths are relative to its top. Nothing outside it is read or written, whatever a link or a manifest says."""
+
+    def __init__(self, top: str) -> None:
+        self.top = Path(os.path.realpath(top))
+        if not top or not self.top.is_dir():
+            raise BadInput(f"--repo {top!r} is not a folder; give the top of a checkout")
+        self.unread: dict[str, str] = {}  # why, by path
+        self.folders: dict[str, list[str]] = defaultdict(list)  # the names of each one's files
+        self.subfolders: dict[str, list[str]] = defaultdict(list)
+        self._files: dict[str, SourceFile | None] = {}
+        self._documents: dict[str, list[Any]] = {}
+        self._scan()
+        remotes = self.file(".git/config")
+        self._names = set(map(repository_name, re.findall(r"(?m)^\s*url *= *(.+)", remotes.text if remotes else "")))
+
+    def _scan(self) -> None:
+        count = 0
+        for where, subfolders, names in os.walk(self.top, onerror=self._note_folder):
+            folder = os.path.relpath(where, self.top)
+            subfolders[:] = sorted(name for name in subfolders if name not in _NEVER_DEPLOYED)
+            self.subfolders[folder] = [posixpath.normpath(f"{folder}/{name}") for name in subfolders]
+            self.folders[folder] = sorted(name for name in names if name.endswith(_SUFFIXES) or name in KUSTOMIZATIONS)
+            if (count := count + len(self.folders[folder]) + 1) > MAX_FILES:
+                raise BadInput(f"{self.top} has more than {MAX_FILES:,} folders and manifests; give one checkout")
+
+    def _note_folder(self, error: OSError) -> None:
+        path = os.path.relpath(error.filename, self.top)
+        self.unread[path] = f"{path}: {error.strerror}"
+
+    def is_of(self, url: str | None) -> bool:
+        """A folder with no remote could be of any repository."""
+        return not (url and self._names) or url.startswith("oci://") or repository_name(url) in self._names
+
+    def resolve(self, folder: str, path: str) -> str | None:
+        if "\0" in path:
+            return None
+        real = os.path.relpath(os.path.realpath(f"{self.top}/{folder}/{path}"), self.top)
+        return None if real.split("/")[0] == ".." else real
+
+    def paths(self, folder: str | None = None) -> Iterator[str]:
+        """Of the manifests in that folder, or in all."""
+        for each in list(self.folders) if folder is None else [folder]:
+            yield from (name if each == "." else f"{each}/{name}" for name in self.folders.get(each, ()))
+
+    def file(self, path: str | None) -> SourceFile | None:
+        if path is not None and path not in self._files:
+            real = self.resolve(".", path) if (self.top / path).is_symlink() else path
+            self._files[path] = self._read(path) if real == path else self.file(real)
+        return None if path is None else self._files[path]
+
+    def _read(self, path: str) -> SourceFile | None:
+        try:
+            found = (self.top / path).stat()
+            if found.st_size > MAX_FILE_BYTES:
+                self.unread[path] = f"{path} is larger than {MAX_FILE_BYTES >> 20} MiB"
+            elif stat.S_ISREG(found.st_mode):
+                return SourceFile(path, *_decode((self.top / path).read_bytes()))
+        except (FileNotFoundError, NotADirectoryError):
+            pass
+        except OSError as error:
+            self.unread[path] = f"{path}: {error.strerror}"
+        except UnicodeDecodeError as error:
+            self.unread[path] = f"{path} is not {error.encoding.upper()} text"
+        return None
+
+    def documents(self, path: str | None) -> list[Any]:
+        if (file := self.file(path)) is None:
+            return []
+        if file.path not in self._documents:
+            try:
+                self._documents[file.path] = documents(file, is_template=is_template(file))
+            except BadInput as error:
+                self._documents[file.path], self.unread[file.path] = [], str(error)
+        return self._documents[file.path]
+
+    def may_declare(self, path: str | None) -> bool:
+        file = self.file(path)
+        return file is not None and not _DEFINITION.search(file.text[:500]) and bool(_MAY_DECLARE.search(file.text))
+
+    def write(self, value: Scalar, new: str) -> None:
+        """Replace that value and no other byte. Other values of the file move, so edit from its end backwards."""
+        file, path = value.file, self.top / value.file.path
+        edited = SourceFile(file.path, file.text[: value.span.start] + new + file.text[value.span.stop :])
+        if not _differs_in_one_value(file, edited):
+            raise Refused(f"{file.path} would not read as intended after the edit, so it is unchanged")
+        try:
+            if path.read_bytes() != file.text.encode(file.encoding):
+                raise Refused(f"{file.path} has changed since it was read; run this again")
+            _replace(path, edited.text.encode(file.encoding))
+        except OSError as error:
+            raise Refused(f"cannot write {file.path}: {error.strerror}") from error
+        file.text = edited.text
+
+
+def _differs_in_one_value(old: SourceFile, new: SourceFile) -> bool:
+    try:
+        before, after = (list(leaves(documents(each, is_template=is_template(old)))) for each in (old, new))
+    except BadInput:
+        return False
+    return len(before) == len(after) and sum(was != now for was, now in zip(before, after, strict=True)) == 1
+
+
+def _replace(path: Path, data: bytes) -> None:
+    found = path.stat()
+    if not found.st_mode & stat.S_IWUSR or found.st_nlink > 1:
+        raise Refused(f"{path.name} is read-only, or has a hard link that would keep the old size")
+    descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=".volgrow-")
+    try:
+        with os.fdopen(descriptor, "wb") as stream:
+            stream.write(data)
+            with contextlib.suppress(PermissionError):  # only root may give a file away
+                os.fchown(descriptor, found.st_uid, found.st_gid)
+            os.fchmod(descriptor, stat.S_IMODE(found.st_mode))
+            stream.flush()
+            os.fsync(descriptor)
+        Path(temporary).replace(path)
+    finally:
+        Path(temporary).unlink(missing_ok=True)
+    sync(path.parent)

@@ -1,0 +1,255 @@
+"""As much of Kustomize as decides an object's name and its size. Nothing is run, and nothing is fetched."""
+
+import posixpath
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from volgrow.core.errors import BadInput, Refused
+from volgrow.kube.resources import Json
+from volgrow.platforms.kubernetes.drift.checkout import KUSTOMIZATIONS, Checkout
+from volgrow.platforms.kubernetes.drift.marked_yaml import MAX_DEPTH, Scalar, embedded, leaves, merged, part_of
+from volgrow.platforms.kubernetes.pvc.gitops import at, items_at, selects, text_at
+
+CHART = "(chart)"  # the kind that stands for whatever a chart renders
+MAX_OBJECTS = 100_000
+_SIZE_PATH = re.compile(r"(?i)(storage|size|capacity)$")
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Built:
+    fields: Json
+    former_names: tuple[str, ...] = ()  # a patch may use any of them
+    doubt: str | None = None  # what else may set its size
+
+    @property
+    def kind(self) -> str:
+        return text_at(self.fields, "kind")
+
+    @property
+    def name(self) -> str:
+        return text_at(self.fields, "metadata", "name")
+
+    @property
+    def namespace(self) -> str:
+        return text_at(self.fields, "metadata", "namespace")
+
+    def with_metadata(self, **metadata: Any) -> "Built":
+        return replace(self, fields=merged(self.fields, {"metadata": metadata}))
+
+    def is_selected(self, target: Any) -> bool | None:
+        group, _, version = text_at(self.fields, "apiVersion").rpartition("/")
+        identity = {"kind": self.kind} | ({"group": group, "version": version} if version else {})
+        identity |= {"namespace": self.namespace} if self.namespace and not self.former_names else {}
+        marks = at(self.fields, "metadata", "labels"), at(self.fields, "metadata", "annotations")
+        verdicts = [selects(target, identity | {"name": name}, *marks) for name in (self.name, *self.former_names)]
+        return True if any(verdicts) else verdicts[0]
+
+
+def objects_in(found: list[Any]) -> Iterator[Built]:
+    for document in found:
+        for each in items_at(document, "items") if text_at(document, "kind").endswith("List") else [document]:
+            if text_at(each, "kind") and text_at(each, "metadata", "name"):
+                yield Built(each)
+
+
+class Kustomize:
+    def __init__(self, checkout: Checkout) -> None:
+        self.checkout = checkout
+        self.included: set[str] = set()  # the folders and files that something else uses
+        self._built: dict[str, list[Built]] = {}
+        self._depth = 0
+
+    def settings(self, folder: str | None) -> Any:
+        """A folder's kustomization, or None."""
+        names = [name for name in KUSTOMIZATIONS if name in self.checkout.folders.get(folder or "", ())]
+        return next(iter(self.checkout.documents(posixpath.normpath(f"{folder}/{names[0]}"))), {}) if names else None
+
+    def include(self, path: str | None, *, recurse: bool = True) -> list[Built]:
+        """A file or a folder. A folder with no kustomization is read as Flux reads it."""
+        if path is None:
+            return []
+        self.included.add(path)
+        if path not in self.checkout.folders:
+            is_wanted = self.checkout.may_declare(path)
+            return list(objects_in(self.checkout.documents(path))) if is_wanted else []
+        if self.settings(path) is not None:
+            return self.build(path)
+        below = [each for each in self.checkout.subfolders[path] if recurse and each in self.checkout.folders]
+        return [each for inner in (*self.checkout.paths(path), *below) for each in self.include(inner)]
+
+    def build(self, folder: str) -> list[Built]:
+        if folder not in self._built:
+            self._built[folder] = []  # for a folder that includes itself
+            self._built[folder] = self.apply(self.settings(folder), folder, [])
+        return self._built[folder]
+
+    def apply(self, settings: Any, folder: str, objects: list[Built]) -> list[Built]:
+        """`settings` is a kustomization, or the like fields of a Flux Kustomization or an Application."""
+        self._depth += 1
+        try:
+            if self._depth > MAX_DEPTH:
+                raise Refused(f"{folder}: its kustomizations are nested more than {MAX_DEPTH} deep")
+            objects = self._gathered(settings, folder, objects)
+        finally:
+            self._depth -= 1
+        for key in ("patchesStrategicMerge", "patches", "patchesJson6902"):
+            for entry in items_at(settings, key):
+                objects = self._patched(entry, folder, objects)
+        if doubt := self._doubt(settings, folder):
+            objects = [replace(each, doubt=doubt) for each in objects]
+        return [_renamed(each, settings) for each in objects]
+
+    def _gathered(self, settings: Any, folder: str, objects: list[Built]) -> list[Built]:
+        objects = list(objects)
+        for entry in (*items_at(settings, "bases"), *items_at(settings, "resources")):
+            objects += self.include(self.checkout.resolve(folder, str(entry)))
+            if len(objects) > MAX_OBJECTS:
+                raise Refused(f"{folder} builds more than {MAX_OBJECTS:,} objects")
+        for kind, key in (("ConfigMap", "configMapGenerator"), ("Secret", "secretGenerator")):
+            for entry in items_at(settings, key):
+                objects = _with_generated(objects, kind, entry, dict(self._generated_data(entry, folder)))
+        for entry in items_at(settings, "helmCharts"):
+            objects += self._inflated(entry, folder, text_at(settings, "helmGlobals", "chartHome") or "charts")
+        for entry in items_at(settings, "components"):
+            if component := self.checkout.resolve(folder, str(entry)):
+                self.included.add(component)
+                objects = self.apply(self.settings(component), component, objects)
+        return objects
+
+    def _generated_data(self, entry: Any, folder: str) -> Iterator[tuple[str, str]]:
+        for literal in filter(lambda each: isinstance(each, str), items_at(entry, "literals")):
+            yield (key := literal.partition("=")[0]), part_of(literal, len(key) + 1)
+        for source in map(str, items_at(entry, "files")):
+            key, _, path = source.rpartition("=")
+            if file := self.checkout.file(self.checkout.resolve(folder, path)):
+                yield key or posixpath.basename(path), Scalar.of(file.text, file, range(len(file.text)), is_block=True)
+        for source in items_at(entry, "envs"):
+            if file := self.checkout.file(self.checkout.resolve(folder, str(source))):
+                for line in re.finditer(r"(?m)^\ufeff?(\w+)=([^\r\n]*)", file.text):
+                    yield line[1], Scalar.of(line[2], file, range(*line.span(2)))
+
+    def _inflated(self, entry: Any, folder: str, home: str) -> list[Built]:
+        def file(path: Any) -> list[Any]:
+            return self.checkout.documents(self.checkout.resolve(folder, str(path))) if path else []
+
+        own, inline = file(at(entry, "valuesFile")), [at(entry, "valuesInline")]
+        layers = {"merge": inline + own, "replace": inline}.get(text_at(entry, "valuesMerge"), own + inline)
+        layers += [each for path in items_at(entry, "additionalValuesFiles") for each in file(path)]
+        name = text_at(entry, "name")
+        local = None if at(entry, "repo") else self.checkout.resolve(folder, f"{home}/{name}")
+        return self.chart(text_at(entry, "releaseName") or name, name, local, layers)
+
+    def chart(self, release: str, name: str, folder: str | None, layers: list[Any]) -> list[Built]:
+        """`folder` is the chart's own, if it may be in the checkout."""
+        definition = next(iter(self.checkout.documents(folder and self.checkout.resolve(folder, "Chart.yaml"))), None)
+        templates: list[Built] = []
+        if folder and definition:
+            layers = self.checkout.documents(self.checkout.resolve(folder, "values.yaml")) + layers
+            templates = self.include(self.checkout.resolve(folder, "templates"))
+        fields = {
+            "kind": CHART,
+            "metadata": {"name": release},
+            "chart": definition or {"name": name},
+            "templates": [each.fields for each in templates],
+            "values": merged(*(layer for layer in layers if isinstance(layer, dict))),
+        }
+        return [Built(fields)]
+
+    def _patched(self, entry: Any, folder: str, objects: list[Built]) -> list[Built]:
+        is_inline = isinstance(entry, str) and "\n" in entry
+        text, target = entry if is_inline else at(entry, "patch"), at(entry, "target")
+        path = None if text else self.checkout.resolve(folder, text_at(entry, "path") or str(entry))
+        try:
+            patches = embedded(text) if text else self.checkout.documents(path)
+        except BadInput:
+            patches = []
+        if path:
+            self.included.add(path)
+        if not patches and (text or path in self.checkout.unread):
+            doubt = f"a patch in {folder} cannot be read"
+            return [each if each.is_selected(target) is False else replace(each, doubt=doubt) for each in objects]
+        for patch in patches:
+            named = {"kind": text_at(patch, "kind"), "name": re.escape(text_at(patch, "metadata", "name"))}
+            objects = _with_patch(objects, patch, target or named)
+        return objects
+
+    def _doubt(self, settings: Any, folder: str) -> str | None:
+        for key in ("replacements", "transformers"):
+            for entry in items_at(settings, key):
+                path = entry if isinstance(entry, str) else text_at(entry, "path")
+                found = self.checkout.documents(self.checkout.resolve(folder, path)) if path else []
+                words = (word for where, value in leaves([entry, found]) for word in (where[-1], value))
+                if any(_SIZE_PATH.search(line) for word in words for line in re.split(r":\s|\n", str(word))):
+                    return f"the {key} of {folder} may set it"
+        return None
+
+
+def _with_generated(objects: list[Built], kind: str, entry: Any, data: dict[str, str]) -> list[Built]:
+    name = text_at(entry, "name")
+    old = next((each for each in objects if each.kind == kind and name in (each.name, *each.former_names)), None)
+    kept = at(old.fields, "data") if old and at(entry, "behavior") == "merge" else {}
+    made = Built({"kind": kind, "metadata": {"name": name}, "data": merged(kept, data)})
+    return [*(each for each in objects if each is not old), made]
+
+
+def _with_patch(objects: list[Built], patch: Any, target: Any) -> list[Built]:
+    verdicts = [each.is_selected(target) for each in objects]
+    name = text_at(target, "name").replace("\\", "")
+    if not any(verdicts) and at(target, "kind") and _may_set_size(patch):
+        # Its object comes from a chart or a remote base, so the patch is all that the checkout has of it.
+        fields = {"kind": target["kind"], "metadata": {"name": name or "*"}}
+        objects, verdicts = [*objects, Built(fields)], [*verdicts, True]
+    patched = []
+    for each, verdict in zip(objects, verdicts, strict=True):
+        if verdict is None and _may_set_size(patch):
+            patched.append(replace(each, doubt="a patch has a selector that cannot be read"))
+        elif not verdict or each.kind == CHART:
+            patched.append(each)
+        elif isinstance(patch, list):
+            fields = each.fields
+            for operation in patch:
+                fields = _operated(fields, text_at(operation, "path").split("/")[1 : MAX_DEPTH + 1], operation)
+            patched.append(Built(fields, (*each.former_names, each.name), each.doubt))
+        elif at(patch, "$patch") != "delete":
+            patched.append(replace(each, fields=merged(each.fields, patch, _identity(each))))
+    return patched
+
+
+def _identity(built: Built) -> Json:
+    return {"kind": built.kind, "metadata": {"name": built.name, "namespace": built.namespace}}
+
+
+def _may_set_size(patch: Any) -> bool:
+    return any(_SIZE_PATH.search(str(value if path[-1] == "path" else path[-1])) for path, value in leaves([patch]))
+
+
+def _operated(tree: Any, steps: list[str], operation: Any) -> Any:
+    """One operation of a JSON patch. What `copy` and `move` would put there is left unknown."""
+    verb = at(operation, "op")
+    if verb == "test":
+        return tree
+    if not steps:
+        return at(operation, "value")
+    step, rest = steps[0].replace("~1", "/").replace("~0", "~"), steps[1:]
+    if isinstance(tree, dict) or not re.fullmatch("-|[0-9]{1,3}", step):
+        return (tree if isinstance(tree, dict) else {}) | {step: _operated(at(tree, step), rest, operation)}
+    entries = tree if isinstance(tree, list) else []
+    index = len(entries) if step == "-" else int(step)
+    entries = entries + [None] * (index + 1 - len(entries))
+    new = [] if verb == "remove" and not rest else [_operated(entries[index], rest, operation)]
+    is_inserted = verb == "add" and not rest and entries[index] is not None
+    return entries[:index] + new + entries[index + (not is_inserted) :]
+
+
+def _renamed(built: Built, settings: Any) -> Built:
+    prefix, suffix = text_at(settings, "namePrefix"), text_at(settings, "nameSuffix")
+    namespace = text_at(settings, "targetNamespace") or text_at(settings, "namespace")
+    for labels in (at(settings, "commonLabels"), *(at(each, "pairs") for each in items_at(settings, "labels"))):
+        built = built.with_metadata(labels=labels) if labels else built
+    if prefix or suffix or (namespace and built.namespace not in ("", namespace)):
+        built = replace(built, former_names=(*built.former_names, built.name))
+    if (prefix or suffix) and built.kind != CHART:
+        built = built.with_metadata(name=prefix + built.name + suffix)
+    return built.with_metadata(namespace=namespace) if namespace else built

@@ -1,0 +1,250 @@
+"""Everything that a checkout deploys, as a tree of units, in which a file that two clusters use appears twice.
+
+A unit is a Flux Kustomization or HelmRelease, an Argo CD Application, or a kustomization that nothing includes.
+"""
+
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from volgrow.core.errors import BadInput, Refused
+from volgrow.kube.resources import Json
+from volgrow.platforms.kubernetes.drift.checkout import Checkout, is_template
+from volgrow.platforms.kubernetes.drift.kustomize import MAX_OBJECTS, Built, Kustomize, objects_in
+from volgrow.platforms.kubernetes.drift.marked_yaml import MAX_DEPTH, Scalar, SourceFile, embedded, merged, substituted
+from volgrow.platforms.kubernetes.pvc.gitops import Deployer, argo_sources, at, items_at, text_at
+
+_GROUPS = {
+    "Kustomization": "kustomize.toolkit.fluxcd.io/",
+    "HelmRelease": "helm.toolkit.fluxcd.io/",
+    "Application": "argoproj.io/",
+}
+_Identity = tuple[object, tuple[str, ...]]
+
+
+@dataclass(eq=False, slots=True)
+class Unit:
+    title: str
+    deployer: Built | None = None
+    parent: "Unit | None" = None
+    objects: list[Built] = field(default_factory=list)
+
+    def lineage(self) -> Iterator["Unit"]:
+        unit: Unit | None = self
+        while unit:
+            yield unit
+            unit = unit.parent
+
+
+def is_deployer(built: Built) -> bool:
+    return built.kind in _GROUPS and text_at(built.fields, "apiVersion").startswith(_GROUPS[built.kind])
+
+
+def _folders(deployer: Json) -> tuple[str, ...]:
+    sources = argo_sources(deployer) if deployer["kind"] == "Application" else [at(deployer, "spec")]
+    return tuple(posixpath.normpath(text_at(each, "path").strip("/")) for each in sources)
+
+
+def _identity(deployer: Built) -> _Identity:
+    kind = deployer.fields["kind"]
+    return kind.place if isinstance(kind, Scalar) else id(deployer), _folders(deployer.fields)
+
+
+def _nested(key: str, value: Any) -> Any:
+    """What `helm --set KEY=VALUE` adds. An index is kept as part of a key, so it hides nothing."""
+    for step in reversed(re.split(r"(?<!\\)\.", key)[:MAX_DEPTH]):
+        value = {step.replace("\\.", "."): value}
+    return value
+
+
+def _values_in(text: Any) -> list[Any]:
+    try:
+        return embedded(text)
+    except BadInput:
+        return []
+
+
+class Units:
+    def __init__(self, checkout: Checkout) -> None:
+        self.checkout, self.kustomize = checkout, Kustomize(checkout)
+        self.all: list[Unit] = []
+        self._by_name: dict[tuple[str, str], list[Unit]] = defaultdict(list)
+        self._unclaimed: dict[str, Unit] = {}  # by folder
+        self._expanded: set[object] = set()
+        self._self_managed: set[_Identity] = set()
+        paths = {file.path for path in checkout.paths() if (file := checkout.file(path)) and checkout.may_declare(path)}
+        self._written = [each for path in sorted(paths) for each in objects_in(checkout.documents(path))]
+        found = ((folder, self.kustomize.settings(folder)) for folder in list(checkout.folders))
+        folders = [folder for folder, settings in found if settings is not None and at(settings, "kind") != "Component"]
+        self._built = [each for folder in folders for each in self.kustomize.build(folder)]
+        self._explore(folders)
+
+    def _explore(self, folders: list[str]) -> None:
+        """From the top down: first whatever nothing else includes, and then what includes itself, as Flux does."""
+        deployers = [each for each in self._written if is_deployer(each) and not is_template(_file(each))]
+        made = {_identity(each)[0] for each in self._built if is_deployer(each)}
+        looped = set()
+        for deployer in deployers:
+            if deployer.kind != "HelmRelease":
+                below = {_identity(each)[0] for each in self._objects(Unit("", deployer)) if is_deployer(each)}
+                made |= below
+                looped |= below & {_identity(deployer)[0]}
+        for folder in folders:
+            if folder not in self.kustomize.included:
+                self._unclaimed[folder] = Unit(f"the kustomization {folder}", objects=self.kustomize.build(folder))
+                self._add(self._unclaimed[folder])
+        made -= looped
+        for deployer in sorted(deployers, key=lambda each: _identity(each)[0] in made):
+            if _identity(deployer)[0] not in self._expanded:
+                self._expand(deployer, None)
+
+    def loose(self) -> list[Built]:
+        """The objects of the files that no unit uses."""
+        unused = (each for each in self._written if _file(each).path not in self.kustomize.included)
+        return [each for each in unused if not is_template(_file(each))]
+
+    @cached_property
+    def _stores(self) -> dict[tuple[str, str], list[Built]]:
+        stores = defaultdict(list)
+        for each in (*self._built, *self._written):
+            if each.kind in ("ConfigMap", "Secret"):
+                stores[each.kind, each.name].append(each)
+        return stores
+
+    def of(self, deployer: Deployer) -> list[Unit]:
+        """The units that a live deployer may be. One that the checkout does not define is built as it is live."""
+        if deployer.fields is None:
+            kind, namespace, name = deployer.source.reference or ("", "", "")
+            return [each for each in self._by_name[kind, name] if _is_in(each, namespace)]
+        found = self._namesakes(deployer.fields)
+        if deployer.parent and deployer.parent.source.reference:
+            parents = self.of(deployer.parent)  # which may add to the namesakes
+            found = [each for each in self._namesakes(deployer.fields) if each.parent in parents]
+            found = found or [each for each in self._namesakes(deployer.fields) if each.parent is None]
+        return found or [self._expand_live(deployer.fields)]
+
+    def add_live(self, application: Json) -> None:
+        """One that an ApplicationSet made is in no file, and may use the same values as another."""
+        if not self._namesakes(application):
+            self._expand_live(application)
+
+    def _expand_live(self, live: Json) -> Unit:
+        """The kustomizations that it includes are no longer units of their own."""
+        unit = self._expand(Built(live), None)
+        if taken := [self._unclaimed.pop(folder) for folder in self._unclaimed.keys() & self.kustomize.included]:
+            for units in (self.all, *self._by_name.values()):
+                units[:] = [each for each in units if not any(above in taken for above in each.lineage())]
+        return unit
+
+    def _namesakes(self, live: Json) -> list[Unit]:
+        named = self._by_name[live["kind"], live["metadata"]["name"]]
+        here = (each for each in named if _is_in(each, live["metadata"]["namespace"]))
+        return [each for each in here if each.deployer and _folders(each.deployer.fields) == _folders(live)]
+
+    def _add(self, unit: Unit) -> None:
+        self.all.append(unit)
+        if len(self.all) > MAX_OBJECTS:
+            raise Refused(f"the checkout deploys more than {MAX_OBJECTS:,} applications")
+        above = [_identity(each.deployer) for each in unit.lineage() if each.deployer]
+        for each in filter(is_deployer, unit.objects if len(above) < MAX_DEPTH else ()):
+            if _identity(each) in above:
+                self._self_managed.add(_identity(each))
+            elif _identity(each) not in self._self_managed:
+                self._expand(each, unit)
+
+    def _expand(self, deployer: Built, parent: Unit | None) -> Unit:
+        unit = Unit(f"{deployer.kind} {deployer.name}", deployer, parent)
+        objects = self._objects(unit)
+        unit.objects = [replace(each, doubt=deployer.doubt) for each in objects] if deployer.doubt else objects
+        self._expanded.add(_identity(deployer)[0])
+        self._by_name[deployer.kind, deployer.name].append(unit)
+        self._add(unit)
+        return unit
+
+    def _objects(self, unit: Unit) -> list[Built]:
+        assert unit.deployer
+        build = {"Kustomization": self._kustomized, "HelmRelease": self._released, "Application": self._synced}
+        return build[unit.deployer.kind](unit.deployer.fields, unit)
+
+    def _kustomized(self, fields: Json, unit: Unit) -> list[Built]:
+        spec, folder = at(fields, "spec"), self.checkout.resolve(".", _folders(fields)[0])
+        unit.objects = self.kustomize.apply(spec, folder, self.kustomize.include(folder)) if folder else []
+        if not at(spec, "postBuild"):
+            return unit.objects
+        stored = [self._data(each, unit) for each in items_at(spec, "postBuild", "substituteFrom")]
+        variables = merged(*(each for each in (*stored, at(spec, "postBuild", "substitute")) if isinstance(each, dict)))
+        return [replace(each, fields=substituted(each.fields, variables)) for each in unit.objects]
+
+    def _released(self, fields: Json, unit: Unit) -> list[Built]:
+        spec, layers, targeted = at(fields, "spec"), [], []
+        chart = text_at(spec, "chart", "spec", "chart")
+        is_local = at(spec, "chart", "spec", "sourceRef", "kind") == "GitRepository"
+        for path in items_at(spec, "chart", "spec", "valuesFiles") if is_local else ():
+            layers += self.checkout.documents(self.checkout.resolve(".", str(path)))
+        for reference in items_at(spec, "valuesFrom"):
+            value = self._data(reference, unit).get(text_at(reference, "valuesKey") or "values.yaml")
+            if key := text_at(reference, "targetPath"):
+                targeted.append(_nested(key, value))
+            else:
+                layers += _values_in(value)
+        release = text_at(spec, "releaseName") or fields["metadata"]["name"]
+        folder = self.checkout.resolve(".", chart) if is_local else None
+        objects = self.kustomize.chart(release, chart, folder, [*layers, at(spec, "values"), *targeted])
+        for renderer in items_at(spec, "postRenderers"):
+            objects = self.kustomize.apply(at(renderer, "kustomize"), ".", objects)
+        return objects
+
+    def _synced(self, fields: Json, _: Unit) -> list[Built]:
+        sources, objects = argo_sources(fields), []
+        here = [each for each in sources if self.checkout.is_of(text_at(each, "repoURL"))]
+        references = [f"${each['ref']}" for each in here if text_at(each, "ref")]
+        for source in sources:
+            path = text_at(source, "path")
+            folder = self.checkout.resolve(".", path) if path and source in here else None
+            is_kustomized = self.kustomize.settings(folder) is not None
+            has_chart = "Chart.yaml" in self.checkout.folders.get(folder or "", ()) and not is_kustomized
+            if at(source, "chart") or at(source, "helm") or has_chart:
+                release = text_at(source, "helm", "releaseName") or fields["metadata"]["name"]
+                layers = list(self._argo_values(at(source, "helm"), folder, references))
+                objects += self.kustomize.chart(release, text_at(source, "chart"), folder, layers)
+            elif folder:
+                found = self.kustomize.include(folder, recurse=at(source, "directory", "recurse") in (True, "true"))
+                objects += self.kustomize.apply(at(source, "kustomize"), folder, found)
+        return objects
+
+    def _argo_values(self, helm: Any, folder: str | None, references: list[str]) -> Iterator[Any]:
+        for path in map(str, items_at(helm, "valueFiles")):
+            first, _, rest = path.partition("/")
+            if first in references or (folder and not path.startswith("$")):
+                base, path = (".", rest) if first in references or not first else (folder or ".", path)
+                yield from self.checkout.documents(self.checkout.resolve(base, path))
+        yield from [at(helm, "valuesObject")] if at(helm, "valuesObject") else _values_in(at(helm, "values"))
+        yield from (_nested(text_at(each, "name"), at(each, "value")) for each in items_at(helm, "parameters"))
+
+    def _data(self, reference: Any, unit: Unit) -> dict[str, Any]:
+        """Of a ConfigMap or Secret: the nearest up the tree, or else any, where only what all agree on is known."""
+        kind, name = text_at(reference, "kind"), text_at(reference, "name")
+        nearest = (
+            [each for each in above.objects if each.kind == kind and name in (each.name, *each.former_names)]
+            for above in unit.lineage()
+        )
+        data: dict[str, Any] = {}
+        for store in next(filter(None, nearest), None) or self._stores.get((kind, name), []):
+            for section in (at(store.fields, "data"), at(store.fields, "stringData")):
+                for key, value in section.items() if isinstance(section, dict) else ():
+                    is_same = getattr(data.get(key, value), "place", None) == getattr(value, "place", None)
+                    data[key] = value if is_same else f"${{{key}}}"
+        return data
+
+
+def _file(built: Built) -> SourceFile:
+    kind: Scalar = built.fields["kind"]
+    return kind.file
+
+
+def _is_in(unit: Unit, namespace: str) -> bool:
+    return unit.deployer is not None and (not namespace or unit.deployer.namespace in ("", namespace))
