@@ -14,7 +14,7 @@ from volgrow.platforms.kubernetes.drift.declarations import Declaration, is_volu
 from volgrow.platforms.kubernetes.drift.marked_yaml import (
     WILDCARD,
     KeyPath,
-    Scalar,
+    Marked,
     entry_name,
     follow,
     leaves,
@@ -78,12 +78,12 @@ def _own_chart(declaration: Declaration) -> str:
     return re.sub(r"-v?\d+\.\d.*", "", next(filter(None, _label(declaration, "helm.sh/chart", "chart")), ""))
 
 
-def templates_of(declaration: Declaration, templates: Sequence[Json], chart: Chart) -> Iterator[Scalar]:
+def templates_of(declaration: Declaration, templates: Sequence[Json], chart: Chart) -> Iterator[Marked]:
     """The size in each template of a chart in the checkout that may have made this object."""
     is_top = not at(chart.definition, "dependencies") or _own_chart(declaration) == at(chart.definition, "name")
     for each in templates:
         name, size = text_at(each, "metadata", "name"), follow(each, declaration.path, declaration.fields)
-        if each["kind"] != declaration.kind or not could_name(name, declaration.name) or not isinstance(size, Scalar):
+        if each["kind"] != declaration.kind or not could_name(name, declaration.name) or not isinstance(size, Marked):
             continue
         if path := declaration.template_path:
             if f"/{size.file.path}".endswith(f"/{path.partition('/')[2]}"):

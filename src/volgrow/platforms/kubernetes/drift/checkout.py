@@ -14,7 +14,7 @@ from typing import Any
 
 from volgrow.core.errors import BadInput, Refused
 from volgrow.linux.files import sync
-from volgrow.platforms.kubernetes.drift.marked_yaml import SIZE, Scalar, SourceFile, documents, leaves
+from volgrow.platforms.kubernetes.drift.marked_yaml import SIZE, Marked, SourceFile, documents, leaves
 
 MAX_FILE_BYTES = 4 * 2**20
 MAX_FILES = 200_000
@@ -119,14 +119,16 @@ class Checkout:
             try:
                 self._documents[file.path] = documents(file, is_template=is_template(file))
             except BadInput as error:
-                self._documents[file.path], self.unread[file.path] = [], str(error)
+                self._documents[file.path] = []
+                if not (is_template(file) and "{{" in file.text):  # most templates are not YAML until rendered
+                    self.unread[file.path] = str(error)
         return self._documents[file.path]
 
     def may_declare(self, path: str | None) -> bool:
         file = self.file(path)
         return file is not None and not _DEFINITION.search(file.text[:500]) and bool(_MAY_DECLARE.search(file.text))
 
-    def write(self, value: Scalar, new: str) -> None:
+    def write(self, value: Marked, new: str) -> None:
         """Replace that value and no other byte. Other values of the file move, so edit from its end backwards."""
         file, path = value.file, self.top / value.file.path
         edited = SourceFile(file.path, file.text[: value.span.start] + new + file.text[value.span.stop :])

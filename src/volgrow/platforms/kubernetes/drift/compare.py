@@ -13,7 +13,7 @@ from volgrow.core.text import one_line
 from volgrow.kube.errors import ApiError
 from volgrow.platforms.kubernetes.drift.checkout import Checkout
 from volgrow.platforms.kubernetes.drift.declarations import Declaration, DeclarationReader
-from volgrow.platforms.kubernetes.drift.marked_yaml import Scalar, follow, size_in, spell
+from volgrow.platforms.kubernetes.drift.marked_yaml import Marked, follow, size_in, spell
 from volgrow.platforms.kubernetes.drift.places import Places, Search, search_record
 from volgrow.platforms.kubernetes.drift.units import Units
 from volgrow.platforms.kubernetes.objects.full import STATEFULSETS, accepted_size
@@ -188,7 +188,7 @@ def _why_not_found(declaration: Declaration, search: Search, checkout: Checkout)
     return "no file of this checkout declares it"
 
 
-def _why_not_written(declaration: Declaration, place: Scalar, others: Sequence[str]) -> str | None:
+def _why_not_written(declaration: Declaration, place: Marked, others: Sequence[str]) -> str | None:
     operator, is_live_low = declaration.operator, declaration.live_bytes < declaration.wanted_bytes
     states = [pvc.status.allocated_resource_statuses.storage or "" for pvc in declaration.pvcs]
     if place.startswith("ENC[") or "\nsops:" in place.file.text:

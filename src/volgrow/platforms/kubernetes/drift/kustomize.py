@@ -9,7 +9,7 @@ from typing import Any
 from volgrow.core.errors import BadInput, Refused
 from volgrow.kube.resources import Json
 from volgrow.platforms.kubernetes.drift.checkout import KUSTOMIZATIONS, Checkout
-from volgrow.platforms.kubernetes.drift.marked_yaml import MAX_DEPTH, Scalar, embedded, leaves, merged, part_of
+from volgrow.platforms.kubernetes.drift.marked_yaml import MAX_DEPTH, Marked, embedded, leaves, merged, part_of
 from volgrow.platforms.kubernetes.pvc.gitops import at, items_at, selects, text_at
 
 CHART = "(chart)"  # the kind that stands for whatever a chart renders
@@ -124,11 +124,11 @@ class Kustomize:
         for source in map(str, items_at(entry, "files")):
             key, _, path = source.rpartition("=")
             if file := self.checkout.file(self.checkout.resolve(folder, path)):
-                yield key or posixpath.basename(path), Scalar.of(file.text, file, range(len(file.text)), is_block=True)
+                yield key or posixpath.basename(path), Marked.of(file.text, file, range(len(file.text)), is_block=True)
         for source in items_at(entry, "envs"):
             if file := self.checkout.file(self.checkout.resolve(folder, str(source))):
                 for line in re.finditer(r"(?m)^\ufeff?(\w+)=([^\r\n]*)", file.text):
-                    yield line[1], Scalar.of(line[2], file, range(*line.span(2)))
+                    yield line[1], Marked.of(line[2], file, range(*line.span(2)))
 
     def _inflated(self, entry: Any, folder: str, home: str) -> list[Built]:
         def file(path: Any) -> list[Any]:

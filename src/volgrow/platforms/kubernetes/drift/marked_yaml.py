@@ -34,14 +34,14 @@ class SourceFile:
     aliased: list[range] = field(default_factory=list)  # the spans that an alias repeats elsewhere
 
 
-class Scalar(str):
+class Marked(str):
     file: SourceFile
     span: range  # of the value alone, without quotes, tag or anchor; of a literal block, its lines
     is_block = False
     variables: tuple[dict[str, Any], ...] = ()  # that Flux has yet to substitute in a block
 
     @classmethod
-    def of(cls, value: str, file: SourceFile, span: range, *, is_block: bool = False) -> "Scalar":
+    def of(cls, value: str, file: SourceFile, span: range, *, is_block: bool = False) -> "Marked":
         made = cls(value)
         made.file, made.span, made.is_block = file, span, is_block
         return made
@@ -65,8 +65,8 @@ class Scalar(str):
 
 def part_of(text: str, start: int, stop: int | None = None) -> str:
     """A slice that keeps its place."""
-    if isinstance(text, Scalar) and text.as_written == text:
-        return Scalar.of(text[start:stop], text.file, text.span[start:stop])
+    if isinstance(text, Marked) and text.as_written == text:
+        return Marked.of(text[start:stop], text.file, text.span[start:stop])
     return text[start:stop]
 
 
@@ -99,7 +99,7 @@ def _scalar(event: Any, file: SourceFile, offset: int) -> _Node:
         end = stop - (event.style in ("'", '"'))
         span = range(max(start, end - len(value)), end)
     is_null = not event.style and value in _NULLS
-    scalar = None if is_null else Scalar.of(value, file, span, is_block=event.style == "|")
+    scalar = None if is_null else Marked.of(value, file, span, is_block=event.style == "|")
     return _Node(scalar, start, event.anchor, stop)
 
 
@@ -164,11 +164,11 @@ def embedded(text: Any) -> list[Any]:
     """The documents in a string, such as a patch. Only those of a literal block keep their places."""
     if not isinstance(text, str):
         return []
-    if isinstance(text, Scalar) and text.is_block and not re.search("^ +---", text.as_written, re.MULTILINE):
+    if isinstance(text, Marked) and text.is_block and not re.search("^ +---", text.as_written, re.MULTILINE):
         found = documents(text.file, text.span)
     else:
         found = documents(SourceFile("", text))
-    for variables in text.variables if isinstance(text, Scalar) else ():
+    for variables in text.variables if isinstance(text, Marked) else ():
         found = substituted(found, variables)
     return found
 
@@ -191,9 +191,9 @@ def substituted(tree: Any, variables: dict[str, Any]) -> Any:
 
     if whole := _VARIABLE.fullmatch(tree):
         return value_of(whole)
-    if not isinstance(tree, Scalar):
+    if not isinstance(tree, Marked):
         return _VARIABLE.sub(value_of, tree)
-    made = Scalar.of(_VARIABLE.sub(value_of, tree), tree.file, tree.span, is_block=tree.is_block)
+    made = Marked.of(_VARIABLE.sub(value_of, tree), tree.file, tree.span, is_block=tree.is_block)
     made.variables = (*tree.variables, variables)
     return made
 

@@ -12,7 +12,7 @@ from volgrow.platforms.kubernetes.drift.chart_keys import chart_of, choose_keys,
 from volgrow.platforms.kubernetes.drift.checkout import is_template
 from volgrow.platforms.kubernetes.drift.declarations import Declaration, is_volume_size
 from volgrow.platforms.kubernetes.drift.kustomize import CHART, Built
-from volgrow.platforms.kubernetes.drift.marked_yaml import WILDCARD, KeyPath, Scalar, follow, leaves, size_in, spell
+from volgrow.platforms.kubernetes.drift.marked_yaml import WILDCARD, KeyPath, Marked, follow, leaves, size_in, spell
 from volgrow.platforms.kubernetes.drift.units import Unit, Units, is_deployer
 from volgrow.platforms.kubernetes.pvc.gitops import at, text_at
 
@@ -21,7 +21,7 @@ _CHANGES_OFTEN = re.compile("(?i)tag|image|version|digest|sha")
 
 @dataclass(slots=True)
 class Search:
-    """`values` has all that may be the size. A value that is no `Scalar` stands in no file."""
+    """`values` has all that may be the size. A value that is no `Marked` stands in no file."""
 
     values: list[Any] = field(default_factory=list)
     key: KeyPath | None = None
@@ -34,11 +34,11 @@ class Search:
                 self.values.append(value)
 
     @property
-    def scalars(self) -> list[Scalar]:
-        return [each for each in self.values if isinstance(each, Scalar) and each.file.path]
+    def scalars(self) -> list[Marked]:
+        return [each for each in self.values if isinstance(each, Marked) and each.file.path]
 
     @property
-    def place(self) -> Scalar | None:
+    def place(self) -> Marked | None:
         return self.scalars[0] if len(self.values) == len(self.scalars) == 1 and not self.doubt else None
 
 
@@ -175,7 +175,7 @@ class Places:
             index[each.kind, each.name].append(each)
         return index
 
-    def other_uses(self, place: Scalar, declaration: Declaration) -> list[str]:
+    def other_uses(self, place: Marked, declaration: Declaration) -> list[str]:
         """What else the checkout builds from that place, whether or not it runs in this cluster."""
         kinds = (declaration.kind, "PersistentVolumeClaim", "StatefulSet", CHART)
         uses = [
@@ -195,10 +195,10 @@ class Places:
         return uses
 
 
-def _sizes_in(built: Built) -> Iterator[tuple[KeyPath, Scalar]]:
+def _sizes_in(built: Built) -> Iterator[tuple[KeyPath, Marked]]:
     """A deployer and a ConfigMap only hand a size on."""
     if not (is_deployer(built) or built.kind in ("ConfigMap", "Secret")):
-        found = ((path, value) for path, value in leaves(built.fields) if isinstance(value, Scalar))
+        found = ((path, value) for path, value in leaves(built.fields) if isinstance(value, Marked))
         yield from ((path, value) for path, value in found if value[:1].isdigit())
 
 

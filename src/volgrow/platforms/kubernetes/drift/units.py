@@ -15,7 +15,7 @@ from volgrow.core.errors import BadInput, Refused
 from volgrow.kube.resources import Json
 from volgrow.platforms.kubernetes.drift.checkout import Checkout, is_template
 from volgrow.platforms.kubernetes.drift.kustomize import MAX_OBJECTS, Built, Kustomize, objects_in
-from volgrow.platforms.kubernetes.drift.marked_yaml import MAX_DEPTH, Scalar, SourceFile, embedded, merged, substituted
+from volgrow.platforms.kubernetes.drift.marked_yaml import MAX_DEPTH, Marked, SourceFile, embedded, merged, substituted
 from volgrow.platforms.kubernetes.pvc.gitops import Deployer, argo_sources, at, items_at, text_at
 
 _GROUPS = {
@@ -51,7 +51,7 @@ def _folders(deployer: Json) -> tuple[str, ...]:
 
 def _identity(deployer: Built) -> _Identity:
     kind = deployer.fields["kind"]
-    return kind.place if isinstance(kind, Scalar) else id(deployer), _folders(deployer.fields)
+    return kind.place if isinstance(kind, Marked) else id(deployer), _folders(deployer.fields)
 
 
 def _nested(key: str, value: Any) -> Any:
@@ -242,7 +242,7 @@ class Units:
 
 
 def _file(built: Built) -> SourceFile:
-    kind: Scalar = built.fields["kind"]
+    kind: Marked = built.fields["kind"]
     return kind.file
 
 
