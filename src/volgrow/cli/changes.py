@@ -41,6 +41,9 @@ def print_changes(changes: Sequence[Change], output: Format) -> ExitCode:
         else:
             for phrase in change.report.view.unseen:
                 note(f"{change.report.view.target}: not seen: {phrase}")
+    grown = (each for each in changes if each.plan and each.action not in (Action.UNCHANGED, Action.FAILED))
+    for advice in dict.fromkeys(filter(None, (each.report.view.after_growth for each in grown))):
+        note(advice)
     if any(change.error and change.action is Action.FAILED for change in changes):
         return ExitCode.FAILED
     return exit_code(change.report for change in changes if not change.is_dry_run)

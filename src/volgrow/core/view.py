@@ -135,6 +135,11 @@ class VolumeView:
         return ()
 
     @property
+    def after_growth(self) -> str | None:
+        """What is left for the user to do once its size has changed."""
+        return None
+
+    @property
     def is_settled(self) -> bool:
         """Nothing is asked for, under way, or failed."""
         is_met = (self.requested_bytes or 0) <= (self.capacity_bytes or 0)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, suppress
 from datetime import timedelta
 from functools import partial
 from typing import TYPE_CHECKING
 
-from volgrow.core.errors import BadInput
+from volgrow.core.errors import BadInput, VolgrowError
 from volgrow.core.sizes import SizeRequest
 from volgrow.core.targets import Scope, Target
 from volgrow.core.view import VolumeView
@@ -138,9 +138,20 @@ async def migrate(target: Target, scope: Scope, options: MigrateOptions, dialogu
             name = _only_claim(target, await workload.views(name)).name
     async with _connect(scope, PlatformOptions()) as platform:
         if target.kind == "sts":
-            return await migrate_set(platform, platform.namespace, name, options, dialogue)
-        floor = partial(min_size_of, platform.lister)
-        return [await migrate(platform, platform.namespace, name, options, dialogue, floor)]
+            moves = await migrate_set(platform, platform.namespace, name, options, dialogue)
+        else:
+            floor = partial(min_size_of, platform.lister)
+            moves = [await migrate(platform, platform.namespace, name, options, dialogue, floor)]
+        if options.size_bytes and not options.dry_run:
+            with suppress(VolgrowError):  # the migration stands in any case
+                views = await platform.views_of([await platform.get(_first_claim(moves, name), platform.namespace)])
+                if advice := views[0].after_growth:
+                    dialogue.note(advice)
+        return moves
+
+
+def _first_claim(moves: Sequence[Move], default: str) -> str:
+    return next((each.target.removeprefix("pvc/") for each in moves if each.target.startswith("pvc/")), default)
 
 
 async def waste(target: Target, scope: Scope, options: WasteOptions) -> WasteSurvey:

@@ -32,7 +32,7 @@ def test_the_owners_next_update_does_not_conflict_with_ours(namespace, volgrow, 
     deploy("1Gi")
     claim = bind(namespace)
     said = volgrow("resize", "pvc/data", "2Gi", "--no-wait", "--kubeconfig", namespace.kubeconfig, expect=3)
-    assert owner in said.stderr
+    assert owner in said.stderr and (not owner or "volgrow drift pvc/data" in said.stderr.splitlines()[-1])
     assert as_json(namespace, "status", "pvc/data", expect=3)[0]["state"] == "growing"  # its time is still known
     deploy("3Gi")
     assert namespace.admin.get(claim)["spec"]["resources"]["requests"]["storage"] == "3Gi"
@@ -51,4 +51,4 @@ def test_an_operators_claim_grows_only_after_a_question(namespace, volgrow):
 def test_a_claim_that_git_owns_says_what_to_change_there(namespace, volgrow):
     namespace.bound_claim(metadata={"annotations": {"argocd.argoproj.io/tracking-id": "shop:/PVC:shop/data"}})
     said = volgrow("resize", "pvc/data", "2Gi", "--dry-run", "--kubeconfig", namespace.kubeconfig).stderr
-    assert "in Argo CD's application shop, set its request to 2Gi" in said
+    assert "Argo CD's application shop keeps the old size" in said and "volgrow drift pvc/data --repo ." in said

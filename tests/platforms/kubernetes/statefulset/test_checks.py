@@ -262,19 +262,22 @@ def test_a_set_that_is_absent_or_being_deleted_is_refused(db, make):
 @pytest.mark.parametrize(
     ("metadata", "advice"),
     [
-        ({"annotations": {"meta.helm.sh/release-name": "shop"}}, ["Helm release shop", "persistence.size, to 2Gi"]),
+        (
+            {"annotations": {"meta.helm.sh/release-name": "shop"}},
+            ["Helm release shop", "volgrow drift sts/db --repo . -n"],
+        ),
         (
             {"annotations": {"argocd.argoproj.io/tracking-id": "shop:apps/StatefulSet:x/db"}},
-            ["Argo CD's application shop", "turn off its auto-sync first", "claim template data to 2Gi"],
+            ["Argo CD's application shop", "turn off its auto-sync first"],
         ),
         ({"labels": {"kustomize.toolkit.fluxcd.io/name": "apps"}}, ["Flux's Kustomization apps", "suspend it first"]),
-        ({"labels": {"helm.toolkit.fluxcd.io/name": "shop"}}, ["Flux's HelmRelease shop", "persistence.size"]),
+        ({"labels": {"helm.toolkit.fluxcd.io/name": "shop"}}, ["Flux's HelmRelease shop"]),
     ],
 )
-def test_it_says_where_the_old_size_is_kept(db, make, metadata, advice):
+def test_it_says_where_the_old_size_is_kept(namespace, volgrow, make, metadata, advice):
     make(metadata=metadata)
-    db.resize("2Gi", dry_run=True)
-    assert [phrase for phrase in advice if phrase not in db.said] == []
+    said = volgrow("resize", "sts/db", "2Gi", "--dry-run", "--kubeconfig", namespace.kubeconfig).stderr
+    assert [phrase for phrase in advice if phrase not in said] == []
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """The views of a PVC and of a StatefulSet, with what only Kubernetes knows of them."""
 
+import shlex
 from dataclasses import dataclass, fields, replace
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
@@ -81,6 +82,7 @@ class ClusterFacts:
     procedure: InterruptedProcedure | None = None
 
     operator: Operator | None = None
+    source: str | None = None  # what deploys it, or its StatefulSet
     statefulset: str | None = None
     template_name: str | None = None  # only where the set has several
     template_bytes: int | None = None
@@ -96,6 +98,16 @@ class PvcView(VolumeView):
     capacity_label = "claim"
 
     cluster: ClusterFacts
+
+    @property
+    def after_growth(self) -> str | None:
+        facts = self.cluster
+        if not (facts.source or (facts.operator and facts.operator.facts and facts.operator.facts.growth != "pvcs")):
+            return None
+        target = f"sts/{facts.statefulset}" if facts.statefulset else self.target
+        command = ["volgrow", "drift", target, "--repo", ".", "-n", self.namespace or "default", *self.command_flags]
+        keeper = f"Git may keep the old size of {target}" if facts.operator else f"{facts.source} keeps the old size"
+        return f"{keeper}, which breaks the next update. This finds it in a checkout:\n  {shlex.join(command)}"
 
     def renamed(self, name: str) -> "PvcView":
         values = {each.name: getattr(self, each.name) for each in fields(self)}

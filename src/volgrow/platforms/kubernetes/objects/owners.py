@@ -42,6 +42,11 @@ def source_of(metadata: FullMetadata) -> ManifestSource | None:
     return ManifestSource("the manifest that was applied", is_chart=False) if LAST_APPLIED in annotations else None
 
 
+def source_name(metadata: FullMetadata) -> str | None:
+    source = source_of(metadata) if metadata.labels or metadata.annotations else None
+    return source.name if source else None
+
+
 def operator_of(metadata: FullMetadata, *sets: FullMetadata) -> Operator | None:
     """Of a StatefulSet, or of a PVC with its set. Some leave out the owner reference, so that a PVC outlives them."""
     references, labels = metadata.owner_references, metadata.labels

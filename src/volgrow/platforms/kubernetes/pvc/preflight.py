@@ -7,7 +7,7 @@ from datetime import timedelta
 
 from volgrow.core.durations import format_age
 from volgrow.core.errors import Refused, VolgrowError
-from volgrow.core.sizes import GIB, format_exact, format_request
+from volgrow.core.sizes import GIB, format_exact
 from volgrow.core.text import one_line
 from volgrow.core.view import VolumeView
 from volgrow.diagnosis.drivers import driver_facts
@@ -17,14 +17,14 @@ from volgrow.diagnosis.refusals import refusal
 from volgrow.kube.cache import Lister
 from volgrow.kube.client import ApiClient
 from volgrow.kube.errors import ApiError
-from volgrow.kube.objects import FullMetadata, FullObject
+from volgrow.kube.objects import FullMetadata
 from volgrow.kube.rbac import missing_permissions, permissions
-from volgrow.kube.resources import STATEFULSETS, Resource
+from volgrow.kube.resources import STATEFULSETS
 from volgrow.platforms.kubernetes.causes.facts import ClusterFacts, as_pvc
 from volgrow.platforms.kubernetes.causes.situation import PvcSituation
-from volgrow.platforms.kubernetes.objects.full import LEASES, PVCS, PVS, SWAP, parse_time
+from volgrow.platforms.kubernetes.objects.full import LEASES, PVS, SWAP, parse_time
 from volgrow.platforms.kubernetes.objects.minimal import resizer_lease_name
-from volgrow.platforms.kubernetes.objects.owners import operator_of, source_of
+from volgrow.platforms.kubernetes.objects.owners import operator_of
 from volgrow.platforms.kubernetes.objects.statefulset import StatefulSet
 from volgrow.platforms.kubernetes.pvc.records import RECORDS, is_worked_on, read_records
 from volgrow.platforms.kubernetes.view.pod_health import LEASE_LAPSE
@@ -103,23 +103,10 @@ async def review(
     await warn_of_drivers(client, growing, dialogue, is_offline=is_offline)
     if not is_offline:
         await respect_locks(client, [plan.view for plan in growing], dialogue)
-    sets = set()
     for plan in growing:
-        view, size, facts = plan.view, format_request(plan.size_bytes or 0), as_pvc(plan.view).cluster
+        view, facts = plan.view, as_pvc(plan.view).cluster
         for pod in sorted({crash.pod for crash in facts.crashes}):
             dialogue.note(f"{view.target}: the kubelet restarts pod {pod} by itself, at most five minutes apart")
-        if facts.operator or (view.namespace, facts.statefulset) in sets:
-            continue  # a chart's size for an operator's volume ends up in the operator's resource
-        if name := facts.statefulset:
-            sets.add((view.namespace, name))
-            if source := source_of(await _metadata(client, STATEFULSETS, name, view.namespace)):
-                dialogue.note(
-                    f"sts/{name} comes from {source.name}, whose claim template keeps the old size; "
-                    f"change it to {size} there only after resizing sts/{name}, since a template cannot be edited"
-                )
-        elif source := source_of(await _metadata(client, PVCS.read_as(FullObject), view.name, view.namespace)):
-            where = "the chart's value for its size, often persistence.size," if source.is_chart else "its request"
-            dialogue.note(f"{view.target}: in {source.name}, set {where} to {size}; the old size fails the next update")
     review_operators(growing, dialogue, dry_run=dry_run)
 
 
@@ -172,14 +159,6 @@ async def _procedures_on(client: ApiClient, namespace: str, views: Mapping[str, 
         if only and (pv_name := as_pvc(views[only]).cluster.volume_name):
             return {only: True} if SWAP in (await client.get(PVS, pv_name)).metadata.labels else {}
     return {}
-
-
-async def _metadata(
-    client: ApiClient, resource: Resource[FullObject], name: str, namespace: str | None
-) -> FullMetadata:
-    with suppress(ApiError):
-        return (await client.get(resource, name, namespace)).metadata
-    return FullMetadata()
 
 
 async def warn_of_drivers(

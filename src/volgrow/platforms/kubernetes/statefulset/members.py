@@ -15,7 +15,7 @@ from volgrow.platforms.kubernetes.causes.facts import ClusterFacts, PvcView, Sta
 from volgrow.platforms.kubernetes.causes.rulebook import RULEBOOK
 from volgrow.platforms.kubernetes.causes.situation import PvcSituation
 from volgrow.platforms.kubernetes.objects.full import PODS, PVCS, STATEFULSETS, DetailedPod, DetailedPvc
-from volgrow.platforms.kubernetes.objects.owners import operator_of
+from volgrow.platforms.kubernetes.objects.owners import operator_of, source_name
 from volgrow.platforms.kubernetes.objects.statefulset import StatefulSet
 from volgrow.platforms.kubernetes.procedures.offline import OfflineResize, plan_offline
 from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
@@ -146,6 +146,7 @@ def set_view(platform: PvcPlatform, found: Found, template: str, members: Sequen
     }
     facts = ClusterFacts(
         operator=operator_of(manifest.metadata),
+        source=source_name(manifest.metadata),
         statefulset=manifest.metadata.name,
         template_name=template if len(manifest.sizes) > 1 else None,
         template_bytes=size_bytes,

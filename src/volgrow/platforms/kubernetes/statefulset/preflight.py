@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 
 from volgrow.core.errors import BadInput, Refused
-from volgrow.core.sizes import format_exact, format_request
+from volgrow.core.sizes import format_exact
 from volgrow.core.text import one_line
 from volgrow.kube.client import ApiClient, PatchType, Propagation
 from volgrow.kube.errors import ApiError
@@ -61,15 +61,6 @@ def advice_before(manifest: SetManifest) -> str | None:
     return (
         f"{manifest.target}: {source.name} may put the old size back while the set is absent, so {source.pause} first"
     )
-
-
-def advice_after(manifest: SetManifest, template: str, size_bytes: int) -> str | None:
-    if (source := source_of(manifest.metadata)) is None:
-        return None
-    value = f"the chart's value for the size of {template}, which is often persistence.size,"
-    what = value if source.is_chart else f"spec.resources.requests.storage of the claim template {template}"
-    change = f"set {what} to {format_request(size_bytes)}"
-    return f"{manifest.target}: in {source.name}, {change}; with the old size, its next update fails"
 
 
 class Method(Enum):

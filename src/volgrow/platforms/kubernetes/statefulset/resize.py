@@ -28,7 +28,7 @@ from volgrow.platforms.kubernetes.statefulset.members import (
     recast,
     set_view,
 )
-from volgrow.platforms.kubernetes.statefulset.preflight import advice_after, advice_before
+from volgrow.platforms.kubernetes.statefulset.preflight import advice_before
 from volgrow.platforms.kubernetes.statefulset.recreate import finish_recreation, plan_recreation, refuse_if_deleting
 from volgrow.platforms.kubernetes.statefulset.size_plan import Pin, in_trial_order, is_done, plan_members, resolve_size
 from volgrow.workflow.changes import Action, Change, Plan
@@ -178,10 +178,6 @@ class _Resize:
             place = f"{manifest.target} in {manifest.metadata.namespace}"
             await confirm_plan(f"{place}: these steps follow, and growth cannot be undone:", parts, options, dialogue)
 
-    def advise(self, plan: _SetPlan) -> None:
-        if advice := advice_after(self.found.manifest, self.template, plan.size_bytes):
-            self.dialogue.note(advice)
-
     async def carry_out(self, plan: _SetPlan, pin: Pin, *, was_absent: bool) -> list[Change]:
         target, has_work = self.found.manifest.target, bool(self.parts(plan))
         if pin.request.is_relative and has_work:
@@ -195,8 +191,6 @@ class _Resize:
         if plan.recreation:
             await run_procedure(plan.recreation, self.options, self.dialogue)
         is_grown = not self.options.claims_only and (plan.recreation is not None or was_absent)
-        if is_grown:
-            self.advise(plan)
         if has_work:
             made += await self.grow_latecomers(plan)
         changes = await self.outcome(plan, made, Action.GROWN if is_grown else Action.UNCHANGED)
@@ -290,7 +284,5 @@ async def resize_statefulset(
     plan = await resize.plan(pin)
     await resize.confirm(plan)
     if options.dry_run:
-        if plan.recreation:
-            resize.advise(plan)
         return [Change(diagnose(each.view), each.dry_run_action, each) for each in (*plan.claims, plan.template)]
     return await resize.carry_out(plan, pin, was_absent=was_absent)

@@ -30,7 +30,7 @@ from volgrow.platforms.kubernetes.objects.minimal import (
     PvcSpec,
     Storage,
 )
-from volgrow.platforms.kubernetes.objects.owners import operator_of
+from volgrow.platforms.kubernetes.objects.owners import operator_of, source_name
 from volgrow.platforms.kubernetes.objects.pvc_status import read_status
 from volgrow.platforms.kubernetes.objects.statefulset import StatefulSet
 from volgrow.platforms.kubernetes.view.history import ResizeHistory, history_of
@@ -180,6 +180,7 @@ def _facts(
         attributes_classes=claim.attributes_classes,
         unavailable_nodes=_unavailable_nodes(index, driver, users),
         operator=operator_of(claim.metadata, statefulset.metadata) if statefulset else operator_of(claim.metadata),
+        source=source_name((statefulset or claim).metadata),
         statefulset=statefulset.metadata.name if statefulset else None,
         template_name=template_name,
         template_bytes=template_bytes,
