@@ -30,8 +30,11 @@ groups:
 
   - name: volgrow-monitor
     rules:
+      # By findings, of which a volume may have several, so that a stuck resize hides none of them.
       - alert: VolumeCannotWrite
-        expr: max by (namespace, name, cause) (volgrow_volume_state{cause=~"filesystem-full|inodes-full|pod-cannot-start"})
+        expr: >-
+          max by (namespace, name, cause)
+          (volgrow_volume_finding{cause=~"filesystem-full|inodes-full|pod-cannot-start|volume-inaccessible"})
         for: 2m
         labels:
           severity: critical
@@ -42,8 +45,18 @@ groups:
             Outside Kubernetes, give it the volume's own target.
           runbook_url: &runbook "{{ or $externalLabels.volgrow_docs \"docs\" }}/causes.md#{{ $labels.cause }}"
 
+      - alert: VolumeWorkloadHeld
+        expr: max by (namespace, name, cause) (volgrow_volume_finding{cause=~"procedure-interrupted|recreation-interrupted"})
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "The pods of {{ $labels.namespace }}/{{ $labels.name }} may be kept from starting: {{ $labels.cause }}."
+          description: *explain
+          runbook_url: *runbook
+
       - alert: VolumeNearlyFull
-        expr: max by (namespace, name, cause) (volgrow_volume_state{cause="filesystem-nearly-full"})
+        expr: max by (namespace, name, cause) (volgrow_volume_finding{cause="filesystem-nearly-full"})
         for: 15m
         labels:
           severity: warning
@@ -55,7 +68,7 @@ groups:
       - alert: VolumeFillingUp
         expr: >-
           min by (namespace, name) (volgrow_volume_seconds_until_full) < 2 * 3600
-          and on (namespace, name) volgrow_volume_state{cause="filesystem-nearly-full"}
+          and on (namespace, name) volgrow_volume_finding{cause="filesystem-nearly-full"}
         for: 10m
         labels:
           severity: critical

@@ -7,9 +7,10 @@ tests:
     interval: 1m
     external_labels: {volgrow_docs: "https://wiki.example.com/volgrow"}
     input_series:
-      - {series: 'volgrow_volume_state{namespace="shop",name="full",state="ready",cause="filesystem-full",instance="a"}', values: 1x40}
-      - {series: 'volgrow_volume_state{namespace="shop",name="full",state="ready",cause="filesystem-full",instance="b"}', values: 1x40}
-      - {series: 'volgrow_volume_state{namespace="shop",name="fast",state="ready",cause="filesystem-nearly-full"}', values: 1x40}
+      - {series: 'volgrow_volume_finding{namespace="shop",name="held",cause="procedure-interrupted"}', values: 1x40}
+      - {series: 'volgrow_volume_finding{namespace="shop",name="full",cause="filesystem-full",instance="a"}', values: 1x40}
+      - {series: 'volgrow_volume_finding{namespace="shop",name="full",cause="filesystem-full",instance="b"}', values: 1x40}
+      - {series: 'volgrow_volume_finding{namespace="shop",name="fast",cause="filesystem-nearly-full"}', values: 1x40}
       - {series: 'volgrow_volume_seconds_until_full{namespace="shop",name="fast"}', values: 3600x40}
       - {series: 'volgrow_volume_state{namespace="shop",name="typo",state="failed",cause="size-over-limit"}', values: 1x40}
       - {series: 'volgrow_volume_unfinished_seconds{namespace="shop",name="typo"}', values: 0+60x40}
@@ -27,6 +28,14 @@ tests:
               summary: "Volume shop/full cannot take writes: filesystem-full."
               description: "For the way out, run `volgrow explain pvc/full -n shop`. Outside Kubernetes, give it the volume's own target."
               runbook_url: https://wiki.example.com/volgrow/causes.md#filesystem-full
+      - eval_time: 2m
+        alertname: VolumeWorkloadHeld
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: shop, name: held, cause: procedure-interrupted}
+            exp_annotations:
+              summary: "The pods of shop/held may be kept from starting: procedure-interrupted."
+              description: "For the way out, run `volgrow explain pvc/held -n shop`. Outside Kubernetes, give it the volume's own target."
+              runbook_url: https://wiki.example.com/volgrow/causes.md#procedure-interrupted
       - eval_time: 15m
         alertname: VolumeNearlyFull
         exp_alerts:

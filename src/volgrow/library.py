@@ -74,6 +74,12 @@ class VolumeStatus:
     layers: tuple[dict[str, Any], ...] = ()  # under a mount, from the disks up
     commands: tuple[str, ...] = ()  # from a dry run on a mount
     seconds_until_full: int | None = None  # where a history of its use is known
+    full: bool | None = None
+    driver: str | None = None
+    storage_class: str | None = None
+    pods: tuple[str, ...] | None = None
+    owner: str | None = None
+    template: str | None = None
 
 
 def _run(operation: Coroutine[Any, Any, _Result]) -> _Result:

@@ -34,9 +34,10 @@ def test_its_own_samples_give_a_forecast_once_there_are_a_few_minutes_of_them():
     assert (found.seconds_until_full, found.cause) == (pytest.approx(10 * 3600), "filesystem-nearly-full")
 
 
-def test_an_old_sample_is_not_exported_as_the_present():
-    found = after([volume(free=0, age=timedelta(hours=1))])
-    assert (found.used_share, found.cause) == (None, "")
+@pytest.mark.parametrize(("free", "full"), [(0, True), (50 * GIB, None)])
+def test_an_old_sample_is_not_exported_as_the_present_and_proves_no_room(free, full):
+    found = after([volume(free=free, age=timedelta(hours=1))])
+    assert (found.used_share, found.full) == (None, full)
 
 
 @pytest.mark.root

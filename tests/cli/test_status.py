@@ -82,8 +82,9 @@ def test_wide_has_every_layer_and_tells_close_sizes_apart(shop):
 
 @pytest.mark.root
 def test_whoever_may_not_ask_the_kubelets_is_told_in_one_line_what_would_show_use(shop):
-    shown = status(shop, "--kubeconfig", shop.editor().kubeconfig)
+    shown = status(shop.editor())
     assert sum("--prometheus-url" in line for line in shown.stderr.splitlines()) == 1 and "use unknown" in shown.stdout
+    assert "unmeasured" in shown.stdout and " ready" not in shown.stdout
 
 
 @pytest.mark.root

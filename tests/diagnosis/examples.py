@@ -11,7 +11,7 @@ from volgrow.diagnosis.situation import Stage
 from volgrow.diagnosis.speaker_facts import last_words
 from volgrow.platforms.host import causes as host
 from volgrow.platforms.host.views import HostView
-from volgrow.platforms.kubernetes.causes.facts import ClusterFacts, Crash, PvcView
+from volgrow.platforms.kubernetes.causes.facts import Aftermath, BackOff, ClusterFacts, Crash, PvcView
 from volgrow.platforms.kubernetes.causes.rulebook import RULEBOOK
 from volgrow.platforms.nomad import causes as nomad
 from volgrow.platforms.nomad.facts import NomadView
@@ -96,7 +96,7 @@ def with_free(free_bytes, view=READY, **figures):
 
 
 def crashed(line):
-    crash = Crash("db-0", "db", NOW, 4, has_restarted=True, no_space=None, is_sole_volume=True)
+    crash = Crash("db-0", "db", Aftermath.FAILING, NOW, 4, has_restarted=True, no_space=None, is_sole_volume=True)
     return with_facts(READY, crashes=(replace(crash, said=last_words([line])[0]),))
 
 
@@ -117,8 +117,13 @@ REFUSED = {
 DIAGNOSED = {
     "filesystem-full": with_free(4 * MIB),
     "pod-crash-looping": with_facts(
-        READY, crashes=(Crash("db-0", "db", NOW, 4, has_restarted=True, no_space=None, is_sole_volume=True),)
+        READY,
+        crashes=(
+            Crash("db-0", "db", Aftermath.FAILING, NOW, 4, has_restarted=True, no_space=None, is_sole_volume=True),
+        ),
     ),
+    "pod-backing-off": with_facts(READY, back_offs=(BackOff("db-0", is_replaceable=True),)),
+    "volume-inaccessible": with_facts(READY, inaccessible=("its controller says Inaccessible (VolumeNotFound)",)),
     "not-a-volume": crashed("inotify_add_watch: no space left on device"),
     "application-quota": crashed("etcdserver: mvcc: database space exceeded"),
     "inodes-full": with_free(5 * GIB, inodes=655360, inodes_free=0),

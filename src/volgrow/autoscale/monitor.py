@@ -11,16 +11,16 @@ from prometheus_client import CollectorRegistry, ProcessCollector
 
 from volgrow.autoscale.samples import extend_trend
 from volgrow.autoscale.serving import SLOWEST_PASS_SECONDS, serve
-from volgrow.autoscale.volume_metrics import VolumeCollector, VolumeFigures, VolumeKey
+from volgrow.autoscale.volume_metrics import Outage, VolumeCollector, VolumeFigures, VolumeKey
 from volgrow.core.errors import BadInput, NotFound, VolgrowError
 from volgrow.core.targets import Scope, Target
-from volgrow.core.view import VolumeView
+from volgrow.core.view import MAX_AGE, VolumeView
 from volgrow.diagnosis.causes.full import predates_expansion
 from volgrow.diagnosis.diagnose import diagnose
-from volgrow.diagnosis.report import State
+from volgrow.diagnosis.report import FULL_CAUSES, Report, State
 from volgrow.diagnosis.rulebook import situation_of
 from volgrow.platforms.entry import Entry
-from volgrow.workflow.fleet import MAX_AGE, taking_turns
+from volgrow.workflow.fleet import taking_turns
 from volgrow.workflow.platform import PlatformOptions
 from volgrow.workflow.watching import VOLUMES, Sighting, VolumeWatch
 
@@ -33,11 +33,11 @@ _UNDIAGNOSED = VolumeFigures("unknown", "")
 
 def figures_of(view: VolumeView, before: VolumeFigures | None, *, has_forecast: bool) -> VolumeFigures:
     """`before` is from the last look at the same volume."""
-    if view.usage and (abs(view.now - view.usage.sampled_at) > MAX_AGE or not view.usage.is_possible):
-        view = replace(view, usage=None, seconds_until_full=None)
     trend, usage = before.trend if before else None, view.usage
+    if usage and (usage.is_stale(view.now) or not usage.is_possible):
+        usage, view = None, replace(view, seconds_until_full=None)
     if usage and not has_forecast:
-        trend = extend_trend(trend, usage, usage.used_bytes, 1 - usage.used_share)
+        trend = extend_trend(trend, usage, usage.used_bytes, usage.filesystem_bytes, usage.available_bytes)
         view = replace(view, seconds_until_full=trend.seconds_to_rise(usage.available_bytes))
     report, since = diagnose(view), None
     # A claim that was never bound has no resize to finish.
@@ -48,7 +48,29 @@ def figures_of(view: VolumeView, before: VolumeFigures | None, *, has_forecast: 
         if before and before.unfinished_since is not None:
             since = min(since, before.unfinished_since)
     share = usage.used_share if usage and not predates_expansion(situation_of(view)) else None
-    return VolumeFigures(report.state, report.cause or "", since, share, view.seconds_until_full, trend)
+    causes = {finding.cause for finding in report.findings}
+    outage = _outage(report, before.outage if before else None)
+    return VolumeFigures(
+        report.state,
+        report.cause or "",
+        findings=tuple(sorted(causes | {outage.cause} if outage else causes)),
+        full=True if outage else report.full,
+        outage=outage,
+        unfinished_since=since,
+        used_share=share,
+        seconds_until_full=view.seconds_until_full,
+        trend=trend,
+    )
+
+
+def _outage(report: Report, before: Outage | None) -> Outage | None:
+    """A pod that is stopped or replaced takes the evidence with it, and that gives the volume no room."""
+    view = report.view
+    if report.full:
+        return Outage(next(each for each in report.main_causes if each in FULL_CAUSES), view.capacity_bytes, view.now)
+    if before is None or report.is_measured or view.capacity_bytes not in (None, before.capacity_bytes):
+        return None
+    return before if report.state is not State.READY or view.now - before.seen_at < MAX_AGE else None
 
 
 class Monitor:

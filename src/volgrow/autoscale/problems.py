@@ -8,7 +8,7 @@ from volgrow.core.errors import VolgrowError
 from volgrow.core.sizes import format_size
 from volgrow.core.view import VolumeView
 from volgrow.diagnosis.diagnose import diagnose, finding_of
-from volgrow.diagnosis.report import Finding, Report, State
+from volgrow.diagnosis.report import FULL_CAUSES, Finding, Report, State
 from volgrow.diagnosis.rulebook import rulebook_of, situation_of
 from volgrow.workflow.changes import Action, Change
 
@@ -52,7 +52,9 @@ def _in_words(finding: Finding) -> str:
 
 def _report(view: VolumeView, cause_id: str, evidence: str) -> Report:
     cause = rulebook_of(view).by_id[cause_id]
-    return Report(view, cause.state, cause.id, (finding_of(cause, (evidence,), situation_of(view)),))
+    report, finding = diagnose(view), finding_of(cause, (evidence,), situation_of(view))
+    full = (each for each in report.findings if each.cause in FULL_CAUSES)
+    return replace(report, state=cause.state, cause=cause.id, findings=(finding, *full))
 
 
 def held_back(view: VolumeView, cause_id: str, evidence: str) -> Problem:

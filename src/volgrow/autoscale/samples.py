@@ -8,9 +8,8 @@ from typing import NamedTuple
 from volgrow.autoscale.trend import Trend
 from volgrow.core.growth.budget import GrowthRecord
 from volgrow.core.sizes import MIB
-from volgrow.core.view import Usage, VolumeView
+from volgrow.core.view import MAX_AGE, Usage, VolumeView
 from volgrow.diagnosis.situation import filesystem_falls_short
-from volgrow.workflow.fleet import MAX_AGE
 
 _FULL_SHARE = 0.01
 _WAS_FULL_SHARE = 0.7  # of the capacity, of which a small filesystem keeps up to a quarter for itself
@@ -45,7 +44,7 @@ class SampleHistory:
 
 
 def _doubt_on_its_face(view: VolumeView, usage: Usage) -> Doubt | None:
-    if abs(view.now - usage.sampled_at) > MAX_AGE:
+    if usage.is_stale(view.now):
         return Doubt.STALE
     return None if usage.is_possible else Doubt.IMPOSSIBLE
 
@@ -123,9 +122,11 @@ def had_no_effect(view: VolumeView, doubted_since: datetime) -> bool:
     return view.usage is not None and view.usage.sampled_at - finished_at > MAX_AGE
 
 
-def extend_trend(trend: Trend | None, usage: Usage, level: int, free_share: float) -> Trend:
+def extend_trend(trend: Trend | None, usage: Usage, level: int, total: int, free: int) -> Trend:
     at_seconds = usage.sampled_at.timestamp()
-    return trend.after(at_seconds, level, was_full=free_share < _FULL_SHARE) if trend else Trend(at_seconds, level)
+    if trend is None:
+        return Trend(at_seconds, level, total)
+    return trend.after(at_seconds, level, total, was_full=free < total * _FULL_SHARE)
 
 
 def observe(history: SampleHistory, view: VolumeView, record: GrowthRecord) -> SampleHistory:
@@ -143,9 +144,10 @@ def observe(history: SampleHistory, view: VolumeView, record: GrowthRecord) -> S
         history = replace(history, filesystem_bytes=usage.filesystem_bytes)
     space, inodes = history.space, history.inodes
     if space is None and record.changes and record.changes[-1] < usage.sampled_at and record.used_bytes is not None:
-        space = Trend(record.changes[-1].timestamp(), record.used_bytes)  # a first estimate after a restart
-    space = extend_trend(space, usage, usage.used_bytes, usage.available_bytes / usage.filesystem_bytes)
+        # A first estimate after a restart.
+        space = Trend(record.changes[-1].timestamp(), record.used_bytes, record.filesystem_bytes or 0)
+    space = extend_trend(space, usage, usage.used_bytes, usage.filesystem_bytes, usage.available_bytes)
     if counts := inode_counts(usage, record):
         total, free = counts
-        inodes = extend_trend(inodes, usage, total - free, free / total)
+        inodes = extend_trend(inodes, usage, total - free, total, free)
     return SampleHistory(history.capacity_bytes, history.filesystem_bytes, history.outgrown, space, inodes)

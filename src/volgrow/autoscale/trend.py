@@ -9,6 +9,8 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from volgrow.core.view import METADATA_SHARE
+
 _WINDOW_SECONDS = (300, 3600, 21600)
 _TELLING_SECONDS = 240
 _PEAK_DECAY_SECONDS = 2 * 86400
@@ -27,17 +29,20 @@ class _Window(NamedTuple):
 class Trend:
     at_seconds: float
     level: int
+    total: int  # of which the level is a part
     windows: tuple[_Window, ...] = (_Window(),) * len(_WINDOW_SECONDS)
 
-    def after(self, at_seconds: float, level: int, *, was_full: bool) -> "Trend":
+    def after(self, at_seconds: float, level: int, total: int, *, was_full: bool) -> "Trend":
         """Take in one more sample. One that is not newer than the last adds nothing."""
         elapsed = at_seconds - self.at_seconds
         if elapsed <= 0:
             return self
         if was_full and level == self.level:
             # Writes are failing, which must not pass for a workload that has gone quiet.
-            return Trend(at_seconds, level, self.windows)
-        rate = (level - self.level) / elapsed
+            return Trend(at_seconds, level, total, self.windows)
+        change = level - self.level
+        metadata = max(min(change, (total - self.total) * METADATA_SHARE), 0)
+        rate = (change - metadata) / elapsed
         fading = math.exp(-elapsed / _PEAK_DECAY_SECONDS)
         windows = []
         for length, old in zip(_WINDOW_SECONDS, self.windows, strict=True):
@@ -46,7 +51,7 @@ class Trend:
             # A clean-up can cancel the rise so far, but must not hide the one that follows it.
             rise = max(0.0, old.rise * kept + rate * added_seconds)
             windows.append(_Window(rise, old.seconds * kept + added_seconds, max(rise, old.peak_rise * fading)))
-        return Trend(at_seconds, level, tuple(windows))
+        return Trend(at_seconds, level, total, tuple(windows))
 
     def repeated_rise(self, horizon_seconds: float) -> float:
         """The rise within the horizon if the largest of late were to happen again."""

@@ -3,6 +3,8 @@
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from datetime import datetime
+from typing import NamedTuple
 
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
@@ -13,12 +15,23 @@ VolumeKey = tuple[str, str]  # namespace and name
 _LABELS = ("namespace", "name")
 
 
+class Outage(NamedTuple):
+    """The last look that found a volume full."""
+
+    cause: str
+    capacity_bytes: int | None
+    seen_at: datetime
+
+
 @dataclass(frozen=True, slots=True)
 class VolumeFigures:
     """All that is kept of a volume between looks."""
 
     state: str
     cause: str
+    findings: tuple[str, ...] = ()  # the cause of each
+    full: bool | None = None
+    outage: Outage | None = None
     unfinished_since: float | None = None  # on the monotonic clock, which no wrong or changed time can move
     used_share: float | None = None
     seconds_until_full: float | None = None
@@ -39,6 +52,19 @@ class VolumeCollector(Collector):
         for key, volume in self.volumes.items():
             state.add_metric((*key, volume.state, volume.cause), 1)
         yield state
+
+        findings = GaugeMetricFamily(
+            "volgrow_volume_finding", "1 for each finding, whichever is the cause.", labels=(*_LABELS, "cause")
+        )
+        for key, volume in self.volumes.items():
+            for cause in volume.findings:
+                findings.add_metric((*key, cause), 1)
+        yield findings
+        yield self._family(
+            "full",
+            "1 if it is out of space or inodes, and 0 if it has room. Absent while it is unmeasured.",
+            ((key, each.full) for key, each in self.volumes.items()),
+        )
 
         now = time.monotonic()
         yield self._family(

@@ -14,7 +14,7 @@ from volgrow.cli.terminal import Terminal
 from volgrow.core.errors import ExitCode
 from volgrow.diagnosis.report import Report
 from volgrow.operations.targets import parse_target
-from volgrow.workflow.fields import report_fields
+from volgrow.workflow.fields import finding_fields, report_fields
 from volgrow.workflow.platform import PlatformOptions
 
 
@@ -26,7 +26,7 @@ def _print(reports: Sequence[Report], output: Format, *, once_per_cause: bool) -
             [
                 report_fields(report)
                 | {
-                    "findings": list(map(asdict, report.findings)),
+                    "findings": list(map(finding_fields, report.findings)),
                     "unseen": report.view.unseen,
                     "autoscaling": report.autoscaling and asdict(report.autoscaling),
                 }
@@ -103,5 +103,5 @@ def explain(
     if not reports:
         note("No volumes.")
     elif all_namespaces:
-        note(operation.sweep_summary(reports, wanted, is_whole=bool(files or source)))
+        note(operation.sweep_summary(reports))
     raise typer.Exit(ExitCode.FAILED if any(report.is_outage for report in reports) else exit_code(reports))

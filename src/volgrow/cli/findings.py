@@ -53,7 +53,8 @@ def _unseen(phrase: str) -> str:
 def _headline(report: Report) -> str:
     if report.state is State.UNKNOWN and report.cause:
         return f"{one_line(report.view.full_name)}: {report.cause}"
-    return f"{one_line(report.view.full_name)}: {report.state}" + (f" ({report.cause})" if report.cause else "")
+    causes = ", ".join(report.main_causes)
+    return f"{one_line(report.view.full_name)}: " + (f"{report.state} ({causes})" if causes else report.state_in_words)
 
 
 def _layers(report: Report) -> list[str]:

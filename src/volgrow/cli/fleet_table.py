@@ -48,7 +48,7 @@ _RANKS: dict[Order, Callable[[Report], float | None]] = {
     Order.USE: _use_rank,
     Order.SIZE: lambda report: -size if (size := report.view.capacity_bytes) else None,
     Order.UNUSED: lambda report: -usage.available_bytes if (usage := _usage(report.view)) else None,
-    Order.FULL_IN: lambda report: 0 if report.cause == "filesystem-full" else report.view.seconds_until_full,
+    Order.FULL_IN: lambda report: 0 if report.full else report.view.seconds_until_full,
 }
 
 
@@ -73,7 +73,7 @@ def _wide_row(view: VolumeView) -> list[str]:
     usage = _usage(view)
     sizes = [view.requested_bytes, view.allocated_bytes, view.volume_bytes, view.capacity_bytes]
     spell = distinct_format(sizes)
-    cells = [view.target, *("-" if size is None else spell(size) for size in sizes)]
+    cells = [view.row_name, *("-" if size is None else spell(size) for size in sizes)]
     if usage is None:
         return [*cells, "-", "-", "-"]
     counts = usage.inode_counts
@@ -94,8 +94,8 @@ def print_wide(reports: Sequence[Report], *, namespaces: bool, forecasts: bool) 
             *[report.view.namespace or "-"] * namespaces,
             *_wide_row(report.view),
             *[_full_in(report.view)] * forecasts,
-            report.state,
-            report.cause or "-",
+            report.state_in_words,
+            ",".join(report.main_causes) or "-",
         ]
         for report in reports
     )
@@ -114,7 +114,7 @@ def _use_cell(report: Report, width: int) -> Cell:
 def _detail(report: Report) -> str:
     before, after = report.view.capacity_bytes, report.view.requested_bytes
     change = format_change(before, after) if before and after and after > before else None
-    return ", ".join(filter(None, (report.cause, change)))
+    return ", ".join(filter(None, (*report.main_causes, change)))
 
 
 def _row(report: Report, bar_width: int, *, namespaces: bool, forecasts: bool) -> list[Cell]:
@@ -122,11 +122,11 @@ def _row(report: Report, bar_width: int, *, namespaces: bool, forecasts: bool) -
     size = view.capacity_bytes or view.requested_bytes
     return [
         *[Cell.of(view.namespace or "-")] * namespaces,
-        Cell.of(view.target),
+        Cell.of(view.row_name),
         Cell("-" if size is None else format_size(size)),
         _use_cell(report, bar_width),
         *[Cell(_full_in(view))] * forecasts,
-        Cell(report.state, STATE_STYLES[report.state]),
+        Cell(report.state_in_words, STATE_STYLES[report.state_in_words]),
         Cell(_detail(report)),
     ]
 
@@ -171,7 +171,7 @@ def print_compact(reports: Sequence[Report], *, namespaces: bool, forecasts: boo
 
 
 def print_totals(reports: Sequence[Report]) -> None:
-    volumes = [report for report in reports if report.view.capacity_bytes]
+    volumes = [report for report in reports if report.view.is_volume and report.view.capacity_bytes]
     samples = [usage for report in volumes if (usage := _usage(report.view))]
     used = f"{format_size(sum(usage.used_bytes for usage in samples))} used" if samples else "use unknown"
     if 0 < len(samples) < len(volumes):

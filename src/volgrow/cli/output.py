@@ -17,7 +17,7 @@ from volgrow.core.text import one_line, printable
 from volgrow.diagnosis.report import Report, State
 
 _UNSEEN_SHOWN = 5
-STATE_STYLES = {"ready": "green", "growing": "cyan", "waiting": "yellow", "failed": "bold red"}
+STATE_STYLES = {"ready": "green", "growing": "cyan", "waiting": "yellow", "failed": "bold red", "unmeasured": "yellow"}
 
 
 class Cell(NamedTuple):

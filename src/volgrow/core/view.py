@@ -1,11 +1,15 @@
 """The one view of a volume that every platform supplies. None always means "not known", never zero."""
 
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import Any, ClassVar
 
 from volgrow.core.expansion import ResizeState
+
+# Of a sample. A kubelet refreshes its figures every one to two minutes by default, and its clock is not ours.
+MAX_AGE = timedelta(minutes=5)
+METADATA_SHARE = 0.1  # at most this much of what growth adds shows as used at once, with nothing written
 
 
 class Layer(StrEnum):
@@ -38,6 +42,9 @@ class Usage:
     def used_share(self) -> float:
         """As df counts it, leaving out what only root may use."""
         return self.used_bytes / max(self.used_bytes + self.available_bytes, 1)
+
+    def is_stale(self, now: datetime) -> bool:
+        return abs(now - self.sampled_at) > MAX_AGE
 
     @property
     def is_possible(self) -> bool:
@@ -81,12 +88,14 @@ class VolumeView:
 
     kind: ClassVar[str]  # what its target starts with
     capacity_label: ClassVar[str] = "capacity"  # what its users call the layer that holds `capacity_bytes`
+    is_volume: ClassVar[bool] = True  # False for what only stands for volumes to come
 
     rulebook: object = field(repr=False, compare=False)  # the platform's `Rulebook`, a type that core cannot name
     name: str
     namespace: str | None
     now: datetime
     driver: str | None = None
+    disk_type: str | None = None  # in the provider's words: "hyperdisk-balanced"
 
     requested_bytes: int | None
     allocated_bytes: int | None = None
@@ -114,6 +123,11 @@ class VolumeView:
     @property
     def target(self) -> str:
         return f"{self.kind}/{self.name}"
+
+    @property
+    def row_name(self) -> str:
+        """In a table, where a target may have several rows."""
+        return self.target
 
     @property
     def target_namespace(self) -> str | None:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from volgrow.core.view import VolumeView
 from volgrow.diagnosis.cause import Cause, Evidence, Likely
+from volgrow.diagnosis.causes.full import recent_usage
 from volgrow.diagnosis.drivers import Confidence
 from volgrow.diagnosis.report import Finding, Report, State, Unseen
 from volgrow.diagnosis.rulebook import rulebook_of, situation_of, wording_of
@@ -20,18 +21,23 @@ def diagnose(view: VolumeView) -> Report:
     remarks = (cause for cause in rulebook.remarks if not (obstacle and obstacle[0].id == cause.id))
     found = [*([obstacle] if obstacle else []), *_holding(remarks, situation)]
     findings = tuple(finding_of(cause, evidence, situation) for cause, evidence in found)
+    state, cause_id, passing = _state(situation, obstacle[0] if obstacle else None, [cause for cause, _ in found])
     is_outage = any(cause.is_outage for cause, _ in found)
+    return Report(view, state, cause_id, findings, passing, is_outage, is_measured=bool(recent_usage(situation)))
+
+
+def _state(situation: Situation, obstacle: Cause | None, causes: list[Cause]) -> tuple[State, str | None, bool]:
+    """With its cause, and whether that is passing."""
     if obstacle is not None:
-        cause, passing = obstacle[0], obstacle[0].passing and not situation.is_unattended
+        passing = obstacle.passing and not situation.is_unattended
         # Nothing waits for an obstacle to go if no record of the request remains.
-        state = State.FAILED if view.request_dropped and not passing else cause.state
-        return Report(view, state, cause.id, findings, passing, is_outage)
+        return State.FAILED if situation.view.request_dropped and not passing else obstacle.state, obstacle.id, passing
     if situation.stage is not Stage.DONE:
-        return Report(view, State.GROWING, None, findings, is_outage=is_outage)
-    faults = [cause for cause, _ in found if cause.is_fault]
-    fault = min(faults, key=lambda cause: cause.state is State.READY, default=None)  # an unfinished procedure first
-    state, cause_id = (fault.state, fault.id) if fault else (State.READY, None)
-    return Report(view, state, cause_id, findings, is_outage=is_outage)
+        return State.GROWING, None, False
+    faults = [cause for cause in causes if cause.is_fault]
+    # An unfinished procedure first, and then what stops writes.
+    fault = min(faults, key=lambda cause: (cause.state is State.READY, not cause.is_outage), default=None)
+    return (fault.state, fault.id, False) if fault else (State.READY, None, False)
 
 
 def admitting_unmeasured(view: VolumeView) -> VolumeView:

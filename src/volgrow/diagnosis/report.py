@@ -7,6 +7,8 @@ from typing import Self
 from volgrow.core.view import VolumeView
 from volgrow.diagnosis.drivers import Confidence
 
+FULL_CAUSES = ("filesystem-full", "inodes-full")
+
 
 class State(StrEnum):
     READY = "ready"
@@ -25,6 +27,10 @@ class Finding:
     remedy: str  # prose, with each command on a line of its own, indented
     confidence: Confidence = "certain"
 
+    @property
+    def commands(self) -> tuple[str, ...]:
+        return tuple(line.strip() for line in self.remedy.splitlines() if line.startswith("  "))
+
 
 class Unseen(str):
     """A phrase of a view's `unseen` that ends in the command that would show the thing."""
@@ -42,11 +48,12 @@ class Unseen(str):
 
 @dataclass(frozen=True, slots=True)
 class AutoscaleVerdict:
-    """What the autoscaler would decide now, with its default flags."""
+    """What the autoscaler would decide now."""
 
     verdict: str
     detail: str
     limit_bytes: int | None
+    last_refusal: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +65,26 @@ class Report:
     passing: bool = False  # the wait may end at any moment, with nobody's help
     is_outage: bool = False
     autoscaling: AutoscaleVerdict | None = None  # only `explain` looks for it
+    is_measured: bool = False  # there is a recent sample of its use that can be believed
+
+    @property
+    def full(self) -> bool | None:
+        """Whatever its state and its cause are. None if nothing shows either that it is or that it has room."""
+        if any(finding.cause in FULL_CAUSES for finding in self.findings):
+            return True
+        return False if self.is_measured else None
+
+    @property
+    def main_causes(self) -> list[str]:
+        """Its cause, and that it is full even where that is not the cause."""
+        full = (finding.cause for finding in self.findings if finding.cause in FULL_CAUSES)
+        return list(dict.fromkeys(filter(None, (self.cause, *full))))
+
+    @property
+    def state_in_words(self) -> str:
+        """For people, who would take "ready" for healthy."""
+        has_filesystem = self.view.is_volume and not self.view.is_block
+        return "unmeasured" if self.state is State.READY and has_filesystem and self.full is None else self.state
 
     @property
     def settled(self) -> bool:
@@ -66,4 +93,4 @@ class Report:
 
     @property
     def needs_attention(self) -> bool:
-        return self.state is not State.READY or self.cause is not None
+        return self.state is not State.READY or self.cause is not None or self.is_outage

@@ -54,6 +54,11 @@ class Situation:
         return tuple(user for user in self.view.users or () if user.running)
 
     @property
+    def complaints(self) -> tuple[str, ...]:
+        """Where the workload itself has said that it has no space, each as a line of evidence."""
+        return ()
+
+    @property
     def is_unattended(self) -> bool:
         """Nothing will happen unless a command is run."""
         return not self.view.being_worked_on

@@ -27,8 +27,7 @@ def default_target(dump_paths: Sequence[str]) -> Target:
 
 
 async def explain(target: Target, scope: Scope, options: PlatformOptions = _DEFAULTS) -> list[Report]:
-    # A sweep costs a fixed number of lists, and the kubelets' statistics would add a request for each node.
-    options = replace(options, ask_drivers=True, read_usage=not scope.all_namespaces)
+    options = replace(options, ask_drivers=True)
     if target.kind == "pv":
         check_usage("explain", target, scope, options)
         if released := await kubernetes.explain_released(target, scope):
@@ -39,10 +38,10 @@ async def explain(target: Target, scope: Scope, options: PlatformOptions = _DEFA
     return [replace(report, view=admitting_unmeasured(report.view)) for report in reports]
 
 
-def sweep_summary(reports: Sequence[Report], target: Target, *, is_whole: bool) -> str:
-    """`is_whole` says that nothing was left out for being costly, as in a dump or with Prometheus."""
+def sweep_summary(reports: Sequence[Report]) -> str:
     count = f"{sum(report.needs_attention for report in reports)} of {len(reports)} volumes need attention."
-    return count if is_whole else f"{count} {entry_for(target).sweep_caveat}".rstrip()
+    unmeasured = sum(report.state_in_words != report.state for report in reports)
+    return f"{count} Unmeasured, and so perhaps full: {unmeasured}." if unmeasured else count
 
 
 def explain_files(paths: Sequence[str], target: Target, scope: Scope, options: PlatformOptions) -> list[Report]:

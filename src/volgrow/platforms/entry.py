@@ -35,7 +35,6 @@ class Pace:
 
 
 class Entry(ABC):
-    sweep_caveat = ""  # what `explain -A` leaves out
     pace = Pace(timedelta(seconds=10), 300)  # long enough to finish a resize that nobody else would
     how_to_limit = ""  # what makes the autoscaler grow a volume
 

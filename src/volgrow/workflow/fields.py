@@ -1,8 +1,9 @@
 """The fields that programs see, in JSON and through the library. Names here are promises."""
 
+from dataclasses import asdict
 from typing import Any
 
-from volgrow.diagnosis.report import Report, State
+from volgrow.diagnosis.report import Finding, Report, State
 from volgrow.workflow.changes import Action, Change
 
 
@@ -20,8 +21,15 @@ def report_fields(report: Report) -> dict[str, Any]:
         "filesystem_bytes": view.usage.filesystem_bytes if view.usage else None,
         "used_bytes": view.usage.used_bytes if view.usage else None,
         "seconds_until_full": None if view.seconds_until_full is None else round(view.seconds_until_full),
+        "full": report.full,
+        "driver": view.driver,
+        **dict.fromkeys(("storage_class", "pods", "owner", "template")),
         **view.own_fields,
     }
+
+
+def finding_fields(finding: Finding) -> dict[str, Any]:
+    return asdict(finding) | {"commands": finding.commands}
 
 
 def change_fields(change: Change) -> dict[str, Any]:

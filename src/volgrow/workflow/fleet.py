@@ -16,8 +16,6 @@ from volgrow.workflow.following import ChangeOptions
 from volgrow.workflow.platform import Platform
 
 T = TypeVar("T")
-# Of a sample. A kubelet refreshes its figures every one to two minutes by default, and its clock is not ours.
-MAX_AGE = timedelta(minutes=5)
 _VOLUMES_PER_TURN = 100
 
 
@@ -55,9 +53,7 @@ class Subject:
         """It grows by its use, and has no recent sample of that."""
         view = self.view
         is_watched = self.policy is not None and self.policy.follows_usage and not view.is_block
-        return is_watched and (
-            view.usage is None or abs(view.now - view.usage.sampled_at) > MAX_AGE or not view.usage.is_possible
-        )
+        return is_watched and (view.usage is None or view.usage.is_stale(view.now) or not view.usage.is_possible)
 
     def record_after(self, size_bytes: int) -> GrowthRecord:
         """What to store with a request for that size."""

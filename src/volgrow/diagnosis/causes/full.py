@@ -3,9 +3,9 @@
 from datetime import timedelta
 
 from volgrow.core.durations import format_age
-from volgrow.core.sizes import GIB, format_size
+from volgrow.core.sizes import GIB, MIB, format_size
 from volgrow.core.view import Usage
-from volgrow.diagnosis.cause import Cause, Evidence
+from volgrow.diagnosis.cause import Cause, Evidence, Likely
 from volgrow.diagnosis.report import State
 from volgrow.diagnosis.situation import Situation
 
@@ -24,6 +24,12 @@ def believable_usage(situation: Situation) -> Usage | None:
     return None if predates_expansion(situation) else usage
 
 
+def recent_usage(situation: Situation) -> Usage | None:
+    """An old sample can still show that a volume is full, but not that it has room."""
+    usage = believable_usage(situation)
+    return None if usage is None or usage.is_stale(situation.view.now) else usage
+
+
 def _free(usage: Usage) -> str:
     return f"{format_size(usage.available_bytes)} of {format_size(usage.filesystem_bytes)} is free"
 
@@ -32,9 +38,21 @@ def is_full(usage: Usage) -> bool:
     return usage.available_bytes < min(usage.filesystem_bytes / 100, GIB)
 
 
+def is_tight(usage: Usage) -> bool:
+    """So little is free that one large write can fail, as a database's next WAL segment does."""
+    return usage.available_bytes < max(usage.filesystem_bytes / 10, min(64 * MIB, usage.filesystem_bytes / 2))
+
+
 def no_space(situation: Situation) -> Evidence:
-    usage = believable_usage(situation)
-    return (_free(usage),) if usage and is_full(usage) else ()
+    """By a sample, or by the workload's own words unless a sample shows room."""
+    usage, recent = believable_usage(situation), recent_usage(situation)
+    if usage and is_full(usage):
+        return (_free(usage), *situation.complaints)
+    if not situation.complaints or situation.view.is_block or _no_inodes(situation):
+        return ()
+    if recent is None:
+        return Likely(situation.complaints)
+    return (_free(recent), *situation.complaints) if is_tight(recent) else ()
 
 
 def _no_inodes(situation: Situation) -> Evidence:
@@ -51,7 +69,7 @@ def _no_inodes(situation: Situation) -> Evidence:
 
 def _nearly_full(situation: Situation) -> Evidence:
     usage, seconds = believable_usage(situation), situation.view.seconds_until_full
-    if usage is None or is_full(usage) or _no_inodes(situation):
+    if usage is None or no_space(situation) or _no_inodes(situation):
         return ()
     if seconds is not None and seconds < _DAY_SECONDS:
         return (_free(usage), f"at its recent rate it is full in {format_age(timedelta(seconds=seconds))}")

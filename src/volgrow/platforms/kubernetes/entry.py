@@ -50,7 +50,6 @@ def _only_claim(target: Target, views: Sequence[VolumeView], or_else: str = "") 
 
 
 class KubernetesEntry(Entry):
-    sweep_caveat = "Filesystems are measured only with -n."
     pace = Pace(timedelta(minutes=1), 30)  # a cluster finishes a resize whether we wait or not
     how_to_limit = "give a Bound filesystem claim the annotation volgrow.io/limit"
 

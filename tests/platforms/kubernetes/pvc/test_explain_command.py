@@ -137,7 +137,11 @@ def test_a_sweep_shows_only_trouble_and_costs_the_same_for_more_claims(namespace
         r"^\| `([a-z/, `]+)` \| `?([a-z0-9.]*)`? ?\| ([a-z, ]+) \|", GUIDE.read_text(), re.MULTILINE
     )
     rules = [rule(re.sub("[`,]", "", what), verbs.replace(",", ""), group) for what, group, verbs in documented]
-    account = namespace.account(rules)
+    account = namespace.account([*rules, rule("nodes/proxy", "get")])
+
+    def beyond_statistics():
+        return [request for request in account.requests() if request.resource != "nodes/proxy"]
+
     costs = []
     for batch in ("a", "b"):
         for number in range(2):
@@ -147,10 +151,10 @@ def test_a_sweep_shows_only_trouble_and_costs_the_same_for_more_claims(namespace
         failed(namespace, f"{batch}-failed")
         namespace.bound_claim(f"{batch}-fine", storage_class=namespace.storage_class())
         shown = as_json(account, "explain", "pvc", "-A", expect=1)
-        costs.append(len(account.requests()) - sum(costs))
+        costs.append(len(beyond_statistics()) - sum(costs))
     assert [each["target"] for each in shown] == [f"pvc/{x}-{y}" for x in "ab" for y in ("0", "1", "failed")]
     assert shown[2]["findings"][0]["evidence"][0].endswith("strange {details}")
-    assert costs[0] == costs[1] and {request.verb for request in account.requests()} == {"list"}
+    assert costs[0] == costs[1] and {request.verb for request in beyond_statistics()} == {"list"}
     assert not account.refusals()
 
 
@@ -166,7 +170,7 @@ def test_fix_shows_its_repairs_and_makes_only_those_and_only_with_consent(namesp
     assert [namespace.admin.get(each) for each in (stuck, spurious, pod)] == [stuck, spurious, pod]
 
     shown = volgrow(*arguments, "--yes", expect=1).stdout
-    assert f"pvc/stale in {namespace.name}: ready\n" in shown
+    assert f"pvc/stale in {namespace.name}: unmeasured\n" in shown
     assert [each["type"] for each in namespace.admin.get(spurious)["status"]["conditions"]] == ["Unrelated"]
     assert WOKEN_AT in namespace.admin.get(pod)["metadata"]["annotations"]
     assert namespace.admin.get(broken) == broken
@@ -199,7 +203,7 @@ def test_watching_outlasts_a_server_that_is_away(namespace, start):
     with ApiProxy(namespace.server) as proxy:
         kubeconfig = proxy.kubeconfig(namespace=namespace.name)
         watch = start(VOLGROW, "status", "pvc/data", "--watch", "--kubeconfig", kubeconfig)
-        watch.wait_for_log("ready")
+        watch.wait_for_log("unmeasured")
         outage = proxy.inject(page(503, "no backend"), resource="persistentvolumeclaims", times=1000)
         watch.wait_for_log("warning: cannot")
         proxy.withdraw(outage)

@@ -69,7 +69,7 @@ class PvcFleet:
         self._name, self._scope, self._dialogue = name, scope, dialogue
         self._options = replace(options, wait=False)
         self._prometheus = options.platform.prometheus and Prometheus(options.platform.prometheus)
-        self._logs, self._cache = LastLogs(client), WatchCache(client, trim, is_service=True)
+        self._logs, self._cache = LastLogs(client, is_service=True), WatchCache(client, trim, is_service=True)
         self._lists, self._lists_used_at = WatchCache(client, trim), time.monotonic()  # for the resizes under way
         self._surveyed: dict[str, DetailedPvc] = {}
         self._ledgers: dict[str, Ledger] = {}

@@ -42,7 +42,7 @@ class PvcWatch:
         self._client, self._name, self._interval_seconds = client, name, interval.total_seconds()
         self._namespace, self._selector = scope.namespace_or(client.config.namespace), scope.selector
         self._prometheus = options.prometheus and Prometheus(options.prometheus)
-        self._measured, self._measured_at, self._logs = Measurement(), -math.inf, LastLogs(client)
+        self._measured, self._measured_at, self._logs = Measurement(), -math.inf, LastLogs(client, is_service=True)
         self._changed, self._measure_at, self._is_failing = asyncio.Event(), -math.inf, False
         relist_seconds = min(self._interval_seconds, _LONGEST_RELIST_SECONDS)
         self.cache = WatchCache(

@@ -80,6 +80,8 @@ class PolicySources:
 
 def out_of_space(view: PvcView) -> Fault | None:
     """A crash that can only be about this claim. One that might be about another is too little to grow on."""
+    if view.cluster.is_ephemeral and not view.users:  # nothing will mount it again
+        return None
     for crash in view.cluster.crashes:
         if crash.no_space and crash.is_sole_volume:
             return Fault(

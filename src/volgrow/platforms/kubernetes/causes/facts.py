@@ -3,6 +3,7 @@
 import shlex
 from dataclasses import dataclass, fields, replace
 from datetime import datetime, timedelta
+from enum import Enum, auto
 from typing import TYPE_CHECKING, Any
 
 from volgrow.core.view import Fault, VolumeView
@@ -13,16 +14,32 @@ if TYPE_CHECKING:
     from volgrow.diagnosis.speaker_facts import Statement
 
 
+class Aftermath(Enum):
+    FAILING = auto()
+    RESTARTED = auto()  # lately, and it counts as ready for now
+    ENDED = auto()  # with its pod, as in a Job
+    RUNNING = auto()  # it only logged the error
+
+
 @dataclass(frozen=True, slots=True)
 class Crash:
     pod: str
     container: str
+    aftermath: Aftermath
     at: datetime | None
     restarts: int
     has_restarted: bool  # so its last words are in the previous log
     no_space: str | None  # its own line that says so, if that may be about this volume
     is_sole_volume: bool  # the container mounts no other PVC that the line could be about
     said: "Statement | None" = None  # anything else that it says of storage
+
+
+@dataclass(frozen=True, slots=True)
+class BackOff:
+    """A pod that crashed before its volume grew, and waits for the kubelet's next try."""
+
+    pod: str
+    is_replaceable: bool  # a controller would make it again, and no PVC would go with it
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,6 +95,9 @@ class ClusterFacts:
     wake_problem: str | None = None  # why the command that is following could not wake the kubelet
 
     crashes: tuple[Crash, ...] = ()  # since it last grew
+    back_offs: tuple[BackOff, ...] = ()
+    is_ephemeral: bool = False  # it belongs to one pod, and goes with it
+    inaccessible: tuple[str, ...] = ()  # what the driver's health checks say, if they say that
 
     procedure: InterruptedProcedure | None = None
 
@@ -85,7 +105,9 @@ class ClusterFacts:
     source: str | None = None  # what deploys it, or its StatefulSet
     statefulset: str | None = None
     template_name: str | None = None  # only where the set has several
+    template: str | None = None
     template_bytes: int | None = None
+    has_own_size: bool = False  # autoscaling or a migration has made it differ from its template on purpose
     member_requests: tuple[int, ...] = ()  # in the view of a set: the sizes that its claims request
     recreation_unfinished: bool = False  # the StatefulSet was being recreated with larger templates
     saved_copy_damage: tuple[str, ...] = ()  # why the copy that was saved for that cannot be used
@@ -109,6 +131,18 @@ class PvcView(VolumeView):
         keeper = f"Git may keep the old size of {target}" if facts.operator else f"{facts.source} keeps the old size"
         return f"{keeper}, which breaks the next update. This finds it in a checkout:\n  {shlex.join(command)}"
 
+    @property
+    def own_fields(self) -> dict[str, Any]:
+        facts = self.cluster
+        set_target = f"sts/{facts.statefulset}" if facts.statefulset and self.is_volume else None
+        return {
+            "storage_class": facts.class_name,
+            "driver": self.driver or facts.provisioner,
+            "pods": None if self.users is None else tuple(user.name for user in self.users),
+            "owner": facts.operator.title if facts.operator else set_target,
+            "template": facts.template,
+        }
+
     def renamed(self, name: str) -> "PvcView":
         values = {each.name: getattr(self, each.name) for each in fields(self)}
         return replace((PvcView if name else UnnamedView)(**values), name=name)
@@ -124,7 +158,7 @@ class UnnamedView(PvcView):
 
     @property
     def own_fields(self) -> dict[str, Any]:
-        return {"target": None}
+        return super(UnnamedView, self).own_fields | {"target": None}  # a class with slots needs both arguments
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -132,6 +166,11 @@ class StatefulSetView(PvcView):
     """One claim template of a set."""
 
     kind = "sts"
+    is_volume = False
+
+    @property
+    def row_name(self) -> str:
+        return f"{self.target}[{self.cluster.template}]" if self.cluster.template else self.target
 
 
 def as_pvc(view: VolumeView) -> PvcView:

@@ -63,10 +63,22 @@ class PvcWording(PvcCommands):
     def more_room(self) -> str:
         if self._situation.limits_nothing:
             return "No resize gives it more room. Free some space, or grow the share or the node's disk that holds it."
+        if self._cluster.is_ephemeral:
+            later = "Each pod gets a new volume, so raise the size in the pod template's ephemeral.volumeClaimTemplate."
+            return later if self._view.users == () else f"{later} {super().more_room}"
         return (
             f"Grow it, which cannot be undone:\n  {self._resize(None)}"
             if self._cluster.is_partial
             else super().more_room
+        )
+
+    @property
+    def end_back_off(self) -> str:
+        if not (pods := [word(each.pod) for each in self._cluster.back_offs if each.is_replaceable]):
+            return "Do not delete it to save time: nothing would make it again as it is."
+        return (
+            "To start it now, delete the pod, which its controller makes again on the same volume:\n"
+            f"  {self.kubectl} delete pod {' '.join(pods)} -n {self.namespace}"
         )
 
     @property

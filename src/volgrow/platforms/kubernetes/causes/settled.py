@@ -6,9 +6,10 @@ from volgrow.core.sizes import format_exact
 from volgrow.core.view import Layer
 from volgrow.diagnosis.cause import Cause, Evidence, Likely, Rule, describe_fault, errors
 from volgrow.diagnosis.causes.finished import not_grown, rounded_up
-from volgrow.diagnosis.causes.full import believable_usage, no_space
+from volgrow.diagnosis.causes.full import no_space, recent_usage
 from volgrow.diagnosis.report import State
 from volgrow.diagnosis.situation import Stage
+from volgrow.platforms.kubernetes.causes.facts import Aftermath
 from volgrow.platforms.kubernetes.causes.situation import PvcSituation
 
 _DEPLOYER = re.compile(
@@ -87,17 +88,6 @@ FINISHED_CAUSES = (
 )
 
 
-def _no_space(situation: PvcSituation) -> Evidence:
-    if believable_usage(situation) or situation.view.is_block:
-        return no_space(situation)
-    return Likely(
-        f"container {crash.container} of pod {crash.pod} ended with: {crash.no_space}"
-        + ("" if crash.is_sole_volume else " (it mounts other claims too)")
-        for crash in situation.cluster.crashes
-        if crash.no_space
-    )
-
-
 def _said(cause: str) -> Rule:
     return lambda situation: tuple(
         f"in container {crash.container} of pod {crash.pod}, {crash.said.evidence}"
@@ -111,16 +101,17 @@ _SAID = {cause: _said(cause) for cause in ("application-quota", "not-a-volume")}
 
 def _crash_looping(situation: PvcSituation) -> Evidence:
     """A program that only guesses that its disk is full is quoted, and is no grounds for growth."""
-    if believable_usage(situation) or _no_space(situation) or any(rule(situation) for rule in _SAID.values()):
+    if recent_usage(situation) or no_space(situation) or any(rule(situation) for rule in _SAID.values()):
         return ()
     return tuple(
         f"container {crash.container} of pod {crash.pod} has failed, after {crash.restarts} restarts"
         + (f". {crash.said.evidence}" if crash.said else "")
         for crash in situation.cluster.crashes
+        if crash.aftermath is Aftermath.FAILING
     )
 
 
-CRASH_RULES: dict[str, Rule] = {"filesystem-full": _no_space, **_SAID}
+CRASH_RULES: dict[str, Rule] = _SAID
 CRASH_CAUSES = (
     Cause(
         id="pod-crash-looping",
@@ -130,6 +121,24 @@ CRASH_CAUSES = (
         rule=_crash_looping,
         remedy="Read the container's last words:\n  {last_log}",
     ),
+    Cause(
+        id="pod-backing-off",
+        summary="The volume has grown, and a pod that crashed before that is still in its back-off.",
+        state=State.READY,
+        clears_itself=True,
+        is_fault=False,
+        rule=lambda situation: tuple(f"pod {each.pod} is in CrashLoopBackOff" for each in situation.cluster.back_offs),
+        remedy="The kubelet tries again within five minutes. {end_back_off}",
+    ),
+    Cause(
+        id="volume-inaccessible",
+        summary="The driver's health check says that the volume cannot be reached.",
+        state=State.READY,
+        clears_itself=None,
+        is_outage=True,
+        rule=lambda situation: situation.cluster.inaccessible,
+        remedy="A resize does not help. Delete nothing, and look at the disk in the backend:\n  {driver_log}",
+    ),
 )
 
 
@@ -137,7 +146,9 @@ def _template_drift(situation: PvcSituation) -> Evidence:
     view, cluster, template = situation.view, situation.cluster, situation.cluster.template_bytes
     requests = cluster.member_requests or (view.requested_bytes or 0,)
     was_rounded_up = (view.requested_bytes or 0) < (template or 0) <= (view.capacity_bytes or 0)
-    if template is None or was_rounded_up or situation.request_is_in_doubt or set(requests) == {template}:
+    if template is None or was_rounded_up or cluster.has_own_size:
+        return ()
+    if situation.request_is_in_doubt or set(requests) == {template}:
         return ()
     who = "its claims request" if cluster.member_requests else "the claim requests"
     says = f"the template in StatefulSet {cluster.statefulset} says {format_exact(template)}"

@@ -8,7 +8,7 @@ from volgrow.core.view import Fault, Layer, VolumeView
 from volgrow.diagnosis.drivers import DriverFacts, driver_facts
 from volgrow.diagnosis.matcher import Basis, Match, recognise, recognise_among
 from volgrow.diagnosis.situation import Situation, Stage, filesystem_falls_short
-from volgrow.platforms.kubernetes.causes.facts import as_pvc
+from volgrow.platforms.kubernetes.causes.facts import Aftermath, as_pvc
 
 # A resizer reacts in milliseconds, but a new leader may have to wait out a Lease, and then work through a queue.
 _TIME_TO_REACT = timedelta(minutes=2)
@@ -49,6 +49,16 @@ class PvcSituation(Situation):
     @property
     def driver_facts(self) -> DriverFacts | None:
         return driver_facts(self.view.driver or self.cluster.provisioner)
+
+    @property
+    def complaints(self) -> tuple[str, ...]:
+        return tuple(
+            f"container {crash.container} of pod {crash.pod} "
+            f"{'has logged' if crash.aftermath is Aftermath.RUNNING else 'ended with'}: {crash.no_space}"
+            + ("" if crash.is_sole_volume else " (it mounts other claims too)")
+            for crash in self.cluster.crashes
+            if crash.no_space
+        )
 
     @property
     def has_no_driver(self) -> bool:

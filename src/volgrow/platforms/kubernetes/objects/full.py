@@ -104,10 +104,25 @@ class _DetailedPvcSpec(PvcSpec, frozen=True):
         self.share("resources", "storage_class_name", "volume_mode", "access_modes")
 
 
+class HealthCondition(Part, frozen=True):
+    status: str = ""  # Inaccessible, DataLoss or Degraded
+    reason: str = ""
+    message: str = ""
+
+
+class _VolumeHealth(Part, frozen=True):
+    name: str = ""  # in a pod's status, that of its volume
+    health_conditions: tuple[HealthCondition, ...] = ()
+
+
+class _DetailedPvcStatus(PvcStatus, frozen=True):
+    health_status: _VolumeHealth = _VolumeHealth()
+
+
 class DetailedPvc(Object, frozen=True):
     metadata: DetailedMetadata = field(default_factory=DetailedMetadata)
     spec: _DetailedPvcSpec = _DetailedPvcSpec()
-    status: PvcStatus = PvcStatus()
+    status: _DetailedPvcStatus = _DetailedPvcStatus()
 
     @property
     def is_terminating(self) -> bool:
@@ -261,12 +276,16 @@ class ContainerStatus(Part, frozen=True):
     last_state: ContainerState = ContainerState()
 
     @property
+    def is_backing_off(self) -> bool:
+        return self.state.waiting is not None and self.state.waiting.reason == "CrashLoopBackOff"
+
+    @property
     def crash(self) -> ContainerStop | None:
-        """Its last end, if it failed and has not recovered."""
+        """Its last end, if that was a failure. Without a readiness probe it counts as ready between two crashes."""
         ended = self.state.terminated or self.last_state.terminated
-        if self.state.waiting and self.state.waiting.reason == "CrashLoopBackOff":
+        if self.is_backing_off:
             return ended or ContainerStop()
-        return ended if ended and ended.exit_code and not self.ready else None
+        return ended if ended and ended.exit_code else None
 
     @property
     def trouble(self) -> str | None:
@@ -305,6 +324,7 @@ class _DetailedPodStatus(PodStatus, frozen=True):
     conditions: tuple[Condition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
+    volume_health: tuple[_VolumeHealth, ...] = ()
 
     @property
     def resizers(self) -> list[ContainerStatus]:
@@ -346,6 +366,17 @@ class DetailedPod(Pod, frozen=True):
     def ending(self) -> ContainerStop | None:
         return next((each.state.terminated for each in self.status.container_statuses), None)
 
+    def mounts_of(self, container: str) -> dict[str, str | None]:
+        """The PVC at each of its mount paths, or None for another kind of volume."""
+        pvcs = {volume.name: source.claim_name for volume, source in zip(self.spec.volumes, self.claims(), strict=True)}
+        specs = (each for each in (*self.spec.init_containers, *self.spec.containers) if each.name == container)
+        return {mount.mount_path: pvcs.get(mount.name) for each in specs for mount in each.volume_mounts}
+
+    def places_of(self, pvc_name: str) -> list[tuple[str, str]]:
+        """Each container that mounts it, with the path."""
+        mounts = ((each.name, self.mounts_of(each.name)) for each in self.spec.containers)
+        return [(container, path) for container, pvcs in mounts for path, name in pvcs.items() if name == pvc_name]
+
     @property
     def trouble(self) -> str:
         """Why it is not running, in the scheduler's or the kubelet's words, or else its phase."""
@@ -364,18 +395,32 @@ def trim(found: Object) -> None:
         return
     if isinstance(found, DetailedPv) and (found.is_released or SWAP in found.metadata.labels):
         return  # these say whether a PV may be deleted
-    for name, value in (("labels", _NO_ENTRIES), ("annotations", _NO_ENTRIES), ("owner_references", ())):
-        force_setattr(found.metadata, name, value)
+    force_setattr(found.metadata, "labels", _NO_ENTRIES)
+    force_setattr(found.metadata, "annotations", _NO_ENTRIES)
     if isinstance(found, DetailedPv):
+        force_setattr(found.metadata, "owner_references", ())
         force_setattr(found.metadata, "creation_timestamp", None)
         return
     found.metadata.share("namespace", "finalizers")
     force_setattr(found.status, "conditions", ())
-    if not (found.status.crashing or found.status.resizers):
-        force_setattr(found, "status", _DetailedPodStatus(found.status.phase))
-        force_setattr(found.spec, "containers", ())
-        force_setattr(found.spec, "init_containers", ())
-        found.share("status")
+    if found.status.crashing or found.status.resizers or (found.has_ended and found.spec.volumes):
+        return
+    force_setattr(found.metadata, "owner_references", ())
+    force_setattr(found, "status", _DetailedPodStatus(found.status.phase, volume_health=found.status.volume_health))
+    force_setattr(found.spec, "containers", _mounting_pvcs(found.spec))
+    force_setattr(found.spec, "init_containers", ())
+    found.spec.share("containers")
+    found.share("status")
+
+
+def _mounting_pvcs(spec: _DetailedPodSpec) -> tuple[_ContainerSpec, ...]:
+    """Without the token's mount, whose name is random, the replicas of a workload can share one copy."""
+    names = {volume.name for volume in spec.volumes}
+    return tuple(
+        _ContainerSpec(each.name, volume_mounts=tuple(m for m in each.volume_mounts if "api-access-" not in m.name))
+        for each in spec.containers
+        if any(mount.name in names for mount in each.volume_mounts)
+    )
 
 
 class _InvolvedObject(Part, frozen=True):
@@ -432,6 +477,10 @@ class StorageClass(Object, frozen=True):
             for part in ("namespace", "name")
         )
         return (str(namespace), str(name)) if name else None
+
+    @property
+    def disk_type(self) -> str | None:
+        return next((str(value).lower() for name, value in self.parameters.items() if name.lower() == "type"), None)
 
     @property
     def switches(self) -> tuple[str, ...]:

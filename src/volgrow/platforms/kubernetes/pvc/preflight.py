@@ -20,7 +20,7 @@ from volgrow.kube.errors import ApiError
 from volgrow.kube.objects import FullMetadata
 from volgrow.kube.rbac import missing_permissions, permissions
 from volgrow.kube.resources import STATEFULSETS
-from volgrow.platforms.kubernetes.causes.facts import ClusterFacts, as_pvc
+from volgrow.platforms.kubernetes.causes.facts import Aftermath, ClusterFacts, as_pvc
 from volgrow.platforms.kubernetes.causes.situation import PvcSituation
 from volgrow.platforms.kubernetes.objects.full import LEASES, PVS, SWAP, parse_time
 from volgrow.platforms.kubernetes.objects.minimal import resizer_lease_name
@@ -105,7 +105,7 @@ async def review(
         await respect_locks(client, [plan.view for plan in growing], dialogue)
     for plan in growing:
         view, facts = plan.view, as_pvc(plan.view).cluster
-        for pod in sorted({crash.pod for crash in facts.crashes}):
+        for pod in sorted({crash.pod for crash in facts.crashes if crash.aftermath is Aftermath.FAILING}):
             dialogue.note(f"{view.target}: the kubelet restarts pod {pod} by itself, at most five minutes apart")
     review_operators(growing, dialogue, dry_run=dry_run)
 

@@ -7,11 +7,14 @@ of each kind for many. What cannot be read is noted, and never stops a diagnosis
 import asyncio
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from datetime import datetime
 from typing import TypeVar
 
 import msgspec
 
 from volgrow.core.errors import NotFound
+from volgrow.core.view import Usage
+from volgrow.diagnosis.causes.full import is_tight
 from volgrow.diagnosis.situation import Stage
 from volgrow.kube.cache import Lister, WatchCache, name_selector
 from volgrow.kube.client import ApiClient
@@ -40,6 +43,7 @@ from volgrow.platforms.kubernetes.pvc.records import RecordConfigMap, interrupti
 from volgrow.platforms.kubernetes.pvc.usage import LastLogs, ask_kubelets, ask_prometheus
 from volgrow.platforms.kubernetes.view.build import pvc_key, pvc_view
 from volgrow.platforms.kubernetes.view.index import Key, ObjectIndex
+from volgrow.platforms.kubernetes.view.pod_health import suspects_of
 from volgrow.workflow.statistics import PrometheusSource
 
 T = TypeVar("T", bound=Object)
@@ -149,14 +153,17 @@ class PvcReader:
         if not (measured.usage or measured.failure):
             self.index.unseen["statistics"] = f"the statistics: {prometheus.name} has no kubelet_volume_stats for this"
 
-    async def read_crashes(self, logs: LastLogs, unmeasured: Iterable[Key] | None = None) -> None:
-        """For the PVCs that have no statistics. Events tell whether one has grown since the crash."""
-        if unmeasured is None:
-            unmeasured = (key for key in map(pvc_key, self.pvcs) if key not in self.index.measured.usage)
-        crashing = [pod for key in unmeasured for pod in self.index.pods_using(key) if pod.status.crashing]
-        if crashing and "Event" not in self.index.complete:
+    async def read_crashes(self, logs: LastLogs, keys: Iterable[Key] | None = None) -> None:
+        """Logs are read where the statistics leave a doubt. Events tell whether a PVC has grown since the crash."""
+        now, measured = self._client.now(), self.index.measured
+        suspects = {
+            key: found for key in keys or map(pvc_key, self.pvcs) if (found := suspects_of(self.index, key, now))
+        }
+        has_crash = any(each.container.crash for found in suspects.values() for each in found)
+        if has_crash and "Event" not in self.index.complete:
             await self._list(EVENTS, self._namespace, _OF_PVCS)
-        self.index.last_logs = await logs.of(crashing)
+        doubtful = (key for key in suspects if not _settles_it(measured.usage.get(key), now))
+        self.index.last_logs = await logs.of((each for key in doubtful for each in suspects[key]), measured)
 
     def has_record(self, key: Key) -> bool:
         """A procedure is working on that PVC, or was interrupted."""
@@ -304,6 +311,10 @@ async def secret_exists(client: ApiClient, secret: Key) -> bool | None:
         return await client.find(SECRETS, name, namespace) is not None
     except ApiError:
         return None
+
+
+def _settles_it(usage: Usage | None, now: datetime) -> bool:
+    return usage is not None and usage.is_possible and not usage.is_stale(now) and not is_tight(usage)
 
 
 def _may_be_unfinished(pvc: DetailedPvc) -> bool:

@@ -1,4 +1,4 @@
-"""How full the PVCs are: from the kubelets or from Prometheus, and otherwise from a crashing container's last log.
+"""How full the PVCs are: from the kubelets or from Prometheus, and from what their containers last logged.
 
 A kubelet's summary, unlike its metrics, says when each sample was taken.
 """
@@ -15,13 +15,16 @@ from volgrow.kube.decoding import decode
 from volgrow.kube.errors import ApiError
 from volgrow.kube.objects import Part, Reference
 from volgrow.kube.resources import NODES
-from volgrow.platforms.kubernetes.objects.full import PODS, ContainerStatus, DetailedPod, parse_time
+from volgrow.platforms.kubernetes.causes.facts import Aftermath
+from volgrow.platforms.kubernetes.objects.full import PODS, ContainerStatus, ContainerStop, DetailedPod, parse_time
 from volgrow.platforms.kubernetes.pvc.prometheus import Prometheus
 from volgrow.platforms.kubernetes.view.index import Key, Logs, Measurement
+from volgrow.platforms.kubernetes.view.pod_health import Suspect
 
 _NODE_SECONDS = 10
 _AT_ONCE = 24  # fewer than the client allows, so that dead nodes leave room for requests to grow
-_PODS_PER_LOOK = 20
+_LOGS_PER_LOOK = 20  # for a service, which catches up at its next looks
+_RECENT_SECONDS = "300"
 _LOG_QUERY = {"tailLines": "100", "limitBytes": "262144"}
 _LOG_SECONDS = 5
 
@@ -100,45 +103,51 @@ async def ask_prometheus(
         return Measurement(failure=f"the statistics: {error}", is_blind=True)
 
 
-def _last_crashes(pod: DetailedPod) -> object:
-    return pod.metadata.uid, [(each.name, each.crash) for each in pod.status.crashing]
+_Container = tuple[str, str, str]  # namespace, pod and name
 
 
 class LastLogs:
     """A service keeps one, so that it reads each crash once and not at every look."""
 
-    def __init__(self, client: ApiClient) -> None:
-        self._client = client
-        self._read: dict[Key, object] = {}  # by pod: which crashes its logs are from
+    def __init__(self, client: ApiClient, *, is_service: bool = False) -> None:
+        self._client, self._most = client, _LOGS_PER_LOOK if is_service else None
+        self._read: dict[_Container, object] = {}  # which crash each log is from
         self._logs: Logs = {}
 
-    async def of(self, crashing: Iterable[DetailedPod]) -> Logs:
-        """The end of each crashing container's last log, as far as it may be read."""
-        pods = {(pod.metadata.namespace, pod.metadata.name): pod for pod in crashing}
+    async def of(self, suspects: Iterable[Suspect], measured: Measurement) -> Logs:
+        """The end of each one's log, as far as it may be read. One that runs is read again with each measurement."""
+        silent = (each for each in suspects if not _says_no_space((each.container.crash or ContainerStop()).message))
+        wanted = {(each.pod.metadata.namespace, each.pod.name, each.container.name): each for each in silent}
+        marks = {
+            key: (each.pod.metadata.uid, each.container.crash or measured.taken_at) for key, each in wanted.items()
+        }
         # Those that have waited longest come first, or pods that crash at every look would keep the rest out.
-        waiting = [key for key in (*(pods.keys() - self._read.keys()), *self._read) if key in pods]
-        news = [key for key in waiting if self._read.get(key) != _last_crashes(pods[key])]
-        due = [key for key in news if _silent(pods[key])][:_PODS_PER_LOOK]
-        self._read = {key: seen for key, seen in self._read.items() if key in pods and key not in due}
-        current = self._read.keys() - news
-        self._logs = {key: text for key, text in self._logs.items() if key[:2] in current}
-        await asyncio.gather(*(self._fetch(pods[key], container) for key in due for container in _silent(pods[key])))
-        self._read |= {key: _last_crashes(pods[key]) for key in due}
+        waiting = [key for key in (*(wanted.keys() - self._read.keys()), *self._read) if key in wanted]
+        due = [key for key in waiting if self._read.get(key) != marks[key]][: self._most]
+        texts = dict(zip(due, await asyncio.gather(*(self._fetch(wanted[key]) for key in due)), strict=True))
+        self._logs = {key: text for key, text in self._logs.items() if key in wanted} | texts
+        self._read = {key: mark for key, mark in self._read.items() if key in wanted and key not in texts}
+        self._read |= {key: marks[key] for key in due}
         return self._logs
 
-    async def _fetch(self, pod: DetailedPod, container: ContainerStatus) -> None:
-        namespace, name = pod.metadata.namespace, pod.metadata.name
+    async def _fetch(self, suspect: Suspect) -> str:
+        """The status lags behind a restart, so the failed run's log may be either of the kubelet's two."""
+        pod, container, _ = suspect
         # Until the kubelet replaces a container that has ended, the plain log is still its own.
-        query = _LOG_QUERY | {"container": container.name, "previous": str(not container.state.terminated).lower()}
+        is_previous = container.state.terminated is None
+        text = await self._get(pod, container, previous=str(is_previous).lower()) if container.crash else ""
+        if _says_no_space(text) or suspect.aftermath is Aftermath.ENDED:
+            return text
+        other = bool(container.crash) and not is_previous
+        return f"{await self._get(pod, container, previous=str(other).lower(), sinceSeconds=_RECENT_SECONDS)}\n{text}"
+
+    async def _get(self, pod: DetailedPod, container: ContainerStatus, **query: str) -> str:
+        path = PODS.path(pod.metadata.namespace, pod.name, "log")
         with suppress(ApiError):
-            text = await self._client.get_text(PODS.path(namespace, name, "log"), query, seconds=_LOG_SECONDS)
-            self._logs[namespace, name, container.name] = text
+            query |= _LOG_QUERY | {"container": container.name}
+            return await self._client.get_text(path, query, seconds=_LOG_SECONDS)
+        return ""
 
 
-def _silent(pod: DetailedPod) -> list[ContainerStatus]:
-    """The crashing containers whose termination message does not say it all."""
-    return [
-        each
-        for each in pod.status.crashing
-        if each.crash and not any(said.shows_no_space for said in last_words(each.crash.message.splitlines()))
-    ]
+def _says_no_space(text: str) -> bool:
+    return bool(text) and any(said.shows_no_space for said in last_words(text.splitlines()))

@@ -11,7 +11,7 @@ from volgrow.core.view import VolumeView
 from volgrow.diagnosis.refusals import refusal
 from volgrow.kube.client import ApiClient
 from volgrow.kube.errors import ApiError
-from volgrow.platforms.kubernetes.causes.facts import ClusterFacts, PvcView, StatefulSetView
+from volgrow.platforms.kubernetes.causes.facts import ClusterFacts, PvcView, StatefulSetView, as_pvc
 from volgrow.platforms.kubernetes.causes.rulebook import RULEBOOK
 from volgrow.platforms.kubernetes.causes.situation import PvcSituation
 from volgrow.platforms.kubernetes.objects.full import PODS, PVCS, STATEFULSETS, DetailedPod, DetailedPvc
@@ -142,12 +142,13 @@ def set_view(platform: PvcPlatform, found: Found, template: str, members: Sequen
     requests = {
         size_bytes if (each.requested_bytes or 0) < size_bytes <= (each.capacity_bytes or 0) else each.requested_bytes
         for each in members
-        if not PvcSituation(each).request_is_in_doubt
+        if not (PvcSituation(each).request_is_in_doubt or as_pvc(each).cluster.has_own_size)
     }
     facts = ClusterFacts(
         operator=operator_of(manifest.metadata),
         source=source_name(manifest.metadata),
         statefulset=manifest.metadata.name,
+        template=template,
         template_name=template if len(manifest.sizes) > 1 else None,
         template_bytes=size_bytes,
         member_requests=tuple(sorted(filter(None, requests))),

@@ -35,13 +35,25 @@ from volgrow.platforms.kubernetes.objects.pvc_status import read_status
 from volgrow.platforms.kubernetes.objects.statefulset import StatefulSet
 from volgrow.platforms.kubernetes.view.history import ResizeHistory, history_of
 from volgrow.platforms.kubernetes.view.index import Key, ObjectIndex
-from volgrow.platforms.kubernetes.view.pod_health import crashes_of, driver_container, find_resizer, longest_backoff
+from volgrow.platforms.kubernetes.view.pod_health import (
+    crash_facts,
+    driver_container,
+    find_resizer,
+    health_conditions,
+    longest_backoff,
+)
 
 _RETIRED_STATES = ("ControllerResizeFailed", "NodeResizeFailed")
 _INTERACTIVE_TOOLS = ("kubectl-edit", "kubectl-patch")
 _PROVISIONER = ("volume.kubernetes.io/storage-provisioner", "volume.beta.kubernetes.io/storage-provisioner")
 _MIGRATED_TO = "pv.kubernetes.io/migrated-to"
 _MOST_MOUNT_FAILURES = 3
+_INACCESSIBLE = "Inaccessible"
+# Either autoscaler leaves one of these on a PVC that it has grown.
+_AUTOSCALED = frozenset(
+    ("volgrow.io/growth-record", "resize.topolvm.io/pre_capacity_bytes", "resize.topolvm.io/storage_limit")
+)
+_SIZE_BOUNDS = ("volgrow.io/min-size", "volgrow.io/limit")
 _EVENT_LIFETIME = timedelta(hours=1)
 
 
@@ -71,12 +83,15 @@ def pvc_view(claim: DetailedPvc, now: datetime, index: ObjectIndex | None = None
     since = _began_at(claim, history) if is_unfinished else None
     driver = _driver(claim, volume)
     users = _users(claim, index)
+    storage_class = index.classes.get(claim.class_name)
+    health = health_conditions(claim, index.pods_using(key))
     return PvcView(
         rulebook=RULEBOOK,
         name=name,
         namespace=namespace,
         now=now,
         driver=driver,
+        disk_type=storage_class.disk_type if storage_class else None,
         requested_bytes=requested,
         allocated_bytes=record.allocated_bytes,
         volume_bytes=volume_bytes,
@@ -90,6 +105,7 @@ def pvc_view(claim: DetailedPvc, now: datetime, index: ObjectIndex | None = None
         since=since,
         expanded_at=history.expanded_at,
         faults=(*history.faults, *_logged_faults(history, index.logged_errors.get(key, []))),
+        driver_warning="; ".join(words for status, words in health if status != _INACCESSIBLE) or None,
         users=users,
         unseen=_unseen(claim, index, users or (), now - since if since else None),
         command_flags=index.command_flags,
@@ -139,7 +155,7 @@ def _users(claim: DetailedPvc, index: ObjectIndex) -> tuple[User, ...] | None:
 
 def _unseen(claim: DetailedPvc, index: ObjectIndex, users: tuple[User, ...], age: timedelta | None) -> tuple[str, ...]:
     measured = index.measured
-    phrases = [*index.unseen.values(), *filter(None, [measured.failure])]
+    phrases = [*index.unseen.values(), *filter(None, [measured.failure, measured.rejected.get(pvc_key(claim))])]
     phrases += [measured.silent_nodes[user.node] for user in users if user.node in measured.silent_nodes]
     if index.from_dump and claim.spec.volume_name and claim.spec.volume_name not in index.volumes:
         phrases.append(f"the PersistentVolume {claim.spec.volume_name}, which the dump does not hold")
@@ -160,7 +176,7 @@ def _facts(
     state, resizing = claim.status.allocated_resource_statuses.storage, claim.status.condition(ConditionType.RESIZING)
     attempted_at = parse_time(resizing.last_transition_time) if resizing else None
     signs_of_life = [attempted_at, *(fault.at for fault in history.faults)]
-    statefulset, template_name, template_bytes = _template(claim, index)
+    statefulset, template, template_bytes = _template(claim, index)
     return ClusterFacts(
         uid=claim.metadata.uid,
         resource_version=claim.metadata.resource_version,
@@ -182,11 +198,14 @@ def _facts(
         operator=operator_of(claim.metadata, statefulset.metadata) if statefulset else operator_of(claim.metadata),
         source=source_name((statefulset or claim).metadata),
         statefulset=statefulset.metadata.name if statefulset else None,
-        template_name=template_name,
+        template=template,
+        template_name=template if statefulset and len(statefulset.spec.volume_claim_templates) > 1 else None,
         template_bytes=template_bytes,
+        has_own_size=statefulset is not None and _has_own_size(claim, statefulset, template, template_bytes or 0),
+        is_ephemeral=any(each.kind == "Pod" and each.controller for each in claim.metadata.owner_references),
         **_storage_facts(claim, volume, index),
         **_resizer_facts(index, driver, max(filter(None, signs_of_life), default=None), now),
-        **_pod_facts(claim, index, history),
+        **_pod_facts(claim, index, history, now),
     )
 
 
@@ -224,7 +243,7 @@ def _resizer_facts(index: ObjectIndex, driver: str | None, active_at: datetime |
     }
 
 
-def _pod_facts(claim: DetailedPvc, index: ObjectIndex, history: ResizeHistory) -> dict[str, Any]:
+def _pod_facts(claim: DetailedPvc, index: ObjectIndex, history: ResizeHistory, now: datetime) -> dict[str, Any]:
     pods = {pod.metadata.name: pod for pod in index.pods_using(pvc_key(claim))}
     failing_pod = pods.get(history.failing_pod or "")
     attachments = tuple(
@@ -234,7 +253,10 @@ def _pod_facts(claim: DetailedPvc, index: ObjectIndex, history: ResizeHistory) -
         "attachments": attachments if attachments or "VolumeAttachment" in index.complete else None,
         "failing_node": (failing_pod.spec.node_name or None) if failing_pod else None,
         "mount_failures": _mount_failures(history, pods if "Pod" in index.complete else None),
-        "crashes": crashes_of(pods.values(), claim.metadata.name, index.last_logs, history.grew_at),
+        "inaccessible": tuple(
+            words for status, words in health_conditions(claim, pods.values()) if status == _INACCESSIBLE
+        ),
+        **crash_facts(index, pvc_key(claim), now, history.grew_at),
     }
 
 
@@ -297,10 +319,25 @@ def _unavailable_nodes(index: ObjectIndex, driver: str | None, users: tuple[User
 
 
 def _template(claim: DetailedPvc, index: ObjectIndex) -> tuple[StatefulSet | None, str | None, int | None]:
-    """The claim's StatefulSet, its template's name if the set has several, and that template's size."""
+    """The claim's StatefulSet, its template's name, and that template's size."""
     namespace, name = pvc_key(claim)
     for owner, size in index.templates.get((namespace, name.rpartition("-")[0]), []):
         if place := owner.place_of(name, claim.metadata.labels):
-            template_name = place[0] if len(owner.spec.volume_claim_templates) > 1 else None
-            return owner, template_name, _size(size, index)
+            return owner, place[0], _size(size, index)
     return None, None, None
+
+
+def _has_own_size(claim: DetailedPvc, owner: StatefulSet, template: str | None, template_bytes: int) -> bool:
+    if claim.requested_bytes < template_bytes and claim.was_bound_by_volgrow:  # a migration has shrunk it
+        return True
+    if claim.requested_bytes > template_bytes and not _AUTOSCALED.isdisjoint(claim.metadata.annotations):
+        return True
+    values = (each.metadata.annotations.get(key, "") for each in (claim, owner) for key in _SIZE_BOUNDS)
+    entries = (entry.rpartition("=") for value in values for entry in value.split(","))
+    for name, _, size in entries:
+        with suppress(BadInput):  # which the autoscaler reports
+            if name.strip() in ("", template) and template_bytes < claim.requested_bytes <= parse_quantity(
+                size.strip()
+            ):
+                return True
+    return False

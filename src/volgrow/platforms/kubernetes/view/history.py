@@ -38,8 +38,11 @@ def history_of(
 ) -> ResizeHistory:
     own = [event for event in claim_events if _is_about(claim, event)]
     succeeded_at, needed_no_node_step = _last_success(own)
-    expanded_at = _latest([claim.written_at(lambda writer: writer.set_status_size), succeeded_at])
     requested_at = request_time(claim) or _announced_at(own, succeeded_at)
+    written_at = claim.written_at(lambda writer: writer.set_status_size)
+    if written_at and requested_at and written_at >= requested_at and record.capacity_bytes < record.requested_bytes:
+        written_at = None  # whoever wrote the capacity has since written of the present resize, which has added nothing
+    expanded_at = _latest([written_at, succeeded_at])
 
     is_under_way = record.resizing or claim.status.allocated_resource_statuses.storage
     # Times are whole seconds. A tie with the last success goes to the resize that is under way, if there is one.

@@ -1,6 +1,7 @@
 """The objects around some claims, indexed as they arrive from a cluster or from a dump."""
 
 import re
+import time
 from collections import defaultdict
 from dataclasses import dataclass, field
 
@@ -37,11 +38,13 @@ class Measurement:
     seconds_until_full: dict[Key, float] = field(default_factory=dict)  # only of those that are filling
     silent_nodes: dict[str, str] = field(default_factory=dict)  # why each one's statistics could not be read
     failure: str | None = None  # why none could
+    rejected: dict[Key, str] = field(default_factory=dict)  # why a PVC's own figures could not be had, or believed
     is_blind: bool = False  # no source answered
+    taken_at: float = field(default_factory=time.monotonic, compare=False)
 
     @property
     def failures(self) -> list[str]:
-        return list(dict.fromkeys(filter(None, (self.failure, *self.silent_nodes.values()))))
+        return list(dict.fromkeys(filter(None, (self.failure, *self.silent_nodes.values(), *self.rejected.values()))))
 
 
 @dataclass(slots=True, kw_only=True)
@@ -57,6 +60,7 @@ class ObjectIndex:
     nodes: dict[str, Node] = field(default_factory=dict)
     csi_nodes: dict[str, CsiNode] = field(default_factory=dict)
     pods_by_claim: dict[Key, dict[str, DetailedPod]] = field(default_factory=lambda: defaultdict(dict))
+    ended_pods: dict[Key, dict[str, DetailedPod]] = field(default_factory=lambda: defaultdict(dict))  # by PVC too
     resizer_pods: dict[Key, DetailedPod] = field(default_factory=dict)
     events_by_claim: dict[Key, list[Event]] = field(default_factory=lambda: defaultdict(list))
     events_by_volume: dict[Key, list[Event]] = field(default_factory=lambda: defaultdict(list))
@@ -67,7 +71,7 @@ class ObjectIndex:
     templates: dict[Key, list[tuple[StatefulSet, Storage]]] = field(default_factory=lambda: defaultdict(list))
     secret_exists: dict[Key, bool] = field(default_factory=dict)
     measured: Measurement = field(default_factory=Measurement)
-    last_logs: Logs = field(default_factory=dict)  # of crashing containers
+    last_logs: Logs = field(default_factory=dict)  # of containers that may be out of space
 
     def add(self, found: Object) -> None:
         """Keep the object if it can matter to a diagnosis."""
@@ -82,7 +86,7 @@ class ObjectIndex:
                 self.nodes[name] = found
             case CsiNode():
                 self.csi_nodes[name] = found
-            case DetailedPod() if not found.has_ended:
+            case DetailedPod():
                 self._add_pod(found, namespace)
             case VolumeAttachment():
                 self.attachments[found.spec.source.persistent_volume_name].append(found)
@@ -114,9 +118,10 @@ class ObjectIndex:
         return self.leases.get(resizer_lease_name(driver), []) if driver and self.leases else []
 
     def _add_pod(self, pod: DetailedPod, namespace: str) -> None:
+        by_claim = self.ended_pods if pod.has_ended else self.pods_by_claim
         for source in pod.claims():
-            self.pods_by_claim[namespace, source.claim_name][pod.metadata.name] = pod
-        if pod.status.resizers:
+            by_claim[namespace, source.claim_name][pod.metadata.name] = pod
+        if pod.status.resizers and not pod.has_ended:
             self.resizer_pods[namespace, pod.metadata.name] = pod
 
     def _add_event(self, event: Event, namespace: str) -> None:

@@ -4,21 +4,33 @@ The kubelet has no statistics for a pod whose containers are all down.
 """
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from pathlib import PurePosixPath
+from typing import Any, NamedTuple
 
 from volgrow.core.durations import format_age, parse_duration
 from volgrow.core.errors import BadInput
+from volgrow.core.sizes import GIB
 from volgrow.core.text import one_line, shorten
+from volgrow.diagnosis.causes.full import is_full, is_tight
 from volgrow.diagnosis.masking import mask_secrets
-from volgrow.platforms.kubernetes.causes.facts import Crash
-from volgrow.platforms.kubernetes.objects.full import DetailedPod, parse_time
-from volgrow.platforms.kubernetes.view.index import Key, ObjectIndex
+from volgrow.platforms.kubernetes.causes.facts import Aftermath, BackOff, Crash
+from volgrow.platforms.kubernetes.objects.full import (
+    ContainerStatus,
+    ContainerStop,
+    DetailedPod,
+    DetailedPvc,
+    parse_time,
+)
+from volgrow.platforms.kubernetes.view.index import Key, Logs, ObjectIndex
 
 _PATH = re.compile(r"(?<![\w./:])/[\w.][\w./-]*")
 _LINE_LENGTH = 300
+_LONG_AGO = datetime.min.replace(tzinfo=UTC)
+_STABLE_AFTER = timedelta(minutes=10)  # when the kubelet, too, forgets a container's crashes
+_REPLACING_KINDS = ("StatefulSet", "ReplicaSet", "DaemonSet")  # a Job would count a deleted pod as a failure
 
 LEASE_LAPSE = timedelta(seconds=90)  # well beyond any usual duration, and the time that a standby takes
 _SIDECAR = re.compile(
@@ -27,38 +39,96 @@ _SIDECAR = re.compile(
 _BACKOFF_FLAG = re.compile(r"(?<!\S)--?retry-interval-max[= ](\S{1,30})")
 
 
-def crashes_of(
-    pods: Iterable[DetailedPod], pvc_name: str, logs: Mapping[tuple[str, str, str], str], since: datetime | None
-) -> tuple[Crash, ...]:
-    """`since` is when the PVC last grew. A container that failed before then has only to be restarted."""
-    crashes = (crash for pod in pods if pod.status.crashing for crash in _crashes(pod, pvc_name, logs))
-    return tuple(crash for crash in crashes if since is None or crash.at is None or crash.at > since)
+class Suspect(NamedTuple):
+    """A container whose log may say that a PVC is full."""
+
+    pod: DetailedPod
+    container: ContainerStatus
+    aftermath: Aftermath
 
 
-def _crashes(pod: DetailedPod, pvc_name: str, logs: Mapping[tuple[str, str, str], str]) -> Iterator[Crash]:
+def suspects_of(index: ObjectIndex, key: Key, now: datetime) -> list[Suspect]:
+    pods, usage = index.pods_using(key), index.measured.usage.get(key)
+    found = [
+        Suspect(pod, each, Aftermath.RESTARTED if each.ready else Aftermath.FAILING)
+        for pod in pods
+        for each in pod.status.crashing
+        if not each.ready or now - _ended_at(each) < _STABLE_AFTER
+    ]
+    if ended := index.ended_pods.get(key, {}).values():
+        # A run that succeeded since had room.
+        successes = (each for pod in ended if pod.status.phase == "Succeeded" for each in pod.status.container_statuses)
+        succeeded_at = max(map(_ended_at, successes), default=_LONG_AGO)
+        failures = ((pod, each) for pod in ended if pod.status.phase == "Failed" for each in pod.status.crashing)
+        newest_first = sorted(failures, key=lambda failure: _ended_at(failure[1]), reverse=True)
+        found += [Suspect(*each, Aftermath.ENDED) for each in newest_first if _ended_at(each[1]) >= succeeded_at][:3]
+    # A server may outlive its failed writes.
+    if usage and is_tight(usage) and usage.available_bytes < GIB and not is_full(usage):
+        crashed = {(each.pod.name, each.container.name) for each in found}
+        places = ((pod, name) for pod in pods if pod.status.phase == "Running" for name in dict(pod.places_of(key[1])))
+        found += [
+            Suspect(pod, ContainerStatus(name), Aftermath.RUNNING)
+            for pod, name in places
+            if (pod.name, name) not in crashed
+        ]
+    return [each for each in found if key[1] in (each.pod.mounts_of(each.container.name).values() or [key[1]])]
+
+
+def _ended_at(container: ContainerStatus) -> datetime:
+    stop = container.state.terminated or container.last_state.terminated
+    return parse_time(stop.finished_at if stop else None) or _LONG_AGO
+
+
+def crash_facts(index: ObjectIndex, key: Key, now: datetime, grew_at: datetime | None) -> dict[str, Any]:
+    """A container that failed before the PVC last grew has only to be restarted."""
+    crashes, back_offs = [], []
+    for suspect in suspects_of(index, key, now):
+        pod, container, aftermath = suspect
+        if grew_at and _LONG_AGO < _ended_at(container) <= grew_at:
+            if container.is_backing_off:
+                is_remade = pod.controller is not None and pod.controller.kind in _REPLACING_KINDS
+                back_offs.append(BackOff(pod.name, is_remade and not any(each.ephemeral for each in pod.spec.volumes)))
+        elif (crash := _crash(suspect, key[1], index.last_logs)).no_space or aftermath is Aftermath.FAILING:
+            crashes.append(crash)
+    return {"crashes": tuple(crashes), "back_offs": tuple(dict.fromkeys(back_offs))}
+
+
+def _crash(suspect: Suspect, pvc_name: str, logs: Logs) -> Crash:
     from volgrow.diagnosis.speaker_facts import last_words  # most views have no crash, and need no such tables
 
-    pvcs = {volume.name: source.claim_name for volume, source in zip(pod.spec.volumes, pod.claims(), strict=True)}
-    mounts = {each.name: each.volume_mounts for each in (*pod.spec.init_containers, *pod.spec.containers)}
-    for container in pod.status.crashing:
-        places = {mount.mount_path: pvcs.get(mount.name) for mount in mounts.get(container.name, ())}
-        if (stop := container.crash) is None or (places and pvc_name not in places.values()):
-            continue
-        log = logs.get((pod.metadata.namespace, pod.metadata.name, container.name), "")
-        lines = [shorten(line, _LINE_LENGTH) for line in f"{log}\n{stop.message}".splitlines()]
-        own = [place for place, name in places.items() if name == pvc_name]
-        said = last_words([line for line in lines if _may_be_about(line, places, pvc_name)], own)
-        line = next((each.line for each in said if each.shows_no_space), None)
-        yield Crash(
-            pod.metadata.name,
-            container.name,
-            parse_time(stop.finished_at),
-            container.restart_count,
-            has_restarted=container.state.terminated is None,
-            no_space=line and one_line(mask_secrets(line)),
-            is_sole_volume=set(filter(None, (places or pvcs).values())) == {pvc_name},
-            said=None if line else next(iter(said), None),
-        )
+    pod, container, aftermath = suspect
+    places, stop = pod.mounts_of(container.name), container.crash or ContainerStop()
+    log = logs.get((pod.metadata.namespace, pod.name, container.name), "")
+    lines = [shorten(line, _LINE_LENGTH) for line in f"{log}\n{stop.message}".splitlines()]
+    own = [place for place, name in places.items() if name == pvc_name]
+    said = last_words([line for line in lines if _may_be_about(line, places, pvc_name)], own)
+    line = next((each.line for each in said if each.shows_no_space), None)
+    mounted = set(filter(None, places.values())) or {source.claim_name for source in pod.claims()}
+    return Crash(
+        pod.name,
+        container.name,
+        aftermath,
+        parse_time(stop.finished_at),
+        container.restart_count,
+        has_restarted=container.state.terminated is None,
+        no_space=line and one_line(mask_secrets(line)),
+        is_sole_volume=mounted == {pvc_name},
+        said=None if line else next(iter(said), None),
+    )
+
+
+def health_conditions(claim: DetailedPvc, pods: Iterable[DetailedPod]) -> list[tuple[str, str]]:
+    """Each adverse status that the driver reports, from its controller or from a node, and the same in words."""
+    reports = [("its controller", claim.status.health_status)]
+    for pod in (pod for pod in pods if pod.status.volume_health):
+        sources = zip(pod.spec.volumes, pod.claims(), strict=True)
+        names = {volume.name for volume, source in sources if source.claim_name == claim.metadata.name}
+        reports += [(f"node {pod.spec.node_name}", each) for each in pod.status.volume_health if each.name in names]
+    return [
+        (each.status, mask_secrets(f"{who} says {each.status} ({each.reason}): {each.message}").rstrip(": "))
+        for who, health in reports
+        for each in health.health_conditions
+    ]
 
 
 def _may_be_about(line: str, places: Mapping[str, str | None], pvc_name: str) -> bool:

@@ -9,6 +9,7 @@ from typing import TypeVar
 from volgrow.core.errors import BadInput, Refused
 from volgrow.core.growth.policy import PolicySettings
 from volgrow.core.sizes import format_request
+from volgrow.core.view import MAX_AGE
 from volgrow.diagnosis.drivers import DiskType, disk_type
 from volgrow.diagnosis.right_size import UsageHistory, basis_of, disk_bytes, is_worth_moving, right_size
 from volgrow.kube.cache import Lister
@@ -25,7 +26,7 @@ from volgrow.platforms.kubernetes.pvc.records import volgrow_command
 from volgrow.platforms.kubernetes.pvc.usage_history import PvcHistories
 from volgrow.platforms.kubernetes.view.build import pvc_key
 from volgrow.platforms.kubernetes.view.index import Key, ObjectIndex
-from volgrow.workflow.fleet import MAX_AGE, taking_turns
+from volgrow.workflow.fleet import taking_turns
 from volgrow.workflow.waste import Waste, WasteKind
 
 T = TypeVar("T", bound=Object)
