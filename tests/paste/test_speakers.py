@@ -61,6 +61,9 @@ def test_every_phrase_gives_its_cause_and_a_remedy_that_can_be_pasted(speaker):
         (f"write /var/lib/containerd/a: {ENOSPC}\nError: {ENOSPC}", NOT_A_VOLUME),
         ("ENOSPC: System limit for number of file watchers reached, watch '/data/src'", NOT_A_VOLUME),
         ("write /data/a: disk quota exceeded", FULL),
+        ("$ kubectl exec db-0 -- touch a\ntouch: cannot touch 'a': Disk quota exceeded", FULL),
+        ("OSError: [Errno 122] Disk quota exceeded: '/home/ann/.cache'", NOT_A_VOLUME),
+        ("cp: cannot create regular file 'a': Disk quota exceeded", NOT_A_VOLUME),
         ("unable to create session key: disk quota exceeded", NOT_A_VOLUME),
         ("rpc error: code = ResourceExhausted desc = etcdserver: mvcc: database space exceeded", "application-quota"),
         (f"{RESIZER}{ENOSPC}", "backend-full"),
@@ -82,6 +85,10 @@ def test_every_phrase_gives_its_cause_and_a_remedy_that_can_be_pasted(speaker):
         (f"{NOMAD}unable to expand volume: rpc error: code = OutOfRange desc = too large)", "size-over-limit"),
         (f'{NOMAD}volume "a" cannot be expanded online: a volume with snapshots cannot be resized)', "snapshots-block"),
         (f"{NOMAD}CSI.NodeExpandVolume error: xfs_growfs: command not found)", "node-tool-missing"),
+        (
+            "unique.storage.volume = /dev/sdb\nunique.storage.bytesfree = 4000000000\n/dev/sdb 22G 2G 19G 10% /srv",
+            "client-size-stale",
+        ),
     ],
 )
 def test_an_error_is_judged_by_who_met_it_where_and_in_which_operation(text, cause):
@@ -96,6 +103,7 @@ def test_an_error_is_judged_by_who_met_it_where_and_in_which_operation(text, cau
         RECONCILER % "failed to sync the volume snapshot class: 403 forbidden",
         "failed to resize image: permission denied /var/www/storage/thumbs",
         'The Pod "a" is invalid: spec: Forbidden: pod updates may not change fields; resize of cpu is infeasible',
+        'The PersistentVolumeClaim "a" is invalid: spec: Forbidden: field is immutable after creation',
         "I think that my disk is full, is it?",
     ],
 )

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import PurePosixPath
 from typing import Literal
@@ -30,6 +30,10 @@ _QUOTA_REMEDY = (
     "A quota is used up. On a share, such as CephFS or NFS, that quota is the volume's size; otherwise it is a user's "
     "or a project's, which growth does not lift. {more_room}"
 )
+_BY_A_USER = re.compile(
+    r"^\W{0,4}(?:bash|zsh|sh|cp|mv|ln|touch|mkdir|tar|gzip|rsync|scp|fatal): |(?i:(?<![\w.])/(?:home|users|scratch)/)"
+)
+_USERS_QUOTA = "A user's or a group's quota is used up, which growth does not lift. To see which:\n  quota -s -u -g"
 
 
 class SpeakerFacts(Table, frozen=True, kw_only=True):
@@ -69,6 +73,11 @@ class Statement:
         errno = _ERRNO.search(self.line)
         is_said = (errno and not errno["quota"]) or re.search("(?i)disk (?:is )?full", self.line)
         return self.cause == FULL and bool(is_said or self.basis is Basis.SIGNATURE)
+
+    def without_a_volume(self) -> "Statement":
+        """Where nothing shows a volume, the quota that a command or a home folder meets is a person's."""
+        is_a_users = self.remedy == _QUOTA_REMEDY and _BY_A_USER.search(self.line)
+        return replace(self, cause="not-a-volume", remedy=_USERS_QUOTA) if is_a_users else self
 
     @property
     def evidence(self) -> str:

@@ -105,7 +105,9 @@ def _as_far_as_seen(finding: Finding, reading: TextReading) -> Finding:
         finding = replace(finding, remedy=_filled(remedy, reading))
     match = situation_of(reading.view).match
     is_quoted = match and match.cause == finding.cause and match.basis is Basis.SIGNATURE
-    is_proven = finding.cause in reading.proven or (is_quoted and finding.cause not in _NAMES_NO_REASON)
+    is_proven = finding.cause in reading.proven or (
+        is_quoted and finding.cause not in (*_NAMES_NO_REASON, *reading.rivals)
+    )
     return finding if is_proven else replace(finding, confidence="likely")
 
 
@@ -209,4 +211,5 @@ def unplaced(statements: Sequence["Statement"]) -> list[TextReading]:
         unseen=(Unseen.until("the platform, the volume and its use. To see, run this where the program runs", check),),
     )
     known = [each for each in statements if each.cause in rulebook_of(view).by_id]
-    return [TextReading(view=view, check=check, statements=known)] if known else []
+    rival = Rival("filesystem-full", "Run this where the program runs, and see whether that folder is full:\n  {check}")
+    return [TextReading(view=view, check=check, statements=known, rivals={"not-a-volume": rival})] if known else []

@@ -37,6 +37,7 @@ _KUBERNETES = (
 _NOMAD = (
     *("nomad", "capacity_min", "capacity_max", "plugin_id", "unexpected response code", "csi.controllerexpand"),
     *("csi.nodeexpand", "plugin allocation logs", "host resource utilization", "task group"),
+    *("unique.storage.", '"diskmb"', "dimensionexhausted"),
 )
 _DISK_TOOLS = re.compile(
     r"growpart|resize2fs|xfs_growfs|xfs_ioc_|[sg]?fdisk|parted\b|lsblk|maj:min|lv(?:extend|resize)|pvresize|vgextend"
@@ -52,6 +53,7 @@ _A_DRIVERS = re.compile(
 _A_VOLUME = re.compile(r"(?i)\b(?:volume|pvc|lun|pool|share|dataset)\b")
 _A_DISK = re.compile(rf"{_A_VOLUME.pattern}|volume|disk|file ?system|replica|nexus|/dev/")
 _DECLARED = re.compile(r'^\+? {1,40}storage: "?(\d{1,6}[MGT]i?)\b', re.MULTILINE)
+_A_RESOURCE_IS_INVALID = re.compile(r'(?<!persistentvolume)(?<!persistentvolumeclaim) "[^"\s]{1,253}" is invalid:')
 _OWNERS = ("operator", "deployer")
 
 
@@ -113,6 +115,8 @@ class Speakers:
         table = all_speakers() if "operator" in roles else programs()
         speakers = [each for each in table if each.role in ("application", *roles)]
         found = statements_in(lines, speakers, self._text)
+        if platform == "none":
+            found = [each.without_a_volume() for each in found]
         found = [each for each in found if each.basis < Basis.CODE or not self._is_not_a_workloads(each.line, platform)]
         return found or (self._owners_refusal(lines) if "operator" in roles else [])
 
@@ -120,7 +124,7 @@ class Speakers:
         """By its meaning, since most operators have no signatures."""
         from volgrow.diagnosis.speaker_facts import Statement, all_speakers
 
-        if not (self.owners or "is invalid:" in self._lowered):
+        if not (self.owners or _A_RESOURCE_IS_INVALID.search(self._lowered)):
             return []
         refusals = [line for line in reversed(lines) if says_it_failed(line) and not is_a_persons(line)][:200]
         anyone = next(each for each in reversed(all_speakers()) if each.role == "operator")

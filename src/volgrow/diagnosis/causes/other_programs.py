@@ -27,7 +27,7 @@ CAUSES = (
     ),
     Cause(
         id="client-size-stale",
-        summary="A Nomad client's disk has grown, and Nomad still places jobs by the size that it saw at its start.",
+        summary="A Nomad client's disk has more room now, and Nomad still places jobs by what it saw at its start.",
         remedy="Restart the Nomad agent on that client, which leaves its tasks running. If disk_total_mb or "
         "disk_free_mb is in its configuration, correct that first.",
     ),

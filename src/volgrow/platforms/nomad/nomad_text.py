@@ -5,13 +5,14 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from volgrow.core.errors import BadInput
-from volgrow.core.sizes import parse_size
+from volgrow.core.sizes import format_size, parse_size
 from volgrow.core.view import Fault, Layer
 from volgrow.diagnosis.drivers import driver_named_in
 from volgrow.diagnosis.matcher import Basis, recognise
 from volgrow.diagnosis.report import Unseen
 from volgrow.diagnosis.speaker_facts import SpeakerFacts, Statement
 from volgrow.diagnosis.wording import UNKNOWN_NAME, word
+from volgrow.paste.df_table import df_rows
 from volgrow.paste.messages import RESIZE, is_a_persons, says_it_failed
 from volgrow.paste.readings import TextReading, Unnamed
 from volgrow.paste.speakers import Speakers
@@ -25,6 +26,8 @@ _ON_A_NODE = re.compile(r"(?i)node ?(?:expand|stage|publish|plugin)")
 # `nomad node status` gives what the scheduler may hand out, and then what the disk has.
 _DISK = r"[^\n]*\n[^\n]*Disk[^\n]*\n\S+ MHz +\S+ \w+/\S+ \w+ +\S+ \w+/(\d[\d.]{0,8} [KMGT]iB)"
 _ALLOCATABLE, _REAL = re.compile(f"Allocated Resources{_DISK}"), re.compile(f"Host Resource Utilization{_DISK}")
+_FREE_AT_START = re.compile(r'unique\.storage\.bytesfree[\s"=:]{1,40}(\d{1,19})')
+_DEVICE = re.compile(r'unique\.storage\.volume[\s"=:]{1,40}([^\s"]+)')
 _MOST_FAULTS = 3
 
 
@@ -75,10 +78,20 @@ def _faults(text: str, speakers: Speakers, explained: set[str]) -> tuple[Fault, 
     )
 
 
+def _disk_sizes(text: str) -> tuple[int, int] | None:
+    """What a client hands out and what its disk offers, from its status, or from its attributes beside a `df`."""
+    if (allocatable := _ALLOCATABLE.search(text)) and (real := _REAL.search(text)):
+        return parse_size(allocatable[1]), parse_size(real[1])
+    if (free := _FREE_AT_START.search(text)) and (device := _DEVICE.search(text)):
+        spaces = (row.space for row in df_rows(text) if row.device == device[1])
+        return next(((int(free[1]), space[2]) for space in spaces if space), None)
+    return None
+
+
 def _stale_size(text: str) -> list[Statement]:
-    allocatable, real = _ALLOCATABLE.search(text), _REAL.search(text)
+    sizes = _disk_sizes(text)
     # Older versions hand out only what was free at the start, so a small gap means nothing.
-    if not (allocatable and real) or parse_size(allocatable[1]) * 2 > parse_size(real[1]):
+    if sizes is None or sizes[0] * 2 > sizes[1]:
         return []
-    line = f"it hands out {allocatable[1]} of a disk that has {real[1]}"
+    line = f"it hands out {format_size(sizes[0])} of a disk that offers {format_size(sizes[1])}"
     return [Statement(SpeakerFacts(title="Nomad", role="nomad"), "client-size-stale", Basis.MEANING, line)]

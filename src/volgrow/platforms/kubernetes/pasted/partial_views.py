@@ -41,6 +41,7 @@ _RIVALS = {
         "shrink-refused", "See whether the new size is above its capacity:\n  {check}", is_likelier=True
     ),
     "device-missing": Rival("spurious-node-error", "A share has no device. See whether it has its size:\n  {check}"),
+    "node-expansion-unsupported": Rival("spurious-node-error", "See whether it has its size even so:\n  {check}"),
 }
 
 
