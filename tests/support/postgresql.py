@@ -55,10 +55,10 @@ def _prefix():
 
 def _add_postgresql(layer):
     prefix = _prefix()
-    programs = [prefix / "bin" / name for name in ("initdb", "postgres", "psql")]
+    programs = [prefix / "bin" / name for name in ("initdb", "postgres", "psql", "pgbench", "pg_amcheck")]
     shared = [path for path in (prefix / "share").iterdir() if path.is_file()]
     shared += [prefix / "share" / name for name in ("extension", "timezonesets", "tsearch_data")]
-    for path in (*programs, *shared, prefix / "lib/plpgsql.so", prefix / "lib/dict_snowball.so"):
+    for path in (*programs, *shared, *(prefix / f"lib/{name}.so" for name in ("plpgsql", "dict_snowball", "amcheck"))):
         layer.add(path)  # at the same path, which conda has written into the programs
     images.add_libraries(layer, programs)
     users = f"postgres:x:{_USER}:{_USER}::/tmp:/bin/sh\n".encode()
