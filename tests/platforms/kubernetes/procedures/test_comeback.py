@@ -137,3 +137,12 @@ def test_what_changes_while_a_budget_is_waited_for_stops_nothing(namespace, laun
     assert run.process.wait(120) == 1 and words in run.log() and "was undone" in run.log(), run.log()
     assert "deletionTimestamp" not in namespace.list("Pod")[0]["metadata"]
     assert_no_procedure(namespace)
+
+
+def test_an_idle_workload_is_not_moved_to_a_pv_that_it_could_not_reach(namespace):
+    running(namespace, pods=(), template=manifests.on_node(namespace.name))
+    gone = manifests.claim("data", namespace.name, "1Gi", "", metadata={"uid": "has-gone"})
+    far = {"nodeAffinity": manifests.node_affinity(["elsewhere"])}
+    pv = namespace.create(manifests.volume_for(gone, f"{namespace.name}-far", namespace.driver, "far", "1Gi", spec=far))
+    with pytest.raises(volgrow.Refused, match="no node that StatefulSet db may use can reach"):
+        volgrow.rebind("pvc/data", volume=pv["metadata"]["name"], yes=True, kubeconfig=str(namespace.kubeconfig))

@@ -153,3 +153,12 @@ async def test_budgets_are_waited_for_and_two_are_refused(workload):
         assert not workload.list("Pod")
         await hold.release()
         await wait_until_ready(client, workload.name, "data", 1, print)
+
+
+async def test_a_hold_goes_with_its_namespace(workload):
+    doomed = workload.create(manifests.manifest("v1", "Namespace", f"{workload.name}-doomed"))["metadata"]["name"]
+    async with client_of(workload) as client:
+        hold = PolicyHold(client, doomed, "data", guards_name=True)
+        await hold.place()
+        workload.admin.request("DELETE", f"/api/v1/namespaces/{doomed}")
+        await async_wait_for(hold.is_released, "the garbage collector")

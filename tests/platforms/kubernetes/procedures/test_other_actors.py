@@ -17,6 +17,7 @@ from tests.platforms.kubernetes.procedures.test_swap_recovery import (
     succeed,
 )
 from tests.support import manifests
+from tests.support.api_proxy import ApiProxy
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.root
@@ -101,3 +102,28 @@ def test_rebind_waits_for_a_call_that_the_driver_gave_up_on(namespace, where):
     namespace.admin.patch_status(claim, status)
     with pytest.raises(library.Refused, match="the disk may yet grow"):
         library.rebind("pvc/data", dry_run=True, **where)
+
+
+def test_json_has_what_was_done_before_a_later_part_failed(namespace, volgrow):
+    namespace.create(manifests.stateful_set("db", namespace.name, 2, {"data": "1Gi"}, namespace.default_class))
+    namespace.bound_claim("data-db-0")
+    for claim in ("data-db-0", "data-db-1"):  # both are damaged, and the second's PVC is absent too
+        labels = {"labels": {"volgrow.io/record": "procedure"}}
+        namespace.create(
+            manifests.manifest("v1", "ConfigMap", f"volgrow-procedure-{claim}", namespace.name, metadata=labels)
+        )
+    result = volgrow("abort", "sts/db", "-o", "json", env={"KUBECONFIG": namespace.kubeconfig}, expect=1)
+    assert [(each["target"], each["action"]) for each in json.loads(result.stdout)] == [("pvc/data-db-0", "undone")]
+
+
+def test_access_is_reviewed_once_however_many_claims_are_planned(namespace):
+    namespace.create(manifests.stateful_set("db", namespace.name, 0, {"data": "1Gi"}, namespace.default_class))
+    for ordinal in range(3):
+        namespace.bound_claim(f"data-db-{ordinal}", metadata={"labels": {"app": "db"}})
+    with ApiProxy(namespace.server) as proxy:
+        options = {"size": "2Gi", "claims_only": True, "dry_run": True, "image": manifests.RSYNC_IMAGE}
+        assert (
+            len(library.migrate("sts/db", kubeconfig=str(proxy.kubeconfig(namespace=namespace.name)), **options)) == 4
+        )
+    asked = [str(each.body) for each in proxy.seen if each.resource.startswith("selfsubject")]
+    assert asked and len(asked) == len(set(asked))
