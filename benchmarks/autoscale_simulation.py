@@ -115,7 +115,9 @@ def fixed_rule(threshold_percent: int, increase_percent: int) -> Scaler:
 
 
 def volgrow(budgets: frozenset[Budget], margin: Amount = TEN_PERCENT) -> Scaler:
-    policy = Policy(limit_bytes=MAX_BYTES, budgets=budgets, threshold=margin, min_step=margin)
+    """EBS's budget it must know by the driver's name. Any other it is told."""
+    driver, told = ("ebs.csi.aws.com", frozenset()) if budgets == BUDGETS["4/24h"] else (None, budgets)
+    policy = Policy(limit_bytes=MAX_BYTES, budgets=told, threshold=margin, min_step=margin)
     history, record = SampleHistory(), GrowthRecord()
 
     def scale(minute: int, requested: int, capacity: int, sample: Sample) -> int | None:
@@ -126,6 +128,7 @@ def volgrow(budgets: frozenset[Budget], margin: Amount = TEN_PERCENT) -> Scaler:
             cluster=ClusterFacts(),
             name="simulated",
             namespace=None,
+            driver=driver,
             now=START + minute * MINUTE,
             requested_bytes=requested,
             volume_bytes=capacity,

@@ -4,6 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 RECORD = "volgrow.io/growth-record"
 ENOSPC = "PANIC: could not write to file: No space left on device"
+_CONTAINER = {"name": "main", "image": "x", "imageID": "", "ready": False, "restartCount": 5}
 
 
 def annotated(**values):
@@ -37,13 +38,21 @@ def messages(namespace, claim, reason):
     return [event["message"] for event in namespace.events(claim) if event["reason"] == reason]
 
 
+def _ended(message, exit_code, in_seconds):
+    at = f"{datetime.now(UTC) + timedelta(seconds=in_seconds):%Y-%m-%dT%H:%M:%SZ}"
+    return {"terminated": {"exitCode": exit_code, "reason": "Error", "message": message, "finishedAt": at}}
+
+
 def crash(namespace, pod, message=ENOSPC, *, in_seconds=5):
     """Its container has ended with those words, by default later than anything that has happened so far."""
-    at = f"{datetime.now(UTC) + timedelta(seconds=in_seconds):%Y-%m-%dT%H:%M:%SZ}"
-    ended = {"exitCode": 1, "reason": "Error", "message": message, "finishedAt": at}
-    status = {"name": "main", "image": "x", "imageID": "", "ready": False, "restartCount": 5}
-    status |= {"state": {"waiting": {"reason": "CrashLoopBackOff"}}, "lastState": {"terminated": ended}}
-    namespace.admin.patch_status(pod, {"containerStatuses": [status]})
+    states = {"state": {"waiting": {"reason": "CrashLoopBackOff"}}, "lastState": _ended(message, 1, in_seconds)}
+    namespace.admin.patch_status(pod, {"containerStatuses": [_CONTAINER | states]})
+
+
+def end(namespace, pod, message=ENOSPC, *, exit_code=1, in_seconds=5):
+    """As a Job's pod ends."""
+    status = _CONTAINER | {"state": _ended(message, exit_code, in_seconds)}
+    namespace.admin.patch_status(pod, {"phase": "Failed" if exit_code else "Succeeded", "containerStatuses": [status]})
 
 
 def refuse(namespace, claim, size):

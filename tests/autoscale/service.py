@@ -50,14 +50,18 @@ class Service:
         except OSError:
             return ""
 
+    def _samples(self, metric_name, labels):
+        samples = (each for family in text_string_to_metric_families(self.get("/metrics")) for each in family.samples)
+        named = (each for each in samples if each.name.removeprefix(self._prefix) == metric_name)
+        return [each for each in named if labels.items() <= each.labels.items()]
+
     def metric(self, metric_name, /, **labels):
         """The sum of the series that have these labels."""
-        samples = (each for family in text_string_to_metric_families(self.get("/metrics")) for each in family.samples)
-        return sum(
-            sample.value
-            for sample in samples
-            if sample.name.removeprefix(self._prefix) == metric_name and labels.items() <= sample.labels.items()
-        )
+        return sum(each.value for each in self._samples(metric_name, labels))
+
+    def series(self, metric_name, /, **labels):
+        """Their values, by the volume's name."""
+        return {each.labels["name"]: each.value for each in self._samples(metric_name, labels)}
 
     def wait_for_metric(self, metric_name, /, timeout=60, **labels):
         return self.wait_for(lambda: self.metric(metric_name, **labels), f"{metric_name} {labels}", timeout)

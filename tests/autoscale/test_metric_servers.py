@@ -13,7 +13,7 @@ from volgrow.core.sizes import GIB, MIB
 
 pytestmark = pytest.mark.root
 SIZE, FULL = 10 * GIB, 95 * 10 * GIB // 100
-NAMES = ("filling", "full", "infinite", "moved", "no-free", "no-used", "roomy", "young")
+NAMES = ("filling", "full", "grown", "infinite", "moved", "no-free", "no-used", "roomy", "young")
 
 
 @pytest.fixture(scope="module")
@@ -34,6 +34,8 @@ def flags(request, shop, tmp_path_factory):
         *here("filling", 4 * GIB, 20 * MIB),
         *here("full", FULL),
         *here("full", FULL, job="again"),  # a kubelet is often scraped twice, which must not double anything
+        *history(shop.name, "grown", SIZE // 2, 18 * MIB, minutes=range(60, 5, -1), labels=',cluster="prod"'),
+        *history(shop.name, "grown", SIZE, 200 * MIB, minutes=range(5, -1, -1), labels=',cluster="prod"'),
         *here("infinite", FULL, capacity_bytes="+Inf"),
         *here("moved", 9 * GIB, 100 * MIB, minutes=range(60, 30, -1), job="old-node"),
         *here("moved", GIB, minutes=range(30, -1, -1)),
@@ -83,3 +85,16 @@ def test_a_wrong_path_or_label_is_said_and_never_read_as_empty(shop, flags):
     assert "answered 40" in run_here("autoscale", "pvc", "--once", *wrong_path, expect=4).stderr
     shown = run_here("status", "pvc", *flags, "--prometheus-label", 'job=a"b')
     assert "has no kubelet_volume_stats" in shown.stderr and "use unknown" in shown.stdout
+
+
+def test_figures_from_two_clusters_are_rejected_with_the_flag_that_separates_them(flags):
+    found = by_name("explain", "pvc/full", *flags[:2], *flags[-2:])["full"]
+    assert (found["used_bytes"], found["full"], found["autoscaling"]["verdict"]) == (None, None, "no-statistics")
+    assert any(
+        "--prometheus-label cluster=prod or --prometheus-label cluster=staging" in each for each in found["unseen"]
+    )
+
+
+def test_a_user_with_the_edit_role_can_autoscale_their_own_claim(flags):
+    ran = run_here("autoscale", "pvc/full", "--once", "--dry-run", *flags)
+    assert "would grow" in ran.stdout and "StorageClass is not obeyed" in ran.stderr

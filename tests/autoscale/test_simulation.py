@@ -29,3 +29,11 @@ def test_under_a_budget_we_are_out_of_space_a_tenth_as_long_as_pvc_autoresizers_
 def test_a_seed_replays_the_same_writes():
     first, again, other = (simulation.make_workload(simulation.bursty, seed, 1) for seed in ("1", "1", "2"))
     assert first == again != other
+
+
+@pytest.mark.slow
+def test_with_nothing_set_but_a_limit_no_volume_runs_out_under_ebss_budget():
+    ebs = simulation.BUDGETS["4/24h"]
+    workloads = [simulation.make_workload(pattern, f"200 {n}", 4) for pattern in simulation.PATTERNS for n in range(3)]
+    assert not any(simulation.replay(each, ebs, simulation.volgrow(ebs)).minutes_full for each in workloads)
+    assert any(simulation.replay(each, ebs, simulation.volgrow(frozenset())).minutes_full for each in workloads)

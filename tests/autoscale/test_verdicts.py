@@ -5,8 +5,10 @@ from datetime import UTC, datetime
 
 import pytest
 
-from tests.autoscale.claims import annotated, backdate, crash, limited
+from tests.autoscale.claims import annotated, backdate, crash, limited, request_of
+from tests.autoscale.service import Service
 from tests.support.host import run_here
+from tests.support.manifests import manifest
 from volgrow.core.sizes import GIB
 
 pytestmark = pytest.mark.root
@@ -59,3 +61,50 @@ def test_the_remedy_keeps_within_the_limit_and_unread_settings_are_admitted(name
         "Autoscaler:      grow: If it is running"
         in run_here("explain", "pod/db", "--kubeconfig", editor, expect=1).stdout
     )
+
+
+def nearly_full(namespace, kubelet, claim):
+    backdate(namespace, claim, 10)
+    namespace.pod(name := claim["metadata"]["name"], claim, node=f"{namespace.name}-node")
+    kubelet.report(name, 10 * GIB, 95)
+    return claim
+
+
+def test_the_step_is_the_largest_that_the_quota_allows(namespace, kubelet, once):
+    claim, hard = nearly_full(namespace, kubelet, limited(namespace, min_step="100%")), {"requests.storage": "15Gi"}
+    quota = namespace.create(manifest("v1", "ResourceQuota", "room", namespace.name, spec={"hard": hard}))
+    namespace.admin.patch_status(quota, {"hard": hard, "used": {"requests.storage": "10Gi"}})
+    assert "asks for 15GiB" in explained(namespace, "pvc/data")["data"]["autoscaling"]["detail"]
+    once(expect=3)
+    assert request_of(namespace, claim) == "15Gi"
+
+
+def test_the_providers_budget_holds_unless_another_is_given(namespace, kubelet, once):
+    spent = json.dumps({"changes": [datetime.now(UTC).isoformat()]})
+    for name, disk, budget in (
+        ("hyper", "hyperdisk-extreme", ""),
+        ("plain", "pd-ssd", ""),
+        ("told", "hyperdisk-ml", "2/1h"),
+    ):
+        storage_class = namespace.storage_class(driver="pd.csi.storage.gke.io", parameters={"type": disk})
+        settings = annotated(limit="100Gi", growth_record=spent, budget=budget)
+        nearly_full(
+            namespace, kubelet, namespace.bound_claim(name, "10Gi", storage_class=storage_class, metadata=settings)
+        )
+    found = once("--dry-run")
+    assert (
+        found["hyper"]["cause"] == "budget-spent"
+        and found["plain"]["action"] == found["told"]["action"] == "would-grow"
+    )
+
+
+def test_explain_goes_by_the_running_services_flags_and_gives_its_last_refusal(namespace, kubelet, start):
+    nearly_full(namespace, kubelet, limited(namespace))
+    election = ("--leader-election", "--leader-election-namespace", namespace.name)
+    flags = ("--limit", "10Gi", "--min-step", "12.5%", "--budget", "4/24h")
+    service = Service(start, "pvc", "--kubeconfig", namespace.kubeconfig, *flags, *election)
+    found = service.wait_for(
+        lambda: (said := explained(namespace, "pvc/data")["data"]["autoscaling"])["last_refusal"] and said
+    )
+    assert found["verdict"] == "limit-reached" and "AutoscaleLimitReached" in found["last_refusal"]
+    assert service.program.stop() == 0 and explained(namespace, "pvc/data")["data"]["autoscaling"]["verdict"] == "grow"

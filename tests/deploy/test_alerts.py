@@ -2,30 +2,38 @@
 
 import json
 import re
+import time
+from urllib.parse import quote
 
 import pytest
 import yaml
 
 from tests.autoscale.claims import crash, refuse
 from tests.deploy.pods import DEPLOY, http_get
+from tests.support import postgresql
+from tests.support.host import run_here
 from tests.support.manifests import manifest
 from tests.support.programs import VOLGROW, free_ports, require_tool, run
 from tests.support.scripted_driver import EXPAND, ScriptedDriver, failing
+from tests.support.waiting import wait_for
 from volgrow.core.failures import Code
 
 RULES = DEPLOY / "prometheus/alerts.yaml"
 
 
 class Prometheus:
-    def __init__(self, start, folder, port, targets):
+    def __init__(self, start, folder, port, targets, rules=RULES):
         job = {"job_name": "volgrow", "static_configs": [{"targets": [f"127.0.0.1:{each}" for each in targets]}]}
         periods = {"scrape_interval": "1s", "evaluation_interval": "250ms"}
         config = folder / "prometheus.yaml"
-        config.write_text(json.dumps({"global": periods, "rule_files": [str(RULES)], "scrape_configs": [job]}))
+        config.write_text(json.dumps({"global": periods, "rule_files": [str(rules)], "scrape_configs": [job]}))
         flags = [f"--config.file={config}", "--storage.tsdb.path=data", f"--web.listen-address=127.0.0.1:{port}"]
         self._program = start(require_tool("prometheus"), *flags, cwd=folder)
         self._port = port
         self.seen = {}  # Each alert's summary, by name.
+
+    def query(self, expression):
+        return json.loads(http_get(self._port, f"/api/v1/query?query={quote(expression)}"))["data"]["result"]
 
     def wait_for_exactly(self, *names):
         """An alert that is pending counts: the rest is only a matter of waiting out its `for`."""
@@ -110,3 +118,50 @@ def test_the_monitors_series_raise_alerts_that_name_the_claim_and_the_cause(name
     prometheus.wait_for_exactly("VolumeCannotWrite", "VolumeResizeFailed")
     assert prometheus.seen["VolumeCannotWrite"] == f"Volume {namespace.name}/data cannot take writes: filesystem-full."
     assert prometheus.seen["VolumeResizeFailed"] == f"Volume {namespace.name}/typo has failed to grow: size-over-limit."
+
+
+@pytest.mark.root
+def test_postgresql_that_panicked_on_its_wal_is_full_until_it_has_room(workload, start, tmp_path):
+    def run_as(user, *arguments, expect):
+        return json.loads(run_here(*arguments, "-o", "json", "--kubeconfig", user.kubeconfig, expect=expect).stdout)[0]
+
+    def firing(name="VolumeCannotWrite"):
+        return prometheus.query(f'ALERTS{{alertname="{name}",alertstate="firing"}}')
+
+    workload.start_driver(attaches=True, offline=True)
+    workload.start_resizer()
+    monitor_port, port = free_ports(2)
+    flags = [f"--kubeconfig={workload.kubeconfig}", f"--http-endpoint=127.0.0.1:{monitor_port}", "--interval=1s"]
+    start(VOLGROW, "monitor", "pvc", *flags)
+    impatient = tmp_path / "rules.yaml"
+    impatient.write_text(re.sub(r"for: \w+", "for: 1s", RULES.read_text()))
+    prometheus = Prometheus(start, tmp_path, port, [monitor_port], impatient)
+    workload.running_stateful_set("db", 1, spec={"template": {"spec": postgresql.pod_spec(workload)}})
+    postgresql.wait_until_up(workload, "db-0")
+
+    editor = workload.editor()
+    assert run_as(editor, "status", "pod/db-0", expect=0)["full"] is None
+    by_df = wait_for(
+        lambda: (found := run_as(editor, "status", "pod/db-0", "--exec", expect=0))["full"] is False and found
+    )
+    assert by_df["filesystem_bytes"] == workload.filesystem_bytes("db-0", "/data") and not firing()
+
+    free_kib = int(workload.exec("db-0", "df", "-Pk", "/data").split()[-3])
+    workload.exec("db-0", "fallocate", "-l", str((free_kib - 12 * 1024) * 1024), "/data/other")  # less than a segment
+    write_wal = "select pg_logical_emit_message(false, 'x', repeat('x', 1000000)) from generate_series(1, 40)"
+    postgresql.sql(workload, "db-0", write_wal, expect=None)
+    wait_for(firing, timeout=120)
+    for _ in range(30):
+        found = run_as(workload, "explain", "pod/db-0", expect=1)
+        assert found["full"] and "pg_wal" in " ".join(found["findings"][0]["evidence"]), found
+
+    assert run_as(workload, "resize", "pod/db-0", "640Mi", expect=None)["cause"] == "offline-only"
+    wait_for(lambda: prometheus.query('volgrow_volume_state{cause="offline-only"}'))
+    found, stuck_at = run_as(workload, "explain", "pod/db-0", expect=1), time.time()
+    assert (found["cause"], found["full"]) == ("offline-only", True) and firing()
+
+    run_as(workload, "resize", "pod/db-0", "640Mi", "--offline", "--yes", expect=0)
+    postgresql.wait_until_up(workload, "db-0")
+    wait_for(lambda: not firing() and run_as(workload, "explain", "pod/db-0", expect=None)["full"] is False)
+    (began,) = prometheus.query('ALERTS_FOR_STATE{alertname="VolumeCannotWrite"}[10m]')
+    assert len({value for _, value in began["values"]}) == 1 and began["values"][-1][0] > stuck_at

@@ -23,6 +23,9 @@ from volgrow.core.sizes import GIB, MIB, TIB
 from volgrow.diagnosis.diagnose import diagnose
 from volgrow.diagnosis.report import State
 from volgrow.diagnosis.situation import filesystem_falls_short
+from volgrow.workflow.changes import Action, Plan
+from volgrow.workflow.following import ChangeOptions, carry_out
+from volgrow.workflow.platform import Dialogue
 
 
 def verdict(view):
@@ -137,3 +140,15 @@ def test_a_node_error_is_not_called_spurious_when_the_filesystem_is_small():
 )
 def test_metadata_is_not_mistaken_for_missing_growth(filesystem, device, falls_short):
     assert filesystem_falls_short(filesystem, device) is falls_short
+
+
+@pytest.mark.parametrize(("gained", "is_admitted"), [(0, True), (GIB // 4, False)])
+async def test_a_step_that_df_does_not_show_is_called_unmeasured(gained, is_admitted):
+    before, size = on_host(measured(READY, 9.8)), 10 * GIB + GIB // 4
+
+    async def request():
+        after = measured(before, 9.8 + gained / GIB)
+        return replace(after, requested_bytes=size, volume_bytes=size, capacity_bytes=size)
+
+    change = await carry_out(None, Plan(before, Action.GROWN, size), request, ChangeOptions(), Dialogue(print, print))
+    assert any("unmeasured" in each for each in change.report.view.unseen) is is_admitted

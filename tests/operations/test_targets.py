@@ -31,7 +31,7 @@ def test_a_target_names_its_platform(text, target):
     assert parse_target(text) == target
 
 
-@pytest.mark.parametrize("text", ["", "pvc/", "./data", "disk/data", "job/data", "pod/"])
+@pytest.mark.parametrize("text", ["", "pvc/", "./data", "disk/data", "svc/data", "pod/"])
 def test_an_empty_name_is_never_taken_for_all_volumes_nor_an_unknown_kind_for_an_id(text):
     with pytest.raises(BadInput, match="is not a target"):
         parse_target(text)

@@ -11,6 +11,7 @@ from volgrow.core.growth.budget import GrowthRecord, next_change, step_lifetime
 from volgrow.core.growth.policy import Amount, Policy, Rule
 from volgrow.core.sizes import GIB, MIB, format_exact, format_size, round_up
 from volgrow.core.view import Fault, Usage, VolumeView
+from volgrow.diagnosis.room import budgets_of, within_ceilings
 
 GROW, NO_POLICY = "grow", "no-policy"  # the verdicts that are no `Hold`
 _REACTION = timedelta(minutes=10)  # for a sample to arrive and an expansion to finish, with time to spare
@@ -173,6 +174,8 @@ def decide(
     capacity_bytes = view.capacity_bytes
     if not capacity_bytes or not view.is_settled:
         return Hold(Rest.UNFINISHED)
+    if (budgets := budgets_of(policy, view)) != policy.budgets:
+        policy = replace(policy, budgets=budgets)
     wish: Grow | Hold = Hold(Rest.MIN_SIZE_MET)
     if policy.follows_usage and not view.is_block:
         wish = _by_usage(policy, view, history, record, _REACTION + interval, out_of_space)
@@ -188,4 +191,4 @@ def decide(
         return Hold(Rest.BUDGET_SPENT, f"{wish.evidence}, and the budget allows no change until {until}")
     if wish.size_bytes <= capacity_bytes:  # pvc-autoresizer accepts an increase of 0%
         return Hold(Rest.LIMIT_REACHED, f"{wish.evidence}, and the step is zero")
-    return replace(wish, size_bytes=min(wish.size_bytes, policy.limit_bytes))
+    return replace(wish, size_bytes=within_ceilings(view, min(wish.size_bytes, policy.limit_bytes)))

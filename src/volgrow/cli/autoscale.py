@@ -65,7 +65,8 @@ def autoscale(
     ] = None,
     max_step: Annotated[str | None, typer.Option(metavar="SIZE|N%", help="Add at most this at a time.")] = None,
     budget: Annotated[
-        str | None, typer.Option(metavar="N/PERIOD", help="Changes that the provider allows a volume: 1/6h, 4/24h.")
+        str | None,
+        typer.Option(metavar="N/PERIOD", help="Changes allowed a volume: 1/6h, 4/24h. Default: the provider's."),
     ] = None,
     interval: Interval = None,
     timeout: Annotated[

@@ -66,6 +66,7 @@ def explain(
     selector: options.Selector = None,
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
+    exec_df: options.Exec = False,
     prometheus_url: prometheus.Url = None,
     prometheus_token_file: prometheus.TokenFile = None,
     prometheus_ca_file: prometheus.CaFile = None,
@@ -88,7 +89,9 @@ def explain(
     source = prometheus.source(
         prometheus_url, prometheus_token_file, prometheus_ca_file, prometheus_header, prometheus_label
     )
-    how = PlatformOptions(prometheus=source, spec_paths=options.spec_paths(spec, wanted), no_secrets=no_secrets)
+    how = PlatformOptions(
+        prometheus=source, exec_df=exec_df, spec_paths=options.spec_paths(spec, wanted), no_secrets=no_secrets
+    )
     if fix:
         operation.check_fixable(wanted, files or ())
     terminal = Terminal(yes=yes)

@@ -34,6 +34,7 @@ def print_explanation(report: Report, write: Callable[[str], None] = say, others
         lines += ["", *_finding_lines(finding, width)]
     if scaling := report.autoscaling:
         lines += ["", *_labelled("Autoscaler:", (one_line(f"{scaling.verdict}: {scaling.detail}"),), width)]
+        lines += _labelled("  Last refusal:", (one_line(scaling.last_refusal or ""),), width)
     if report.view.unseen:
         lines += ["", *_labelled("Not seen:", tuple(map(_unseen, report.view.unseen)), width)]
     if others:

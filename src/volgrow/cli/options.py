@@ -18,7 +18,8 @@ class Format(StrEnum):
 
 
 TARGET_HELP = (
-    "pvc/NAME, sts/NAME, pod/NAME, deploy/NAME, pv/NAME, nomad/ID, /PATH, or a host volume's ID. "
+    "pvc/NAME, sts/NAME, pod/NAME, deploy/NAME, ds/NAME, job/NAME, cronjob/NAME, pv/NAME, nomad/ID, /PATH, "
+    "or a host volume's ID. "
     "A bare pvc, nomad or host means all of them."
 )
 
@@ -41,6 +42,7 @@ Selector = Annotated[
 ]
 Kubeconfig = Annotated[list[str] | None, typer.Option("--kubeconfig", metavar="FILE", help="As for kubectl.")]
 Context = Annotated[list[str] | None, typer.Option("--context", metavar="NAME", help="As for kubectl.")]
+Exec = Annotated[bool, typer.Option("--exec", help="Kubernetes: measure with df in a pod, which the edit role allows.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmation.")]
 AllowLarge = Annotated[bool, typer.Option("--allow-large", help="Allow growth beyond ten times the present size.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Check, print the plan, and change nothing.")]

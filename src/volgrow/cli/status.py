@@ -88,6 +88,7 @@ def status(
     selector: options.Selector = None,
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
+    exec_df: options.Exec = False,
     prometheus_url: prometheus.Url = None,
     prometheus_token_file: prometheus.TokenFile = None,
     prometheus_ca_file: prometheus.CaFile = None,
@@ -112,7 +113,7 @@ def status(
     )
     if sort is Order.FULL_IN and source is None:
         note("warning: --sort full-in needs the history that --prometheus-url gives")
-    how = PlatformOptions(prometheus=source)
+    how = PlatformOptions(prometheus=source, exec_df=exec_df)
     table = print_wide if output is StatusFormat.WIDE else print_compact
     print_rows = partial(table, namespaces=all_namespaces, forecasts=source is not None)
     if watch:

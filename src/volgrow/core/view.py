@@ -51,7 +51,8 @@ class Usage:
         """A driver that leaves a figure out sends zero, which would read as a full disk."""
         parts = (self.used_bytes, self.available_bytes)
         is_left_out = not self.available_bytes and self.used_bytes * 2 <= self.filesystem_bytes
-        return min(parts) >= 0 and max(parts) <= self.filesystem_bytes and not is_left_out
+        fits = max(parts) <= self.filesystem_bytes and sum(parts) <= self.filesystem_bytes * 1.1
+        return min(parts) >= 0 and fits and not is_left_out
 
     @property
     def inode_counts(self) -> tuple[int, int] | None:
@@ -95,6 +96,7 @@ class VolumeView:
     namespace: str | None
     now: datetime
     driver: str | None = None
+    csi_name: str | None = None  # the driver's own name, where `driver` is unknown or is a local id
     disk_type: str | None = None  # in the provider's words: "hyperdisk-balanced"
 
     requested_bytes: int | None

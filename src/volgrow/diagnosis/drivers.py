@@ -57,6 +57,9 @@ class ChangeBudget(Table, frozen=True, kw_only=True):
     changes: int
     hours: int
 
+    def __str__(self) -> str:
+        return f"{self.changes} change{'s' * (self.changes > 1)} in {self.hours} hours"
+
 
 class DiskType(Table, frozen=True, kw_only=True):
     """The sizes that a new volume can have. The defaults suit a driver of which nothing is known."""
@@ -81,6 +84,7 @@ class DriverFacts(Table, frozen=True, kw_only=True):
     max_size: str | None = None  # of its largest type of disk
     disks: tuple[DiskType, ...] = msgspec.field(default=(), name="disk")  # the first that matches a class counts
     budget: ChangeBudget | None = None
+    budget_by_type: dict[str, ChangeBudget] = {}  # by the class's parameter `type`
     controller: Workload | None = None
     node: Workload | None = None
     # A class parameter that, when true, is the likely reason for an error that gives none: the cause, by parameter.

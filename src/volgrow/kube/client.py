@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 import random
-from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from enum import StrEnum
@@ -54,6 +54,10 @@ class _ServedKind(Part, frozen=True):
     kind: str = ""
     name: str = ""
     namespaced: bool = True
+
+
+class _ExecStatus(Part, frozen=True):
+    message: str = ""
 
 
 class _Discovery(Part, frozen=True):
@@ -160,6 +164,18 @@ class ApiClient:
         """Any other page, such as a kubelet's through `NODES.path(name=node, subresource="proxy/metrics")`."""
         request = ApiRequest("GET", path, f"get {path}", query or {}, accept="*/*", seconds=seconds)
         return (await self._transport.send(request)).decode(errors="replace")
+
+    async def execute(self, path: str, container: str, command: Sequence[str], *, seconds: float) -> tuple[str, str]:
+        """Run a command through a pod's `exec` subresource, with no shell. Returns its output and its errors."""
+        words = [*command]
+        query = {"container": container, "stdout": "true", "stderr": "true"}
+        request = ApiRequest("GET", path, "exec in the pod", {**query, "command": words}, seconds=seconds)
+        messages = await self._transport.messages(request, "v4.channel.k8s.io")
+        output, errors, status = (
+            b"".join(each[1:] for each in messages if each[:1] == bytes([channel])) for channel in (1, 2, 3)
+        )
+        failure = decode(status, _ExecStatus, request.action).message if status else ""
+        return output.decode(errors="replace"), errors.decode(errors="replace") or failure
 
     async def list(
         self,

@@ -56,6 +56,7 @@ class LeaseSettings:
     renew_deadline_seconds: float = 10
     retry_period_seconds: float = 5
     labels: Mapping[str, str] = field(default_factory=dict)
+    annotations: Mapping[str, str] = field(default_factory=dict)
     release_on_exit: bool = True
 
     def __post_init__(self) -> None:
@@ -234,7 +235,8 @@ class Election:
         if self._holder != settings.identity:
             spec["leaseTransitions"] = self._spec.get("leaseTransitions", 0) + 1 if lease else 0
         metadata: Json = lease["metadata"] if lease else {"name": settings.name}
-        body = {"metadata": metadata | {"labels": {**metadata.get("labels", {}), **settings.labels}}, "spec": spec}
+        ours = {"labels": settings.labels, "annotations": settings.annotations}
+        body = {"metadata": metadata | {key: {**metadata.get(key, {}), **ours[key]} for key in ours}, "spec": spec}
         if lease:
             self._lease = await self._update(body)
         else:

@@ -6,13 +6,14 @@ import socket
 from collections.abc import AsyncGenerator, Callable, Mapping
 from dataclasses import dataclass, field
 from http import HTTPStatus
+from typing import Any
 from urllib.parse import urlencode
 
 import aiohttp
 from yarl import URL
 
 from volgrow.core.retry import Backoff
-from volgrow.core.sizes import MIB
+from volgrow.core.sizes import KIB, MIB
 from volgrow.core.text import redact
 from volgrow.core.version import __version__
 from volgrow.kube.config import ClusterConfig
@@ -30,6 +31,7 @@ _AFTER_RESET = Backoff(0.05, 1)
 _CONNECT_SECONDS = 10
 _IDLE_CONNECTION_SECONDS = 50  # below the minute after which load balancers drop one in silence
 _MAX_LINE_BYTES = 32 * MIB
+_MAX_OUTPUT_BYTES = 64 * KIB
 _KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
 
 
@@ -38,7 +40,7 @@ class ApiRequest:
     method: str
     path: str  # already quoted
     action: str  # for messages: "list pods"
-    query: Mapping[str, str | None] = field(default_factory=dict)
+    query: Mapping[str, str | list[str] | None] = field(default_factory=dict)
     body: bytes | None = field(default=None, repr=False)
     content_type: str = "application/json"
     accept: str = "application/json"
@@ -138,6 +140,42 @@ class ApiTransport:
                 for line in filter(None, complete):
                     yield line
 
+    async def messages(self, request: ApiRequest, protocol: str) -> list[bytes]:
+        """All that the server sends over a WebSocket, until it closes."""
+        credential, received = await self._credentials.get(), list[bytes]()
+        try:
+            async with (
+                asyncio.timeout(request.seconds),
+                self._session.ws_connect(
+                    self._url(request),
+                    protocols=(protocol,),
+                    max_msg_size=_MAX_OUTPUT_BYTES,
+                    **self._reaching(credential),
+                ) as connection,
+            ):
+                async for message in connection:
+                    received += [message.data] if message.type is aiohttp.WSMsgType.BINARY else []
+                    if sum(map(len, received)) + len(received) > _MAX_OUTPUT_BYTES:
+                        raise GarbledReply(request.action, "over 64KiB of output")
+        except aiohttp.WSServerHandshakeError as error:
+            raise error_from_reply(request.action, request.access, error.status, b"") from error
+        except NO_ANSWER as error:
+            raise self._no_answer(request, error) from error
+        return received
+
+    def _url(self, request: ApiRequest) -> URL:
+        given = {name: value for name, value in request.query.items() if value}
+        query = f"?{urlencode(given, doseq=True, errors='replace')}" if given else ""
+        return URL(f"{self._origin}{request.path}{query}", encoded=True)
+
+    def _reaching(self, credential: Credential, *more_headers: tuple[str, str]) -> dict[str, Any]:
+        """The arguments that take a request to the server, as that user."""
+        headers, is_tls = [*self._headers, *more_headers], self._origin.startswith("https:")
+        if credential.token and is_tls:  # as with kubectl, a token never travels in the clear
+            headers.append(("Authorization", f"Bearer {credential.token}"))
+        server_hostname = self._config.tls_server_name if is_tls else None
+        return {"headers": headers, "ssl": credential.tls, "server_hostname": server_hostname, "proxy": self._proxy}
+
     async def _send_once(self, request: ApiRequest) -> bytes:
         timeout = aiohttp.ClientTimeout(total=request.seconds or self._limits.request_seconds, connect=_CONNECT_SECONDS)
         await self.throttle.acquire(request.lane)
@@ -161,26 +199,18 @@ class ApiTransport:
     async def _open_as(
         self, credential: Credential, request: ApiRequest, timeout: aiohttp.ClientTimeout
     ) -> aiohttp.ClientResponse:
-        headers = [*self._headers, ("Accept", request.accept)]
-        is_tls = self._origin.startswith("https:")
-        if credential.token and is_tls:  # as with kubectl, a token never travels in the clear
-            headers.append(("Authorization", f"Bearer {credential.token}"))
+        headers = [("Accept", request.accept)]
         if request.body is not None:
             headers.append(("Content-Type", request.content_type))
-        given = {name: value for name, value in request.query.items() if value}
-        query = f"?{urlencode(given, errors='replace')}" if given else ""
         if request.lane is Lane.WORK and request.access is ApiAccess.WRITE:
             self.before_write()
         reply = await self._session.request(
             request.method,
-            URL(f"{self._origin}{request.path}{query}", encoded=True),
-            headers=headers,
+            self._url(request),
             data=request.body,
             allow_redirects=False,
             timeout=timeout,
-            ssl=credential.tls,
-            server_hostname=self._config.tls_server_name if is_tls else None,
-            proxy=self._proxy,
+            **self._reaching(credential, *headers),
         )
         if "/proxy/" not in request.path:  # a kubelet's reply bears its node's time
             self.clock.observe(reply.headers.get("Date", ""))

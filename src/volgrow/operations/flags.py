@@ -20,8 +20,9 @@ class _Kinds(NamedTuple):
     kinds: tuple[str, ...]
 
 
-_KUBERNETES = _Kinds("a live Kubernetes cluster", ("pvc", "sts", "pod", "deploy", "pv"))
-_ONE_PVC = _Kinds("one claim", ("pvc", "pod", "deploy", "pv"))
+_WORKLOADS = ("pod", "deploy", "ds", "job", "cronjob")
+_KUBERNETES = _Kinds("a live Kubernetes cluster", ("pvc", "sts", *_WORKLOADS, "pv"))
+_ONE_PVC = _Kinds("one claim", ("pvc", *_WORKLOADS, "pv"))
 _STATEFULSET = _Kinds("a StatefulSet", ("sts",))
 _PVC_OR_SET = _Kinds("pvc/NAME or sts/NAME", ("pvc", "sts"))
 _MOVABLE = _Kinds("pvc/NAME, sts/NAME, pod/NAME or deploy/NAME", ("pvc", "sts", "pod", "deploy"))
@@ -33,7 +34,7 @@ _HAS_REQUESTS = _Kinds("a request that can be left to finish by itself", (*_KUBE
 _AUTOSCALED = _Kinds(
     "host, nomad, /PATH or pvc, where it also obeys a StatefulSet's annotations", ("host", "nomad", MOUNTS.kind, "pvc")
 )
-_SEVERAL = _Kinds("several volumes", ("host", "pvc", "nomad", "pod", "deploy"))
+_SEVERAL = _Kinds("several volumes", ("host", "pvc", "nomad", *_WORKLOADS))
 
 _NOT_EMPTY = (re.compile(r"\s*\S.*", re.DOTALL), "which would select everything")
 _HOLD = (re.compile("policy|finalizer"), "but must be policy or finalizer")
@@ -64,6 +65,7 @@ FLAGS = {
     "wait": FlagUse("--no-wait", _HAS_REQUESTS, excludes=("offline", "finish")),
     "wake_kubelet": FlagUse("--no-wake", _KUBERNETES),
     "prometheus": FlagUse("--prometheus-url", _KUBERNETES),
+    "exec_df": FlagUse("--exec", _KUBERNETES),
     "template": FlagUse("--template", _STATEFULSET),
     "claims_only": FlagUse("--claims-only", _STATEFULSET),
     "offline": FlagUse("--offline", _KUBERNETES, is_for_one=True),
@@ -119,7 +121,7 @@ def _check_target(flag: FlagUse, target: Target) -> None:
         raise BadInput(f"{flag.spelling} is for {flag.takers.phrase}, and does not apply to {target}")
     if flag.is_for_one and target.name is None:
         raise BadInput(f"{flag.spelling} takes one target at a time; write {target}/NAME")
-    is_workloads_all = flag is FLAGS["every"] and target.kind in ("pod", "deploy")
+    is_workloads_all = flag is FLAGS["every"] and target.kind in _WORKLOADS
     if flag.is_for_many and target.name is not None and not is_workloads_all:
         raise BadInput(f"{target} names one object, so {flag.spelling} does not apply")
 

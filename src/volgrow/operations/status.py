@@ -31,10 +31,10 @@ async def status_with_verdicts(target: Target, scope: Scope, options: PlatformOp
     entry = entry_for(target)
     async with entry.open(target, scope, options) as platform:
         views = await platform.views(target.name)
-        subjects = {id(subject.view): subject for subject in await entry.subjects(platform, views)}
+        subjects = {subject.view.full_name: subject for subject in await entry.subjects(platform, views)}
     return [
-        report_with_verdict(subjects[id(view)], entry.pace.interval, entry.how_to_limit)
-        if id(view) in subjects
+        report_with_verdict(subjects[view.full_name], entry.pace.interval, entry.how_to_limit)
+        if view.full_name in subjects
         else diagnose(view)
         for view in views
     ]

@@ -15,16 +15,19 @@ class _Route(NamedTuple):
     spellings: tuple[str, ...] = ()  # kubectl's own, so that the output of `kubectl get -o name` is a target
 
 
-def _in_apps(*names: str) -> tuple[str, ...]:
-    return tuple(name + group for name in names for group in ("", ".apps", ".v1.apps"))
+def _in_group(group: str, *names: str) -> tuple[str, ...]:
+    return tuple(name + suffix for name in names for suffix in ("", f".{group}", f".v1.{group}"))
 
 
 _ROUTES = {
     "host": _Route("host"),
     "pvc": _Route("kubernetes", ("pvcs", "persistentvolumeclaim", "persistentvolumeclaims")),
-    "sts": _Route("kubernetes", _in_apps("sts", "statefulset", "statefulsets")),
+    "sts": _Route("kubernetes", _in_group("apps", "sts", "statefulset", "statefulsets")),
     "pod": _Route("kubernetes", ("po", "pods")),
-    "deploy": _Route("kubernetes", _in_apps("deploy", "deployment", "deployments")),
+    "deploy": _Route("kubernetes", _in_group("apps", "deploy", "deployment", "deployments")),
+    "ds": _Route("kubernetes", _in_group("apps", "ds", "daemonset", "daemonsets")),
+    "job": _Route("kubernetes", _in_group("batch", "job", "jobs")),
+    "cronjob": _Route("kubernetes", _in_group("batch", "cj", "cronjob", "cronjobs")),
     "pv": _Route("kubernetes", ("persistentvolume", "persistentvolumes")),
     "nomad": _Route("nomad"),
     MOUNTS.kind: _Route("disks"),
@@ -44,7 +47,7 @@ def parse_target(text: str) -> Target:
     prefix, slash, name = text.partition("/")
     prefix = prefix.lower()  # events and alerts say Pod/NAME
     if not text or (slash and (not name or prefix not in _KINDS)):
-        forms = "ID, host/ID, pvc/NAME, sts/NAME, pod/NAME, deploy/NAME, pv/NAME, nomad/ID or /PATH"
+        forms = "ID, host/ID, nomad/ID, /PATH, pvc/NAME, or the same with sts, pod, deploy, ds, job, cronjob or pv"
         raise BadInput(f"{text!r} is not a target; write {forms}")
     return Target(_KINDS[prefix], name or None) if slash or text in BARE_KINDS else Target("host", text)
 

@@ -75,7 +75,7 @@ class Entry(ABC):
         return []
 
     async def subjects(self, platform: Platform, views: Sequence[VolumeView]) -> list[Subject]:
-        """Those of the views that have a say in autoscaling, as the autoscaler would see them with no flags."""
+        """Those of the views that have a say in autoscaling, as the autoscaler sees them."""
         from volgrow.core.growth.policy import PolicySettings, combine
         from volgrow.workflow.fleet import Subject
 

@@ -11,6 +11,7 @@ from volgrow.core.view import VolumeView
 from volgrow.diagnosis.causes.controller import BACKEND_TIMEOUT
 from volgrow.diagnosis.diagnose import admitting_unmeasured, diagnose
 from volgrow.diagnosis.report import Report, State
+from volgrow.diagnosis.situation import filesystem_falls_short
 from volgrow.workflow.changes import Action, Change, Plan
 from volgrow.workflow.checks import VOLUMES_AT_ONCE
 from volgrow.workflow.platform import Dialogue, Platform, PlatformOptions
@@ -89,11 +90,24 @@ async def carry_out(
             dialogue.interrupted(f"{target}: {format_size(plan.size_bytes)} {sent}, and that request {fate}")
         raise
     view = reports[0].view if reports else await _look_again(platform, plan.view)
-    view = admitting_unmeasured(view) if plan.action is Action.GROWN else view
+    view = _admitting_small_step(plan.view, admitting_unmeasured(view)) if plan.action is Action.GROWN else view
     report = diagnose(replace(view, being_worked_on=False) if view.being_worked_on else view)
     if error := _shortfall(plan, report):
         return Change(report, Action.FAILED, plan, error)
     return Change(report, _action(plan, report), plan, timed_out=timed_out)
+
+
+def _admitting_small_step(before: VolumeView, view: VolumeView) -> VolumeView:
+    """Metadata hides several percent of any disk, so only a sample from before can show that such a step arrived."""
+    old_bytes, new_bytes, usage = before.capacity_bytes or 0, view.capacity_bytes or 0, view.usage
+    if usage is None or not 0 < old_bytes < new_bytes or usage.filesystem_bytes > old_bytes or not view.is_settled:
+        return view
+    has_gained = before.usage is not None and usage.filesystem_bytes > before.usage.filesystem_bytes
+    if has_gained or filesystem_falls_short(usage.filesystem_bytes, new_bytes):  # which the diagnosis reports
+        return view
+    sizes = f"{format_size(new_bytes - old_bytes)}; it has {format_size(usage.filesystem_bytes)}"
+    doubt = f"that the filesystem has grown, which is unmeasured: df shows no sign of the added {sizes}"
+    return replace(view, unseen=(*view.unseen, doubt))
 
 
 def _shortfall(plan: Plan, report: Report) -> str | None:

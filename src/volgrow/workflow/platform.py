@@ -43,6 +43,7 @@ class PlatformOptions:
     move_swap: bool = False  # to the disk's end, if it lies behind a partition that is to grow
     new_disks: tuple[str, ...] = ()  # blank ones, which join the volume group
     prometheus: PrometheusSource | None = None  # asked for statistics in place of the kubelets
+    exec_df: bool = False  # measure with df in a pod, before any other source is asked
     read_usage: bool = True  # the kubelets' statistics cost a request for each node
     read_records: bool = True  # views show interrupted procedures
     keeps_looking: bool = False  # the command looks again and again, so watches cost less than lists

@@ -109,11 +109,11 @@ class KubernetesEntry(Entry):
             return await resize_in_place(platform, views, size, options, dialogue)
 
     async def subjects(self, platform: Platform, views: Sequence[VolumeView]) -> list[Subject]:
-        from volgrow.platforms.kubernetes.autoscale.subjects import read_subjects
+        from volgrow.platforms.kubernetes.autoscale.subjects import subjects_in_service
         from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
 
         assert isinstance(platform, PvcPlatform)
-        return await read_subjects(platform.lister, views)
+        return await subjects_in_service(platform.lister, views)
 
 
 ENTRY = KubernetesEntry()

@@ -70,6 +70,7 @@ def view_of(reading: Reading) -> NomadView:
         namespace=volume.namespace,
         now=reading.now,
         driver=volume.plugin_id,
+        csi_name=volume.provider or None,
         requested_bytes=max(volume.min_bytes, 0) or None,
         volume_bytes=reading.volume_bytes or None,
         capacity_bytes=reading.capacity_bytes or None,

@@ -57,6 +57,7 @@ class NomadVolume(VolumeRecord, frozen=True, kw_only=True):
     """A CSI volume."""
 
     external_id: str = field(name="ExternalID", default="")
+    provider: str = ""  # the driver's own name
     snapshot_id: str = field(name="SnapshotID", default="")
     clone_id: str = field(name="CloneID", default="")
     capacity_bytes: int = field(name="Capacity", default=0)  # 0 after a registration

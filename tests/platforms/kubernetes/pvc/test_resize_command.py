@@ -109,3 +109,16 @@ def test_a_timeout_shows_where_growth_stands_even_if_nothing_is_wrong_yet(namesp
     said = volgrow("resize", "pvc/data-db-0", "2Gi", *flags, expect=3).stderr
     assert "working before the controller step" in said
     assert said.splitlines()[0].endswith("usable 1GiB: growing")  # and not the remark about its template
+
+
+def test_asking_again_cuts_the_back_off_short_once_the_cause_has_gone(namespace, resizer_command, start, as_json):
+    claim = namespace.bound_claim()
+    with ScriptedDriver(namespace.driver) as driver:
+        driver.scripts[EXPAND] = failing(Code.PERMISSION_DENIED)
+        connections = (f"--kubeconfig={namespace.kubeconfig}", f"--csi-address={driver.socket}")
+        start(*resizer_command, *connections, "--retry-interval-start=1h", "--retry-interval-max=1h")
+        for _ in range(2):
+            assert as_json(namespace, "resize", "pvc/data", "2Gi", expect=1)[0]["state"] == "failed"
+        del driver.scripts[EXPAND]
+        assert as_json(namespace, "resize", "pvc/data", "2Gi", expect=None)[0]["volume_bytes"] == 2 * 2**30
+    assert "volume.kubernetes.io/storage-resizer" not in namespace.admin.get(claim)["metadata"].get("annotations", {})

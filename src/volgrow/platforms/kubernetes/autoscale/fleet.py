@@ -1,5 +1,6 @@
 """A cluster's claims as a fleet."""
 
+import logging
 import time
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
@@ -13,6 +14,7 @@ from volgrow.core.targets import Scope
 from volgrow.diagnosis.diagnose import diagnose
 from volgrow.diagnosis.refusals import refusal
 from volgrow.diagnosis.report import Report
+from volgrow.diagnosis.room import budgets_of, within_ceilings
 from volgrow.kube.cache import WatchCache
 from volgrow.kube.client import ApiClient, PatchType
 from volgrow.kube.config import pod_namespace
@@ -22,6 +24,7 @@ from volgrow.kube.kubeconfig import load_config
 from volgrow.kube.lease import Election, LeaseSettings
 from volgrow.kube.resources import NODES
 from volgrow.platforms.kubernetes.autoscale.policy import read_record, record_annotations
+from volgrow.platforms.kubernetes.autoscale.service import LEASE_NAME, lease_annotations
 from volgrow.platforms.kubernetes.autoscale.subjects import (
     PolicySources,
     annotated,
@@ -29,11 +32,13 @@ from volgrow.platforms.kubernetes.autoscale.subjects import (
     out_of_space,
     read_sources,
 )
+from volgrow.platforms.kubernetes.causes.facts import as_pvc
 from volgrow.platforms.kubernetes.causes.situation import PvcSituation
 from volgrow.platforms.kubernetes.objects.full import PVCS, DetailedPvc, trim
 from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
 from volgrow.platforms.kubernetes.pvc.preflight import respect_locks
 from volgrow.platforms.kubernetes.pvc.prometheus import Prometheus
+from volgrow.platforms.kubernetes.pvc.quota import with_ceilings
 from volgrow.platforms.kubernetes.pvc.reader import PvcReader
 from volgrow.platforms.kubernetes.pvc.usage import LastLogs, ask_kubelets, ask_prometheus
 from volgrow.platforms.kubernetes.view.build import pvc_key, pvc_view
@@ -43,7 +48,8 @@ from volgrow.workflow.fleet import AutoscaleOptions, ServiceOptions, Subject, Su
 from volgrow.workflow.growing import plan_resize, resize_volume
 from volgrow.workflow.platform import Dialogue
 
-_LEASE_NAME = "volgrow-autoscale"
+log = logging.getLogger(__name__)
+
 _LISTS_IDLE_SECONDS = 600
 _LEDGER_LIFETIME = timedelta(days=7)  # once its claim is out of sight
 
@@ -73,6 +79,7 @@ class PvcFleet:
         self._lists, self._lists_used_at = WatchCache(client, trim), time.monotonic()  # for the resizes under way
         self._surveyed: dict[str, DetailedPvc] = {}
         self._ledgers: dict[str, Ledger] = {}
+        self._unseen: set[str] = set()
 
     async def lead(self, work: Work) -> None:
         await (self._election.run(work) if self._election else work())
@@ -81,7 +88,12 @@ class PvcFleet:
         reader = PvcReader(self._cache, self._namespace)
         # Statistics first: they may be slow to come, and the claims must be read after them to be the newer.
         reader.index.measured = measured = await self._measure()
-        sources = await read_sources(self._cache, self._namespace)
+        # Whoever may use only one namespace may not read the classes, and could raise the request by hand anyway.
+        unseen = list[str]() if self._namespace else None
+        sources = await read_sources(self._cache, self._namespace, unseen, is_deciding=True)
+        self._warn_of(unseen or [])
+        for storage_class in sources.classes:
+            reader.index.add(storage_class)
         await reader.find_pvcs(self._name, self._scope.selector)
         reader.require(self._name)
         index, now = reader.index, self._client.now()
@@ -102,6 +114,13 @@ class PvcFleet:
             if uid in alive or (ledger.changes and now - ledger.changes[-1] < _LEDGER_LIFETIME)
         }
         return Survey(subjects, measured.failures, measured.is_blind, now)
+
+    def _warn_of(self, unseen: list[str]) -> None:
+        for kind in set(unseen) - self._unseen:
+            warning = f"warning: a limit or a budget on a {kind} is not obeyed, since this account may not read it"
+            log.warning("Settings cannot be read", extra={"detail": warning})
+            self._dialogue.note(warning)
+        self._unseen = set(unseen)
 
     async def _drop_idle_lists(self, subjects: list[Subject]) -> None:
         """Or the watches of every namespace that ever had a resize would run for good."""
@@ -152,10 +171,11 @@ class PvcFleet:
 
     async def _restore_record(self, subject: Subject, claim: DetailedPvc) -> None:
         """Write down the changes that the claim has lost or never had, so that a restart counts them too."""
-        if self._options.dry_run or not (subject.policy and subject.policy.budgets and subject.record.changes):
+        if self._options.dry_run or not (subject.policy and subject.record.changes):
             return
         source, now = annotated("pvc", claim), subject.view.now
-        if unrecorded(subject.policy.budgets, subject.record, read_record(source, now), now):
+        budgets = budgets_of(subject.policy, subject.view)
+        if budgets and unrecorded(budgets, subject.record, read_record(source, now), now):
             metadata = claim.metadata
             annotations = record_annotations(subject.record, source)
             patch = {"metadata": {"resourceVersion": metadata.resource_version, "annotations": annotations}}
@@ -177,9 +197,11 @@ class PvcFleet:
         surveyed, usage = self._surveyed.get(subject.identity), subject.view.usage
         if surveyed is None or (claim := await self._if_unchanged(surveyed)) is None:
             return None
+        [view] = await self.platform(subject).views_of([claim])
+        [view] = await with_ceilings(self._client, [as_pvc(view)], lambda _: True)  # other claims share the quota
+        size_bytes = within_ceilings(view, size_bytes)
         record = replace(subject, view=replace(subject.view, now=self._client.now())).record_after(size_bytes)
         platform = self.platform(subject).annotating(record_annotations(record, annotated("pvc", claim)))
-        [view] = await platform.views_of([claim])
         if PvcSituation(view).limits_nothing:  # each claim on a full share would otherwise take a step
             raise refusal("size-not-enforced", view, "a larger size would give it no more room")
         await respect_locks(self._client, [view], self._dialogue)
@@ -214,11 +236,17 @@ async def open_fleet(
 ) -> AsyncIterator[PvcFleet]:
     async with ApiClient(load_config(scope.kubeconfig, scope.context)) as client:
         await client.check_login()
-        async with EventRecorder(client, _LEASE_NAME) as events:
+        async with EventRecorder(client, LEASE_NAME) as events:
             election = None
             # A dry run that took the Lease would stop the real autoscaler.
             if service and service.leader_election and not options.dry_run:
-                lease = LeaseSettings(name=_LEASE_NAME, namespace=service.lease_namespace or pod_namespace())
+                lease = LeaseSettings(
+                    name=LEASE_NAME,
+                    namespace=service.lease_namespace or pod_namespace(),
+                    annotations=lease_annotations(
+                        scope.namespace_or(client.config.namespace), name, scope.selector, options
+                    ),
+                )
                 election = Election(client, lease, events)
             async with aclosing(PvcFleet(client, events, name, scope, options, dialogue, election)) as fleet:
                 yield fleet

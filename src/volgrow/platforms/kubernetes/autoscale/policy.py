@@ -132,7 +132,7 @@ def _meant_key(key: str) -> str | None:
     return next((PREFIX + meant for meant in difflib.get_close_matches(name.lower(), _NAMES, 1, 0.75)), None)
 
 
-def _own_settings(source: AnnotatedObject) -> PolicySettings:
+def own_settings(source: AnnotatedObject) -> PolicySettings:
     for key in source.annotations:
         if meant := _meant_key(key):
             raise BadInput(f"annotation {key} of {source.name} is unknown; did you mean {meant}?")
@@ -154,7 +154,7 @@ def _own_settings(source: AnnotatedObject) -> PolicySettings:
 
 def _inherited_settings(source: AnnotatedObject, capacity_bytes: int) -> PolicySettings:
     """A size that was meant for a large volume must not grow a small one that is empty."""
-    settings, is_mixed = _own_settings(source), len(source.templates) > 1
+    settings, is_mixed = own_settings(source), len(source.templates) > 1
     if is_mixed and settings.min_size_bytes and "=" not in source.annotations[MIN_SIZE]:
         example = ",".join(f"{name}=SIZE" for name in source.templates)
         raise BadInput(f"annotation {MIN_SIZE} of {source.name} must say which claim templates it is for: {example}")
@@ -202,7 +202,7 @@ def pvc_policy(
     `autoresizer_class` says that pvc-autoresizer would serve the claim's class.
     """
     on_claim, *further = own = [
-        _own_settings(claim),
+        own_settings(claim),
         *(_inherited_settings(each, capacity_bytes) for each in above),
         flags,
     ]

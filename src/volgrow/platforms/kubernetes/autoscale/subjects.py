@@ -3,29 +3,49 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import TypeVar
+
+from msgspec import field
 
 from volgrow.core.errors import BadInput
 from volgrow.core.growth.policy import Policy, PolicySettings
 from volgrow.core.view import Fault, Layer, VolumeView
 from volgrow.kube.cache import Lister
 from volgrow.kube.errors import ApiError
-from volgrow.kube.objects import FullObject, Object
+from volgrow.kube.objects import FullMetadata, FullObject, Object
 from volgrow.kube.resources import NAMESPACES, Resource
 from volgrow.platforms.kubernetes.autoscale.policy import AUTORESIZER_ENABLED, AnnotatedObject, pvc_policy, read_record
+from volgrow.platforms.kubernetes.autoscale.service import RunningAutoscaler, find_autoscalers, read_warnings
 from volgrow.platforms.kubernetes.causes.facts import PvcView, as_pvc
-from volgrow.platforms.kubernetes.objects.full import PVCS, STATEFULSETS, DetailedPvc, accepted_size
-from volgrow.platforms.kubernetes.objects.minimal import STORAGE_CLASSES
+from volgrow.platforms.kubernetes.objects.full import (
+    PVCS,
+    STATEFULSETS,
+    STORAGE_CLASSES,
+    DetailedPvc,
+    StorageClass,
+    accepted_size,
+)
 from volgrow.platforms.kubernetes.objects.owners import operator_of
 from volgrow.platforms.kubernetes.objects.statefulset import StatefulSet
 from volgrow.platforms.kubernetes.procedures.pods import HELPER_LABEL
+from volgrow.platforms.kubernetes.pvc.quota import with_ceilings
 from volgrow.workflow.fleet import Subject
 
 T = TypeVar("T", bound=Object)
 
 
-def annotated(kind: str, item: FullObject | DetailedPvc, *, is_shared: bool = False) -> AnnotatedObject:
+class _AnnotatedClass(StorageClass, frozen=True):
+    metadata: FullMetadata = field(default_factory=FullMetadata)
+
+
+_CLASSES = STORAGE_CLASSES.read_as(_AnnotatedClass)
+
+
+def annotated(
+    kind: str, item: FullObject | DetailedPvc | _AnnotatedClass, *, is_shared: bool = False
+) -> AnnotatedObject:
     return AnnotatedObject(f"{kind}/{item.metadata.name}", item.metadata.annotations, is_shared)
 
 
@@ -36,8 +56,9 @@ def can_grow(claim: DetailedPvc) -> bool:
 
 class PolicySources:
     def __init__(
-        self, sets: Iterable[StatefulSet], namespaces: Iterable[FullObject], classes: Iterable[FullObject]
+        self, sets: Iterable[StatefulSet], namespaces: Iterable[FullObject], classes: Sequence[_AnnotatedClass]
     ) -> None:
+        self.classes = classes
         self.namespaces = {each.metadata.name: annotated("namespace", each, is_shared=True) for each in namespaces}
         self._classes = {each.metadata.name: annotated("storageclass", each, is_shared=True) for each in classes}
         self._sets_by_prefix = defaultdict(list)
@@ -90,22 +111,32 @@ def out_of_space(view: PvcView) -> Fault | None:
     return None
 
 
-async def read_sources(lister: Lister, namespace: str | None, unseen: list[str] | None = None) -> PolicySources:
-    """With `unseen`, a kind that cannot be read is noted there. Otherwise it raises: it may hold the lowest limit."""
+async def read_sources(
+    lister: Lister, namespace: str | None, unseen: list[str] | None = None, *, is_deciding: bool = False
+) -> PolicySources:
+    """With `unseen`, a kind that cannot be read is noted there. Otherwise it raises: it may hold the lowest limit.
+
+    Whoever decides on growth may do without only the classes, and only if they are forbidden.
+    """
 
     async def read(resource: Resource[T], name: str | None = None) -> list[T]:
         try:
             return await lister.read(resource, namespace, name)
-        except ApiError:
-            if unseen is None:
+        except ApiError as error:
+            if name and lister.is_service:  # the edit role may get its namespace, but not watch it
+                with suppress(ApiError):
+                    return [await lister.client.get(resource, name, None)]
+            if unseen is None or (is_deciding and not (resource is _CLASSES and error.missing_permission)):
                 raise
             unseen.append(resource.kind)
             return []
 
-    return PolicySources(await read(STATEFULSETS), await read(NAMESPACES, namespace), await read(STORAGE_CLASSES))
+    return PolicySources(await read(STATEFULSETS), await read(NAMESPACES, namespace), await read(_CLASSES))
 
 
-async def read_subjects(lister: Lister, views: Sequence[VolumeView]) -> list[Subject]:
+async def read_subjects(
+    lister: Lister, views: Sequence[VolumeView], running: Sequence[RunningAutoscaler] = ()
+) -> list[Subject]:
     """Of the claims among some views in one namespace. It takes four requests, however many they are."""
     wanted = {as_pvc(view).cluster.uid: as_pvc(view) for view in views if view.kind == PvcView.kind}
     if not wanted:
@@ -117,17 +148,41 @@ async def read_subjects(lister: Lister, views: Sequence[VolumeView]) -> list[Sub
     )
     for claim in claims:
         if (view := wanted.get(claim.metadata.uid)) and can_grow(claim):
+            covering = (each for each in running if each.claims is None or view.name in each.claims)
+            service = next(covering, RunningAutoscaler())
             subject = Subject(
-                claim.metadata.uid, view, None, out_of_space=out_of_space(view), unseen=tuple(sorted(unseen))
+                claim.metadata.uid,
+                view,
+                None,
+                out_of_space=out_of_space(view),
+                unseen=tuple(sorted(unseen)),
+                service=service.title,
             )
             try:
-                if policy := sources.policy_of(claim, PolicySettings()):
+                if policy := sources.policy_of(claim, service.flags, every_class=service.every_class):
                     record = read_record(annotated("pvc", claim), view.now)
                     subject = replace(subject, policy=policy, record=record, harm=sources.harm_of_growing(claim))
             except BadInput as error:
                 subject = replace(subject, invalid=str(error))
             subjects.append(subject)
     return subjects
+
+
+async def subjects_in_service(lister: Lister, views: Sequence[VolumeView]) -> list[Subject]:
+    """As the running autoscaler sees them, with what would bound a step and what it last said."""
+    namespace = next((view.namespace for view in views if view.kind == PvcView.kind), None)
+    if namespace is None:
+        return []
+    subjects = await read_subjects(lister, views, await find_autoscalers(lister, namespace))
+    growing = {each.view.name for each in subjects if each.policy}
+    warnings = await read_warnings(lister, namespace) if growing else {}
+    bounded = await with_ceilings(
+        lister.client, [as_pvc(each.view) for each in subjects], lambda view: view.name in growing
+    )
+    return [
+        replace(subject, view=view, last_refusal=warnings.get(subject.identity))
+        for subject, view in zip(subjects, bounded, strict=True)
+    ]
 
 
 async def min_size_of(lister: Lister, view: VolumeView) -> int:

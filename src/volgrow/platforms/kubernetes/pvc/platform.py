@@ -31,6 +31,7 @@ from volgrow.platforms.kubernetes.objects.wake import pods_to_wake, wake_kubelet
 from volgrow.platforms.kubernetes.pvc.preflight import check_facts, check_kept, explain_refusal
 from volgrow.platforms.kubernetes.pvc.quota import check_quotas, read_quotas, with_ceilings
 from volgrow.platforms.kubernetes.pvc.reader import PvcReader, secret_exists
+from volgrow.platforms.kubernetes.pvc.retry import retry_now
 from volgrow.platforms.kubernetes.pvc.usage import LastLogs
 from volgrow.platforms.kubernetes.view.build import pvc_key, pvc_view
 from volgrow.platforms.kubernetes.view.index import ObjectIndex
@@ -135,7 +136,7 @@ class PvcPlatform:
     async def look(self, reader: PvcReader) -> list[VolumeView]:
         await reader.read_objects()
         if self.options.prometheus or self.options.read_usage:
-            await reader.measure(self.options.prometheus)
+            await reader.measure(self.options.prometheus, exec_df=self.options.exec_df)
             await reader.read_crashes(LastLogs(self.client))
         return await with_ceilings(self.client, list(reader.views()))
 
@@ -158,6 +159,9 @@ class PvcPlatform:
         claim = await self._write_request(view, size_bytes)
         check_kept(view, size_bytes, claim.requested_bytes)
         claim = await give_up_size(self.client, claim)
+        situation = PvcSituation(view)
+        if size_bytes == view.requested_bytes and situation.request_is_in_doubt:  # its cause may have gone
+            claim = await retry_now(self.client, claim)
         return pvc_view(claim, self.client.now(), await self._index_around(claim))
 
     async def follow(self, view: VolumeView) -> AsyncGenerator[VolumeView]:

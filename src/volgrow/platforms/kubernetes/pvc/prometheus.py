@@ -3,11 +3,12 @@
 import json
 import math
 import re
+import shlex
 import ssl
 from collections import defaultdict
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 from urllib.parse import unquote, urlsplit
 
 import aiohttp
@@ -17,13 +18,14 @@ from volgrow.core.errors import BadInput, CannotLook
 from volgrow.core.growth.stored import MAX_INODES
 from volgrow.core.sizes import KIB, MAX_BYTES, MIB, format_size
 from volgrow.core.text import decode_text, one_line, quoted, redact
-from volgrow.core.view import Usage
+from volgrow.core.view import METADATA_SHARE, Usage
 from volgrow.platforms.kubernetes.view.index import Key, Measurement
 from volgrow.service.http_failures import NO_ANSWER, describe_failure
 from volgrow.service.proxies import proxy_for
 from volgrow.service.tls import client_context
 from volgrow.workflow.statistics import PrometheusSource
 
+_Series = TypeVar("_Series")
 _SECONDS = 30
 _MAX_REPLY_BYTES = 256 * MIB
 _MAX_FILE_BYTES = MIB
@@ -36,6 +38,7 @@ _BYTES = ("capacity_bytes", "available_bytes", "used_bytes")
 _INODES = ("inodes", "inodes_free", "inodes_used")
 _WINDOWS = ("1h", "6h")  # the faster counts: the short one sees a new writer, and the long one a periodic one
 _FEWEST_SAMPLES = 5  # a line through fewer takes one write for a rate
+_NODE_LABELS = ("instance", "node", "kubernetes_io_hostname")
 _LABEL = re.compile(r"([A-Za-z_][A-Za-z0-9_]*)=(.+)")
 
 
@@ -50,12 +53,16 @@ class QuerySeries(msgspec.Struct, gc=False):
     value: Any = None  # a time and a number in quotes, but one odd series must not spoil the reply
 
 
-class _Vector(msgspec.Struct):
-    result: list[QuerySeries]
+class _LabelledSeries(msgspec.Struct):
+    metric: dict[str, str]
 
 
-class _QueryReply(msgspec.Struct):
-    data: _Vector
+class _Vector(msgspec.Struct, Generic[_Series]):
+    result: list[_Series]
+
+
+class _QueryReply(msgspec.Struct, Generic[_Series]):
+    data: _Vector[_Series]
 
 
 def _header(text: str) -> tuple[str, str]:
@@ -115,6 +122,12 @@ class PrometheusClient:
             _read_token(source.token_file)  # a wrong path is bad usage now, and only a failed query later
 
     async def query(self, expression: str) -> list[QuerySeries]:
+        return await self._ask(expression, _QueryReply[QuerySeries])
+
+    async def labels(self, expression: str) -> list[dict[str, str]]:
+        return [series.metric for series in await self._ask(expression, _QueryReply[_LabelledSeries])]
+
+    async def _ask(self, expression: str, shape: type[_QueryReply[_Series]]) -> list[_Series]:
         try:
             token = _read_token(self._token_file) if self._token_file else ""
         except BadInput as error:
@@ -126,7 +139,7 @@ class PrometheusClient:
             said = "a redirect, which is not followed" if 300 <= status < 400 else one_line(text[:_SHOWN_CHARACTERS])
             raise CannotLook(f"{self.name} answered {status}: {said}")
         try:
-            return msgspec.json.decode(body, type=_QueryReply).data.result
+            return msgspec.json.decode(body, type=shape).data.result
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise CannotLook(f"{self.name} sent something other than the answer to a query: {error}") from error
 
@@ -162,11 +175,14 @@ def _label(text: str) -> tuple[str, str]:
 def _terms(matchers: str, *, with_history: bool) -> dict[str, str]:
     terms = {name: f"{_PREFIX}{name}{matchers}" for name in (*_BYTES, *_INODES)}
     terms["scraped_at"] = f"timestamp({terms['available_bytes']})"
-    used = terms["used_bytes"]
+    # The largest of the negated figures is the smallest, which shows whether several series agree.
+    terms |= {f"negated_{name}": f"-{terms[name]}" for name in ("capacity_bytes", "available_bytes")}
+    used, capacity = terms["used_bytes"], terms["capacity_bytes"]
     for window in _WINDOWS if with_history else ():
         # A pod that moves leaves its old node's series behind, which `and` drops.
         enough = f"count_over_time({used}[{window}]) >= {_FEWEST_SAMPLES}"
-        terms[f"rate_{window}"] = f"deriv({used}[{window}]) and {used} and {enough}"
+        beyond_metadata = f"deriv({used}[{window}]) > deriv({capacity}[{window}]) * {METADATA_SHARE}"
+        terms[f"rate_{window}"] = f"({beyond_metadata}) and {used} and {enough}"
     return terms
 
 
@@ -174,7 +190,7 @@ def _query(terms: dict[str, str]) -> str:
     """One query, so that a new size is never paired with old free bytes.
 
     Each term is told apart by an ordinary label, since VictoriaMetrics drops a series with no name and Google's
-    service refuses a pattern of names. Where several nodes report a claim, the largest figures argue against growth.
+    service refuses a pattern of names. Where several nodes agree on a claim, the largest figures argue against growth.
     """
     return " or ".join(
         f'label_replace(max by (namespace, persistentvolumeclaim) ({term}), "figure", "{figure}", "", "")'
@@ -208,6 +224,14 @@ def _usage(figures: dict[str, float]) -> Usage | None:
     return Usage(total_bytes, used_bytes, available_bytes, sampled_at, inodes, inodes_free, inodes_used, may_lag=True)
 
 
+def _contradict(figures: dict[str, float]) -> bool:
+    """Nodes that share a volume sample it at different times, so their figures differ a little."""
+    total, most_free = figures.get("capacity_bytes", 0), figures.get("available_bytes", 0)
+    least_total = -figures.get("negated_capacity_bytes", -total)
+    least_free = -figures.get("negated_available_bytes", -most_free)
+    return total - least_total > total / 100 or most_free - least_free > min(total / 20, max(least_free, total / 100))
+
+
 def _seconds_until_full(usage: Usage, figures: dict[str, float]) -> float | None:
     bytes_per_second = max(figures.get(f"rate_{window}", 0) for window in _WINDOWS)
     # A flat line's slope comes out as a rounding error, and not as zero.
@@ -234,13 +258,28 @@ class Prometheus:
                 claims[series.metric.namespace, series.metric.persistentvolumeclaim][series.metric.figure] = value
         return claims
 
+    async def _separating_flag(self, key: Key) -> str:
+        series = await self._client.labels(f"{_PREFIX}capacity_bytes{{{','.join(self.matchers(*key))}}}")
+        values = {name: sorted({each.get(name, "") for each in series}) for labels in series for name in labels}
+        differing = (name for name in sorted(values) if len(values[name]) > 1 and name not in _NODE_LABELS)
+        if (name := min(differing, key=lambda name: "cluster" not in name, default=None)) is None:
+            return "if it holds several clusters, choose one with --prometheus-label"
+        return "choose with " + " or ".join(
+            f"--prometheus-label {shlex.quote(f'{name}={value}')}" for value in values[name][:5] if value
+        )
+
     async def read(self, namespace: str | None = None, claim: str | None = None, *, with_history: bool) -> Measurement:
         """Of one claim, of one namespace, or of them all."""
         matchers = ",".join(self.matchers(namespace, claim))
         claims = await self.figures(_terms(matchers and f"{{{matchers}}}", with_history=with_history))
-        found = Measurement()
+        found, flag = Measurement(), ""
         for key, figures in claims.items():
-            if usage := _usage(figures):
+            if (usage := _usage(figures)) and _contradict(figures):
+                flag = flag or await self._separating_flag(key)
+                found.rejected[key] = (
+                    f"the statistics: {self.name} has series for {'/'.join(key)} that contradict each other; {flag}"
+                )
+            elif usage:
                 found.usage[key] = usage
                 if (seconds := _seconds_until_full(usage, figures)) is not None:
                     found.seconds_until_full[key] = seconds

@@ -11,7 +11,6 @@ from msgspec import field
 from volgrow.core.errors import Refused
 from volgrow.core.sizes import MAX_BYTES, format_exact
 from volgrow.core.view import Ceiling, VolumeView
-from volgrow.diagnosis.drivers import driver_facts
 from volgrow.diagnosis.refusals import refusal
 from volgrow.kube.client import ApiClient
 from volgrow.kube.errors import ApiError
@@ -202,13 +201,13 @@ def _ceilings(view: VolumeView, quotas: Sequence[Quota], ranges: Sequence[LimitR
         for limit in each.spec.limits
         if each.metadata.namespace == view.namespace and limit.type == "PersistentVolumeClaim" and limit.max.storage
     ]
-    if (known := driver_facts(view.driver)) and known.max_bytes:
-        ceilings.append(Ceiling(known.max_bytes, known.title))
-    return (*view.ceilings, *ceilings)
+    return tuple(ceilings)
 
 
-async def with_ceilings(client: ApiClient, views: Sequence[PvcView]) -> list[VolumeView]:
-    namespaces = {view.namespace for view in views if _may_need_room(view)}
+async def with_ceilings(
+    client: ApiClient, views: Sequence[PvcView], wants: Callable[[PvcView], bool] = _may_need_room
+) -> list[VolumeView]:
+    namespaces = {view.namespace for view in views if wants(view)}
     if not namespaces:
         return list(views)
     namespace = namespaces.pop() if len(namespaces) == 1 else None
@@ -216,8 +215,8 @@ async def with_ceilings(client: ApiClient, views: Sequence[PvcView]) -> list[Vol
     quotas = await _listed(client, QUOTAS.read_as(Quota), namespace, unseen)
     ranges = await _listed(client, LIMIT_RANGES, namespace, unseen)
     return [
-        replace(view, ceilings=_ceilings(view, quotas, ranges), unseen=(*view.unseen, *unseen))
-        if _may_need_room(view)
+        replace(view, ceilings=_ceilings(view, quotas, ranges), unseen=tuple(dict.fromkeys((*view.unseen, *unseen))))
+        if wants(view)
         else view
         for view in views
     ]

@@ -34,15 +34,16 @@ from volgrow.platforms.kubernetes.objects.full import (
     PVS,
     STATEFULSETS,
     STORAGE_CLASSES,
+    DetailedPod,
     DetailedPv,
     DetailedPvc,
 )
 from volgrow.platforms.kubernetes.objects.minimal import resizer_lease_name
 from volgrow.platforms.kubernetes.pvc.prometheus import Prometheus
 from volgrow.platforms.kubernetes.pvc.records import RecordConfigMap, interruption, read_records
-from volgrow.platforms.kubernetes.pvc.usage import LastLogs, ask_kubelets, ask_prometheus
+from volgrow.platforms.kubernetes.pvc.usage import LastLogs, ask_kubelets, ask_pods, ask_prometheus
 from volgrow.platforms.kubernetes.view.build import pvc_key, pvc_view
-from volgrow.platforms.kubernetes.view.index import Key, ObjectIndex
+from volgrow.platforms.kubernetes.view.index import Key, Measurement, ObjectIndex
 from volgrow.platforms.kubernetes.view.pod_health import suspects_of
 from volgrow.workflow.statistics import PrometheusSource
 
@@ -140,18 +141,29 @@ class PvcReader:
             await self._read_resizer(before_node[0])
             await self._read_resizer_log(self._situation(pvcs[0]))
 
-    async def measure(self, source: PrometheusSource | None) -> None:
+    async def measure(self, source: PrometheusSource | None, *, exec_df: bool = False) -> None:
         """For a person who is waiting: one query, or one request to each node that has one of the PVCs mounted."""
-        if not self.pvcs:
-            return
-        if source is None:
-            nodes = {pod.spec.node_name for pvc in self.pvcs for pod in self.index.pods_using(pvc_key(pvc))} - {""}
-            self.index.measured = await ask_kubelets(self._client, nodes, _STATISTICS_SECONDS)
-            return
+        pods = {pvc_key(pvc): self.index.pods_using(pvc_key(pvc)) for pvc in self.pvcs}
+        by_df = Measurement()
+        if exec_df:
+            keys = (pvc_key(pvc) for pvc in self.pvcs if pvc.spec.volume_mode != "Block")
+            by_df = await ask_pods(self._client, {key: pods[key] for key in keys})
+        rest = await self._ask(source, {key: each for key, each in pods.items() if key not in by_df.usage}, exec_df)
+        rejected = {key: why for key, why in by_df.rejected.items() if key not in rest.usage} | rest.rejected
+        self.index.measured = replace(rest, usage=rest.usage | by_df.usage, rejected=rejected)
+
+    async def _ask(
+        self, source: PrometheusSource | None, pods: dict[Key, list[DetailedPod]], exec_df: bool
+    ) -> Measurement:
+        if source is None or not pods:
+            nodes = {pod.spec.node_name for each in pods.values() for pod in each} - {""}
+            other_ways = "--prometheus-url" if exec_df else "--prometheus-url or --exec"
+            return await ask_kubelets(self._client, nodes, _STATISTICS_SECONDS, other_ways)
         prometheus, name = Prometheus(source), self.pvcs[0].metadata.name if len(self.pvcs) == 1 else None
-        self.index.measured = measured = await ask_prometheus(prometheus, self._namespace, name, with_history=True)
-        if not (measured.usage or measured.failure):
+        measured = await ask_prometheus(prometheus, self._namespace, name, with_history=True)
+        if not (measured.usage or measured.failures):
             self.index.unseen["statistics"] = f"the statistics: {prometheus.name} has no kubelet_volume_stats for this"
+        return measured
 
     async def read_crashes(self, logs: LastLogs, keys: Iterable[Key] | None = None) -> None:
         """Logs are read where the statistics leave a doubt. Events tell whether a PVC has grown since the crash."""

@@ -1,13 +1,17 @@
-"""How full the PVCs are: from the kubelets or from Prometheus, and from what their containers last logged.
+"""How full the PVCs are: from the kubelets, Prometheus or `df`, and from what their containers last logged.
 
 A kubelet's summary, unlike its metrics, says when each sample was taken.
 """
 
 import asyncio
-from collections.abc import Iterable
+import posixpath
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
-from volgrow.core.errors import CannotLook
+from volgrow.core.errors import CannotLook, VolgrowError
+from volgrow.core.text import one_line, shorten
 from volgrow.core.view import Usage
 from volgrow.diagnosis.speaker_facts import last_words
 from volgrow.kube.client import ApiClient
@@ -27,6 +31,8 @@ _LOGS_PER_LOOK = 20  # for a service, which catches up at its next looks
 _RECENT_SECONDS = "300"
 _LOG_QUERY = {"tailLines": "100", "limitBytes": "262144"}
 _LOG_SECONDS = 5
+_PLACES_TRIED = 4
+_DF_ROW = re.compile(r" (\d{1,20}) +(\d{1,20}) +(-?\d{1,20}) +(?:\d+%|-) +/")
 
 
 class _VolumeStatistics(Part, frozen=True):
@@ -68,7 +74,9 @@ async def _samples(client: ApiClient, node: str) -> list[tuple[Key, Usage]]:
     ]
 
 
-async def ask_kubelets(client: ApiClient, nodes: Iterable[str], seconds: float | None = None) -> Measurement:
+async def ask_kubelets(
+    client: ApiClient, nodes: Iterable[str], seconds: float | None = None, other_ways: str = "--prometheus-url"
+) -> Measurement:
     """One request to each node. `seconds` is for them all, so that a dead one cannot hold up a person."""
     waiting, usage = list(nodes), dict[Key, Usage]()
     failures = {node: f"the statistics of node {node}, which did not answer in time" for node in waiting}
@@ -85,7 +93,7 @@ async def ask_kubelets(client: ApiClient, nodes: Iterable[str], seconds: float |
             except ApiError as error:
                 failures[node] = f"the kubelet's statistics: {error}"
                 if error.missing_permission:  # which is the same for every node, so the rest are spared
-                    failures.update(dict.fromkeys([node, *waiting], f"{failures[node]}, or give --prometheus-url"))
+                    failures.update(dict.fromkeys([node, *waiting], f"{failures[node]}, or give {other_ways}"))
                     waiting.clear()
 
     with suppress(TimeoutError):
@@ -101,6 +109,42 @@ async def ask_prometheus(
         return await prometheus.read(namespace, name, with_history=with_history)
     except CannotLook as error:
         return Measurement(failure=f"the statistics: {error}", is_blind=True)
+
+
+async def _df(client: ApiClient, pod: DetailedPod, container: str, path: str, unit: str) -> list[int]:
+    """The total, the used and the available. Raises `CannotLook`."""
+    route = PODS.path(pod.metadata.namespace, pod.name, "exec")
+    output, errors = await client.execute(
+        route, container, ("df", "-P", unit, posixpath.join("/", path)), seconds=_NODE_SECONDS
+    )
+    if not (row := _DF_ROW.search(output)):
+        raise CannotLook(one_line(shorten(errors, 300)) or "it printed no figures")
+    return [int(figure) for figure in row.groups()]
+
+
+async def ask_pods(client: ApiClient, pods_by_claim: Mapping[Key, Sequence[DetailedPod]]) -> Measurement:
+    """With `df`, in the first container that has it and mounts the PVC."""
+    found, room = Measurement(), asyncio.Semaphore(_AT_ONCE)
+
+    async def measure(key: Key) -> None:
+        running = (pod for pod in pods_by_claim[key] if pod.status.phase == "Running")
+        places = [(pod, *place) for pod in running for place in pod.places_of(key[1])]
+        problem = "df: no running container mounts it"
+        for place in places[:_PLACES_TRIED]:
+            try:
+                async with room:
+                    total, used, available = (1024 * each for each in await _df(client, *place, "-k"))
+                    found.usage[key] = usage = Usage(total, used, max(available, 0), client.now())
+                    inodes, inodes_used, inodes_free = await _df(client, *place, "-i")
+                found.usage[key] = replace(usage, inodes=inodes, inodes_used=inodes_used, inodes_free=inodes_free)
+            except VolgrowError as error:
+                problem = f"df in container {place[1]} of pod {place[0].name}: {error}"
+            if key in found.usage:  # not every df counts inodes
+                return
+        found.rejected[key] = problem
+
+    await asyncio.gather(*map(measure, pods_by_claim))
+    return found
 
 
 _Container = tuple[str, str, str]  # namespace, pod and name

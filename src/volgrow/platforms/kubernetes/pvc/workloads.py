@@ -1,5 +1,6 @@
-"""Finding the PVCs of a pod, a Deployment or a PV."""
+"""Finding the PVCs of a pod, a workload or a PV."""
 
+import re
 from dataclasses import replace
 from typing import TypeVar
 
@@ -9,27 +10,42 @@ from volgrow.core.errors import NotFound
 from volgrow.core.view import VolumeView
 from volgrow.kube.objects import FullMetadata, Object, Part
 from volgrow.kube.resources import Resource
-from volgrow.platforms.kubernetes.objects.full import PVCS, DetailedPvc
-from volgrow.platforms.kubernetes.objects.minimal import PODS, PVS, Pod, PodSpec
+from volgrow.platforms.kubernetes.objects.full import PODS, PVCS, DetailedPod, DetailedPvc
+from volgrow.platforms.kubernetes.objects.minimal import PVS, PodSpec
 from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
 
 T = TypeVar("T")
 
 
-class _DeploymentTemplate(Part, frozen=True):
+class _PodTemplate(Part, frozen=True):
     metadata: FullMetadata = field(default_factory=FullMetadata)
     spec: PodSpec = PodSpec()
 
 
-class _DeploymentSpec(Part, frozen=True):
-    template: _DeploymentTemplate = field(default_factory=_DeploymentTemplate)
+class _WorkloadSpec(Part, frozen=True):
+    template: _PodTemplate = field(default_factory=_PodTemplate)
 
 
-class _Deployment(Object, frozen=True):
-    spec: _DeploymentSpec = field(default_factory=_DeploymentSpec)
+class _JobTemplate(Part, frozen=True):
+    spec: _WorkloadSpec = field(default_factory=_WorkloadSpec)
 
 
-_DEPLOYMENTS = Resource("apps/v1", "Deployment", "deployments", _Deployment)
+class _AnyWorkloadSpec(_WorkloadSpec, frozen=True):
+    job_template: _JobTemplate | None = None  # a CronJob's
+
+
+class _Workload(Object, frozen=True):
+    spec: _AnyWorkloadSpec = field(default_factory=_AnyWorkloadSpec)
+
+
+_WORKLOADS = {
+    "deploy": Resource("apps/v1", "Deployment", "deployments", _Workload),
+    "ds": Resource("apps/v1", "DaemonSet", "daemonsets", _Workload),
+    "job": Resource("batch/v1", "Job", "jobs", _Workload),
+    "cronjob": Resource("batch/v1", "CronJob", "cronjobs", _Workload),
+}
+# What follows a workload's name in that of its pods' controller: a ReplicaSet's hash, or a Job's minute.
+_CONTROLLER_SUFFIXES = {"deploy": "-[a-z0-9]+", "cronjob": "-[0-9]+"}
 
 
 class WorkloadPlatform(PvcPlatform):
@@ -51,7 +67,7 @@ class WorkloadPlatform(PvcPlatform):
         if self.kind == "pv":
             pvc = await self._bound_to(name)
             return {pvc.metadata.name: pvc}
-        names = await self._of_pod(name) if self.kind == "pod" else await self._of_deployment(name)
+        names = await self._of_pod(name) if self.kind == "pod" else await self._of_workload(name)
         return {each: await self.client.find(PVCS, each, self.namespace) for each in sorted(names)}
 
     async def _require(self, resource: Resource[T], name: str) -> T:
@@ -63,16 +79,20 @@ class WorkloadPlatform(PvcPlatform):
     async def _of_pod(self, name: str) -> set[str]:
         return {source.claim_name for source in (await self._require(PODS, name)).claims()}
 
-    async def _of_deployment(self, name: str) -> set[str]:
-        template = (await self._require(_DEPLOYMENTS, name)).spec.template
+    async def _of_workload(self, name: str) -> set[str]:
+        spec = (await self._require(_WORKLOADS[self.kind], name)).spec
+        template = (spec.job_template.spec if spec.job_template else spec).template
         volumes = template.spec.volumes
         names = {volume.persistent_volume_claim.claim_name for volume in volumes if volume.persistent_volume_claim}
-        pods: list[Pod] = []
+        pods: list[DetailedPod] = []
         if any(volume.ephemeral for volume in volumes):  # each pod has one of its own
             labels = ",".join(f"{key}={value}" for key, value in template.metadata.labels.items())
             pods = (await self.client.list(PODS, self.namespace, labels=labels)).items
-        own = (pod for pod in pods if pod.metadata.name.startswith(name[:40]) and not pod.has_ended)
-        return names | {source.claim_name for pod in own for source in pod.claims()}
+        controller = re.compile(re.escape(name) + _CONTROLLER_SUFFIXES.get(self.kind, ""))
+        own = (pod for pod in pods if pod.controller and controller.fullmatch(pod.controller.name))
+        # A failed pod's volume may be why it failed, but there is no point in growing it.
+        skipped = ("Succeeded",) if self.options.read_usage else ("Succeeded", "Failed")
+        return names | {source.claim_name for pod in own if pod.status.phase not in skipped for source in pod.claims()}
 
     async def _bound_to(self, name: str) -> DetailedPvc:
         reference = (await self._require(PVS, name)).spec.claim_ref

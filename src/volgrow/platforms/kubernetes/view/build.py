@@ -91,6 +91,7 @@ def pvc_view(claim: DetailedPvc, now: datetime, index: ObjectIndex | None = None
         namespace=namespace,
         now=now,
         driver=driver,
+        csi_name=_provisioner(claim) or (storage_class.provisioner if storage_class else None),
         disk_type=storage_class.disk_type if storage_class else None,
         requested_bytes=requested,
         allocated_bytes=record.allocated_bytes,
@@ -119,6 +120,10 @@ def _driver(claim: DetailedPvc, volume: DetailedPv | None) -> str | None:
     annotations = claim.metadata.annotations
     migrated_to = MIGRATED_TO.get(volume.spec.volume_type or "") if volume else annotations.get(_MIGRATED_TO)
     return _csi_resizer(claim) or migrated_to or annotations.get(STORAGE_RESIZER)
+
+
+def _provisioner(claim: DetailedPvc) -> str | None:
+    return next(filter(None, map(claim.metadata.annotations.get, _PROVISIONER)), None)
 
 
 def _csi_resizer(claim: DetailedPvc) -> str | None:
@@ -189,7 +194,7 @@ def _facts(
         has_node_error_condition=claim.status.condition(ConditionType.NODE_RESIZE_ERROR) is not None,
         has_data_source=claim.spec.data_source is not None or claim.spec.data_source_ref is not None,
         manifest_bytes=_manifest_size(claim),
-        provisioner=next(filter(None, map(annotations.get, _PROVISIONER)), None),
+        provisioner=_provisioner(claim),
         is_terminating=claim.is_terminating,
         node_step_was_waived=history.needed_no_node_step or NODE_EXPANSION_NOT_REQUIRED in annotations,
         modify_problem=_modify_problem(claim),
