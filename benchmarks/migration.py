@@ -1,81 +1,127 @@
-"""How long a migration stops its workload, beside a whole `rsync -a` of the same files.
+"""How long a migration stops its workload, at two sizes and with many files, beside doing it by hand.
 
-    sudo .venv/bin/python -m benchmarks.migration [--files 4096] [--file-kib 256]
+    sudo .venv/bin/python -m benchmarks.migration [--gib 10] [--files 200000]
 
-A StatefulSet's pod has the files, and 1% of them change after the first copy. A PodDisruptionBudget makes the command
-wait for that. Both copies run in a pod, between XFS volumes of the built-in driver, and end with a flush.
+A StatefulSet's pod has the files on XFS, and 10 MiB change after the first copy. A PodDisruptionBudget makes the
+command wait for that. Every time is from stopping the pod until it is ready again.
 """
 
 import argparse
 import json
 import re
 import tempfile
+import time
+from contextlib import contextmanager
 from pathlib import Path
 
 from tests.support import manifests
 from tests.support.cluster import Cluster
 from tests.support.isolation import isolate
-from tests.support.programs import VOLGROW, Program
+from tests.support.programs import VOLGROW, Program, run_volgrow
 from tests.support.waiting import wait_for
 from tests.support.workload import Workload
 
-_LONG_SECONDS = 900
+_LONG_SECONDS = 1800
+_CHANGE = "for n in $(seq 40); do dd if=/dev/urandom of=/data/changing/$n bs=256k count=1 2>/dev/null; done"
 
 
-def _fill(workload, files, kib, every=1):
-    write = f"dd if=/dev/urandom of=/data/$((n / 100))/$n bs={kib}k count=1 2>/dev/null"
-    script = f"for n in $(seq 0 {every} {files - 1}); do mkdir -p /data/$((n / 100)); {write}; done"
-    workload.exec("db-0", "sh", "-ec", script + ("; sync -f /data" if every == 1 else ""), timeout=_LONG_SECONDS)
+def _sh(workload, script, pod="db-0"):
+    return workload.exec(pod, "sh", "-ec", script, timeout=_LONG_SECONDS)
 
 
-def _whole_copy_seconds(workload, size):
-    [old] = workload.list("PersistentVolumeClaim")
-    new = workload.claim("whole", size)
-    pod = manifests.pod("whole", workload.name, [old, new])
-    pod["spec"]["containers"][0]["image"] = manifests.RSYNC_IMAGE
-    workload.running_pod("whole", old, new, spec=pod["spec"])
-    script = "cat /proc/uptime; rsync -a /data-db-0/ /whole/; sync -f /whole; cat /proc/uptime"
-    began, ended = (float(line.split()[0]) for line in workload.exec("whole", "sh", "-ec", script).splitlines())
-    workload.stop_pod(workload.admin.get(pod))
-    workload.admin.delete(new)
-    return ended - began
+@contextmanager
+def _filled(cluster, size, script):
+    with Workload(cluster) as workload:
+        workload.start_driver(attaches=True)
+        pod = manifests.pod_spec(["data"])
+        pod["containers"][0]["image"] = manifests.RSYNC_IMAGE
+        workload.running_stateful_set("db", 1, {"data": size}, spec={"template": {"spec": pod}})
+        _sh(workload, f"cd /data; mkdir changing; {_CHANGE}; {script}; sync -f .")
+        yield workload
 
 
-def measure(workload, folder, files, kib):
-    size = f"{files * kib * 5 // 4096 + 320}Mi"
-    workload.start_driver(attaches=True)
-    workload.running_stateful_set("db", 1, {"data": size})
-    _fill(workload, files, kib)
-    whole_seconds = _whole_copy_seconds(workload, size)
+def _large(cluster, gib):
+    copies = f"for n in $(seq 2 {gib * 16}); do cat 1 > $n; done"
+    return _filled(cluster, f"{gib * 1200 + 320}Mi", f"dd if=/dev/urandom of=1 bs=1M count=64 2>/dev/null; {copies}")
 
-    budget = workload.create(manifests.disruption_budget("db", workload.name, maxUnavailable=0))
+
+def _many(cluster, files):
+    folders = f"for d in $(seq {files // 1000}); do mkdir $d; for n in $(seq 1000); do echo $n > $d/$n; done; done"
+    return _filled(cluster, f"{files // 128 + 320}Mi", folders)
+
+
+def _migration_seconds(workload, folder):
+    budget = workload.create(manifests.disruption_budget("db", workload.name, maxUnavailable=1))
     command = [VOLGROW, "migrate", "pvc/data-db-0", "--image", manifests.RSYNC_IMAGE, "--yes", "-o", "json"]
-    with Program(command, folder / "migrate.log", env={"KUBECONFIG": workload.kubeconfig}) as migration:
-        wait_for(
-            lambda: "waiting for a PodDisruptionBudget" in migration.log() or not migration.running,
-            timeout=_LONG_SECONDS,
-        )
-        _fill(workload, files, kib, every=100)
+    with Program(command, folder / f"{workload.name}.log", env={"KUBECONFIG": workload.kubeconfig}) as migration:
+
+        def has_said(words):
+            wait_for(lambda: words in migration.log() or not migration.running, timeout=_LONG_SECONDS)
+
+        has_said("pvc/data-db-0: set the reclaim policy")
+        workload.admin.patch(budget, {"spec": {"maxUnavailable": 0}})
+        has_said("waiting for a PodDisruptionBudget")
+        _sh(workload, _CHANGE)
         workload.admin.delete(budget)
         assert migration.process.wait(_LONG_SECONDS) == 0, migration.log()
         [move] = json.loads(re.search(r"^\[.*", migration.log(), re.MULTILINE | re.DOTALL)[0])
-    return whole_seconds, move
+    print(f"  (copy {move['copy_seconds']} s, verification {move['verify_seconds']} s)", flush=True)
+    return move["downtime_seconds"]
+
+
+def _by_hand_seconds(workload):
+    """The pod returns on its old volume, which spares this side the replacing of the PVC."""
+    [old], [whole_set] = workload.list("PersistentVolumeClaim"), workload.list("StatefulSet", "apps/v1")
+    new = workload.claim("whole", old["spec"]["resources"]["requests"]["storage"])
+    pod = manifests.pod("whole", workload.name, [old, new])
+    pod["spec"]["containers"][0]["image"] = manifests.RSYNC_IMAGE
+    began = time.monotonic()
+    workload.admin.patch(whole_set, {"spec": {"replicas": 0}})
+    wait_for(lambda: not workload.list("Pod"))
+    workload.running_pod("whole", old, new, spec=pod["spec"])
+    _sh(workload, "rsync -a /data-db-0/ /whole/; sync -f /whole", "whole")
+    workload.admin.delete(pod)
+    workload.admin.patch(whole_set, {"spec": {"replicas": 1}})
+    wait_for(lambda: workload.admin.get(whole_set)["status"].get("readyReplicas"))
+    seconds = time.monotonic() - began
+    workload.admin.delete(new)
+    return seconds
+
+
+def _dry_run_and_rebind_seconds(workload):
+    """The dry run compares the files with themselves, so that it has two whole trees to read."""
+    script = "cat /proc/uptime; rsync -a --dry-run /data/ /data/; cat /proc/uptime"
+    began, ended = (float(line.split()[0]) for line in _sh(workload, script).splitlines())
+    command = "rebind", "pvc/data-db-0", "--class", workload.storage_class(), "--yes", "-o", "json"
+    [move] = json.loads(run_volgrow(*command, env={"KUBECONFIG": workload.kubeconfig}, timeout=600).stdout)
+    print(f"  (dry run {ended - began:.1f} s, rebind {move['downtime_seconds']} s)", flush=True)
+    return ended - began + move["downtime_seconds"]
+
+
+def _show(what, ours, against, theirs):
+    print(f"{what}: down {ours:.1f} s, {ours / theirs:.2f} of {against} ({theirs:.1f} s)", flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--files", type=int, default=4096)
-    parser.add_argument("--file-kib", type=int, default=256)
+    parser.add_argument("--gib", type=int, default=10, help="0 leaves out the large volume")
+    parser.add_argument("--files", type=int, default=200_000, help="0 leaves out the many files")
     arguments = parser.parse_args()
     isolate()
     folder = Path(tempfile.mkdtemp(prefix="k"))
-    with Cluster(tempfile.mkdtemp(prefix="k")) as cluster, Workload(cluster) as workload:
-        whole_seconds, move = measure(workload, folder, arguments.files, arguments.file_kib)
-    print(f"{arguments.files} files of {arguments.file_kib} KiB, of which 1% changed")
-    print(f"a whole rsync -a       {whole_seconds:6.2f} s")
-    print(f"copy while stopped     {move['copy_seconds']:6.2f} s, {move['copy_seconds'] / whole_seconds:.2f} of that")
-    print(f"verification           {move['verify_seconds']:6.2f} s")
-    print(f"the workload was down  {move['downtime_seconds']:6.2f} s")
+    with Cluster(tempfile.mkdtemp(prefix="k")) as cluster:
+        if arguments.gib:
+            with _large(cluster, 1) as workload:
+                small = _migration_seconds(workload, folder)
+            with _large(cluster, arguments.gib) as workload:
+                by_hand = _by_hand_seconds(workload)
+                large = _migration_seconds(workload, folder)
+            _show(f"{arguments.gib} GiB", large, "1 GiB", small)
+            _show(f"{arguments.gib} GiB", large, "stopping, rsync -a and starting", by_hand)
+        if arguments.files:
+            with _many(cluster, arguments.files) as workload:
+                least = _dry_run_and_rebind_seconds(workload)
+                _show(f"{arguments.files} files", _migration_seconds(workload, folder), "a dry run and a rebind", least)
 
 
 if __name__ == "__main__":

@@ -161,6 +161,7 @@ def resize(
     hold: str | None = None,
     finish: bool = False,
     image: str | None = None,
+    pod_overrides: str | None = None,
     spec_file: str | None = None,
     no_secrets: bool = False,
     literal_secrets: bool = False,
@@ -185,6 +186,7 @@ def resize(
         hold=hold,
         finish=finish,
         image=image,
+        pod_overrides=pod_overrides,
         platform=PlatformOptions(
             spec_paths=(spec_file,) if spec_file else (),
             no_secrets=no_secrets,
@@ -234,7 +236,8 @@ def rebind(
 def migrate(
     target: str,
     *,
-    image: str,
+    image: str | None = None,
+    pod_overrides: str | None = None,
     size: str | int | None = None,
     class_name: str | None = None,
     checksum: bool = True,
@@ -250,6 +253,7 @@ def migrate(
     """Copy a PVC, or each of a StatefulSet's, to a new volume under the same name. The old PV is kept."""
     options = MigrateOptions(
         image=image,
+        pod_overrides=pod_overrides,
         size_bytes=None if size is None else procedures.parse_new_size(size if isinstance(size, str) else f"{size}B"),
         class_name=class_name,
         checksum=checksum,

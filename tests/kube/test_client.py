@@ -255,3 +255,10 @@ async def test_an_impatient_create_reports_a_429_at_once(client, namespace, prox
     with pytest.raises(ApiError) as refusal:
         await client.create(CONFIG_MAPS, {"metadata": {"name": "once"}}, namespace.name, patient=False)
     assert refusal.value.status == 429 and len(proxy.seen) == 1
+
+
+async def test_an_authorizer_that_overrules_rbac_is_quoted(client, proxy):
+    denial = 'User "me" cannot list resource "pods" in API group "" at the cluster scope: GKE Warden authz [denied]'
+    proxy.inject(faults.answer(403, "Forbidden", f"pods is forbidden: {denial}"))
+    with pytest.raises(ApiError, match=r"across the cluster; the server says: GKE Warden authz .denied.$"):
+        await client.list(PODS)

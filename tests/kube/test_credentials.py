@@ -8,7 +8,7 @@ import pytest
 from tests.support import api_proxy as faults
 from tests.support.programs import require_tool, run
 from tests.support.waiting import async_wait_for
-from volgrow.core.errors import ExitCode
+from volgrow.core.errors import BadInput, ExitCode
 from volgrow.kube import credentials, exec_plugin
 from volgrow.kube.errors import ApiError
 from volgrow.kube.resources import Json, Resource
@@ -158,6 +158,20 @@ async def test_a_plugin_runs_once_for_many_requests(log_in, plugin, api_server, 
     cluster = {"server": api_server.url, "certificate-authority-data": encoded(api_server.ca_file)}
     spec = {"interactive": False, "cluster": cluster}
     assert plugin.runs == [{"apiVersion": version, "kind": "ExecCredential", "spec": spec}]
+
+
+@pytest.mark.parametrize(("policy", "is_listed"), [("DenyAll", True), ("Allowlist", False), ("Allowlist", True)])
+async def test_a_kuberc_says_which_plugins_run(log_in, plugin, api_server, monkeypatch, tmp_path, policy, is_listed):
+    plugin.gives(token=api_server.token)
+    user, kuberc = plugin.user(), tmp_path / "kuberc"
+    listed = [{"name": str(tmp_path / user["exec"]["command"]) if is_listed else "sh"}]
+    kuberc.write_text(json.dumps({"credentialPluginPolicy": policy, "credentialPluginAllowlist": listed}))
+    monkeypatch.setenv("KUBERC", str(kuberc))
+    if (policy, is_listed) != ("Allowlist", True):
+        with pytest.raises(BadInput, match=f"credentialPluginPolicy is {policy}"):
+            await log_in(user)
+        monkeypatch.setenv("KUBERC", "off")
+    assert await who(await log_in(user)) == "admin" and len(plugin.runs) == 1
 
 
 async def test_a_plugins_grant_is_replaced_when_it_expires_or_is_rejected(log_in, plugin, issue, api_server, proxy):

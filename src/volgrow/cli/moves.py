@@ -84,7 +84,10 @@ def migrate(
         str,
         typer.Argument(metavar="TARGET", help="pvc/NAME, pod/NAME, deploy/NAME, or sts/NAME for each replica in turn."),
     ],
-    image: Annotated[str, typer.Option("--image", metavar="IMAGE", help="An image with sh and rsync, for the copy.")],
+    image: Annotated[
+        str | None, typer.Option("--image", metavar="IMAGE", help="With sh and rsync. Default: $VOLGROW_IMAGE.")
+    ] = None,
+    pod_overrides: options.PodOverrides = None,
     size: Annotated[
         str | None, typer.Option("--size", metavar="SIZE", help="Smaller or larger. Default: the present size.")
     ] = None,
@@ -116,7 +119,7 @@ def migrate(
 ) -> None:
     """Copy a PVC's data to a new volume, under the same name. The old PV is kept.
 
-    The pods run during the first copy, and stop for the second and for the verification.
+    The pods run while the files are copied and verified, and stop for what has changed meanwhile.
 
     Example: volgrow migrate pvc/data --size 20Gi --image IMAGE -n shop
     """
@@ -125,6 +128,7 @@ def migrate(
 
     how = MigrateOptions(
         image=image,
+        pod_overrides=pod_overrides,
         size_bytes=None if size is None else procedures.parse_new_size(size),
         class_name=class_name,
         checksum=not no_checksum,

@@ -45,6 +45,12 @@ Context = Annotated[list[str] | None, typer.Option("--context", metavar="NAME", 
 Exec = Annotated[bool, typer.Option("--exec", help="Kubernetes: measure with df in a pod, which the edit role allows.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmation.")]
 AllowLarge = Annotated[bool, typer.Option("--allow-large", help="Allow growth beyond ten times the present size.")]
+PodOverrides = Annotated[
+    str | None,
+    typer.Option(
+        "--pod-overrides", metavar="FILE", help="A part of a Pod's manifest, to merge into volgrow's own pods."
+    ),
+]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Check, print the plan, and change nothing.")]
 NoWait = Annotated[bool, typer.Option("--no-wait", help="Make the request without following it.")]
 Timeout = Annotated[str, typer.Option("--timeout", metavar="DURATION", help="Stop waiting after 90s or 5m; 0 never.")]

@@ -53,8 +53,10 @@ def resize(
         bool, typer.Option("--finish", help="Kubernetes: grow an unmounted claim's filesystem in a short-lived pod.")
     ] = False,
     image: Annotated[
-        str | None, typer.Option("--image", metavar="IMAGE", help="With --finish: any image, such as busybox.")
+        str | None,
+        typer.Option("--image", metavar="IMAGE", help="With --finish: any, such as busybox. Default: $VOLGROW_IMAGE."),
     ] = None,
+    pod_overrides: options.PodOverrides = None,
     per_alloc: Annotated[
         bool, typer.Option("--per-alloc", help="Nomad: grow ID[0], ID[1] and the rest, one before the others.")
     ] = False,
@@ -97,6 +99,7 @@ def resize(
         hold=hold,
         finish=finish,
         image=image,
+        pod_overrides=pod_overrides,
         platform=PlatformOptions(
             wake_kubelet=not no_wake,
             spec_paths=options.spec_paths(spec, chosen),

@@ -12,7 +12,7 @@ from volgrow.core.text import one_line
 _MAX_PAGE_BYTES = 4000
 _DENIED = re.compile(
     r'User "(?P<user>.*?)" cannot (?P<verb>\w+) resource "(?P<resource>[^"]+)" in API group "[^"]*"'
-    r'(?: in the namespace "(?P<namespace>[^"]+)")?'
+    r'(?: in the namespace "(?P<namespace>[^"]+)"| at the cluster scope)?(?:: (?P<reason>.+))?'
 )
 
 
@@ -98,7 +98,9 @@ def error_from_reply(action: str, access: ApiAccess, status: int | None, body: b
         message = "Kubernetes rejected the credentials, which may have expired; log in to the cluster again"
     elif denied:
         where = f"in namespace {denied['namespace']}" if denied["namespace"] else "across the cluster"
-        message = f"{denied['user']} may not {denied['verb']} {denied['resource']} {where}; grant that permission"
+        message = f"{denied['user']} may not {denied['verb']} {denied['resource']} {where}"
+        # An authorizer such as GKE Autopilot's refuses whatever RBAC grants.
+        message += f"; the server says: {denied['reason']}" if denied["reason"] else "; grant that permission"
     else:
         message = f"cannot {action}: {said.message}"
     error = ApiError(message, access, status=status, reason=said.reason, detail=said.message)

@@ -12,13 +12,11 @@ import msgspec
 from msgspec import Struct, field
 
 from volgrow.core.errors import BadInput, CannotLook
-from volgrow.core.sizes import MIB
-from volgrow.core.text import decode_text, one_line
+from volgrow.core.text import one_line
 from volgrow.kube.config import ClusterConfig, ExecPlugin, Login, Pem, in_cluster_config, is_in_cluster, server_url
 
 T = TypeVar("T")
 
-_MAX_FILE_BYTES = 16 * MIB
 _PLUGIN_VERSIONS = ("client.authentication.k8s.io/v1", "client.authentication.k8s.io/v1beta1")
 _NO_BASIC_LOGIN = "API servers stopped taking passwords in 1.19, so use a token, a certificate or an exec plugin"
 # What kubectl takes and we do not, and the way round each.
@@ -125,16 +123,9 @@ def _without_nulls(value: Any, seen: set[int]) -> Any:
 
 
 def _read(path: Path) -> _File:
-    try:
-        with path.open("rb") as file:
-            data = file.read(_MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise BadInput(f"cannot read the kubeconfig {path}: {error.strerror}") from error
-    if len(data) > _MAX_FILE_BYTES:
-        raise BadInput(f"{path} is over 16MiB, which is too large for a kubeconfig")
-    from volgrow.kube.plain_yaml import load_first_document  # a pod has no kubeconfig, and never pays for YAML
+    from volgrow.kube.plain_yaml import read_first_document  # a pod has no kubeconfig, and never pays for YAML
 
-    document = _without_nulls(load_first_document(decode_text(data, str(path)), str(path)), set())
+    document = _without_nulls(read_first_document(path, "kubeconfig"), set())
     return _convert(document, _File, f"{path} is not a kubeconfig")
 
 
@@ -160,9 +151,12 @@ def _plugin(entry: _Entry, plugin: _Exec, cluster: _Cluster) -> ExecPlugin:
         "proxy-url": cluster.proxy_url,
         "config": extensions.get("client.authentication.k8s.io/exec"),
     }
+    from volgrow.kube.kuberc import require_allowed
+
+    require_allowed(command := str(entry.path(plugin.command)) if os.sep in plugin.command else plugin.command)
     return ExecPlugin(
         api_version=plugin.api_version,
-        command=str(entry.path(plugin.command)) if os.sep in plugin.command else plugin.command,
+        command=command,
         args=plugin.args,
         env=tuple((each.name, each.value) for each in plugin.env),
         install_hint=plugin.install_hint,

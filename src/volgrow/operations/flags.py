@@ -3,6 +3,7 @@
 A flag that was silently ignored could grow volumes that the user meant to leave out, or on another cluster.
 """
 
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import MISSING, dataclass, fields, is_dataclass
@@ -70,8 +71,9 @@ FLAGS = {
     "claims_only": FlagUse("--claims-only", _STATEFULSET),
     "offline": FlagUse("--offline", _KUBERNETES, is_for_one=True),
     "hold": FlagUse("--hold", _KUBERNETES, needs=("offline",), value=_HOLD),
-    "finish": FlagUse("--finish", _ONE_PVC, needs=("image",), excludes=("offline",), is_for_one=True),
+    "finish": FlagUse("--finish", _ONE_PVC, excludes=("offline",), is_for_one=True),
     "image": FlagUse("--image", _KUBERNETES, needs=("finish",), value=_IMAGE_NAME),
+    "pod_overrides": FlagUse("--pod-overrides", _KUBERNETES, needs=("finish",)),
     "volume": FlagUse("--volume", _KUBERNETES, value=_OBJECT_NAME),
     "class_name": FlagUse("--class", _KUBERNETES, value=_OBJECT_NAME),
     "every_class": FlagUse("--no-annotation-check", _KUBERNETES),
@@ -142,3 +144,9 @@ def check_usage(command: str, target: Target, *settings: object) -> None:
             raise BadInput(f"{flag.spelling} needs {' or '.join(FLAGS[each].spelling for each in sorted(needs))}")
         if clashes := given.keys() & flag.excludes:
             raise BadInput(f"{flag.spelling} does not go with {FLAGS[min(clashes)].spelling}")
+
+
+def image_or_default(image: str | None, purpose: str) -> str:
+    if found := image if image is not None else os.environ.get("VOLGROW_IMAGE"):
+        return found
+    raise BadInput(f"{purpose} needs --image, or VOLGROW_IMAGE in the environment")

@@ -1,10 +1,12 @@
 """The commands that are procedures, which only Kubernetes has."""
 
+from dataclasses import replace
+
 from volgrow.core.errors import BadInput
 from volgrow.core.sizes import parse_size_request
 from volgrow.core.targets import Scope, Target
 from volgrow.core.text import quoted
-from volgrow.operations.flags import check_usage
+from volgrow.operations.flags import check_usage, image_or_default
 from volgrow.platforms.kubernetes import entry as kubernetes
 from volgrow.workflow.following import ChangeOptions
 from volgrow.workflow.moves import MigrateOptions, Move, RebindOptions
@@ -26,6 +28,7 @@ async def rebind(target: Target, scope: Scope, options: RebindOptions, dialogue:
 
 
 async def migrate(target: Target, scope: Scope, options: MigrateOptions, dialogue: Dialogue) -> list[Move]:
+    options = replace(options, image=image_or_default(options.image, "migrate"))
     check_usage("migrate", target, scope, options)
     return await kubernetes.migrate(target, scope, options, dialogue)
 

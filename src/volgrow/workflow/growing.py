@@ -26,6 +26,7 @@ class ResizeOptions(ChangeOptions):
     hold: str | None = None  # what keeps them away meanwhile; None for the best that is allowed
     finish: bool = False  # mount an unused volume in a pod of `image`, for its node step
     image: str | None = None
+    pod_overrides: str | None = None  # a file
 
 
 async def views_to_grow(platform: Platform, target: Target) -> list[VolumeView]:

@@ -14,7 +14,8 @@ class RebindOptions(ChangeOptions):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class MigrateOptions(ChangeOptions):
-    image: str
+    image: str | None = None
+    pod_overrides: str | None = None  # a file
     size_bytes: int | None = None
     class_name: str | None = None
     checksum: bool = True  # the verification reads every file; otherwise it compares all but the contents

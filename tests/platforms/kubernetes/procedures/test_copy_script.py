@@ -1,10 +1,13 @@
 """The script that a migration's pod runs, on real files and under the shells that images have."""
 
+import contextlib
+import mmap
 import os
 import random
 import shutil
 import stat
 import struct
+import threading
 from importlib.resources import files
 from pathlib import Path
 
@@ -25,7 +28,8 @@ _ACL = struct.pack("<I", 2) + b"".join(
 class Volumes:
     def __init__(self, folder, shell):
         self.old, self.new, self.tools = folder / "old", folder / "new", folder / "bin"
-        for each in (self.old, self.new, self.tools):
+        self.scratch = folder / "scratch"
+        for each in (self.old, self.new, self.tools, self.scratch):
             each.mkdir()
         self.shell = [require_tool("busybox"), "sh"] if shell == "busybox" else [shutil.which(shell)]
         self.provide("rsync")
@@ -39,10 +43,24 @@ class Volumes:
     def limit(self, volume, options):
         run("mount", "-t", "tmpfs", "-o", options, "tmpfs", volume)
 
+    def format_old(self, filesystem="ext4"):
+        """A real filesystem, and the tools with which its change times are used."""
+        self.provide("find", "stat", "sed", "awk", "tr", "xargs", "rm", "sleep", "sh", "sync")
+        image = self.scratch.with_name("old.img")
+        with image.open("wb") as file:
+            file.truncate(320 * 2**20)
+        run(require_tool(f"mkfs.{filesystem}"), "-q", image)
+        run("mount", "-o", "loop", image, self.old)
+
+    def around_each_rsync(self, before, after):
+        wrapper = self.tools / "rsync"
+        wrapper.unlink()
+        wrapper.write_text(f'#!/bin/sh\n{before}; {require_tool("rsync")} "$@"; status=$?; {after}; exit $status\n')
+        wrapper.chmod(0o755)
+
     def run(self, job, option="", expect=0, under=()):
-        result = run(
-            *under, *self.shell, SCRIPT, job, self.old, self.new, option, env={"PATH": self.tools}, expect=expect
-        )
+        arguments = job, self.old, self.new, option, self.scratch
+        result = run(*under, *self.shell, SCRIPT, *arguments, env={"PATH": self.tools}, expect=expect)
         return CopyLog.read(
             "\n".join(f"2030-01-01T00:00:00Z {line}" for line in (result.stderr + result.stdout).split("\n"))
         )
@@ -220,12 +238,156 @@ def test_trusted_attributes_and_file_flags_are_kept_or_not_claimed(volumes):
 def test_a_copy_that_cannot_be_made_right_fails(volumes):
     (volumes.old / "file").write_text("right")
     volumes.run("first")
-    rsync = (volumes.tools / "rsync").readlink()
-    (volumes.tools / "rsync").unlink()
     spoil = f"printf wrong > {volumes.new}/file; /usr/bin/touch -r {volumes.old}/file {volumes.new}/file"
-    (volumes.tools / "rsync").write_text(f'#!/bin/sh\n{rsync} "$@"; status=$?; {spoil}; exit $status\n')
-    (volumes.tools / "rsync").chmod(0o755)
+    volumes.around_each_rsync(":", spoil)
     assert "still differs" in volumes.run("last", "contents", expect=1).failure
+
+
+def spoil_copy(volumes, name):
+    """Only a run that reads this file again can notice."""
+    rewrite_unseen(volumes.new / name, b"x" * (volumes.new / name).stat().st_size)
+
+
+@pytest.mark.parametrize("filesystem", ["ext4", "xfs"])
+def test_after_the_stop_only_what_has_changed_is_read_and_no_change_is_missed(volumes, filesystem):
+    volumes.format_old(filesystem)
+    old = volumes.old
+    for name in ("still", "rewritten", "mapped", "one/a", "two/a", *ODD_NAMES[1:]):
+        (old / name).parent.mkdir(exist_ok=True)
+        (old / name).write_bytes(name.encode().ljust(4096))
+        os.utime(old / name, (1, 1))
+    with (old / "mapped").open("r+b") as file, mmap.mmap(file.fileno(), 0) as page:
+        page[:5] = b"dirty"  # a page that stays dirty takes further writes with no new time
+        volumes.run("first", "changes")
+        page[:5] = b"later"
+    rewrite_unseen(old / "rewritten", b"y" * 4096)
+    for source, target in (("one", "three"), ("two", "one"), ("three", "two")):
+        (old / source).rename(old / target)
+    old.chmod(0o700)
+    spoil_copy(volumes, "still")
+
+    assert "changes" in found(volumes.run("last", "changes"))
+    assert (volumes.new / "still").read_bytes() == b"x" * 4096
+    shutil.copy2(old / "still", volumes.new / "still")
+    volumes.assert_same()
+
+
+def test_folders_that_change_places_during_the_first_copy_and_back_are_not_mixed_up(volumes):
+    volumes.format_old()
+    for colour in ("blue", "gray"):
+        (volumes.old / colour).mkdir()
+        (volumes.old / colour / "index").write_text(colour)
+    swap = f"(PATH=/usr/bin:/bin; cd {volumes.old}; mv blue spare; mv gray blue; mv spare gray)"
+    volumes.around_each_rsync(f'case "$*" in *progress2*) {swap} ;; esac', f'case "$*" in *" -ii "*) {swap} ;; esac')
+    volumes.run("first", "changes")
+    volumes.around_each_rsync(":", ":")
+    assert (volumes.new / "blue/index").read_text() == "gray"
+    assert "changes" in found(volumes.run("last", "changes"))
+    volumes.assert_same()
+
+
+@pytest.mark.parametrize("obstacle", ["tmpfs", "a name with a newline"])
+def test_where_change_times_do_not_serve_every_file_is_read_after_the_stop(volumes, obstacle):
+    volumes.format_old()
+    if obstacle == "tmpfs":
+        run("umount", volumes.old)
+        volumes.limit(volumes.old, "size=1m")
+    (volumes.old / "still").write_text("right")
+    volumes.run("first", "changes")
+    if obstacle != "tmpfs":
+        (volumes.old / "new\n..").mkdir()
+    spoil_copy(volumes, "still")
+    assert "changes" not in found(volumes.run("last", "changes"))
+    volumes.assert_same()
+
+
+def change_at_random(top, chance):
+    def some_path():
+        return top.joinpath(*chance.choices(["a", "b c", "d\r"], k=chance.randint(1, 3)))
+
+    one, other = some_path(), some_path()
+    if any(each.is_symlink() for each in (*one.parents, *other.parents, one)):
+        return one.unlink() if one.is_symlink() and one.parent == top else None
+    changes = [
+        lambda: one.mkdir(parents=True),
+        lambda: one.write_bytes(chance.randbytes(chance.choice([10, 300_000]))),
+        lambda: rewrite_unseen(one, chance.randbytes(one.stat().st_size)),
+        lambda: other.hardlink_to(one),
+        lambda: other.symlink_to(chance.choice(["a", "nowhere"])),
+        lambda: one.rename(other),
+        lambda: shutil.rmtree(one) if one.is_dir() else one.unlink(),
+        lambda: one.chmod(chance.choice([0o700, 0o755])),
+        lambda: os.setxattr(one, "user.colour", chance.randbytes(3)),
+    ]
+    with contextlib.suppress(OSError):
+        chance.choices(changes, weights=[3, 4, 2, 3, 1, 2, 1, 1, 1])[0]()
+    return None
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("COPY_SEEDS", "2"))))
+def test_the_copy_is_exact_whatever_the_workload_does_during_it_and_after_it(volumes, seed):
+    volumes.format_old()
+    volumes.provide("fallocate", "lsattr", "chattr")
+    chance, has_ended = random.Random(f"{seed} {volumes.shell}"), threading.Event()
+
+    def work():
+        while not has_ended.wait(0.1 if seed % 2 else 0.0002):
+            change_at_random(volumes.old, chance)
+
+    for _ in range(200):
+        change_at_random(volumes.old, chance)
+    (workload := threading.Thread(target=work)).start()
+    try:
+        volumes.run("first", "changes")
+    finally:
+        has_ended.set()
+        workload.join()
+    for _ in range(10):
+        change_at_random(volumes.old, chance)
+    assert "changes" in found(volumes.run("last", "changes"))
+    volumes.assert_same()
+
+
+def test_flags_and_room_are_kept_for_files_that_were_verified_before_the_stop(volumes):
+    volumes.format_old()
+    volumes.provide("fallocate", "lsattr", "chattr")
+    with (volumes.old / "ballast").open("wb") as ballast:
+        os.posix_fallocate(ballast.fileno(), 0, 2**22)
+    run("chattr", "+d", volumes.old / "ballast", volumes.old)
+    volumes.run("first", "changes")
+    assert found(volumes.run("last", "changes")) >= {"changes", "flags", "allocation"}
+    assert (volumes.new / "ballast").stat().st_blocks >= 2**13
+    lines = run("lsattr", "-d", volumes.new / "ballast", volumes.new).stdout.splitlines()
+    assert ["d" in line.split()[0] for line in lines] == [True, True]
+    volumes.assert_same()
+
+
+@pytest.mark.parametrize(
+    ("complaint", "status"),
+    [
+        ('rsync: [sender] read errors mapping "/old/wal": No data available (61)', 0),
+        ('rsync: [receiver] rsync_xal_set: lsetxattr("/new/a","user.a") failed: Operation not supported (95)', 1),
+    ],
+)
+def test_the_first_copy_bears_with_files_cut_short_but_not_with_what_the_new_volume_cannot_hold(
+    volumes, complaint, status
+):
+    volumes.around_each_rsync(
+        ":", f"[ $1 = --version ] || [ $1 = --fsync ] || {{ echo '{complaint}' >&2; status=23; }}"
+    )
+    assert bool(volumes.run("first", expect=status).failure) == bool(status)
+
+
+def test_what_a_file_server_shows_in_every_volume_is_neither_data_nor_copied(volumes):
+    mounts = f"jfs {volumes.new} fuse.juicefs rw 0 0\nfiler:/a {volumes.old} nfs4 rw 0 0"
+    pretend = 'mount -t tmpfs tmpfs /proc; mkdir /proc/self; echo "$0" | tee /proc/self/status >/proc/self/mounts'
+    under = shutil.which("unshare"), "--mount", "/bin/sh", "-c", f'(PATH=/usr/bin:/bin; {pretend}); exec "$@"', mounts
+    for path in (volumes.old / ".snapshot", volumes.old / ".cache", volumes.new / ".stats"):
+        path.mkdir()
+    volumes.run("empty", expect=1)
+    volumes.run("empty", under=under)
+    assert "without=.snapshot" in found(volumes.run("last", "contents", under=under))
+    assert {path.name for path in volumes.new.iterdir()} == {".cache", ".stats"}
 
 
 def test_progress_gives_bytes_and_the_time_left():

@@ -15,6 +15,8 @@ from volgrow.kube.kubeconfig import load_config
 from volgrow.platforms.kubernetes.procedures.controllers import check_recreated, wait_until_ready
 from volgrow.platforms.kubernetes.procedures.eviction import dry_run_eviction, stop_pods
 from volgrow.platforms.kubernetes.procedures.helper_pod import (
+    PodPlacement,
+    PodSettings,
     dry_run_helper,
     helper_manifest,
     helper_name,
@@ -103,12 +105,14 @@ async def test_the_guard_on_the_name_outlasts_the_hold_on_pods_and_admits_helper
         assert admits(namespace, manifests.merged(empty, {"spec": {"volumeName": "kept"}}))
 
         name = helper_name("finish", "data")
-        helper = helper_manifest(name, manifests.IMAGE, ["true"], {"/data": "data"}, 60)
+        helper = helper_manifest(name, PodSettings(manifests.IMAGE), PodPlacement(), ["true"], {"/data": "data"}, 60)
         first = await start_helper(client, namespace.name, helper, print)
         assert (await start_helper(client, namespace.name, helper, print)).metadata.uid != first.metadata.uid
         assert await pods_using(client, namespace.name, "data") == []
         await remove_helper(client, namespace.name, name, print)
-        as_root = helper_manifest(name, manifests.IMAGE, ["true"], {"/data": "data"}, 60, root_with=["CHOWN"])
+        as_root = helper_manifest(
+            name, PodSettings(manifests.IMAGE), PodPlacement(), ["true"], {"/data": "data"}, 60, root_with=["CHOWN"]
+        )
         with pytest.raises(Refused, match="PodSecurity"):
             await dry_run_helper(client, namespace.name, as_root)
         await hold.release()

@@ -49,6 +49,25 @@ def test_a_volume_shrinks_into_another_class_and_goes_back(workload):
     wait_for(lambda: [each["metadata"]["name"] for each in csi.volumes()] == [old["spec"]["volumeName"]])
 
 
+def test_the_copy_follows_a_pod_that_moves_and_its_own_pod_outlives_the_stop(workload, start):
+    workload.start_driver(nodes=2, attaches=True)
+    db = Database(workload, template={"spec": manifests.on_node("node1")})
+    db.sh("for n in $(seq 20); do dd if=/dev/urandom of=/data/$n bs=1M count=8; done 2>/dev/null")
+    run = start(VOLGROW, *MIGRATE, "--size", "400Mi", *COPYING, "--yes", env={"KUBECONFIG": workload.kubeconfig})
+
+    def copying_pods():
+        return [pod for pod in workload.list("Pod") if "both" in pod["spec"]["containers"][0].get("command", ())]
+
+    wait_for(copying_pods, timeout=240)
+    [whole_set] = workload.list("StatefulSet", "apps/v1")
+    workload.admin.patch(whole_set, {"spec": {"template": {"spec": manifests.on_node("node2")}}})
+    assert run.process.wait(300) == 0, run.log()
+    moved, stopped = run.log().split("evict pod db-0")[-2:]
+    assert "moved to node node2" in moved and "to start" not in stopped and "every file was" not in stopped, run.log()
+    db.assert_tidy()
+    assert len(db.sh("ls /data").split()) > 20
+
+
 def test_a_kill_at_any_write_loses_nothing_that_was_written_meanwhile(workload, start):
     csi = workload.start_driver()
     db = Database(workload, witness=str(csi.folder / "witness"))
@@ -87,7 +106,9 @@ def test_a_failed_last_copy_brings_the_workload_back_on_its_old_volume(workload,
     assert db.contents() == contents and [each["metadata"]["name"] for each in csi.volumes()] == [volume]
 
 
-@pytest.mark.parametrize(("flags", "compared"), [([], "every file"), (["--no-checksum"], "all but the contents")])
+@pytest.mark.parametrize(
+    ("flags", "compared"), [([], "each file that has changed"), (["--no-checksum"], "all but the contents")]
+)
 def test_a_set_moves_one_replica_at_a_time_and_then_its_template(workload, start, flags, compared):
     workload.start_driver()
     db = Database(workload, "1Gi", replicas=2, podManagementPolicy="OrderedReady")

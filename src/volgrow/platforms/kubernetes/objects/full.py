@@ -362,10 +362,6 @@ class DetailedPod(Pod, frozen=True):
         is_marked = any(each.type == "Ready" and each.status == "True" for each in self.status.conditions)
         return is_marked and not self.is_leaving
 
-    @property
-    def ending(self) -> ContainerStop | None:
-        return next((each.state.terminated for each in self.status.container_statuses), None)
-
     def mounts_of(self, container: str) -> dict[str, str | None]:
         """The PVC at each of its mount paths, or None for another kind of volume."""
         pvcs = {volume.name: source.claim_name for volume, source in zip(self.spec.volumes, self.claims(), strict=True)}

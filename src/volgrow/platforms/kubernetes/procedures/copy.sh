@@ -1,17 +1,20 @@
-# The copying of a migration, as its helper pod runs it. It needs only a POSIX shell and rsync,
-# and reports what more it has kept with other tools.
-#   copy.sh tools OLD NEW ''       check the image and the node; neither volume is mounted
-#   copy.sh empty OLD NEW ''       prove that NEW is empty and no part of OLD. It writes nothing
-#   copy.sh first OLD NEW DEPTH    check that the files fit, then copy while the workload runs
-#   copy.sh last OLD NEW DEPTH     copy the rest, and verify. DEPTH is contents or metadata
+# The copying of a migration, as its helper pod runs it: copy.sh JOB OLD NEW DEPTH SCRATCH SIGNAL
+# It needs only a POSIX shell and rsync, and reports what more it has kept with other tools.
+#   tools   check the image and the node; neither volume is mounted
+#   empty   prove that NEW is empty and no part of OLD. It writes nothing
+#   first   check that the files fit, then copy while the workload runs
+#   last    copy the rest, and verify
+#   both    first, and then last as soon as the file SIGNAL has a word in it
+# DEPTH is what last compares: metadata, contents, or changes, which is the contents of all that first has not verified.
 # A line that starts with "volgrow " is for rsync_pod.py. Any other is a tool's own complaint.
 set -u
-export LC_ALL=C
-job=$1 old=$2 new=$3 option=$4
-cr=$(printf '\r')
-nl='
+export LC_ALL=C TZ=UTC0 job=$1 old=$2 new=$3 depth=$4 scratch=$5 signal=${6:-} nl='
 '
+cr=$(printf '\r')
 flush=
+scope= # empty for the whole volume, or a file of names that each end in a NUL
+hidden=
+longest_wait=9000 # tenths of a second. The pod keeps the disk on its node, and volgrow may have been killed
 
 say() { printf 'volgrow %s\n' "$*"; }
 fail() { say "failed $*"; exit 1; }
@@ -30,12 +33,50 @@ has_capability() {
   return 1
 }
 
+filesystem_of() {
+  found=
+  while read -r _ point type _; do
+    [ "$point" != "$1" ] || found=$type
+  done </proc/self/mounts
+  echo "$found"
+}
+
+# What a file server shows at the top of every volume, and is nobody's data.
+server_entries() {
+  case $(filesystem_of "$1") in
+    nfs*) echo .snapshot ;;
+    cifs | smb3) echo '~snapshot' ;;
+    fuse.juicefs) echo .accesslog .config .control .stats .trash ;;
+  esac
+}
+
+hide_server_entries() {
+  for name in $(server_entries "$old"); do
+    [ ! -e "$old/$name" ] || { hidden="$hidden --exclude=/$name"; report "without=$name"; }
+  done
+  for name in $(server_entries "$new"); do
+    [ -e "$old/$name" ] || hidden="$hidden --exclude=/$name"
+  done
+}
+
 # SELinux labels belong to the mount. Any xattr rule replaces rsync's own, which leaves system.* to -A.
 # XFS shows each ACL a second time, under trusted.SGI_ACL_.
 mirror() {
   rsync -aHAXS --super --numeric-ids --no-human-readable --filter='-x security.selinux' --filter='-x system.*' \
-    --filter='-x trusted.SGI_ACL_*' "$@"
+    --filter='-x trusted.SGI_ACL_*' $hidden ${scope:+--force --ignore-missing-args --from0 "--files-from=$scope"} "$@"
 }
+
+# A list of files cannot name the top folder without all that is in it.
+mirror_top() (
+  scope=
+  mirror --no-recursive --dirs --exclude='*' --modify-window=-1 "$@" "$old/" "$new/"
+)
+
+# Runs find in a volume, over the scope. The expression is shell text of our own.
+walk() (
+  cd "$1" || exit
+  if [ -n "$scope" ]; then xargs -0 -r sh -c "find \"\$@\" -prune $2" sh <"$scope"; else eval "find . $2"; fi
+)
 
 check_tools() {
   has rsync || fail "the image lacks rsync"
@@ -56,6 +97,7 @@ is_empty() {
   [ -d "$1" ] && [ -r "$1" ] && [ -x "$1" ] || return 1
   for entry in "$1"/* "$1"/.[!.]* "$1"/..?*; do
     [ -e "$entry" ] || [ -L "$entry" ] || continue
+    for name in $(server_entries "$1"); do [ "$entry" != "$1/$name" ] || continue 2; done
     [ "$entry" = "$1/lost+found" ] && [ ! -L "$entry" ] && is_empty "$entry" || return 1
   done
 }
@@ -63,10 +105,10 @@ is_empty() {
 # Two mounts of one network folder have different device numbers, but the same inode number and times.
 is_part_of_old() {
   [ "$old" -ef "$new" ] && return 0
-  has find && has stat && identity=$(stat -c '%i %y %z' "$new") || return 1
-  find "$old" -type d -inum "${identity%% *}" 2>/dev/null | {
+  has find && has stat && top=$(stat -c '%i %y %z' "$new") || return 1
+  find "$old" -type d -inum "${top%% *}" 2>/dev/null | {
     while IFS= read -r folder; do
-      [ "$(stat -c '%i %y %z' "$folder")" = "$identity" ] && is_empty "$folder" && exit 0
+      [ "$(stat -c '%i %y %z' "$folder")" = "$top" ] && is_empty "$folder" && exit 0
     done
     exit 1
   }
@@ -89,7 +131,7 @@ check_fit() {
   [ "$inodes" -gt 0 ] || inodes=$files
   [ "$needed" -gt "$room" ] || [ "$files" -gt "$inodes" ] || return 0
   # Those figures include space that XFS has set aside, and other volumes' files on a shared filesystem.
-  counts=$(rsync -a --dry-run --stats --no-human-readable "$old/" "$new/")
+  counts=$(rsync -a --dry-run --stats --no-human-readable $hidden "$old/" "$new/")
   needed=$(smaller "$needed" "${counts#*Total file size: }") files=$(smaller "$files" "${counts#*Number of files: }")
   [ "$needed" -le "$room" ] || { say "bytes $needed $room"; exit 1; }
   [ "$files" -le "$inodes" ] || { say "inodes $files $inodes"; exit 1; }
@@ -139,6 +181,21 @@ copy() {
   return "$status"
 }
 
+# Files come, go and are cut short while they are read. Any other complaint would return when the workload has stopped.
+copy_beside_workload() {
+  (copy) 2>complaints
+  status=$?
+  [ "$status" != 1 ] || exit 1
+  while IFS= read -r line; do
+    case $line in
+      *'has vanished'* | *'update discarded'* | *'rsync '[ew]*': some files'*) ;;
+      *'read errors mapping'*' (61)' | *' (2)' | *' (20)' | *' (116)') ;;
+      *) printf '%s\n' "$line" >&2; [ "$status" != 23 ] || status=1 ;;
+    esac
+  done <complaints
+  case $status in 0 | 23 | 24) ;; *) fail "rsync could not copy everything" ;; esac
+}
+
 flush_copy() { [ -n "$flush" ] || sync -f "$new" || fail "the copy could not be flushed to the new volume"; }
 
 # From rsync's list of changes to a list for --from0. It writes an unprintable byte as \#ooo.
@@ -171,7 +228,7 @@ find_differences() {
 }
 
 verify() {
-  if [ "$option" = contents ]; then find_differences --checksum; else find_differences; fi
+  if [ "$depth" = metadata ]; then find_differences; else find_differences --checksum; fi
   [ -n "$differing" ] || return 0
   say "phase repair"
   repaired=$differing
@@ -188,26 +245,27 @@ verify() {
 }
 
 # rsync makes a hole of every run of zeros. This prints a word for each file that had none, once it has its room again.
-fill_holes='
-old=$1; shift
+export fill_holes='
 stat -c "%b %B %s" "$@" | while read -r blocks unit size; do
   file=$1; shift
   [ $((blocks * unit)) -lt "$size" ] && [ $(($(stat -c "%b * %B" "$old/$file"))) -ge "$size" ] || continue
   fallocate -l "$size" "$file" 2>&1 && echo filled || echo unfilled
 done'
 
+can_allocate() { has find && has stat && has fallocate && has sh; }
+
 keep_allocation() {
-  has find && has stat && has fallocate && has sh || return 0
-  outcome=$(cd "$new" && find . -type f -exec sh -c "$fill_holes" sh "$old" {} +) || outcome="$outcome unfilled"
+  can_allocate || return 0
+  outcome=$(walk "$new" '-type f -exec sh -c "$fill_holes" sh {} +') || outcome="$outcome unfilled"
   case $outcome in *"No space"* | *"uota exceeded"*) fail "the new volume is full: preallocated files do not fit" ;; esac
+  case $outcome in *unfilled*) : >unfilled ;; esac
   # That has changed their times, and dropped their capabilities.
-  [ -z "$outcome" ] || mirror --size-only --modify-window=-1 "$old/" "$new/" || fail "rsync could not copy everything"
-  case $outcome in *unfilled*) ;; *) report allocation ;; esac
+  [ -z "$outcome" ] || mirror --size-only --modify-window=-1 "$old/" "$new/"
 }
 
 # Lines of FLAGS PATH, without the flags that only say how a filesystem stores a file.
 flagged() (
-  cd "$1" && shift && find . \( -type f -o -type d \) "$@" -exec lsattr -d {} + 2>/dev/null | while IFS= read -r line; do
+  walk "$1" "\( -type f -o -type d \) $2 -exec lsattr -d {} +" 2>/dev/null | while IFS= read -r line; do
     flags=
     for flag in a A C d D i S; do
       case ${line%% *} in *$flag*) flags=$flags$flag ;; esac
@@ -221,12 +279,12 @@ can_flag() { has find && has lsattr && has chattr && has_capability 9; }
 # An earlier run may have set them, and rsync could then not change those files.
 clear_flags() {
   can_flag || return 0
-  flagged "$new" ! -path "*$nl*" | while IFS= read -r line; do chattr -a -i "$new/${line#* }"; done
+  flagged "$new" '! -path "*$nl*"' | while IFS= read -r line; do chattr -a -i "$new/${line#* }"; done
 }
 
 keep_flags() {
-  can_flag && [ -z "$(flagged "$old" -path "*$nl*")" ] || return 0
-  flagged "$old" ! -path "*$nl*" | {
+  can_flag && [ -z "$(flagged "$old" '-path "*$nl*"')" ] || return 0
+  flagged "$old" '! -path "*$nl*"' | {
     missed=0
     while IFS= read -r line; do
       chattr "+${line%% *}" "$new/${line#* }" && now=$(lsattr -d "$new/${line#* }") || now=
@@ -238,6 +296,148 @@ keep_flags() {
   } && report flags
 }
 
+# Verifying while the workload runs. A file stays verified for as long as its path, inode and change time stay the same.
+# These lists are in SCRATCH. A name in them ends in //, which no path holds.
+#   listed      the old volume, a line of $identity for each file
+#   verified    those of its lines whose files were found equal on both volumes
+#   unverified  the other names on the new volume
+#   linked      the names there of files that have several
+#   flagged     the names that have had file flags, which can be set only at the very end
+identity='%n// %h %i %s %z %F'
+
+# Elsewhere a write through mmap, or from another machine, need not move a change time that we can see.
+can_trust_change_times() {
+  case $depth/$(filesystem_of "$old") in changes/ext[34] | changes/xfs | changes/btrfs) ;; *) return 1 ;; esac
+  for tool in find stat sed awk tr xargs rm sleep sh; do has "$tool" || return 1; done
+  [ -z "$hidden$flush" ]
+}
+
+# list VOLUME LIST FORMAT [TEST...] gives status 1 if it missed a file, and 2 if a name has a newline.
+list() (
+  cd "$1" && to=$scratch/$2 format=$3 && shift 3 && rm -f "$to.newline" || exit 2
+  find . -name "*$nl*" -prune -exec sh -c ': >"$0"' "$to.newline" {} + -o "$@" -exec stat -c "$format" {} + >"$to" 2>/dev/null
+  status=$?
+  [ ! -e "$to.newline" ] || exit 2
+  [ "$status" = 0 ]
+)
+
+list_copy() { list "$new" "$1" %n// && list "$new" linked %n// ! -type d -links +1; }
+arguments() { sed -e '/^\.\/\//d' -e 's|//.*||' "$@" | tr '\n' '\0'; }
+
+# The scope becomes what is not verified, with every other name of those inodes. What has gone is removed from the copy,
+# and so are links in the scope, since rsync never separates files that are linked only there.
+scope_changes() {
+  : >pending && awk '
+    function name(line) { return substr(line, 1, index(line, "//") + 1) }
+    function inode(line) { split(substr(line, index(line, "//")), words, " "); return words[3] }
+    FILENAME == "verified" { verified[$0]; next }
+    FILENAME == "unverified" { copied[$0]; next }
+    FILENAME == "linked" { linked[$0]; next }
+    $0 in verified { delete verified[$0]; if (!index($0, "// 1 ")) shared[$0]; next }
+    { pending[name($0)]; changed[inode($0)]; print name($0) >"pending" }
+    END {
+      for (line in shared) if (inode(line) in changed) { pending[name(line)]; print name(line) >"pending" }
+      for (line in verified) copied[name(line)]
+      for (each in copied) if (!(each in pending)) print each
+      for (each in linked) if (each in pending) print each
+    }' verified unverified linked listed >stale &&
+    arguments stale | (cd "$new" && xargs -0 -r rm -rf) && arguments pending >scope && scope=$scratch/scope
+}
+
+# Only what rsync calls equal counts, since it passes over a file that it cannot read.
+list_equal() {
+  mirror --dry-run -ii -8 --checksum --out-format='%i ./%n//%L' "$old/" "$new/" 2>/dev/null |
+    sed -n -e '/\\#/d' -e 's|^\.L          \(.*[^/]\)// -> .*|\1//|p' -e 's|^[.h][fdDS]          \(.*[^/]\)///*$|\1//|p' >equal
+}
+
+# A folder that was moved away and back has had another's files read under its name. That changes it and its parent.
+record_verified() {
+  list "$old" folders "$identity" -type d
+  [ $? != 2 ] && list_copy copied && : >verified && awk -F '// ' '
+    FILENAME != "listed" { has[FILENAME, $0]; if (FILENAME == "copied") copied[$0]; next }
+    { name = $1 "//"; parent = $1; sub("/[^/]*$", "", parent) }
+    ("folders", $0) in has { unchanged[$1] }
+    /directory$/ && ($1 == "." || parent in stayed && ($1 in unchanged || parent in unchanged)) { stayed[$1] }
+    name in copied && (!(("pending", name) in has) || ("equal", name) in has && parent in stayed) {
+      print >"verified"
+      delete copied[name]
+    }
+    END { for (name in copied) print name }' folders pending equal copied listed >unverified
+}
+
+verify_changes() {
+  list "$old" listed "$identity"
+  [ $? != 2 ] && scope_changes || return 1
+  # A later write then gets a later time. A page that is mapped tells of a write only if it has been flushed since its
+  # last one, so the flush comes between the listing and the reading.
+  sleep 1 && sync -f "$old" || return 1
+  say "phase copy"
+  copy_beside_workload
+  flush_copy
+  say "phase verify"
+  list_equal && arguments equal >scope || return 1
+  keep_allocation 2>/dev/null
+  ! can_flag || flagged "$old" '' | sed 's|^[^ ]* \(.*\)|\1//|' >>flagged || return 1
+  record_verified
+}
+
+seconds_since_boot() { read -r seconds _ </proc/uptime && echo "${seconds%.*}"; }
+
+# Each round leaves what changed during it, so they go on while they get much shorter.
+verify_in_rounds() {
+  can_trust_change_times && : >verified && : >flagged && list_copy unverified || return 1
+  before=
+  while began=$(seconds_since_boot) && verify_changes; do
+    took=$(($(seconds_since_boot) - began))
+    if [ "$took" -le 3 ] || [ $((took * 3)) -gt $((${before:-took * 2} * 2)) ]; then
+      scope=
+      : >has-verified
+      return
+    fi
+    before=$took
+  done
+  scope=
+  return 1
+}
+
+first() {
+  check_fit
+  clear_flags
+  verify_in_rounds && return
+  say "phase copy"
+  copy_beside_workload
+  flush_copy
+}
+
+await_signal() {
+  : >waiting
+  waited=0
+  until read -r word <"$signal"; [ -n "$word" ]; do
+    [ $((waited += 1)) -le "$longest_wait" ] || exit 0
+    sleep 0.1 2>/dev/null || sleep 1 2>/dev/null
+  done
+  report "signal=$word"
+}
+
+last() {
+  say "phase copy"
+  if [ -e has-verified ] && list "$old" listed "$identity" && scope_changes; then report changes; else clear_flags; fi
+  copy || fail "rsync could not copy everything"
+  flush_copy
+  say "phase verify"
+  verify
+  ! has_capability 21 || report trusted
+  keep_allocation || fail "rsync could not copy everything"
+  ! can_allocate || [ -e unfilled ] || report allocation
+  if [ -n "$scope" ]; then
+    mirror_top || fail "rsync could not copy everything"
+    [ "$(find "$new" | sed -n '$=')" = "$(sed -n '$=' listed)" ] || fail "the two volumes do not have the same files"
+    { printf '.\0'; arguments flagged pending; } >scope
+  fi
+  keep_flags
+  flush_copy
+}
+
 case $job in
   tools)
     check_tools /proc
@@ -246,25 +446,12 @@ case $job in
   empty)
     is_empty "$new" || fail "the new volume is not empty, and a copy would overwrite what it holds"
     ! is_part_of_old || fail "the new volume is the old one, or a folder in it" ;;
-  first)
+  *)
+    cd "$scratch" || fail "the pod has no folder for its lists"
     check_tools "$new"
-    check_fit
-    clear_flags
-    say "phase copy"
-    # Files come and go meanwhile. 24 says only that; 23 may also mean what the new volume cannot hold.
-    copy || [ $? = 24 ] || copy || [ $? = 24 ] || fail "rsync could not copy everything"
-    flush_copy ;;
-  last)
-    check_tools "$new"
-    say "phase copy"
-    clear_flags
-    copy || fail "rsync could not copy everything"
-    flush_copy
-    say "phase verify"
-    verify
-    ! has_capability 21 || report trusted
-    keep_allocation
-    keep_flags
-    flush_copy ;;
+    hide_server_entries
+    [ "$job" = last ] || first
+    [ "$job" != both ] || await_signal
+    [ "$job" = first ] || last ;;
 esac
 say "phase done"

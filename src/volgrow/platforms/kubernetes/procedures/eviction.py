@@ -77,6 +77,7 @@ class VolumeUsers:
     namespace: str
     pv_name: str | None
     nodes: set[str] = field(default_factory=set)
+    helper_node: str = ""  # where our own pod keeps it attached
     _running: dict[str, DetailedPod] = field(default_factory=dict)  # by UID, until it is seen to have ended
 
     def see(self, pods: Sequence[DetailedPod]) -> None:
@@ -93,7 +94,7 @@ class VolumeUsers:
         began = self.client.now()
 
         async def obstacle() -> str | None:
-            attached = await self._attached()
+            attached = await self._attached() - {self.helper_node}
             for node in sorted(self.nodes | attached):
                 try:
                     if name := await self._orphan_on(node):

@@ -13,10 +13,13 @@ from volgrow.kube.resources import Json
 from volgrow.platforms.kubernetes.causes.facts import as_pvc
 from volgrow.platforms.kubernetes.procedures.helper_pod import (
     HELPER_PERMISSIONS,
+    PodPlacement,
+    PodSettings,
     dry_run_helper,
     find_helper,
     helper_manifest,
     helper_name,
+    placement_in_template,
     remove_helper,
     start_helper,
 )
@@ -115,7 +118,8 @@ async def plan_finish(
     await require_permissions(client, namespace, HELPER_PERMISSIONS, f"{view.target}: --finish")
     manifest = helper_manifest(
         helper_name(FINISH.name, view.name),
-        options.image or "",
+        PodSettings.read(options.image, options.pod_overrides),
+        await placement_in_template(client, namespace, view.name) or PodPlacement(),
         ["sleep", str(_POD_SECONDS)],
         {"/volume": view.name},
         _POD_SECONDS,

@@ -2,17 +2,56 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
-from volgrow.core.errors import Refused
+import msgspec
+
+from volgrow.core.errors import BadInput, Refused
 from volgrow.kube.client import ApiClient
 from volgrow.kube.errors import ApiError
 from volgrow.kube.rbac import permissions
-from volgrow.kube.resources import Json
-from volgrow.platforms.kubernetes.objects.full import PODS, DetailedPod
+from volgrow.kube.resources import NAMESPACES, Json, Resource
+from volgrow.platforms.kubernetes.objects.full import PODS, ContainerStatus, DetailedPod
 from volgrow.platforms.kubernetes.procedures.pods import HELPER_LABEL, Waiting, until_clear
 
 HELPER_PERMISSIONS = permissions("get create delete", PODS)
+HELPER_CONTAINER = "helper"
 _NOBODY = 65534
+_USER_RANGE = "openshift.io/sa.scc.uid-range"
+_CORDON = {"key": "node.kubernetes.io/unschedulable", "operator": "Exists"}
+_WORKLOADS = (
+    Resource("apps/v1", "StatefulSet", "statefulsets", Json),
+    Resource("apps/v1", "Deployment", "deployments", Json),
+    Resource("batch/v1", "CronJob", "cronjobs", Json),
+)
+# The first that is admitted is used. rsync's memory grows with the number of files, so limits come only if they must.
+_REQUESTS = {"cpu": "10m", "memory": "64Mi"}
+_RESOURCES: tuple[Json, ...] = (
+    {"requests": _REQUESTS},
+    {"requests": _REQUESTS, "limits": {"cpu": "1", "memory": "1Gi"}},
+    {},  # a LimitRange's defaults
+    {"limits": {"cpu": "250m", "memory": "256Mi"}},
+)
+_OVERRIDES_HINT = "--pod-overrides FILE changes its resources, labels and the like"
+# What the safety of the data rests on.
+_FIXED_FIELDS = frozenset(
+    [
+        "volumes",
+        "volumeMounts",
+        "volumeDevices",
+        "initContainers",
+        "restartPolicy",
+        "nodeName",
+        "image",
+        "command",
+        "args",
+        "readinessProbe",
+        "terminationMessagePath",
+    ]
+)
+_OneContainer = Annotated[list[Json], msgspec.Meta(min_length=1, max_length=1)]
 # A pod's name is also its host name, which has 63 characters at most.
 _READABLE_LENGTH = 30
 
@@ -22,9 +61,147 @@ def helper_name(job: str, pvc_name: str) -> str:
     return f"volgrow-{job}-{readable}-{hashlib.sha256(pvc_name.encode()).hexdigest()[:8]}"
 
 
+@dataclass(frozen=True, slots=True)
+class PodPlacement:
+    """What a helper takes from the workload's pod or its template, so that it can run wherever that does."""
+
+    node: str = ""  # where the workload runs
+    last_node: str = ""  # where it ran. That one may be drained or removed by now, so it is only preferred
+    tolerations: Sequence[Json] = ()
+    pull_secrets: Sequence[Json] = ()
+    node_selector: Json = field(default_factory=dict)
+    node_affinity: Json = field(default_factory=dict)
+    selinux: Json = field(default_factory=dict)  # with another label, its mount would lock the workload out
+
+    @classmethod
+    def of(cls, spec: Json, claim: str, node: str = "") -> "PodPlacement":
+        return cls(
+            node=node,
+            tolerations=spec.get("tolerations", ()),
+            pull_secrets=spec.get("imagePullSecrets", ()),
+            node_selector=spec.get("nodeSelector", {}),
+            node_affinity=spec.get("affinity", {}).get("nodeAffinity", {}),
+            selinux=_selinux_of(spec, claim),
+        )
+
+    @property
+    def spec(self) -> Json:
+        """With `nodeName` instead, a PVC that waits for its first consumer would never be bound."""
+        spec: Json = {"imagePullSecrets": self.pull_secrets, "securityContext": self.selinux}
+        term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [self.node or self.last_node]}]}
+        affinity = self.node_affinity
+        if self.node:
+            affinity = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
+        elif self.last_node:
+            affinity = affinity | {
+                "preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": term}]
+            }
+        return spec | {
+            "tolerations": [*self.tolerations, *([_CORDON] if self.node or self.last_node else [])],
+            "nodeSelector": {} if self.node else self.node_selector,
+            "affinity": {"nodeAffinity": affinity},
+        }
+
+
+def _selinux_of(spec: Json, claim: str) -> Json:
+    """The fields of a pod's securityContext that give it the label under which this pod uses the claim."""
+    own, volumes = spec.get("securityContext", {}), _volumes_of(spec, claim)
+    labels = [
+        container.get("securityContext", {}).get("seLinuxOptions") or own.get("seLinuxOptions")
+        for container in (*spec["containers"], *spec.get("initContainers", ()))
+        if any(mount["name"] in volumes for mount in container.get("volumeMounts", ()))
+    ]
+    label = labels[0] if labels else own.get("seLinuxOptions")
+    return {"seLinuxOptions": label, "seLinuxChangePolicy": own.get("seLinuxChangePolicy")}
+
+
+def _volumes_of(spec: Json, claim: str) -> set[str]:
+    volumes = spec.get("volumes", ())
+    return {each["name"] for each in volumes if each.get("persistentVolumeClaim", {}).get("claimName") == claim}
+
+
+async def placement_of(
+    client: ApiClient, namespace: str, claim: str, pods: Sequence[DetailedPod]
+) -> PodPlacement | None:
+    for pod in sorted(pods, key=lambda each: (each.has_ended or not each.spec.node_name, each.is_leaving)):
+        if found := await client.find(PODS.read_as(Json), pod.name, namespace):
+            return PodPlacement.of(found["spec"], claim, "" if pod.has_ended else pod.spec.node_name)
+    return None
+
+
+async def placement_in_template(client: ApiClient, namespace: str, claim: str) -> PodPlacement | None:
+    """For a workload that is scaled to 0, or between its runs."""
+    for resource in _WORKLOADS:
+        try:
+            workloads = (await client.list(resource, namespace)).items
+        except ApiError as error:
+            if not error.missing_permission:
+                raise
+            continue
+        for each in workloads:
+            spec, name = each["spec"].get("jobTemplate", each)["spec"], each["metadata"]["name"]
+            prefixes = {
+                f"{template['metadata'].get('name')}-{name}" for template in spec.get("volumeClaimTemplates", ())
+            }
+            if claim.rpartition("-")[0] in prefixes or _volumes_of(spec["template"]["spec"], claim):
+                return PodPlacement.of(spec["template"]["spec"], claim)
+    return None
+
+
+def _merged(base: object, changes: object) -> Any:
+    """As a JSON merge patch, except that a list is added to."""
+    if isinstance(base, list | tuple) and isinstance(changes, list):
+        return [*base, *changes]
+    if not isinstance(changes, dict):
+        return changes
+    base = base if isinstance(base, dict) else {}
+    result = base | {key: _merged(base.get(key), value) for key, value in changes.items()}
+    return {key: value for key, value in result.items() if value is not None}
+
+
+class _OverriddenMetadata(msgspec.Struct, forbid_unknown_fields=True):
+    labels: dict[str, str | None] = {}
+    annotations: dict[str, str | None] = {}
+
+
+class _Overrides(msgspec.Struct, forbid_unknown_fields=True, rename="camel"):
+    api_version: Literal["v1"] = "v1"
+    kind: Literal["Pod"] = "Pod"
+    metadata: _OverriddenMetadata = msgspec.field(default_factory=_OverriddenMetadata)
+    spec: Json = {}
+
+
+@dataclass(frozen=True, slots=True)
+class PodSettings:
+    """What the user chooses of our pods."""
+
+    image: str = ""
+    pod: Json = field(default_factory=dict)
+    container: Json = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, image: str | None, overrides_path: str | None) -> "PodSettings":
+        if overrides_path is None:
+            return cls(image or "")
+        from volgrow.kube.plain_yaml import read_first_document
+
+        document = read_first_document(Path(overrides_path), "file of pod overrides", typed=True)
+        try:
+            given = msgspec.convert(msgspec.to_builtins(document), _Overrides)
+            [container] = msgspec.convert(given.spec.pop("containers", [{}]), _OneContainer)
+        except (msgspec.ValidationError, TypeError) as error:
+            raise BadInput(f"{overrides_path} is not a part of a Pod with one container: {error}") from error
+        container.pop("name", None)
+        fixed = [*sorted(_FIXED_FIELDS & {*given.spec, *container}), *({HELPER_LABEL} & given.metadata.labels.keys())]
+        if fixed:
+            raise BadInput(f"{overrides_path} sets {fixed[0]}, which only volgrow can choose for its pods")
+        return cls(image or "", {"metadata": msgspec.to_builtins(given.metadata), "spec": given.spec}, container)
+
+
 def helper_manifest(
     name: str,
-    image: str,
+    settings: PodSettings,
+    place: PodPlacement,
     command: Sequence[str],
     mounts: Mapping[str, str],
     seconds: int,
@@ -40,21 +217,25 @@ def helper_manifest(
     list_name, path_name = ("volumeDevices", "devicePath") if is_block else ("volumeMounts", "mountPath")
     user = _NOBODY if root_with is None else 0
     container = {
-        "name": "helper",
-        "image": image,
+        "name": HELPER_CONTAINER,
+        "image": settings.image,
         "command": list(command),
         list_name: [{"name": volume, path_name: path} for volume, path in paths.items()],
         "securityContext": {
             "allowPrivilegeEscalation": False,
+            "readOnlyRootFilesystem": True,
             "capabilities": {"drop": ["ALL"], "add": list(root_with or ())},
         },
     }
-    return {
+    manifest = {
         "metadata": {
             "name": name,
             "labels": {HELPER_LABEL: "true", "sidecar.istio.io/inject": "false"},
-            # A mesh's sidecar would keep the pod from ever completing.
-            "annotations": {"linkerd.io/inject": "disabled"},
+            "annotations": {
+                "linkerd.io/inject": "disabled",
+                "karpenter.sh/do-not-disrupt": "true",
+                "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+            },
         },
         "spec": {
             "restartPolicy": "Never",
@@ -68,27 +249,58 @@ def helper_manifest(
                 "runAsNonRoot": user != 0,
                 "seccompProfile": {"type": "RuntimeDefault"},
             },
-            "containers": [container],
+            "containers": [_merged(container, settings.container)],
             "volumes": [
                 {"name": volume, "persistentVolumeClaim": {"claimName": mounts[path]}} for volume, path in paths.items()
             ],
         },
     }
+    built: Json = _merged(_merged(manifest, {"spec": place.spec}), settings.pod)
+    return built
 
 
-async def dry_run_helper(client: ApiClient, namespace: str, manifest: Json) -> Json | None:
-    """Raises unless admission takes the pod, and leaves it harmless. Returns what it became, or None if it exists."""
+async def _assigns_users(client: ApiClient, namespace: str) -> bool:
+    try:
+        return _USER_RANGE in (await client.get(NAMESPACES, namespace)).metadata.annotations
+    except ApiError as error:
+        if not error.missing_permission:
+            raise
+        return False
+
+
+async def _admit(client: ApiClient, namespace: str, manifest: Json) -> None:
     try:
         admitted = await client.create(PODS.read_as(Json), manifest, namespace, dry_run=True)
     except ApiError as error:
         if error.is_transient:
             raise
-        if not error.is_conflict:
-            raise Refused(f"namespace {namespace} does not admit the helper pod: {error}") from error
-        return None
+        if error.is_conflict:  # an earlier run's pod has the name, which is found only after admission
+            return
+        raise Refused(f"namespace {namespace} does not admit the helper pod: {error}. {_OVERRIDES_HINT}") from error
     if admitted["spec"].get("securityContext", {}).get("fsGroup") is not None:
         raise Refused("admission gives the helper pod an fsGroup, which would rewrite every file's group")
-    return admitted
+
+
+async def dry_run_helper(client: ApiClient, namespace: str, manifest: Json) -> Json:
+    """The manifest with a user and resources that admission takes. Raises if there are none, or it would do harm."""
+    if manifest["spec"].get("securityContext", {}).get("runAsUser") == _NOBODY and await _assigns_users(
+        client, namespace
+    ):
+        manifest = _merged(manifest, {"spec": {"securityContext": {"runAsUser": None, "runAsGroup": None}}})
+    [container], refusals = manifest["spec"]["containers"], []
+    for resources in [container["resources"]] if "resources" in container else _RESOURCES:
+        candidate = manifest | {"spec": manifest["spec"] | {"containers": [container | {"resources": resources}]}}
+        try:
+            await _admit(client, namespace, candidate)
+            return candidate
+        except Refused as error:
+            refusals.append(error)
+    raise next((each for each in refusals if "must specify" not in str(each)), refusals[0])
+
+
+def helper_status(pod: DetailedPod) -> ContainerStatus:
+    """A container that a webhook has added may outlive ours, so the pod's phase says little."""
+    return next((each for each in pod.status.container_statuses if each.name == HELPER_CONTAINER), ContainerStatus())
 
 
 async def find_helper(client: ApiClient, namespace: str, name: str) -> DetailedPod | None:
@@ -114,5 +326,5 @@ async def remove_helper(client: ApiClient, namespace: str, name: str, waiting: W
 async def start_helper(client: ApiClient, namespace: str, manifest: Json, waiting: Waiting) -> DetailedPod:
     """Replaces any that an earlier run left, since nothing shows that it is the pod that we would make."""
     await remove_helper(client, namespace, manifest["metadata"]["name"], waiting)
-    await dry_run_helper(client, namespace, manifest)  # a resumed run has no plan, and a plan may be hours old
-    return await client.create(PODS, manifest, namespace)
+    # A resumed run has no plan, and a plan may be hours old.
+    return await client.create(PODS, await dry_run_helper(client, namespace, manifest), namespace)

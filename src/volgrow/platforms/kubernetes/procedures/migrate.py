@@ -11,6 +11,12 @@ import msgspec
 from volgrow.core.errors import NotFound, Refused
 from volgrow.core.sizes import format_request, format_size
 from volgrow.platforms.kubernetes.objects.full import PVCS, RETAIN, DetailedPv, DetailedPvc
+from volgrow.platforms.kubernetes.procedures.helper_pod import (
+    PodPlacement,
+    PodSettings,
+    placement_in_template,
+    placement_of,
+)
 from volgrow.platforms.kubernetes.procedures.move import (
     MoveState,
     PlannedMove,
@@ -39,9 +45,7 @@ from volgrow.platforms.kubernetes.procedures.retained_pvs import (
 from volgrow.platforms.kubernetes.procedures.rsync_pod import (
     COPY_PERMISSIONS,
     Copier,
-    PodPlacement,
     not_copied,
-    placement_of,
 )
 from volgrow.platforms.kubernetes.procedures.shared_storage import shared_storage
 from volgrow.platforms.kubernetes.procedures.temporary_pvc import TemporaryPvc, new_temporary_name, split_annotations
@@ -54,6 +58,12 @@ from volgrow.workflow.runner import confirm_plan
 
 Turn = Callable[[], Awaitable[None]]  # raises NotYet while the claim's pods must not stop
 _DISMISS_SECONDS = 2
+
+_COMPARED = {
+    "changes": "each file that has changed. Unless the filesystem is ext4, XFS or btrfs, compare every file",
+    "contents": "every file, which keeps the pods stopped for as long as it takes to read both volumes",
+    "metadata": "all but the contents",
+}
 
 
 @dataclass(slots=True)
@@ -73,11 +83,18 @@ class _Migration:
         """No pod of ours may mount the old volume while the workload does."""
         return "ReadWriteOncePod" in self.swap.annotation.kept.access_modes or self._would_relabel
 
+    @property
+    def _depth(self) -> str:
+        """copy.sh looks at the filesystem itself, and may find that it must compare more."""
+        if not self.checksum:
+            return "metadata"
+        is_shared = any(mode.endswith("Many") for mode in self.swap.annotation.kept.access_modes)
+        return "contents" if is_shared or self._is_exclusive else "changes"
+
     def steps(self) -> list[Step]:
         swap, copier, annotation = self.swap, self.copier, self.swap.annotation
         volume = f"{format_size(annotation.requested_bytes or 0)} of class {annotation.class_name}"
         first = "" if self._is_exclusive else "check that the files fit, and copy them while the pods run"
-        last = f"copy what is left, and compare {'every file' if self.checksum else 'all but the contents'}"
         return [
             Step(act=self.staging.retain_all),
             swap.retain_step(),
@@ -88,13 +105,14 @@ class _Migration:
             Step(act=copier.follow, has_deadline=False),
             Step(act=self._start_first),
             Step(sentence=first, act=copier.follow, has_deadline=False),
-            Step(act=copier.remove),
-            Step(act=self.await_turn),
+            Step(act=self._await_turn),
             *swap.stop_steps(self.state.pods),
+            Step(sentence=f"copy what is left, and compare {_COMPARED[self._depth]}", act=self._signal),
+            Step(act=copier.follow, has_deadline=False),
             Step(act=self._start_proof),
             Step(act=copier.follow, has_deadline=False),
-            Step(act=partial(self._start_copy, "last")),
-            Step(sentence=last, act=copier.follow, has_deadline=False),
+            Step(act=self._start_last),
+            Step(act=copier.follow, has_deadline=False),
             Step(is_done=self._is_adopted, act=self._adopt, is_landmark=True),
             Step(act=self._stop_if_resumed),
             Step(act=copier.remove),
@@ -142,11 +160,29 @@ class _Migration:
 
     async def _start_first(self) -> None:
         if not self._is_exclusive:
-            await self._start_copy("first")
+            await self._start_copy("both")
+
+    async def _await_turn(self) -> None:
+        if await self.copier.give_way():
+            await self.copier.follow()
+        self.swap.users.helper_node = self.copier.node
+        if self.await_turn:
+            await self.await_turn()
+
+    async def _signal(self) -> None:
+        if not self._is_exclusive:
+            await self.staging.proved_volume()
+            await self.copier.signal()
+
+    async def _start_last(self) -> None:
+        if not self.copier.has_obeyed_signal:
+            await self._start_copy("last")
+        elif self._depth == "changes" and "changes" not in self.copier.said:
+            self.state.tell("every file was compared, since change times could not be used on this volume")
 
     async def _start_copy(self, job: str) -> None:
         await self.staging.proved_volume(self._examined_uid)
-        await self.copier.start(job, "contents" if self.checksum else "metadata")
+        await self.copier.start(job, self._depth)
 
     async def _is_adopted(self) -> bool:
         """Once the old PVC has gone, no pod can have written to it since the copy was verified."""
@@ -162,8 +198,9 @@ class _Migration:
         # A policy that protected the data goes on doing so, whatever the new class says.
         is_protected = annotation.source is not None and annotation.source.policy == RETAIN
         target = RecordedPv.of(pv, RETAIN if is_protected else pv.metadata.annotations.get(FIRST_POLICY))
+        copy_has = tuple(word for word in self.copier.said if not word.startswith("signal="))
         self.swap.pvs.annotation = msgspec.structs.replace(
-            annotation, target=target, target_is_disposable=pv.was_made_for(pvc), copy_has=tuple(self.copier.said)
+            annotation, target=target, target_is_disposable=pv.was_made_for(pvc), copy_has=copy_has
         )
         await self.swap.retain()
         self._is_verified = True
@@ -188,11 +225,11 @@ class _Migration:
 
 
 def _migration(
-    state: MoveState, annotation: SwapAnnotation, image: str, place: PodPlacement, *, checksum: bool
+    state: MoveState, annotation: SwapAnnotation, settings: PodSettings, place: PodPlacement, *, checksum: bool
 ) -> _Migration:
     client, namespace, claim = state.platform.client, state.namespace, state.claim
     staging = TemporaryPvc(client, namespace, claim, annotation.staging or new_temporary_name(claim), state.tell)
-    copier = Copier(client, namespace, claim, staging.name, image, place, state.tell)
+    copier = Copier(client, namespace, claim, staging.name, settings, place, state.tell)
     return _Migration(state, state.swap(annotation), copier, staging, checksum)
 
 
@@ -308,9 +345,11 @@ async def plan_migration(
     place = await placement_of(client, state.namespace, state.claim, state.pods)
     if place:
         state = replace(state, details=msgspec.structs.replace(state.details, tolerations=tuple(place.tolerations)))
+    place = place or await placement_in_template(client, state.namespace, state.claim)
     place = place or PodPlacement(tolerations=state.details.tolerations)
+    settings = PodSettings.read(options.image, options.pod_overrides)
     migration = _migration(
-        state, annotation or _new_annotation(state, options), options.image, place, checksum=options.checksum
+        state, annotation or _new_annotation(state, options), settings, place, checksum=options.checksum
     )
     migration.await_turn = await_turn
     warnings, at_best = [], annotation.copy_has if annotation and annotation.target else ()
@@ -371,7 +410,7 @@ async def procedure_to_abort(platform: PvcPlatform, namespace: str, claim: str, 
     """For `abort`, which never starts a pod, and so has no use for the image that a record names."""
     state = await read_move_state(platform, "migrate", namespace, claim, dialogue)
     if state.annotation:
-        steps = _migration(state, state.annotation, "", PodPlacement(), checksum=True).steps()
+        steps = _migration(state, state.annotation, PodSettings(), PodPlacement(), checksum=True).steps()
     else:
         staging = TemporaryPvc(platform.client, namespace, claim, "", state.tell)
         is_finished = state.is_swapped and await staging.is_gone()
