@@ -1,8 +1,11 @@
 """The commands, and the one place where an error becomes a message and an exit status."""
 
-from typing import Annotated
+import re
+from collections.abc import Sequence
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from volgrow.cli.abort import abort
 from volgrow.cli.autoscale import autoscale
@@ -10,20 +13,60 @@ from volgrow.cli.check_driver import check_driver
 from volgrow.cli.drift import drift
 from volgrow.cli.driver import driver
 from volgrow.cli.explain import explain
+from volgrow.cli.hints import hint
 from volgrow.cli.host_volumes import delete, mount, unmount
 from volgrow.cli.monitor import monitor
 from volgrow.cli.moves import migrate, rebind
-from volgrow.cli.output import note, say
+from volgrow.cli.output import note, print_json, say
 from volgrow.cli.plugin import plugin
 from volgrow.cli.resize import resize
 from volgrow.cli.status import status
 from volgrow.cli.volume_files import apply, validate
 from volgrow.cli.waste import waste
-from volgrow.core.errors import BadInput, ExitCode, VolgrowError
+from volgrow.core.errors import BadInput, ExitCode, VolgrowError, require_linux
 from volgrow.core.version import __version__
+
+_LINUX_ONLY = ("mount", "unmount", "plugin", "resizer", "driver", "check-driver")
+_SECTIONS = {
+    "When a disk is full or a resize is stuck": ("explain", "status", "resize", "abort"),
+    "Kubernetes: other sizes, and where they are declared": ("waste", "drift", "migrate", "rebind", "delete"),
+    "Volume files, for Nomad and this host": ("apply", "validate"),
+    "Services": ("autoscale", "monitor"),
+    "Linux only: this host's volumes, and CSI": _LINUX_ONLY,
+}
+_WANTS_JSON = re.compile(r"(^|\0)(-o|--output)[=\0]?json($|\0)")
+
+
+class _Commands(TyperGroup):
+    _typed: Sequence[str] = ()
+
+    def format_commands(self, _: Any, formatter: Any) -> None:
+        for heading, names in _SECTIONS.items():
+            with formatter.section(heading):
+                limit = formatter.width - 16
+                formatter.write_dl([(name.ljust(12), self.commands[name].get_short_help_str(limit)) for name in names])
+
+    def parse_args(self, context: Any, words: list[str]) -> list[str]:
+        self._typed = list(words)
+        if words and words[0] in _LINUX_ONLY and not {"-h", "--help"} & set(words):
+            require_linux(words[0])
+        return super().parse_args(context, words)
+
+    def invoke(self, context: Any) -> Any:
+        try:
+            return super().invoke(context)
+        except (VolgrowError, typer.TyperException) as error:
+            refusal = error if isinstance(error, VolgrowError) else BadInput(error.format_message())
+            if _WANTS_JSON.search("\0".join(self._typed)) and not refusal.has_printed_results:
+                print_json({"error": str(refusal), "cause": refusal.cause, "exit_status": refusal.exit_code})
+            if refusal.exit_code is ExitCode.BAD_INPUT and (meant := hint(self._typed)):
+                raise BadInput(f"{refusal}\n{meant}") from None
+            raise
+
 
 # Plain help loads no Rich, and a plain traceback shows no local variable, which could be a secret.
 app = typer.Typer(
+    cls=_Commands,
     no_args_is_help=True,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
@@ -57,24 +100,8 @@ def resizer() -> None:
 
 
 for command in (
-    status,
-    resize,
-    explain,
-    waste,
-    drift,
-    rebind,
-    migrate,
-    abort,
-    apply,
-    validate,
-    mount,
-    unmount,
-    delete,
-    autoscale,
-    monitor,
-    resizer,
-    driver,
-    check_driver,
+    *(explain, status, resize, abort, waste, drift, migrate, rebind, delete, apply, validate),
+    *(autoscale, monitor, mount, unmount, resizer, driver, check_driver),
 ):
     app.command()(command)
 app.add_typer(plugin, name="plugin")

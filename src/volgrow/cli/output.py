@@ -4,19 +4,19 @@ import json
 import os
 import re
 import shutil
-import signal
 import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
-from volgrow.core.errors import ExitCode, Refused
+from volgrow.core.errors import ExitCode, Refused, VolgrowError
 from volgrow.core.sizes import format_size
 from volgrow.core.text import one_line, printable
 from volgrow.diagnosis.report import Report, State
 
 _UNSEEN_SHOWN = 5
+_KILLED_BY_SIGPIPE = 141
 STATE_STYLES = {"ready": "green", "growing": "cyan", "waiting": "yellow", "failed": "bold red", "unmeasured": "yellow"}
 
 
@@ -53,7 +53,7 @@ def say(text: str) -> None:
     try:
         _write(text, sys.stdout)
     except BrokenPipeError:
-        sys.exit(128 + signal.SIGPIPE)  # as other tools end under `| head`
+        sys.exit(_KILLED_BY_SIGPIPE)  # as other tools end under `| head`
     except OSError as error:
         raise Refused(f"cannot print the result: {error.strerror}; any change that was made stands") from error
 

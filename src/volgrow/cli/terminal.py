@@ -67,16 +67,18 @@ class Terminal:
         """With `fields`, an operation that fails partway first prints what it has done, as JSON."""
         try:
             return self._run(operation)
-        except (VolgrowError, KeyboardInterrupt):
+        except (VolgrowError, KeyboardInterrupt) as error:
             if fields and self._finished:
                 print_json(list(map(fields, self._finished)))
+                if isinstance(error, VolgrowError):
+                    error.has_printed_results = True
             raise
 
     def _run(self, operation: Coroutine[Any, Any, Result]) -> Result:
         import asyncio  # `--help` does not need it
 
         if self._runs_procedures:
-            _treat_as_ctrl_c(signal.SIGTERM, signal.SIGHUP)
+            _treat_as_ctrl_c(signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM))  # Windows has none
         try:
             return asyncio.run(operation)
         except KeyboardInterrupt:

@@ -1,5 +1,6 @@
 """The one way to report a predictable failure. A message names the object, the cause and the way out."""
 
+import sys
 from enum import IntEnum
 
 
@@ -15,6 +16,7 @@ class VolgrowError(Exception):
     """A failure that the user can act on. `cause` is an id from the table of causes, where one fits."""
 
     exit_code = ExitCode.FAILED
+    has_printed_results = False  # of a run that failed partway. Stdout holds only one JSON document
 
     def __init__(self, message: str, *, cause: str | None = None) -> None:
         super().__init__(message)
@@ -45,3 +47,8 @@ class CannotLook(VolgrowError):
     """The platform is unreachable, or does not let us read."""
 
     exit_code = ExitCode.CANNOT_LOOK
+
+
+def require_linux(what: str) -> None:
+    if not sys.platform.startswith("linux"):
+        raise BadInput(f"{what} needs Linux. Here volgrow can work on Kubernetes, on Nomad and on pasted text")

@@ -145,7 +145,7 @@ def parse_size_request(text: str) -> SizeRequest:
         return SizeRequest(is_max=True)
     amount = text.removeprefix("+")
     adds = amount != text
-    if amount.endswith("%"):
+    if amount.endswith("%") and not amount.startswith("-"):
         if not adds:
             raise _bad(text, f"is ambiguous; write +{amount} to grow by that much")
         return SizeRequest(share=1 + parse_percent(amount))

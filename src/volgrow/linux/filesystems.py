@@ -1,13 +1,13 @@
 """Measuring a mounted filesystem. statvfs leaves out metadata, so XFS and btrfs are asked for their own sizes."""
 
 import errno
-import fcntl
 import os
 import struct
 import uuid
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 from volgrow.core.sizes import MIB
 from volgrow.core.view import Usage
@@ -16,6 +16,12 @@ from volgrow.linux.files import opened
 UNUSABLE_TAIL_BYTES = MIB  # XFS drops a last group of under 64 blocks, and btrfs part of a sector
 SMALLEST_BTRFS_BYTES = 256 * MIB  # mkfs would make a smaller one, but the kernel refuses to resize to less
 _XFS_GEOMETRY, _BTRFS_INFO, _BTRFS_DEVICE_INFO = 0x80705864, 0x8400941F, 0xD000941E
+
+
+def ioctl(fd: int, request: int, argument: Any) -> Any:
+    import fcntl  # Windows has none, and reads a pasted lsblk into the same layers
+
+    return fcntl.ioctl(fd, request, argument)
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,7 +33,7 @@ class XfsGeometry:
     @classmethod
     def read(cls, point: Path) -> "XfsGeometry":
         with opened(point) as fd:
-            answer = fcntl.ioctl(fd, _XFS_GEOMETRY, bytes(112))
+            answer = ioctl(fd, _XFS_GEOMETRY, bytes(112))
         block_bytes, group_blocks, blocks = struct.unpack_from("=I4xI20xQ", answer)
         return cls(block_bytes, blocks * block_bytes, group_blocks * block_bytes)
 
@@ -43,11 +49,11 @@ def btrfs_devices(point: Path) -> tuple[str, list[BtrfsDevice]]:
     """The filesystem's UUID, and its devices."""
     devices = []
     with opened(point) as fd:
-        last_devid, fsid = struct.unpack_from("=Q8x16s", fcntl.ioctl(fd, _BTRFS_INFO, bytes(1024)))
+        last_devid, fsid = struct.unpack_from("=Q8x16s", ioctl(fd, _BTRFS_INFO, bytes(1024)))
         for devid in range(1, last_devid + 1):
             answer = bytearray(struct.pack("=Q4088x", devid))
             try:
-                fcntl.ioctl(fd, _BTRFS_DEVICE_INFO, answer)
+                ioctl(fd, _BTRFS_DEVICE_INFO, answer)
             except OSError as error:
                 if error.errno == errno.ENODEV:  # a device that was removed leaves its number unused
                     continue

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import MISSING, dataclass, fields, is_dataclass
 from typing import Any, NamedTuple
 
-from volgrow.core.errors import BadInput
+from volgrow.core.errors import BadInput, require_linux
 from volgrow.core.targets import MOUNTS, Target
 from volgrow.core.text import quoted
 
@@ -136,6 +136,10 @@ def check_usage(command: str, target: Target, *settings: object) -> None:
     known, given = {name for name, _, _ in options}, {name: value for name, value, is_given in options if is_given}
     for name in given:
         _check_target(FLAGS[name], target)
+    if target.kind in _THIS_HOST.kinds:
+        require_linux("a volume or a path of this machine")
+    if "leader_election" in given:
+        require_linux("--leader-election")
     for name, value in given.items():
         flag = FLAGS[name]
         if flag.value and not flag.value[0].fullmatch(str(value)):

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple
 
-from volgrow.core.errors import BadInput
+from volgrow.core.errors import BadInput, require_linux
 from volgrow.core.targets import BARE_KINDS, MOUNTS, Target
 
 if TYPE_CHECKING:
@@ -41,6 +41,10 @@ def entry_for(target: Target) -> "Entry":
     return entry
 
 
+def is_kind(word: str) -> bool:
+    return word.lower() in _KINDS
+
+
 def parse_target(text: str) -> Target:
     if text.startswith("/"):
         return Target(MOUNTS.kind, text)
@@ -57,4 +61,5 @@ def host_id(text: str) -> str:
     target = parse_target(text) if "/" in text else Target("host", text)
     if target.kind != "host" or not target.name:
         raise BadInput(f"{text!r} is not a volume on this host, and this command works only here")
+    require_linux("a volume of this machine")
     return target.name

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from volgrow.core.errors import BadInput, ExitCode, VolgrowError
+from volgrow.core.errors import BadInput, ExitCode, VolgrowError, require_linux
 from volgrow.core.text import printable
 from volgrow.core.version import __version__
 from volgrow.resizer.go_flags import CommandLine, HelpWanted, describe_flags, parse_flags
@@ -43,6 +43,7 @@ def main(argv: list[str] | None = None) -> int:
         return ExitCode.DONE
     start_logging()
     try:
+        require_linux("the resizer")
         return _run(_start(line))
     except VolgrowError as error:
         log.error("Cannot go on", extra={"err": str(error)})

@@ -3,7 +3,7 @@
 import asyncio
 import signal
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
@@ -18,10 +18,9 @@ def stop_requests() -> Iterator[asyncio.Event]:
             task.cancel()
         stop.set()
 
-    for number in _STOP_SIGNALS:
-        loop.add_signal_handler(number, on_signal)
-    try:
+    with ExitStack() as handlers:
+        with suppress(NotImplementedError):  # on Windows, where Ctrl-C then cancels the task at once
+            for number in _STOP_SIGNALS:
+                loop.add_signal_handler(number, on_signal)
+                handlers.callback(loop.remove_signal_handler, number)
         yield stop
-    finally:
-        for number in _STOP_SIGNALS:
-            loop.remove_signal_handler(number)

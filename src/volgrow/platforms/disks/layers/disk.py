@@ -1,7 +1,6 @@
 """The bottom of a stack: a disk, which only its provider can enlarge, and a multipath map over its paths."""
 
 import ctypes
-import fcntl
 import struct
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,6 +9,7 @@ from pathlib import Path
 
 from volgrow.core.sizes import format_size
 from volgrow.linux.files import opened
+from volgrow.linux.filesystems import ioctl
 from volgrow.platforms.disks.devices import SYSFS_SECTOR_BYTES, BlockDevice, ReadLayer
 from volgrow.platforms.disks.stack import BlockLayer, LayerPlan, LayerStep, round_down
 
@@ -114,7 +114,7 @@ def _identify_namespace(device: BlockDevice) -> int:
         _IDENTIFY, int(device.text("nsid")), ctypes.addressof(answer), len(answer), _TIMEOUT_MS
     )
     with opened(Path(device.path)) as fd:
-        fcntl.ioctl(fd, _NVME_ADMIN, command)
+        ioctl(fd, _NVME_ADMIN, command)
     return int.from_bytes(answer.raw[:8], "little") * device.sector_bytes()
 
 
@@ -125,6 +125,6 @@ def _read_capacity(device: BlockDevice) -> int:
     with opened(Path(device.path)) as fd:
         # A disk that has grown may answer the first command with only the news of that.
         for _ in range(2):
-            fcntl.ioctl(fd, _SG_IO, header)
+            ioctl(fd, _SG_IO, header)
     last_sector, sector_bytes = struct.unpack_from(">QI", answer.raw)
     return int((last_sector + 1) * sector_bytes)
