@@ -1,11 +1,10 @@
-"""volgrow as it would run on Windows, as far as hiding what Windows lacks can show. With no arguments it only imports."""
+"""volgrow as it would run on Windows, as far as hiding what Windows lacks can show. Alone, it only imports."""
 
 import asyncio
 import importlib
 import os
 import pkgutil
 import signal
-import socket
 import sys
 
 import aiohttp  # noqa: F401, since libraries must see the real platform
@@ -13,7 +12,6 @@ import aiohttp  # noqa: F401, since libraries must see the real platform
 _MODULES = "fcntl pwd grp resource termios tty uvloop grpc google"
 _NAMES = {
     signal: "SIGHUP SIGPIPE SIGKILL",
-    socket: "AF_UNIX",
     os: "getuid geteuid statvfs uname chown fchown fchmod major minor makedev O_NOFOLLOW O_DIRECTORY O_CLOEXEC",
 }
 _PORTABLE = "autoscale cli core diagnosis kube operations paste platforms.kubernetes platforms.nomad spec workflow"

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
-from volgrow.core.errors import ExitCode, Refused, VolgrowError
+from volgrow.core.errors import ExitCode, Refused
 from volgrow.core.sizes import format_size
 from volgrow.core.text import one_line, printable
 from volgrow.diagnosis.report import Report, State

@@ -159,12 +159,15 @@ def _replace(path: Path, data: bytes) -> None:
     try:
         with os.fdopen(descriptor, "wb") as stream:
             stream.write(data)
-            with contextlib.suppress(PermissionError):  # only root may give a file away
+            with contextlib.suppress(
+                PermissionError, AttributeError
+            ):  # only root may give a file away, and not on Windows
                 os.fchown(descriptor, found.st_uid, found.st_gid)
-            os.fchmod(descriptor, stat.S_IMODE(found.st_mode))
+            Path(temporary).chmod(stat.S_IMODE(found.st_mode))
             stream.flush()
             os.fsync(descriptor)
         Path(temporary).replace(path)
     finally:
         Path(temporary).unlink(missing_ok=True)
-    sync(path.parent)
+    if hasattr(os, "O_DIRECTORY"):  # Windows cannot open a folder
+        sync(path.parent)
