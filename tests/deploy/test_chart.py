@@ -1,6 +1,7 @@
 """The autoscaler's Helm chart, installed on a real API server."""
 
 import json
+import shutil
 
 import pytest
 import yaml
@@ -125,3 +126,49 @@ def test_the_installed_monitor_exports_a_claim_and_logs_in_to_prometheus_from_a_
         assert workload.sign_in("watch-monitor").refusals() == set()
     finally:
         helm(workload, "uninstall", "watch")
+
+
+def objects_of(chart, *flags):
+    return list(yaml.safe_load_all(run(require_tool("helm"), "template", "grow", chart, *flags).stdout))
+
+
+def test_with_the_prometheus_operator_it_is_scraped_and_its_alerts_link_to_the_runbook(tmp_path):
+    values = f"image={IMAGE},monitor.enabled=true,podLabels.team=db,prometheusOperator.labels.release=stack"
+    flags = (
+        "--set",
+        values,
+        "--set=prometheusOperator.docsUrl=https://docs.example.com/,prometheusOperator.alertLabels.to=db",
+    )
+    assert not {"PodMonitor", "PrometheusRule"} & {each["kind"] for each in objects_of(CHART, *flags)}
+    made = objects_of(CHART, *flags, "--api-versions=monitoring.coreos.com/v1/PodMonitor")
+    monitor, rule = (each for each in made if each["metadata"]["labels"].get("release") == "stack")
+
+    selector, pods = (
+        monitor["spec"]["selector"],
+        [each["spec"]["template"] for each in made if "replicas" in each.get("spec", ())],
+    )
+    for labels in (pod["metadata"]["labels"] for pod in pods):
+        assert (selector["matchLabels"] | {"team": "db"}).items() <= labels.items()
+        assert labels["app.kubernetes.io/name"] in selector["matchExpressions"][0]["values"]
+    (tmp_path / "rules.json").write_text(json.dumps(rule["spec"]))
+    run(require_tool("promtool"), "check", "rules", tmp_path / "rules.json")
+    rules = [each for group in rule["spec"]["groups"] for each in group["rules"]]
+    links = {
+        each["annotations"]["runbook_url"].partition("#")[0] for each in rules if "runbook_url" in each["annotations"]
+    }
+    assert len(pods) == 2 and links and all(link.startswith("https://docs.example.com/") for link in links)
+    assert all((CHART.parents[2] / "docs" / link.rpartition("/")[2]).is_file() for link in links)
+    assert all(each["labels"].keys() >= {"severity", "to"} for each in rules)
+
+
+def test_as_a_subchart_on_openshift_it_has_names_of_its_own_and_no_fixed_user(tmp_path):
+    shutil.copytree(CHART, tmp_path / "charts/volgrow-autoscale")
+    dependency = {"name": "volgrow-autoscale", "version": __version__, "condition": "volgrow-autoscale.enabled"}
+    parent = {"apiVersion": "v2", "name": "shop", "version": "1.0.0", "dependencies": [dependency]}
+    (tmp_path / "Chart.yaml").write_text(json.dumps(parent))
+    values = f"--set=volgrow-autoscale.enabled=true,volgrow-autoscale.image={IMAGE}"
+    made = objects_of(tmp_path, values, "--api-versions=security.openshift.io/v1")
+    assert {each["metadata"]["name"] for each in made} == {"grow-volgrow"}
+    [pod] = (each["spec"]["template"]["spec"] for each in made if each["kind"] == "Deployment")
+    assert pod["securityContext"] == {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
+    assert pod["serviceAccountName"] == "grow-volgrow"

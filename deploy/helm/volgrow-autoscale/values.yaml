@@ -43,6 +43,29 @@ resources:
     cpu: 10m
     memory: 128Mi
 
+# A PodMonitor, and a PrometheusRule with volgrow's alerts.
+prometheusOperator:
+  # true, false, or auto for wherever the cluster has those kinds.
+  enabled: auto
+  # Those by which your Prometheus selects them, such as release: kube-prometheus-stack
+  labels: {}
+  # Added to every alert, for routing.
+  alertLabels: {}
+  # Where you serve volgrow's docs folder, for the alerts' runbook links.
+  docsUrl: ""
+
+# The user and the group are 65532 unless they are set here, or OpenShift assigns them.
+podSecurityContext:
+  runAsNonRoot: true
+  seccompProfile:
+    type: RuntimeDefault
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+
+podLabels: {}
 podAnnotations: {}
 priorityClassName: ""
 nodeSelector: {}

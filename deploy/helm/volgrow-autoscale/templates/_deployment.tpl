@@ -14,7 +14,7 @@ spec:
     matchLabels: {{- .labels | nindent 6 }}
   template:
     metadata:
-      labels: {{- .labels | nindent 8 }}
+      labels: {{ merge (fromYaml .labels) $values.podLabels | toJson }}
       annotations: {{ toJson $values.podAnnotations }}
     spec:
       serviceAccountName: {{ .name | quote }}
@@ -23,12 +23,11 @@ spec:
       {{ . }}: {{ get $values . | toJson }}
       {{- end }}
       {{- end }}
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        seccompProfile:
-          type: RuntimeDefault
+      {{- $user := dict "runAsUser" 65532 "runAsGroup" 65532 }}
+      {{- if .root.Capabilities.APIVersions.Has "security.openshift.io/v1" }}
+      {{- $user = dict }}
+      {{- end }}
+      securityContext: {{ mergeOverwrite $user $values.podSecurityContext | toJson }}
       containers:
         - name: {{ .container }}
           image: {{ required "set image to the one that you built from volgrow's Dockerfile" $values.image | quote }}
@@ -66,11 +65,7 @@ spec:
             periodSeconds: 30
             timeoutSeconds: 10
           resources: {{ toJson $values.resources }}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities:
-              drop: [ALL]
+          securityContext: {{ toJson $values.securityContext }}
       {{- with $files.name }}
           volumeMounts:
             - name: prometheus-login

@@ -1,3 +1,8 @@
+{{- /* As a subchart it shares the release's name with its parent's objects. */}}
+{{- define "volgrow.name" -}}
+{{ .Release.Name }}{{ if contains "/charts/" .Template.BasePath }}-volgrow{{ end }}
+{{- end }}
+
 {{- define "volgrow.labels" -}}
 app.kubernetes.io/name: {{ .Chart.Name }}
 app.kubernetes.io/instance: {{ .Release.Name | quote }}

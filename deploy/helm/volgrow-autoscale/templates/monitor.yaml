@@ -1,5 +1,5 @@
 {{- if .Values.monitor.enabled }}
-{{- $name := printf "%s-monitor" .Release.Name }}
+{{- $name := printf "%s-monitor" (include "volgrow.name" .) }}
 {{- $namespace := quote .Release.Namespace }}
 {{- $labels := include "volgrow.monitorLabels" . }}
 {{ include "volgrow.deployment" (dict "root" . "name" $name "labels" $labels "container" "monitor" "replicas" 1 "args" .Values.monitor.extraArgs) }}

@@ -1,5 +1,5 @@
 {{- if .Values.autoscale.enabled }}
-{{- $name := quote .Release.Name }}
+{{- $name := quote (include "volgrow.name" .) }}
 {{- $namespace := quote .Release.Namespace }}
 apiVersion: v1
 kind: ServiceAccount
