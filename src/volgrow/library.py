@@ -50,6 +50,8 @@ class Where(TypedDict, total=False):
     selector: str | None
     kubeconfig: str | None
     context: str | None
+    as_user: str | None
+    storage_class: str | None
     state_dir: str | None
 
 

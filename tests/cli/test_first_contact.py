@@ -8,7 +8,7 @@ import pytest
 import typer
 
 from tests.support.host import run_here
-from tests.support.programs import run
+from tests.support.programs import VOLGROW, run
 from volgrow.cli.app import app
 
 CHECKOUT = Path(__file__).parents[2]
@@ -70,3 +70,20 @@ def test_without_unix_a_cluster_is_read_and_changed(namespace):
     without_unix("rebind", "pvc/data", "--class", namespace.storage_class(), "--dry-run", env=env)
     without_unix("resize", "pvc/data", "2Gi", "--no-wait", env=env, expect=None)
     assert namespace.admin.get(claim)["spec"]["resources"]["requests"]["storage"] == "2Gi"
+
+
+@pytest.mark.root
+def test_with_no_target_a_cluster_is_offered_or_meant(namespace, volgrow):
+    namespace.bound_claim("data")
+    namespace.bound_claim("logs", spec={"storageClassName": (other := namespace.storage_class())})
+    env = {"KUBECONFIG": namespace.kubeconfig}
+
+    def targets(*arguments):
+        return [each["target"] for each in json.loads(volgrow(*arguments, "-o", "json", env=env).stdout)]
+
+    assert "  volgrow explain pvc -A\n" in volgrow("explain", env=env).stderr
+    assert targets("explain", "-n", namespace.name) == ["pvc/data", "pvc/logs"]
+    assert targets("status", "--class", other) == ["pvc/logs"]
+    assert "pvc/data" in run(Path(VOLGROW).with_name("kubectl-volgrow"), "status", env=env).stdout
+    assert "namespace shpo does not exist" in volgrow("status", "-n", "shpo", env=env, expect=1).stderr
+    assert "nobody may not list" in volgrow("status", "--as", "nobody", env=env, expect=4).stderr

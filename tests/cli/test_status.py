@@ -109,5 +109,5 @@ def test_watching_logs_in_once_and_says_when_a_claim_is_gone(namespace, start, t
 
 
 def test_a_host_with_no_volumes_points_to_the_other_places(state_dir):
-    assert "volgrow status pvc" in run_here("status").stderr
+    assert "volgrow status --mounts" in run_here("status").stderr
     assert run_here("status", "-o", "json").stdout == "[]\n"

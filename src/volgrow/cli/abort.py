@@ -22,6 +22,7 @@ def abort(
     namespace: options.Namespace = None,
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
+    as_user: options.As = None,
 ) -> None:
     """Undo what can be undone of an interrupted procedure, and release the workload.
 
@@ -30,7 +31,7 @@ def abort(
     from volgrow.operations import procedures as operation
     from volgrow.workflow.following import ChangeOptions
 
-    scope = options.scope(namespace, kubeconfig, context)
+    scope = options.scope(namespace, kubeconfig, context, as_user=as_user)
     how = ChangeOptions(dry_run=dry_run, timeout_seconds=options.seconds(timeout))
     parsed = parse_target(target)
     terminal = Terminal(yes=yes, runs_procedures=may_run_procedure("abort", parsed.kind, how))

@@ -16,7 +16,7 @@ from volgrow.core.durations import parse_duration
 from volgrow.core.errors import BadInput
 from volgrow.core.sizes import parse_size
 from volgrow.operations.flags import check_usage
-from volgrow.operations.targets import entry_for, parse_target
+from volgrow.operations.targets import entry_for
 from volgrow.workflow.platform import PlatformOptions
 
 T = TypeVar("T")
@@ -44,8 +44,8 @@ def parse_interval(text: str | None) -> timedelta | None:
 
 def autoscale(
     target: Annotated[
-        str, typer.Argument(metavar="[TARGET]", help="host, ID, pvc, pvc/NAME, nomad, nomad/ID or /PATH.")
-    ] = "host",
+        str | None, typer.Argument(metavar="[TARGET]", help="host, ID, pvc, pvc/NAME, nomad, nomad/ID or /PATH.")
+    ] = None,
     once: Annotated[bool, typer.Option("--once", help="Make one pass, print what it did, and exit.")] = False,
     dry_run: options.DryRun = False,
     limit: Annotated[
@@ -82,6 +82,7 @@ def autoscale(
     selector: options.Selector = None,
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
+    as_user: options.As = None,
     prometheus_url: prometheus.Url = None,
     prometheus_token_file: prometheus.TokenFile = None,
     prometheus_ca_file: prometheus.CaFile = None,
@@ -124,9 +125,11 @@ def autoscale(
     from volgrow.service.logs import LogFormat, start_logging
     from volgrow.workflow.fleet import AutoscaleOptions, ServiceOptions
 
-    chosen = parse_target(target)
+    scope = options.scope(
+        namespace, kubeconfig, context, selector, as_user=as_user, everywhere=all_namespaces, state_dir=state_dir
+    )
+    chosen = options.target_or_default(target, scope)
     entry = entry_for(chosen)
-    scope = options.scope(namespace, kubeconfig, context, selector, everywhere=all_namespaces, state_dir=state_dir)
     step = partial(parse_step, read_size=parse_size)
     limit_bytes = _flag("--limit", limit, partial(parse_bytes, read_size=parse_size))
     how = AutoscaleOptions(

@@ -68,6 +68,7 @@ def drift(
     selector: options.Selector = None,
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
+    as_user: options.As = None,
 ) -> None:
     """Find the sizes in Helm values and Git that a volume has outgrown.
 
@@ -77,7 +78,7 @@ def drift(
     """
     from volgrow.operations.drift import drift as compare
 
-    scope = options.scope(namespace, kubeconfig, context, selector, everywhere=all_namespaces)
+    scope = options.scope(namespace, kubeconfig, context, selector, as_user=as_user, everywhere=all_namespaces)
     rows = Terminal().run(compare(parse_target(target), scope, DriftOptions(repo=repo, write=write), note))
     if output is options.Format.JSON:
         print_json([asdict(row) for row in rows])

@@ -13,7 +13,6 @@ from volgrow.cli.output import exit_code, note, print_json, say
 from volgrow.cli.terminal import Terminal
 from volgrow.core.errors import ExitCode
 from volgrow.diagnosis.report import Report
-from volgrow.operations.targets import parse_target
 from volgrow.workflow.fields import finding_fields, report_fields
 from volgrow.workflow.platform import PlatformOptions
 
@@ -67,6 +66,8 @@ def explain(
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
     exec_df: options.Exec = False,
+    as_user: options.As = None,
+    of_class: options.OfClass = None,
     prometheus_url: prometheus.Url = None,
     prometheus_token_file: prometheus.TokenFile = None,
     prometheus_ca_file: prometheus.CaFile = None,
@@ -76,7 +77,8 @@ def explain(
 ) -> None:
     """Say why a resize is stuck, whether that clears itself, and what to run next.
 
-    With no target, this host's volumes. With -A, only those that need attention. Exits 1 if any has failed or is
+    With no target, this host's volumes, or PVCs if a flag says Kubernetes.
+    With -A, only those that need attention. Exits 1 if any has failed or is
     full, else 3 if any is unfinished.
 
     Example: volgrow explain pvc/data -n shop
@@ -84,8 +86,17 @@ def explain(
     gc.freeze()  # or loading the rules sets off a search of all that Typer has built
     from volgrow.operations import explain as operation
 
-    scope = options.scope(namespace, kubeconfig, context, selector, everywhere=all_namespaces, state_dir=state_dir)
-    wanted = operation.default_target(files or ()) if target is None else parse_target(target)
+    scope = options.scope(
+        namespace,
+        kubeconfig,
+        context,
+        selector,
+        as_user=as_user,
+        of_class=of_class,
+        everywhere=all_namespaces,
+        state_dir=state_dir,
+    )
+    wanted = options.target_or_default("pvc" if files and target is None else target, scope)
     source = prometheus.source(
         prometheus_url, prometheus_token_file, prometheus_ca_file, prometheus_header, prometheus_label
     )
@@ -104,7 +115,7 @@ def explain(
     shown = [report for report in reports if report.needs_attention or not all_namespaces]
     _print(shown, output, once_per_cause=bool(files))
     if not reports:
-        note("No volumes.")
+        options.note_nothing_found(target, wanted)
     elif all_namespaces:
         note(operation.sweep_summary(reports))
     raise typer.Exit(ExitCode.FAILED if any(report.is_outage for report in reports) else exit_code(reports))

@@ -95,6 +95,7 @@ def delete(
     state_dir: options.StateDir = None,
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
+    as_user: options.As = None,
 ) -> None:
     """Delete a volume on this host, or a PV that a migration or a rebind left, with its data.
 
@@ -107,7 +108,7 @@ def delete(
         if keep_data:
             raise BadInput(f"--keep-data is for a volume on this host, and {target} is not one")
         how, terminal = ChangeOptions(dry_run=dry_run, timeout_seconds=options.seconds(timeout)), Terminal(yes=yes)
-        scope = options.scope(None, kubeconfig, context, state_dir=state_dir)
+        scope = options.scope(None, kubeconfig, context, as_user=as_user, state_dir=state_dir)
         say(terminal.run(delete_pv(target, scope, how, terminal.dialogue)))
         return
     if dry_run or kubeconfig or context:

@@ -10,13 +10,13 @@ from volgrow.cli.autoscale import Interval, parse_interval
 from volgrow.cli.options import Format
 from volgrow.cli.terminal import Terminal
 from volgrow.operations.flags import check_usage
-from volgrow.operations.targets import entry_for, parse_target
+from volgrow.operations.targets import entry_for
 from volgrow.workflow.platform import PlatformOptions
 
 
 def monitor(
     http_endpoint: Annotated[str, typer.Option(metavar="[HOST]:PORT", help="Serve /metrics and /healthz here.")],
-    target: Annotated[str, typer.Argument(metavar="[TARGET]", help=options.TARGET_HELP, show_default=False)] = "host",
+    target: Annotated[str | None, typer.Argument(metavar="[TARGET]", help=options.TARGET_HELP)] = None,
     interval: Interval = None,
     output: Annotated[Format, typer.Option("--output", "-o", help="json makes the log JSON.")] = Format.TABLE,
     namespace: options.Namespace = None,
@@ -24,6 +24,7 @@ def monitor(
     selector: options.Selector = None,
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
+    as_user: options.As = None,
     prometheus_url: prometheus.Url = None,
     prometheus_token_file: prometheus.TokenFile = None,
     prometheus_ca_file: prometheus.CaFile = None,
@@ -42,9 +43,11 @@ def monitor(
     from volgrow.autoscale.monitor import monitor as export
     from volgrow.service.logs import LogFormat, start_logging
 
-    chosen = parse_target(target)
+    scope = options.scope(
+        namespace, kubeconfig, context, selector, as_user=as_user, everywhere=all_namespaces, state_dir=state_dir
+    )
+    chosen = options.target_or_default(target, scope)
     entry = entry_for(chosen)
-    scope = options.scope(namespace, kubeconfig, context, selector, everywhere=all_namespaces, state_dir=state_dir)
     source = prometheus.source(
         prometheus_url, prometheus_token_file, prometheus_ca_file, prometheus_header, prometheus_label
     )

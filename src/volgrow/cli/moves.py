@@ -63,6 +63,7 @@ def rebind(
     namespace: options.Namespace = None,
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
+    as_user: options.As = None,
 ) -> None:
     """Recreate a PVC on its PV, at that PV's real size. Its pods stop meanwhile.
 
@@ -74,7 +75,7 @@ def rebind(
     from volgrow.workflow.moves import RebindOptions
 
     how = RebindOptions(volume=volume, class_name=class_name, dry_run=dry_run, timeout_seconds=options.seconds(timeout))
-    chosen, scope = parse_target(target), options.scope(namespace, kubeconfig, context)
+    chosen, scope = parse_target(target), options.scope(namespace, kubeconfig, context, as_user=as_user)
     terminal = Terminal(yes=yes, runs_procedures=may_run_procedure("rebind", chosen.kind, how))
     _move(terminal, procedures.rebind(chosen, scope, how, terminal.dialogue), output)
 
@@ -116,6 +117,7 @@ def migrate(
     namespace: options.Namespace = None,
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
+    as_user: options.As = None,
 ) -> None:
     """Copy a PVC's data to a new volume, under the same name. The old PV is kept.
 
@@ -138,7 +140,7 @@ def migrate(
         dry_run=dry_run,
         timeout_seconds=options.seconds(timeout),
     )
-    chosen, scope = parse_target(target), options.scope(namespace, kubeconfig, context)
+    chosen, scope = parse_target(target), options.scope(namespace, kubeconfig, context, as_user=as_user)
     terminal = Terminal(
         yes=yes, allow_large=allow_large, runs_procedures=may_run_procedure("migrate", chosen.kind, how)
     )

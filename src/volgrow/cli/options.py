@@ -1,15 +1,19 @@
 """Options that several commands share."""
 
 import os
+import sys
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from volgrow.cli.output import note
 from volgrow.core.durations import parse_duration
 from volgrow.core.errors import BadInput
 from volgrow.core.targets import Scope, Target
 from volgrow.core.text import quoted
+from volgrow.operations.targets import parse_target
 
 
 class Format(StrEnum):
@@ -43,6 +47,8 @@ Selector = Annotated[
 Kubeconfig = Annotated[list[str] | None, typer.Option("--kubeconfig", metavar="FILE", help="As for kubectl.")]
 Context = Annotated[list[str] | None, typer.Option("--context", metavar="NAME", help="As for kubectl.")]
 Exec = Annotated[bool, typer.Option("--exec", help="Kubernetes: measure with df in a pod, which the edit role allows.")]
+As = Annotated[list[str] | None, typer.Option("--as", metavar="USER", help="As for kubectl.")]
+OfClass = Annotated[list[str] | None, typer.Option("--class", metavar="NAME", help="Only PVCs of this StorageClass.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmation.")]
 AllowLarge = Annotated[bool, typer.Option("--allow-large", help="Allow growth beyond ten times the present size.")]
 PodOverrides = Annotated[
@@ -86,6 +92,8 @@ def scope(
     context: list[str] | None = None,
     selector: list[str] | None = None,
     *,
+    as_user: list[str] | None = None,
+    of_class: list[str] | None = None,
     everywhere: bool = False,
     state_dir: str | None = None,
 ) -> Scope:
@@ -95,8 +103,26 @@ def scope(
         selector=_one("--selector", selector),
         kubeconfig=_one("--kubeconfig", kubeconfig),
         context=_one("--context", context),
+        as_user=_one("--as", as_user),
+        storage_class=_one("--class", of_class),
         state_dir=state_dir,
     )
+
+
+def target_or_default(text: str | None, where: Scope) -> Target:
+    """With no target, PVCs if anything says Kubernetes, and otherwise this host's volumes."""
+    is_plugin = Path(sys.argv[0]).name.startswith("kubectl-") and where.state_dir is None
+    means_cluster = is_plugin or where != Scope(state_dir=where.state_dir)
+    return parse_target(text if text is not None else "pvc" if means_cluster else "host")
+
+
+def note_nothing_found(text: str | None, target: Target) -> None:
+    if text is not None or target.kind != "host":
+        return note("No volumes.")
+    has_kubeconfig = os.environ.get("KUBECONFIG") or (Path.home() / ".kube" / "config").exists()
+    command, found = f"volgrow {sys.argv[1]}", {"pvc -A": has_kubeconfig, "nomad": os.environ.get("NOMAD_ADDR")}
+    others = [f"{command} {words}" for words, is_there in found.items() if is_there]
+    return note("\n  ".join(["volgrow manages no volumes on this host. Try:", *others, "volgrow status --mounts"]))
 
 
 def spec_paths(given: list[str] | None, target: Target) -> tuple[str, ...]:

@@ -31,6 +31,8 @@ def resize(
     selector: options.Selector = None,
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
+    as_user: options.As = None,
+    of_class: options.OfClass = None,
     no_wake: Annotated[
         bool, typer.Option("--no-wake", help="Kubernetes: do not annotate pods to make the kubelet act at once.")
     ] = False,
@@ -86,7 +88,16 @@ def resize(
     from volgrow.workflow.fields import change_fields
     from volgrow.workflow.growing import ResizeOptions
 
-    scope = options.scope(namespace, kubeconfig, context, selector, everywhere=all_namespaces, state_dir=state_dir)
+    scope = options.scope(
+        namespace,
+        kubeconfig,
+        context,
+        selector,
+        as_user=as_user,
+        of_class=of_class,
+        everywhere=all_namespaces,
+        state_dir=state_dir,
+    )
     chosen = parse_target(target)
     how = ResizeOptions(
         dry_run=dry_run,

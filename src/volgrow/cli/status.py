@@ -15,11 +15,9 @@ from volgrow.cli.terminal import Terminal
 from volgrow.core.errors import BadInput, VolgrowError
 from volgrow.core.targets import MOUNTS, Scope, Target
 from volgrow.diagnosis.report import Report
-from volgrow.operations.targets import parse_target
 from volgrow.workflow.fields import report_fields
 from volgrow.workflow.platform import PlatformOptions
 
-_ELSEWHERE = "No volumes on this host. Try `volgrow status pvc`, `status nomad` or `status --mounts`."
 _RowKey = tuple[str, int]
 
 
@@ -89,6 +87,8 @@ def status(
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
     exec_df: options.Exec = False,
+    as_user: options.As = None,
+    of_class: options.OfClass = None,
     prometheus_url: prometheus.Url = None,
     prometheus_token_file: prometheus.TokenFile = None,
     prometheus_ca_file: prometheus.CaFile = None,
@@ -98,16 +98,26 @@ def status(
 ) -> None:
     """Show each volume's size, use, state and cause.
 
-    With no target, this host's volumes. Exits 1 if any has failed, else 3 if any is unfinished.
+    With no target, this host's volumes, or PVCs if a flag says Kubernetes.
+    Exits 1 if any has failed, else 3 if any is unfinished.
 
     Example: volgrow status pvc -A --sort use
     """
     from volgrow.operations.status import status as look
 
-    scope = options.scope(namespace, kubeconfig, context, selector, everywhere=all_namespaces, state_dir=state_dir)
+    scope = options.scope(
+        namespace,
+        kubeconfig,
+        context,
+        selector,
+        as_user=as_user,
+        of_class=of_class,
+        everywhere=all_namespaces,
+        state_dir=state_dir,
+    )
     if mounts and target is not None:
         raise BadInput(f"--mounts lists every filesystem, so it takes no target; leave out that or {target}")
-    wanted = MOUNTS if mounts else parse_target("host" if target is None else target)
+    wanted = MOUNTS if mounts else options.target_or_default(target, scope)
     source = prometheus.source(
         prometheus_url, prometheus_token_file, prometheus_ca_file, prometheus_header, prometheus_label
     )
@@ -127,7 +137,7 @@ def status(
     if output is StatusFormat.JSON:
         print_json([report_fields(report) for report in reports])
     elif not reports:
-        note(_ELSEWHERE if target is None and not mounts else "No volumes.")
+        options.note_nothing_found(target, wanted)
     else:
         print_rows(reports)
         _print_footer(reports, wanted)

@@ -80,6 +80,8 @@ def waste(
     selector: options.Selector = None,
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
+    as_user: options.As = None,
+    of_class: options.OfClass = None,
     prometheus_url: prometheus.Url = None,
     prometheus_token_file: prometheus.TokenFile = None,
     prometheus_ca_file: prometheus.CaFile = None,
@@ -94,7 +96,9 @@ def waste(
     """
     from volgrow.operations.waste import waste as look
 
-    scope = options.scope(namespace, kubeconfig, context, selector, everywhere=all_namespaces)
+    scope = options.scope(
+        namespace, kubeconfig, context, selector, as_user=as_user, of_class=of_class, everywhere=all_namespaces
+    )
     source = prometheus.source(
         prometheus_url, prometheus_token_file, prometheus_ca_file, prometheus_header, prometheus_label
     )

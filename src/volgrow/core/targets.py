@@ -29,6 +29,8 @@ class Scope:
     selector: str | None = None
     kubeconfig: str | None = None
     context: str | None = None
+    as_user: str | None = None
+    storage_class: str | None = None
     state_dir: str | None = None
 
     def namespace_or(self, default: str) -> str | None:

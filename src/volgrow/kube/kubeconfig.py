@@ -4,7 +4,7 @@ import base64
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,6 +12,7 @@ import msgspec
 from msgspec import Struct, field
 
 from volgrow.core.errors import BadInput, CannotLook
+from volgrow.core.targets import Scope
 from volgrow.core.text import one_line
 from volgrow.kube.config import ClusterConfig, ExecPlugin, Login, Pem, in_cluster_config, is_in_cluster, server_url
 
@@ -221,6 +222,13 @@ def load_config(kubeconfig: str | None = None, context: str | None = None) -> Cl
     if is_in_cluster() and not context:
         return in_cluster_config()
     raise CannotLook(f"no kubeconfig at {listed}; pass --kubeconfig or set KUBECONFIG")
+
+
+def config_for(scope: Scope) -> ClusterConfig:
+    config = load_config(scope.kubeconfig, scope.context)
+    if scope.as_user is None:
+        return config
+    return replace(config, login=replace(config.login, impersonation=(("Impersonate-User", scope.as_user),)))
 
 
 def load_sidecar_config(kubeconfig: str | None = None, master: str | None = None) -> ClusterConfig:

@@ -22,10 +22,6 @@ if TYPE_CHECKING:
 _PASTED_KINDS = {"kubernetes": "pvc", "nomad": "nomad", "disks": MOUNTS.kind}
 
 
-def default_target(dump_paths: Sequence[str]) -> Target:
-    return Target("pvc" if dump_paths else "host")
-
-
 async def explain(target: Target, scope: Scope, options: PlatformOptions = _DEFAULTS) -> list[Report]:
     options = replace(options, ask_drivers=True)
     if target.kind == "pv":

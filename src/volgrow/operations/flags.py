@@ -38,6 +38,7 @@ _AUTOSCALED = _Kinds(
 _SEVERAL = _Kinds("several volumes", ("host", "pvc", "nomad", *_WORKLOADS))
 
 _NOT_EMPTY = (re.compile(r"\s*\S.*", re.DOTALL), "which would select everything")
+_USER_NAME = (re.compile(r"[!-~]([ -~]*[!-~])?"), "which cannot be a user's name")
 _HOLD = (re.compile("policy|finalizer"), "but must be policy or finalizer")
 _OBJECT_NAME = (re.compile(r"[a-z0-9][-a-z0-9.]{0,252}"), "which cannot be a name")
 _IMAGE_NAME = (re.compile(r"\w[\w.:/@+-]{0,511}", re.ASCII), "which is not the name of an image")
@@ -61,6 +62,8 @@ FLAGS = {
     "selector": FlagUse("--selector", _KUBERNETES, is_for_many=True, value=_NOT_EMPTY),
     "kubeconfig": FlagUse("--kubeconfig", _KUBERNETES),
     "context": FlagUse("--context", _KUBERNETES),
+    "as_user": FlagUse("--as", _KUBERNETES, value=_USER_NAME),
+    "storage_class": FlagUse("--class", _Kinds("a bare pvc", ("pvc",)), is_for_many=True, value=_OBJECT_NAME),
     "state_dir": FlagUse("--state-dir", _THIS_HOST),
     "every": FlagUse("--all", _SEVERAL, is_for_many=True),
     "wait": FlagUse("--no-wait", _HAS_REQUESTS, excludes=("offline", "finish")),
@@ -136,6 +139,8 @@ def check_usage(command: str, target: Target, *settings: object) -> None:
     known, given = {name for name, _, _ in options}, {name: value for name, value, is_given in options if is_given}
     for name in given:
         _check_target(FLAGS[name], target)
+    if "storage_class" in given and command not in ("status", "explain", "resize", "waste"):
+        raise BadInput(f"{command} cannot choose volumes by their class")
     if target.kind in _THIS_HOST.kinds:
         require_linux("a volume or a path of this machine")
     if "leader_election" in given:

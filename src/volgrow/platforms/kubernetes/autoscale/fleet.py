@@ -20,7 +20,7 @@ from volgrow.kube.client import ApiClient, PatchType
 from volgrow.kube.config import pod_namespace
 from volgrow.kube.errors import ApiError
 from volgrow.kube.events import EventRecorder
-from volgrow.kube.kubeconfig import load_config
+from volgrow.kube.kubeconfig import config_for
 from volgrow.kube.lease import Election, LeaseSettings
 from volgrow.kube.resources import NODES
 from volgrow.platforms.kubernetes.autoscale.policy import read_record, record_annotations
@@ -234,7 +234,7 @@ class PvcFleet:
 async def open_fleet(
     name: str | None, scope: Scope, options: AutoscaleOptions, dialogue: Dialogue, service: ServiceOptions | None
 ) -> AsyncIterator[PvcFleet]:
-    async with ApiClient(load_config(scope.kubeconfig, scope.context)) as client:
+    async with ApiClient(config_for(scope)) as client:
         await client.check_login()
         async with EventRecorder(client, LEASE_NAME) as events:
             election = None

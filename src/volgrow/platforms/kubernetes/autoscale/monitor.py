@@ -13,7 +13,7 @@ from volgrow.diagnosis.causes.full import predates_expansion
 from volgrow.kube.cache import WatchCache
 from volgrow.kube.client import ApiClient
 from volgrow.kube.errors import ApiError
-from volgrow.kube.kubeconfig import load_config
+from volgrow.kube.kubeconfig import config_for
 from volgrow.kube.objects import Object
 from volgrow.kube.resources import Resource
 from volgrow.platforms.kubernetes.causes.facts import PvcView
@@ -111,7 +111,7 @@ class PvcWatch:
 async def open_watch(
     name: str | None, scope: Scope, options: PlatformOptions, interval: timedelta
 ) -> AsyncIterator[PvcWatch]:
-    async with ApiClient(load_config(scope.kubeconfig, scope.context)) as client:
+    async with ApiClient(config_for(scope)) as client:
         await client.check_login()
         watch = PvcWatch(client, name, scope, options, interval)
         async with aclosing(watch.cache):

@@ -14,8 +14,8 @@ from volgrow.diagnosis.situation import Stage
 from volgrow.kube.cache import Lister, WatchCache
 from volgrow.kube.client import ApiClient, PatchType
 from volgrow.kube.errors import ApiError
-from volgrow.kube.kubeconfig import load_config
-from volgrow.kube.resources import Json
+from volgrow.kube.kubeconfig import config_for
+from volgrow.kube.resources import NAMESPACES, Json
 from volgrow.platforms.kubernetes.causes.facts import PvcView, as_pvc
 from volgrow.platforms.kubernetes.causes.situation import PvcSituation
 from volgrow.platforms.kubernetes.objects.full import (
@@ -112,7 +112,7 @@ class PvcPlatform:
     @property
     def command_flags(self) -> tuple[str, ...]:
         """What kubectl or volgrow needs in order to reach the same cluster."""
-        flags = {"--kubeconfig": self.scope.kubeconfig, "--context": self.scope.context}
+        flags = {"--kubeconfig": self.scope.kubeconfig, "--context": self.scope.context, "--as": self.scope.as_user}
         return tuple(word for flag, value in flags.items() if value for word in (flag, value))
 
     def annotating(self, annotations: Mapping[str, str]) -> "PvcPlatform":
@@ -125,10 +125,19 @@ class PvcPlatform:
     async def views(self, name: str | None) -> list[VolumeView]:
         reader = self.reader(self.scope.namespace_or(self.client.config.namespace))
         await reader.find_pvcs(name, self.scope.selector)
+        if not reader.pvcs and self.scope.namespace:
+            await self._require_namespace(self.scope.namespace)
+        reader.pvcs = [pvc for pvc in reader.pvcs if self.scope.storage_class in (None, pvc.class_name)]
         if self.options.read_records:
-            await reader.read_records(name, lambda *_: not self.scope.selector)
+            await reader.read_records(name, lambda *_: not (self.scope.selector or self.scope.storage_class))
         reader.require(name)
         return await self.look(reader)
+
+    async def _require_namespace(self, namespace: str) -> None:
+        """A list in a misspelt one is merely empty, which would pass for healthy."""
+        with suppress(ApiError):
+            if await self.client.find(NAMESPACES, namespace) is None:
+                raise NotFound(f"namespace {namespace} does not exist")
 
     async def views_of(self, claims: Sequence[DetailedPvc]) -> list[VolumeView]:
         return await self.look(self.reader(None, claims))
@@ -284,7 +293,7 @@ async def open_platform(
     scope: Scope, options: PlatformOptions, platform: type[PvcPlatform] = PvcPlatform, kind: str = "pvc"
 ) -> AsyncIterator[PvcPlatform]:
     async with (
-        ApiClient(load_config(scope.kubeconfig, scope.context)) as client,
+        ApiClient(config_for(scope)) as client,
         aclosing(WatchCache(client, trim) if options.keeps_looking else Lister(client)) as lister,
     ):
         yield platform(lister, scope, options, kind=kind)
