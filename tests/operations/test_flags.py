@@ -16,7 +16,7 @@ from volgrow.workflow.procedure_kinds import PROCEDURES, may_run_procedure
 # What every target uses, and what is checked with another flag of the table.
 FOR_EVERY_TARGET = """--dry-run --timeout --yes --allow-large --output --sort --watch --mounts --file --fix --once
 --limit --threshold --inodes-threshold --min-step --max-step --budget --interval --http-endpoint --size --no-checksum
---prometheus-token-file --prometheus-ca-file --prometheus-header --prometheus-label"""
+--allow-small --prometheus-token-file --prometheus-ca-file --prometheus-header --prometheus-label"""
 COMMANDS = {
     name: command
     for name, command in typer.main.get_command(app).commands.items()
