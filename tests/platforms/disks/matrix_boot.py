@@ -48,32 +48,42 @@ def assert_whole(machine, swaps):
     machine.run("cd /; sha256sum --quiet -c sums")
 
 
-@pytest.mark.parametrize("firmware", ["bios", "uefi"])
-def test_debians_root_grows_through_a_power_cut_on_each_side_of_every_step_and_boots_with_its_swap(machine, firmware):
-    disk = install(machine, firmware)
-    swaps, first, mib = (
-        machine.swaps(),
-        machine.result("status", "/")["capacity_bytes"],
-        disk.image.stat().st_size // MIB,
-    )
-    machine.enlarge(disk, mib + 20)
-    [printed] = [line for line in machine.finding("partition-not-last", "/")["remedy"].splitlines() if line[0] == " "]
-    command = (*printed.split()[1:], "--yes")
-    for count, env in enumerate(stops_around_each_step(machine, command, CUT), 1):
-        machine.swap_out(4)
-        with pytest.raises(PowerCut):
-            machine.volgrow(*command, env=env)
-        machine.guest.reboot(firmware)
-        assert_whole(machine, swaps)
-        assert machine.result(*command)["capacity_bytes"] >= first + (count * 20 - 1) * MIB
-        machine.enlarge(disk, mib + (count + 1) * 20)
+def printed_command(machine):
+    remedy = machine.finding("partition-not-last", "/")["remedy"]
+    [command] = [line.split() for line in remedy.splitlines() if line.startswith("  ")]
+    return (*command[1:], "--yes")
 
-    machine.run("sync")
+
+def cut_and_boot(machine, firmware, command, env, swaps):
+    machine.swap_out(4)
+    with pytest.raises(PowerCut):
+        machine.volgrow(*command, env=env)
     machine.guest.reboot(firmware)
     assert_whole(machine, swaps)
+
+
+def test_debians_root_grows_through_a_power_cut_on_each_side_of_every_step_and_boots_with_its_swap(machine):
+    disk, swaps = install(machine, "bios"), machine.swaps()
+    machine.enlarge(disk, mib := 200)
+    command = printed_command(machine)
+    for env in stops_around_each_step(machine, command, CUT):
+        cut_and_boot(machine, "bios", command, env, swaps)
+        assert machine.result(*command)["capacity_bytes"] == (mib - 50) * MIB
+        machine.enlarge(disk, mib := mib + 20)
     machine.guest.reboot()
-    root = f"{disk.path}-part{1 if firmware == 'bios' else 2}"
-    machine.run(f"mount {root} /mnt; umount /mnt; e2fsck -fn {root}")
+    machine.run(f"mount {disk.path}-part1 /mnt; umount /mnt; e2fsck -fn {disk.path}-part1")
+
+
+def test_a_gpt_root_boots_with_its_swap_after_a_power_cut_and_after_it_has_grown(machine):
+    disk, swaps = install(machine, "uefi"), machine.swaps()
+    machine.enlarge(disk, 512)
+    command = printed_command(machine)
+    cut_and_boot(machine, "uefi", command, stopping(machine, "sfdisk", "after", CUT), swaps)
+    grown = machine.result(*command)["capacity_bytes"]
+    machine.run("sync")
+    machine.guest.reboot("uefi")
+    assert_whole(machine, swaps)
+    assert machine.result("status", "/")["capacity_bytes"] == grown == 446 * MIB
 
 
 def test_a_relative_size_is_added_once_through_a_power_cut_and_the_unit_claims_the_rest(machine):

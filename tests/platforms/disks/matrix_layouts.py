@@ -142,7 +142,12 @@ def test_a_disk_that_is_not_blank_or_would_not_suit_is_not_added(bench):
     assert "not a block device" in refusal("/etc/passwd") and "No such file" in refusal("/dev/absent")
     bench.run(f'dmsetup create holder --table "0 2048 linear {other.path} 0"')
     assert "is in use" in refusal()
-    bench.run(f"dmsetup remove --retry holder; pvcreate -q {other.path}")
+    bench.run("dmsetup remove --retry holder")
+    name = bench.run(f"realpath {other.path}").stdout.strip()
+    bench.run("mkdir /tmp/lvm; cat > /tmp/lvm/lvm.conf", stdin=f'devices {{ filter = ["r|{name}|"] }}')
+    filtered = {"LVM_SYSTEM_DIR": "/tmp/lvm"}
+    assert "would fail" in bench.refuses("step-failed", *GROW, "--add-disk", other.path, "--dry-run", env=filtered)
+    bench.run(f"rm -r /tmp/lvm; pvcreate -q {other.path}")
     assert "LVM2_member" in refusal()
     bench.run(f"echo , | sfdisk -q {other.path}; udevadm settle")
     assert "has partitions" in refusal()
@@ -178,9 +183,17 @@ def test_a_thin_pool_grows_through_a_kill_on_each_side_of_every_step(bench):
         grown = bench.result(*GROW)
         assert grown["cause"] is None and grown["capacity_bytes"] >= (mib - 36) * MIB
         bench.enlarge(disk, mib := mib + 128)
-    bench.run("dmsetup suspend my--vg-pool-tpool")
-    bench.paste(bench.finding("growth-interrupted"))
     bench.assert_intact("xfs")
+
+
+def test_a_suspended_pool_is_found_and_resumed(bench):
+    pool = "vgcreate -q my-vg $d; lvcreate -q -T -L 32M my-vg/pool -V 32M -n my-lv; d=/dev/my-vg/my-lv"
+    bench.build(pool, "ext4")
+    bench.run("dmsetup suspend my--vg-pool-tpool")
+    try:
+        bench.paste(bench.finding("growth-interrupted"))
+    finally:
+        bench.run("dmsetup resume my--vg-pool-tpool")
 
 
 def test_a_read_only_btrfs_snapshot_grows_through_var_as_on_microos(bench):

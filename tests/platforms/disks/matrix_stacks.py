@@ -112,7 +112,7 @@ def test_a_size_for_a_thin_lv_grows_its_pool_by_as_much(bench):
     bench.build(pool, "ext4")
     bench.run("lvcreate -q -s -n before my-vg/my-lv")
     grown = bench.volgrow("resize", POINT, "+64MiB")
-    assert "64MiB -> 128MiB" in grown.stdout and "will promise 32MiB more than it has" in grown.stderr
+    assert "64MiB -> 128MiB" in grown.stdout and "my-vg/pool will promise 32" in grown.stderr
     assert bench.run("lvs --noheadings -o lv_size my-vg/pool").stdout.split() == ["96.00m"]
     bench.assert_intact("ext4")
 

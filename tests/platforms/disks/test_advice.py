@@ -10,6 +10,8 @@ from tests.platforms.disks.stacks import btrfs, disk, ext4, luks, lv, mirror, pa
 from volgrow.core.sizes import GIB, MIB
 from volgrow.core.view import Usage
 from volgrow.diagnosis.diagnose import diagnose
+from volgrow.diagnosis.refusals import refusal
+from volgrow.platforms.disks.layers.swap import SwapArea
 
 FULL = Usage(GIB, GIB, 0, datetime.now(UTC))
 
@@ -51,3 +53,12 @@ def test_the_command_keeps_an_lv_off_a_disk_that_it_does_not_depend_on():
     other = pv(disk(2 * GIB, "/dev/vdb"), is_used=False)
     assert "max --same-disks" in diagnose(view_of(ext4(lv(pv(disk(2 * GIB)), other)))).findings[0].remedy
     assert "asks first" in diagnose(view_of(ext4(lv(pv(disk(GIB)), other)))).findings[0].remedy
+
+
+@pytest.mark.parametrize(("gib", "first_words"), [(2, "Enlarge /dev/vda"), (4, "Move the swap")])
+def test_a_partition_with_swap_behind_it_is_told_to_move_that(gib, first_words):
+    entries = ((1, MIB, GIB), (2, GIB + MIB, GIB))
+    stack = ext4(partition(disk(gib * GIB + 2 * MIB), *entries, swap=SwapArea(number=2, path="/dev/vda2")))
+    for cause in ("partition-not-last", "disk-too-small"):
+        remedy = str(refusal(cause, view_of(stack), "it has too little")).splitlines()
+        assert remedy[1].startswith(first_words) and remedy[2] == "  volgrow resize /data max --move-swap"

@@ -75,3 +75,4 @@ def test_a_dry_run_finds_an_old_sfdisk_and_a_cloned_disk(bench):
     assert "2.34 is too old" in bench.refuses("tool-missing", *GROW, "--dry-run", env=old)
     bench.run(f"dd if={disk.path}-part1 of={clone.path} bs=1M count=2 conv=fsync; udevadm settle")
     assert "has the same PV as" in bench.refuses("duplicate-pv", *GROW, "--dry-run")
+    bench.paste(bench.finding("duplicate-pv"))

@@ -49,6 +49,7 @@ def test_an_lv_that_was_cut_under_its_filesystem_stops_every_write(bench):
     bench.run("lvreduce -qf -L 48M my-vg/my-lv")
     assert "vgcfgrestore --list my-vg" in bench.refuses("layer-too-large")
     assert bench.result("autoscale", POINT, *_AUTOSCALE, expect=1)["cause"] == "layer-too-large"
+    bench.paste(bench.finding("layer-too-large"))
     assert bench.run("lvs --noheadings -o lv_size").stdout.split() == ["48.00m"]
 
 

@@ -1,5 +1,6 @@
 """What is planned for a stack, and what is refused. No device is looked at."""
 
+import re
 from dataclasses import replace
 
 import pytest
@@ -9,8 +10,9 @@ from hypothesis import strategies as st
 from tests.platforms.disks.stacks import btrfs, disk, ext4, luks, lv, mirror, partition, pv, thin
 from volgrow.core.errors import Refused
 from volgrow.core.sizes import GIB, MIB, TIB
+from volgrow.platforms.disks.layers.swap import SwapArea
 from volgrow.platforms.disks.layers.table import TableEntry
-from volgrow.platforms.disks.planning import plan_growth, within_group
+from volgrow.platforms.disks.planning import moving_swap, plan_growth, within_group
 from volgrow.platforms.disks.stack import BlockLayer, Obstacle
 
 ODD = Obstacle("layer-unsupported", "odd", is_local=True)
@@ -211,3 +213,22 @@ def test_a_thin_pool_gains_what_its_lv_does_but_no_more_than_it_has_promised():
     assert list(grown(None, size_bytes=20 * GIB)) == ["vg/pool"]
     shared = grown(None, others_bytes=GIB)
     assert shared["vg/pool"] - shared["vg/data"] == 1024
+
+
+@settings(max_examples=100, derandomize=True, database=None, deadline=None)
+@given(
+    st.sampled_from(["gpt", "dos", "logical"]), st.integers(1, 2**22), st.integers(0, 2**33), st.sampled_from([2, 2048])
+)
+def test_moved_swap_keeps_its_size_and_nothing_overlaps_or_wraps(kind, swap_sectors, added_sectors, ebr_sectors):
+    swap, start = swap_sectors * 512, GIB + 2 * MIB
+    extended = (2, start - ebr_sectors * 512, swap + ebr_sectors * 512, "5")
+    behind = [extended, (5, start, swap)] if kind == "logical" else [(2, start, swap)]
+    whole, area = disk(start + swap + 4 * MIB + added_sectors * 512), SwapArea(number=behind[-1][0], path="/dev/swap")
+    stack = ext4(partition(whole, (1, MIB, GIB), *behind, label="gpt" if kind == "gpt" else "dos", swap=area))
+    steps = [step for step in plan_growth(moving_swap(stack), None).steps if step.table_of]
+
+    *outer, (new_start, new_size) = [map(int, row) for row in re.findall(r"start=(\d+), size=(\d+)", steps[0].stdin)]
+    first = next(outer[-1]) if outer else new_start
+    limit = whole.size_bytes // 512 - 33 if kind == "gpt" else min(whole.size_bytes // 512, 2**32)
+    assert new_size == swap_sectors and 0 <= limit - new_start - new_size < 2048
+    assert 0 <= first - 2048 - int(steps[1].stdin.removeprefix(", ")) < 2048 and (first < new_start) == bool(outer)

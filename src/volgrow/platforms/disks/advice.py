@@ -169,12 +169,20 @@ class DiskWording(Wording):
             return self._move_swap
         if usable_blank_disks(self._view):
             return self.add_disk
+        volume = top_volume(stack)
+        can_join = volume and volume.stripes * volume.copies == 1 and not (volume.unplanned or volume.every(Luks))
+        second = (
+            "\nA blank second disk would do too. Attach one, and `volgrow explain` gives the command."
+            if can_join
+            else ""
+        )
         for each, flags in ((own, ()), (moving_swap(own), ("--move-swap",))):
             if disks := _disks_to_enlarge(each):
-                return f"Enlarge {disks} at the provider or hypervisor, then:\n{self._max(*flags, *self._same_disks)}"
+                claim = self._max(*flags, *self._same_disks)
+                return f"Enlarge {disks} at the provider or hypervisor, then:\n{claim}{second}"
         obstacle = attempt(_enlarged(moving_swap(own), list(disks_under(stack))))
         why = f": {obstacle.detail}" if isinstance(obstacle, Obstacle) else ""
-        return f"Delete what is not needed. A larger disk alone would not help{why}."
+        return f"Delete what is not needed. A larger disk alone would not help{why}.{second}"
 
     @property
     def _move_swap(self) -> str:
@@ -209,8 +217,8 @@ class DiskWording(Wording):
         if joining := _new_pv(stack):
             claim = self._max(*self._same_disks)
             return f"A new partition in the free space can join the volume group:\n  {joining}\n{claim}"
-        if usable_blank_disks(self._view):
-            return self.add_disk
+        if usable_blank_disks(self._view) or any(partition.swap for partition in stack.every(Partition)):
+            return self.room_below
         return "It is not one plain swap partition. Move some data to a new partition, or to another disk."
 
     @property

@@ -202,7 +202,7 @@ _REFUSALS = (
     Cause(
         id="other-disk-needed",
         summary="The room is on another disk. An LV that spreads onto it is lost with either, so that needs your word.",
-        remedy="Enlarge its own disk. Or agree to spread it, once:\n  {any_size}",
+        remedy="Enlarge its own disk. Or let it spread, with a size in place of max if you like:\n{claim}",
     ),
     Cause(
         id="swap-not-movable",

@@ -22,6 +22,9 @@ from volgrow.workflow.fleet import AutoscaleOptions, Subject, Survey, Tone, Work
 from volgrow.workflow.growing import plan_resize
 from volgrow.workflow.platform import Platform
 
+# These may end while the service runs. Until then each request is refused.
+_PASSING = ("layer-too-large", "duplicate-pv", "raid-not-ready")
+
 
 class DiskFleet:
     def __init__(self, path: str, state_dir: str | None, options: AutoscaleOptions) -> None:
@@ -84,8 +87,7 @@ def _volume_under(view: DiskView) -> LogicalVolume:
         raise refusal("managed-elsewhere", view, view.owner.description)
     volumes = [layer for layer in view.stack.walk() if layer.kind.endswith("LV")]
     faults = (layer.fault for layer in (*volumes, view.stack) if layer.fault)
-    # Damage may be repaired while the service runs. Until then each request is refused.
-    if fault := next((each for each in faults if each.cause != "layer-too-large"), None):
+    if fault := next((each for each in faults if each.cause not in _PASSING), None):
         raise refusal(fault.cause, view, fault.detail)
     if thin := thin_volume(view.stack):
         raise refusal("thin-volume", view, f"{thin.name} is thin, in the {thin.pool.use}")

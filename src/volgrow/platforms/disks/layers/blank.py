@@ -54,6 +54,7 @@ class JoiningVolume(PhysicalVolume):
         making = LayerStep(
             summary=f"{self} made",
             command=group.command("pvcreate", *layout, "--metadatasize", "1020k", "--pvmetadatacopies", "1", self.name),
+            probe=("lvm", *group.command("pvcreate", "--test", self.name)),
             is_done=self._exists,
         )
         joining = LayerStep(

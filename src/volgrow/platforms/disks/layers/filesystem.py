@@ -236,7 +236,11 @@ def _read_ext4(mount: DiskMount, device: BlockDevice, holder: BlockLayer, *, tho
     elif superblock.offline_feature:
         detail = f"resize2fs does not grow a mounted ext4 with the feature {superblock.offline_feature}"
         fault = Obstacle("layer-unsupported", detail)
-    elif thorough and not holder.is_suspended and has_stale_groups(device.kernel_name, superblock):
+    elif (
+        thorough
+        and not any(layer.is_suspended for layer in holder.walk())
+        and has_stale_groups(device.kernel_name, superblock)
+    ):
         fault = Obstacle(
             "remount-needed", f"the kernel uses fewer than the {superblock.groups} block groups of this ext4"
         )

@@ -11,6 +11,10 @@ from volgrow.platforms.disks.stack import BlockLayer, LayerPlan, LayerStep, Obst
 _NO_BACKUP = ("--config", "backup{backup=0 archive=0}")
 
 
+def is_any_suspended(*devices: BlockDevice) -> bool:
+    return any(each.text("dm/suspended") == "1" for each in devices)
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class VolumeGroup:
     name: str
@@ -71,6 +75,7 @@ class GroupMember(BlockLayer):
     """An LV of any kind. Its size is the one in LVM's metadata, and a killed lvextend can leave the kernel behind."""
 
     device: BlockDevice
+    hidden: tuple[BlockDevice, ...] = ()  # that LVM suspends with it
     group: VolumeGroup
     # The growth that the filesystem above is planning, and the most that this will write.
     added_bytes: int = 0
@@ -88,7 +93,7 @@ class GroupMember(BlockLayer):
         return LayerPlan(size_bytes, (*lower, replace(extension, probe=probe)))
 
     def _has(self, size_bytes: int) -> Callable[[], bool]:
-        return lambda: self.device.size_bytes() >= size_bytes and self.device.text("dm/suspended") == "0"
+        return lambda: self.device.size_bytes() >= size_bytes and not is_any_suspended(self.device, *self.hidden)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

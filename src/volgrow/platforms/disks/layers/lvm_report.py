@@ -9,7 +9,7 @@ from typing import Any
 from volgrow.core.errors import Refused
 from volgrow.core.sizes import MIB, format_size, round_up
 from volgrow.platforms.disks.devices import BlockDevice, ReadLayer, ask, json_in, unread
-from volgrow.platforms.disks.layers.lvm import LogicalVolume, PhysicalVolume, VolumeGroup
+from volgrow.platforms.disks.layers.lvm import LogicalVolume, PhysicalVolume, VolumeGroup, is_any_suspended
 from volgrow.platforms.disks.layers.thin import ThinPool, ThinVolume
 from volgrow.platforms.disks.stack import BlockLayer, Obstacle
 
@@ -98,7 +98,7 @@ class _GroupReader:
 
     def common(self, row: _Row, device: BlockDevice, *hidden: BlockDevice) -> dict[str, Any]:
         name, size_bytes = f"{self.group.name}/{row['lv_name']}", int(row["lv_size"])
-        is_suspended = any(each.text("dm/suspended") == "1" for each in (device, *hidden))
+        is_suspended = is_any_suspended(device, *hidden)
         stale = (
             "is suspended, so writes to it hang" if is_suspended else "is smaller in the kernel than in LVM's metadata"
         )
@@ -106,6 +106,7 @@ class _GroupReader:
             "name": name,
             "size_bytes": size_bytes,
             "device": device,
+            "hidden": hidden,
             "group": self.group,
             "is_suspended": is_suspended,
             "interruption": f"{name} {stale}" if is_suspended or device.size_bytes() < size_bytes else None,
@@ -149,7 +150,8 @@ class _GroupReader:
         spares = (int(each["lv_size"]) for each in self.report["lv"] if "spare" in each["lv_role"])
         layouts = {data["lv_layout"], metadata["lv_layout"]} - {"linear"}
         health = row["lv_health_status"]
-        common = self.common(row, BlockDevice.numbered(_number(data)), *user.slaves())
+        hidden = (*user.slaves(), BlockDevice.numbered(_number(metadata)))
+        common = self.common(row, BlockDevice.numbered(_number(data)), *hidden)
         pool = ThinPool(
             kind="thin pool",
             below=self._pvs(user),

@@ -50,24 +50,34 @@ def telling_kernel(disk: BlockDevice, table: PartitionTable, number: int) -> Lay
 
 
 def read_neighbours(own: TableEntry, table: PartitionTable, kernel: Mapping[BlockDevice, TableEntry]) -> Neighbours:
-    data = [each for each in table.entries if each.start_bytes > own.start_bytes and each != table.extended]
-    starts = {each.start_bytes for each in table.entries}
-    swap, in_use, stale, stubs = None, [], [], []
-    for device, entry in kernel.items():
-        is_stale, is_only = entry.start_bytes not in starts, [each.number for each in data] == [entry.number]
-        if entry.start_bytes <= own.start_bytes or not (is_stale or is_only):
+    behind = {device: entry for device, entry in kernel.items() if entry.start_bytes > own.start_bytes}
+    swap, starts = _only_swap(own, table, behind), {each.start_bytes for each in table.entries}
+    in_use, stale = [], []
+    # An extended partition comes after those in it, whose old place its new one may overlap.
+    for device, entry in sorted(behind.items(), key=lambda item: -item[1].number):
+        if entry.start_bytes in starts:
             continue
-        if table.label == "dos" and entry.number <= 4 and entry.size_bytes <= _LARGEST_STUB_BYTES:
-            stubs += [entry.number] * is_stale
-            continue
-        found = read_swap(device, table.id)
-        is_there = is_only and (not is_stale or _has_moved(device, table, data[0]))
-        swap = found if is_there else swap
-        if is_stale and found and (is_there or not (found.is_active or found.obstacle)):
+        found = None if _is_stub(table, entry) else read_swap(device, table.id)
+        is_idle = found is not None and not (found.is_active or found.obstacle)
+        if is_idle or _is_stub(table, entry) or (swap and swap.number == entry.number):
             stale.append(entry.number)
-        elif is_stale:
+        else:
             in_use.append(replace(entry, type="swap") if found and found.is_active else entry)
-    return Neighbours(swap, tuple(in_use), (*stale, *stubs))
+    return Neighbours(swap, tuple(in_use), tuple(stale))
+
+
+def _is_stub(table: PartitionTable, entry: TableEntry) -> bool:
+    return table.label == "dos" and entry.number <= 4 and entry.size_bytes <= _LARGEST_STUB_BYTES
+
+
+def _only_swap(own: TableEntry, table: PartitionTable, behind: Mapping[BlockDevice, TableEntry]) -> SwapArea | None:
+    """The kernel may still have it at the place that it has just been moved from."""
+    data = [each for each in table.entries if each.start_bytes > own.start_bytes and each != table.extended]
+    for device, entry in behind.items():
+        if [each.number for each in data] == [entry.number]:
+            is_same = entry.start_bytes == data[0].start_bytes or _has_moved(device, table, data[0])
+            return read_swap(device, table.id) if is_same else None
+    return None
 
 
 def _has_moved(device: BlockDevice, table: PartitionTable, entry: TableEntry) -> bool:

@@ -86,8 +86,8 @@ def read_swap(device: BlockDevice, table_id: str) -> SwapArea | None:
     """By what the partition holds, whatever its type says. None if that is not swap, or something else is using it."""
     path, number = device.path, int(device.text("partition"))
     use = _use_of(path)
-    signature = "swap" if use else device.signature()
-    if signature not in ("swap", "swsuspend") or (not use and device.is_held()):
+    signature = device.signature()
+    if not use and (signature not in ("swap", "swsuspend") or device.is_held()):
         return None
     stem = f"swap-{table_id}-{number}-priority"
     reminder = next(RUN_FOLDER.glob(f"{stem}*"), None) or (RUN_FOLDER / f"{stem}{use[1]}" if use else None)
