@@ -139,7 +139,7 @@ _FINDINGS = (
         state=State.READY,
         rule=_faulty("duplicate-pv"),
         remedy="Detach a clone at the provider or hypervisor. A second path needs multipathd. This shows both:\n"
-        "  pvs --duplicates -o +pv_uuid",
+        "  lsblk -o NAME,SIZE,SERIAL,UUID",
     ),
     Cause(
         id="partition-table-limit",
