@@ -14,7 +14,7 @@ from volgrow.kube.resources import STATEFULSETS, Resource
 from volgrow.platforms.kubernetes.causes.facts import PvcView
 from volgrow.platforms.kubernetes.causes.situation import PvcSituation
 from volgrow.platforms.kubernetes.objects.full import DetailedPvc, parse_time
-from volgrow.platforms.kubernetes.objects.minimal import PODS, Pod, PodSpec
+from volgrow.platforms.kubernetes.objects.minimal import PodSpec
 from volgrow.platforms.kubernetes.view.build import pvc_key
 from volgrow.platforms.kubernetes.view.index import Key, ObjectIndex
 from volgrow.workflow.waste import Waste, WasteKind
@@ -57,26 +57,22 @@ _WORKLOADS = (
     Resource("batch/v1", "Job", "jobs", _Workload),
     Resource("batch/v1", "CronJob", "cronjobs", _Workload),
 )
-_ENDED = "status.phase!=Running,status.phase!=Pending"
 
 
 async def _named_claims(lister: Lister, namespace: str | None, unseen: list[str]) -> set[Key] | None:
-    """By a workload, or by a pod that has ended. None unless all of those could be read."""
+    """By a pod template. None unless every workload could be read."""
     named, problems = set[Key](), list[str]()
 
-    def take(found: _Workload | Pod) -> None:
-        names = (source.claim_name for source in found.claims()) if isinstance(found, Pod) else found.claim_names()
-        named.update((found.metadata.namespace, name) for name in names)
+    def take(found: _Workload) -> None:
+        named.update((found.metadata.namespace, name) for name in found.claim_names())
 
-    async def read(resource: Resource[_Workload | Pod], fields: str | None = None) -> None:
+    async def read(resource: Resource[_Workload]) -> None:
         try:
-            problems.extend(
-                f"{each.key} is unreadable" for each in await lister.visit(resource, namespace, take, fields)
-            )
+            problems.extend(f"{each.key} is unreadable" for each in await lister.visit(resource, namespace, take))
         except ApiError as error:
             problems.append(str(error))
 
-    await asyncio.gather(read(PODS, _ENDED), *map(read, _WORKLOADS))
+    await asyncio.gather(*map(read, _WORKLOADS))
     unseen += [f"which claims are unused: {problem}" for problem in sorted(problems)]
     return None if problems else named
 
@@ -104,9 +100,11 @@ def _row(pvc: DetailedPvc, view: PvcView) -> Waste:
     )
 
 
-def _may_have_replica(key: Key, index: ObjectIndex) -> bool:
+def _is_spoken_for(key: Key, index: ObjectIndex) -> bool:
+    """By a pod that has ended, or by a replica that has no pod at present."""
     sets = index.templates.get((key[0], key[1].rpartition("-")[0]), ())
-    return STATEFULSETS.kind in index.unseen or any(owner.place_of(key[1], {}) for owner, _ in sets)
+    may_have_replica = STATEFULSETS.kind in index.unseen or any(owner.place_of(key[1], {}) for owner, _ in sets)
+    return may_have_replica or key in index.ended_pods
 
 
 async def unused(
@@ -116,6 +114,6 @@ async def unused(
     podless: Sequence[tuple[DetailedPvc, PvcView]],
     unseen: list[str],
 ) -> list[Waste]:
-    podless = [(pvc, view) for pvc, view in podless if not _may_have_replica(pvc_key(pvc), index)]
+    podless = [(pvc, view) for pvc, view in podless if not _is_spoken_for(pvc_key(pvc), index)]
     named = await _named_claims(lister, namespace, unseen) if podless else None
     return [_row(pvc, view) for pvc, view in podless if named is not None and pvc_key(pvc) not in named]
