@@ -31,6 +31,9 @@ MONITOR_RULES = [
     rule("storageclasses csinodes volumeattachments", "list watch", "storage.k8s.io"),
     rule("leases", "list watch", "coordination.k8s.io"),
     rule("pods/log", "get"),
+    rule("namespaces limitranges resourcequotas", "list watch"),
+    rule("deployments replicasets daemonsets", "list watch", "apps"),
+    rule("jobs cronjobs", "list watch", "batch"),
 ]
 LEASE_RULES = [rule("leases", "get create update", "coordination.k8s.io")]
 

@@ -104,7 +104,7 @@ class Monitor:
 
     def _note_failure(self, error: VolgrowError) -> None:
         if isinstance(error, NotFound):
-            self._collector.volumes, self._collector.unseen = {}, ()
+            self._collector.volumes, self._collector.unseen, self._collector.waste = {}, (), ()
         else:  # the last states stay, so that an outage of the platform does not resolve every alert
             self._collector.unseen = (VOLUMES,)
         if str(error) != self._trouble:
@@ -124,6 +124,7 @@ class Monitor:
                 if last.get(key) is not _UNDIAGNOSED:
                     log.exception("Cannot diagnose a volume", extra={"target": view.full_name})
         self._collector.volumes, self._collector.unseen = volumes, sighting.unseen
+        self._collector.waste = sighting.waste
 
 
 async def monitor(

@@ -1,7 +1,8 @@
 """The monitor's metrics. Their names and labels are promises."""
 
 import time
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from volgrow.autoscale.trend import Trend
+from volgrow.workflow.waste import Waste
 
 VolumeKey = tuple[str, str]  # namespace and name
 _LABELS = ("namespace", "name")
@@ -44,6 +46,7 @@ class VolumeCollector(Collector):
 
     volumes: dict[VolumeKey, VolumeFigures] = field(default_factory=dict)
     unseen: tuple[str, ...] = ()
+    waste: Sequence[Waste] = ()
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         state = GaugeMetricFamily(
@@ -86,6 +89,15 @@ class VolumeCollector(Collector):
             "At the recent rate. Absent while the volume is not filling.",
             ((key, each.seconds_until_full) for key, each in self.volumes.items()),
         )
+        reclaimable = GaugeMetricFamily(
+            "volgrow_volume_reclaimable_bytes", "What `volgrow waste` lists.", labels=("namespace", "target", "kind")
+        )
+        sums = Counter[tuple[str, str, str]]()  # a StatefulSet has a row for each template
+        for row in self.waste:
+            sums[row.namespace, row.target, row.kind] += row.reclaimable_bytes or 0
+        for labels, size_bytes in (+sums).items():
+            reclaimable.add_metric(labels, size_bytes)
+        yield reclaimable
         unseen = GaugeMetricFamily("volgrow_monitor_unseen", "1 for each thing that cannot be read.", labels=("what",))
         for what in self.unseen:
             unseen.add_metric((what,), 1)

@@ -170,7 +170,7 @@ def print_compact(reports: Sequence[Report], *, namespaces: bool, forecasts: boo
     print_cells(_folded(table, len(names), columns or needed))
 
 
-def print_totals(reports: Sequence[Report]) -> None:
+def print_totals(reports: Sequence[Report], left_over: Sequence[int] = ()) -> None:
     volumes = [report for report in reports if report.view.is_volume and report.view.capacity_bytes]
     samples = [usage for report in volumes if (usage := _usage(report.view))]
     used = f"{format_size(sum(usage.used_bytes for usage in samples))} used" if samples else "use unknown"
@@ -182,5 +182,8 @@ def print_totals(reports: Sequence[Report]) -> None:
         used,
         f"{out_of_room} nearly full" if samples or out_of_room else "",
         f"{sum(report.settled and report.state is not State.READY for report in reports)} stuck",
+        f"{len(left_over)} left-over PV{'s' * (len(left_over) > 1)} ({format_size(sum(left_over))})"
+        if left_over
+        else "",
     )
     say("\n" + textwrap.fill(f"Total: {', '.join(filter(None, parts))}", room_on_screen() or 200))

@@ -27,11 +27,11 @@ class StatusFormat(StrEnum):
     JSON = "json"
 
 
-def _print_footer(reports: Sequence[Report], target: Target) -> None:
+def _print_footer(reports: Sequence[Report], target: Target, left_over: Sequence[int]) -> None:
     from volgrow.cli.findings import drawing_lines
 
     if not target.name or len(reports) > 1:
-        print_totals(reports)
+        print_totals(reports, left_over)
     elif reports[0].view.drawing:
         say("\n".join(["", *drawing_lines(reports[0].view)]))
 
@@ -103,7 +103,7 @@ def status(
 
     Example: volgrow status pvc -A --sort use
     """
-    from volgrow.operations.status import status as look
+    from volgrow.operations.status import status_with_left_over as look
 
     scope = options.scope(
         namespace,
@@ -132,14 +132,16 @@ def status(
             Terminal().run(_watch(wanted, scope, how, lambda found: show(in_order(found, sort) if sort else found)))
         except KeyboardInterrupt:
             return  # the usual way to stop watching
-    reports = Terminal().run(look(wanted, scope, how))
+    reports, left_over = Terminal().run(look(wanted, scope, how))
     reports = in_order(reports, sort) if sort else reports
     if output is StatusFormat.JSON:
         print_json([report_fields(report) for report in reports])
+    elif left_over and not reports:
+        print_totals(reports, left_over)
     elif not reports:
         options.note_nothing_found(target, wanted)
     else:
         print_rows(reports)
-        _print_footer(reports, wanted)
+        _print_footer(reports, wanted, left_over)
     note_unseen((phrase for each in reports for phrase in each.view.unseen), ", which `volgrow explain` names")
     raise typer.Exit(exit_code(reports))

@@ -23,6 +23,17 @@ async def status(target: Target, scope: Scope, options: PlatformOptions = _DEFAU
         return [diagnose(view) for view in await platform.views(target.name)]
 
 
+async def status_with_left_over(
+    target: Target, scope: Scope, options: PlatformOptions
+) -> tuple[list[Report], list[int]]:
+    """With the size of each volume that is left over, and so has no report."""
+    check_usage("status", target, scope, options)
+    entry = entry_for(target)
+    async with entry.open(target, scope, options) as platform:
+        views, left_over = await entry.sweep(platform, target)
+    return list(map(diagnose, views)), left_over
+
+
 async def status_with_verdicts(target: Target, scope: Scope, options: PlatformOptions) -> list[Report]:
     """Each report also says what the autoscaler would do. For one namespace at most."""
     from volgrow.autoscale.verdicts import report_with_verdict

@@ -74,6 +74,10 @@ class Entry(ABC):
         """What a text shows, with no look at this machine or any other. The name is for a text that gives none."""
         return []
 
+    async def sweep(self, platform: Platform, target: Target) -> tuple[list[VolumeView], list[int]]:
+        """The target's views, and the size of each volume in its scope that is left over."""
+        return await platform.views(target.name), []
+
     async def subjects(self, platform: Platform, views: Sequence[VolumeView]) -> list[Subject]:
         """Those of the views that have a say in autoscaling, as the autoscaler sees them."""
         from volgrow.core.growth.policy import PolicySettings, combine

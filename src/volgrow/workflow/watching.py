@@ -1,13 +1,14 @@
 """Looking at the same volumes again and again, for `monitor`."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
 from typing import Protocol
 
 from volgrow.core.view import VolumeView
 from volgrow.workflow.platform import Platform
+from volgrow.workflow.waste import Waste
 
 # What a monitor may be unable to see, on any platform.
 VOLUMES, STATISTICS = "volumes", "statistics"
@@ -18,6 +19,7 @@ class Sighting:
     views: Iterable[VolumeView]  # may build each one when it is asked for, so that a large fleet is never held whole
     unseen: tuple[str, ...] = ()  # short names, such as "pods", for what could not be read of any volume
     has_forecasts: bool = False  # the views' own `seconds_until_full` comes from a longer history than a caller has
+    waste: Sequence[Waste] = ()
 
 
 class VolumeWatch(Protocol):

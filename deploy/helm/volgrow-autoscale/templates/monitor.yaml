@@ -29,6 +29,16 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [list, watch]
+  # To tell what is unused or oversized.
+  - apiGroups: [""]
+    resources: [namespaces, limitranges, resourcequotas]
+    verbs: [list, watch]
+  - apiGroups: [apps]
+    resources: [deployments, replicasets, daemonsets]
+    verbs: [list, watch]
+  - apiGroups: [batch]
+    resources: [jobs, cronjobs]
+    verbs: [list, watch]
   {{- if .Values.monitor.readProcedures }}
   - apiGroups: [""]
     resources: [configmaps]

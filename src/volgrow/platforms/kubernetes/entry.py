@@ -79,10 +79,11 @@ class KubernetesEntry(Entry):
         self, target: Target, scope: Scope, options: PlatformOptions, interval: timedelta
     ) -> AbstractAsyncContextManager[VolumeWatch]:
         from volgrow.platforms.kubernetes.autoscale.monitor import open_watch
+        from volgrow.platforms.kubernetes.waste.survey import RepeatedSurvey
 
         if target.kind != "pvc":
             return super().open_watch(target, scope, options, interval)
-        return open_watch(target.name, scope, options, interval)
+        return open_watch(target.name, scope, options, interval, RepeatedSurvey(options.prometheus).rows)
 
     async def resize(
         self, target: Target, size: SizeRequest, scope: Scope, options: ResizeOptions, dialogue: Dialogue
@@ -107,6 +108,16 @@ class KubernetesEntry(Entry):
                 namespace, name = views[0].namespace or "", views[0].name
                 return await resize_by_procedure(platform, namespace, name, size, options, dialogue)
             return await resize_in_place(platform, views, size, options, dialogue)
+
+    async def sweep(self, platform: Platform, target: Target) -> tuple[list[VolumeView], list[int]]:
+        from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
+
+        if target != Target("pvc"):
+            return await super().sweep(platform, target)
+        assert isinstance(platform, PvcPlatform)
+        reader = await platform.find(None)
+        reader.keeps_released = True
+        return await platform.look(reader), [pv.volume_bytes for pv in reader.released()]
 
     async def subjects(self, platform: Platform, views: Sequence[VolumeView]) -> list[Subject]:
         from volgrow.platforms.kubernetes.autoscale.subjects import subjects_in_service

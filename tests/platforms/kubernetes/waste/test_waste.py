@@ -9,6 +9,7 @@ import volgrow as library
 from tests.autoscale.claims import annotated
 from tests.autoscale.metric_servers import SERVERS, history, metric_server
 from tests.autoscale.scripted_kubelet import ScriptedKubelet
+from tests.autoscale.service import MONITOR_RULES, Service
 from tests.platforms.kubernetes.procedures.test_swap_checks import as_if_rebound, forge, left_volume, released_volume
 from tests.support import manifests
 from tests.support.api_proxy import ApiProxy
@@ -248,6 +249,24 @@ def test_the_history_gives_the_peak_and_the_growth(shop, namespace, server, tmp_
         assert "of history: a peak of 5GiB, growing by 25" in shop.waste(*flags)["pvc/creeping"]["basis"]
     silent = shop.run("waste", "--prometheus-url", f"http://127.0.0.1:{free_port()}")
     assert "pvc/" not in silent.stdout and "cannot reach Prometheus" in silent.stderr
+
+
+def test_status_counts_left_over_pvs_and_the_monitor_exports_each_kind(shop, namespace, start):
+    left = left_volume(namespace)
+    assert "1 left-over PV (1GiB)" in shop.run("status", "pvc").stdout
+    shop.mounted("data")
+    namespace.bound_claim("idle", "30Gi", metadata={"labels": {"app": "idle"}})
+    released_volume(namespace, "foreign", namespace.name, "gone")
+    assert shop.run("status", "pvc").stdout.endswith("2 left-over PVs (2GiB)\n")
+    assert "left-over" not in shop.run("status", "pvc", "-l", "app=idle").stdout
+
+    account = namespace.account([*MONITOR_RULES, manifests.rule("nodes/proxy", "get")])
+    monitor = Service(start, "pvc", "--kubeconfig", account.kubeconfig, command="monitor")
+    monitor.wait_for_metric("reclaimable_bytes", target="pvc/data", kind="oversized")
+    sums = [monitor.metric("reclaimable_bytes", kind=kind) / GIB for kind in ("oversized", "unused", "left-over")]
+    assert sums == [92, 30, 2] and not account.refusals()
+    namespace.admin.delete(left)
+    monitor.wait_for(lambda: monitor.metric("reclaimable_bytes", kind="left-over") == GIB)
 
 
 def test_migrate_takes_a_workload_with_one_claim(shop, namespace):

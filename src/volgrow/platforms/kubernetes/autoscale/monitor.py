@@ -4,13 +4,13 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, asynccontextmanager, suppress
 from datetime import timedelta
 
 from volgrow.core.targets import Scope
 from volgrow.diagnosis.causes.full import predates_expansion
-from volgrow.kube.cache import WatchCache
+from volgrow.kube.cache import Lister, WatchCache
 from volgrow.kube.client import ApiClient
 from volgrow.kube.errors import ApiError
 from volgrow.kube.kubeconfig import config_for
@@ -25,9 +25,12 @@ from volgrow.platforms.kubernetes.pvc.records import RECORDS
 from volgrow.platforms.kubernetes.pvc.usage import LastLogs, ask_kubelets, ask_prometheus
 from volgrow.platforms.kubernetes.view.index import Measurement
 from volgrow.workflow.platform import PlatformOptions
+from volgrow.workflow.waste import Waste
 from volgrow.workflow.watching import STATISTICS, Sighting
 
 log = logging.getLogger(__name__)
+
+FindWaste = Callable[[PvcReader, Lister, str | None], Awaitable[list[Waste]]]  # from a higher layer
 
 _LONGEST_RELIST_SECONDS = 60  # for a kind whose watch has failed, or is not allowed
 _SOONEST_REMEASURE_SECONDS = 2  # times are whole seconds, so a sooner sample would be discarded too
@@ -37,13 +40,20 @@ _WORTH_A_LOOK = (PVCS, PVS, PODS, EVENTS, RECORDS)
 
 class PvcWatch:
     def __init__(
-        self, client: ApiClient, name: str | None, scope: Scope, options: PlatformOptions, interval: timedelta
+        self,
+        client: ApiClient,
+        name: str | None,
+        scope: Scope,
+        options: PlatformOptions,
+        interval: timedelta,
+        find_waste: FindWaste,
     ) -> None:
         self._client, self._name, self._interval_seconds = client, name, interval.total_seconds()
         self._namespace, self._selector = scope.namespace_or(client.config.namespace), scope.selector
         self._prometheus = options.prometheus and Prometheus(options.prometheus)
         self._measured, self._measured_at, self._logs = Measurement(), -math.inf, LastLogs(client, is_service=True)
         self._changed, self._measure_at, self._is_failing = asyncio.Event(), -math.inf, False
+        self._find_waste, self._waste, self._survey_at = find_waste, list[Waste](), -math.inf
         relist_seconds = min(self._interval_seconds, _LONGEST_RELIST_SECONDS)
         self.cache = WatchCache(
             client, trim, is_service=True, relist_seconds=relist_seconds, on_change=self._note_change
@@ -69,12 +79,16 @@ class PvcWatch:
         await reader.find_pvcs(self._name, self._selector)
         await reader.read_records(self._name, lambda *_: not self._selector)
         reader.require(self._name)
+        reader.keeps_released = True
         await reader.read_objects()
         reader.index.measured = self._measured
         await reader.read_crashes(self._logs)
+        if self._measured_at >= self._survey_at:
+            self._waste = await self._find_waste(reader, self.cache, self._namespace)
+            self._survey_at = self._measured_at + self._interval_seconds
         unseen = reader.unread | ({STATISTICS} if self._measured.failures else set())
         views = map(self._remeasuring, reader.views())
-        return Sighting(views, tuple(sorted(unseen)), has_forecasts=self._prometheus is not None)
+        return Sighting(views, tuple(sorted(unseen)), has_forecasts=self._prometheus is not None, waste=self._waste)
 
     def _remeasuring(self, view: PvcView) -> PvcView:
         """A discarded sample is replaced soon. The wait grows with the change's age, since kubelets cache."""
@@ -109,10 +123,10 @@ class PvcWatch:
 
 @asynccontextmanager
 async def open_watch(
-    name: str | None, scope: Scope, options: PlatformOptions, interval: timedelta
+    name: str | None, scope: Scope, options: PlatformOptions, interval: timedelta, find_waste: FindWaste
 ) -> AsyncIterator[PvcWatch]:
     async with ApiClient(config_for(scope)) as client:
         await client.check_login()
-        watch = PvcWatch(client, name, scope, options, interval)
+        watch = PvcWatch(client, name, scope, options, interval, find_waste)
         async with aclosing(watch.cache):
             yield watch

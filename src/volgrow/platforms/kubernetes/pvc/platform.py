@@ -123,6 +123,9 @@ class PvcPlatform:
         return PvcReader(self.lister, namespace, pvcs, self.command_flags)
 
     async def views(self, name: str | None) -> list[VolumeView]:
+        return await self.look(await self.find(name))
+
+    async def find(self, name: str | None) -> PvcReader:
         reader = self.reader(self.scope.namespace_or(self.client.config.namespace))
         await reader.find_pvcs(name, self.scope.selector)
         if not reader.pvcs and self.scope.namespace:
@@ -131,7 +134,7 @@ class PvcPlatform:
         if self.options.read_records:
             await reader.read_records(name, lambda *_: not (self.scope.selector or self.scope.storage_class))
         reader.require(name)
-        return await self.look(reader)
+        return reader
 
     async def _require_namespace(self, namespace: str) -> None:
         """A list in a misspelt one is merely empty, which would pass for healthy."""

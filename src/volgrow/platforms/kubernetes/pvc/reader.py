@@ -73,6 +73,7 @@ class PvcReader:
         self._placeholders: dict[Key, PvcView] = {}  # for the PVCs that are unreadable or absent
         self._records: dict[Key, RecordConfigMap] = {}
         self._records_problem: str | None = None
+        self._is_filtered = False
 
     @property
     def _namespace(self) -> str | None:
@@ -81,6 +82,7 @@ class PvcReader:
         return namespaces.pop() if len(namespaces) == 1 else self._scope
 
     async def find_pvcs(self, name: str | None = None, selector: str | None = None) -> None:
+        self._is_filtered = bool(name or selector)
         if name is not None and self._scope and not self._lister.is_service:
             self.pvcs = await self._lister.read(PVCS, self._scope, name)
             return
@@ -182,9 +184,16 @@ class PvcReader:
         return key in self._records
 
     def released(self) -> list[DetailedPv]:
-        """The PVs that a PVC in scope has left behind."""
+        """The PVs that a PVC in scope has left behind. Without a filter, that PVC need not exist any more."""
+        keys = set(map(pvc_key, self.pvcs)) if self._is_filtered else None
         released = ((pv, pv.spec.claim_ref) for pv in self.index.volumes.values() if pv.is_released)
-        return [pv for pv, claim in released if claim and self._scope in (None, claim.namespace)]
+        return [
+            pv
+            for pv, claim in released
+            if claim
+            and self._scope in (None, claim.namespace)
+            and (keys is None or (claim.namespace, claim.name) in keys)
+        ]
 
     def views(self) -> Iterator[PvcView]:
         """Those of the PVCs in their order, then the rest. Each is built when it is asked for."""

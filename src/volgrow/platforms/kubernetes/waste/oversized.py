@@ -170,8 +170,9 @@ class Sizing:
         """Why `migrate` alone would not do."""
         facts, storage_class = claim.view.cluster, self.index.classes.get(claim.pvc.class_name)
         if operator := facts.operator:
-            answer = "would not accept a smaller volume" if operator.facts else "may not accept a smaller volume"
-            return f"{operator.title} declares its size, and {answer}; see that operator's guide to replacing volumes"
+            enforces = operator.facts is not None and operator.facts.growth in ("field", "pause")
+            answer = f"{'would' if enforces else 'may'} not accept a volume below the size that it declares"
+            return f"it belongs to {operator.title}, which {answer}; see that operator's guide to replacing volumes"
         if any(owner.kind == "Pod" for owner in claim.pvc.metadata.owner_references):
             return "it is an ephemeral volume, so change the size in its pod's template"
         is_static = storage_class is not None and storage_class.provisioner == _NO_PROVISIONER

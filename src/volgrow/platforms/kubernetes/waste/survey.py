@@ -1,6 +1,8 @@
 """One look for every kind of waste, with the reader that `status` uses."""
 
 import asyncio
+import math
+import time
 from dataclasses import replace
 
 from volgrow.core.errors import NotFound
@@ -20,7 +22,10 @@ from volgrow.platforms.kubernetes.waste.left_over import left_over, released_vie
 from volgrow.platforms.kubernetes.waste.oversized import SizedPvc, Sizing, is_measured, sized
 from volgrow.platforms.kubernetes.waste.unused import unused
 from volgrow.workflow.fleet import taking_turns
-from volgrow.workflow.waste import Waste, WasteOptions, WasteSurvey
+from volgrow.workflow.statistics import PrometheusSource
+from volgrow.workflow.waste import HISTORY_DAYS, Waste, WasteOptions, WasteSurvey
+
+_HISTORY_SECONDS = 3600
 
 
 async def claims_waste(
@@ -51,6 +56,21 @@ async def claims_waste(
     return WasteSurvey([*idle, *large], tuple(dict.fromkeys(unseen)))
 
 
+class RepeatedSurvey:
+    """For the monitor. It spares the server the second list of PVs, and asks for the history once an hour."""
+
+    def __init__(self, source: PrometheusSource | None) -> None:
+        self._source, self._renew_at = source, -math.inf
+        self._histories: PvcHistories | None = None
+
+    async def rows(self, reader: PvcReader, lister: Lister, namespace: str | None) -> list[Waste]:
+        if self._source and time.monotonic() >= self._renew_at:
+            self._histories = PvcHistories(Prometheus(self._source), HISTORY_DAYS)
+            self._renew_at = time.monotonic() + _HISTORY_SECONDS
+        found = await claims_waste(reader, lister, namespace, self._histories)
+        return [*left_over(reader, lister.client), *found.rows]
+
+
 async def _released(platform: PvcPlatform, name: str) -> tuple[DetailedPv, Waste] | None:
     pv = await platform.client.find(PVS, name)
     if pv is None or not pv.is_released or (claim := pv.spec.claim_ref) is None:
@@ -59,7 +79,7 @@ async def _released(platform: PvcPlatform, name: str) -> tuple[DetailedPv, Waste
         raise NotFound(f"pv/{name} was left in namespace {claim.namespace}, and not in {platform.scope.namespace}")
     reader = platform.reader(claim.namespace)
     reader.keeps_released = True
-    await reader.find_pvcs(claim.name)
+    await reader.find_pvcs()
     await reader.read_volumes()
     reader.index.add(pv)  # for whoever may not list them
     rows = [row for row in left_over(reader, platform.client) if row.target == f"pv/{name}"]
