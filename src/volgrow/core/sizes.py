@@ -71,6 +71,7 @@ def exact_quantity(text: str) -> Fraction:
     return Fraction(found[1]) * factor
 
 
+@lru_cache(maxsize=1024)
 def parse_quantity(text: str) -> int:
     """Read a Kubernetes quantity as the API server does: rounded up to whole bytes and capped at 2^63-1."""
     if (size := exact_quantity(text)) < 0:

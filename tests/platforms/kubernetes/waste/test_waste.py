@@ -1,5 +1,6 @@
 """`waste` on an API server where the tests play the controllers and the kubelet."""
 
+import asyncio
 import json
 import shlex
 
@@ -17,6 +18,9 @@ from tests.support.host import run_here
 from tests.support.manifests import manifest
 from tests.support.programs import free_port
 from volgrow.core.sizes import GIB
+from volgrow.platforms.kubernetes.pvc.prometheus import Prometheus
+from volgrow.platforms.kubernetes.pvc.usage_history import PvcHistories
+from volgrow.workflow.statistics import PrometheusSource
 
 pytestmark = pytest.mark.root
 NO_INODES = {"inodes": None, "inodesFree": None}
@@ -247,6 +251,9 @@ def test_the_history_gives_the_peak_and_the_growth(shop, namespace, server, tmp_
         assert shop.sizes(*flags) == {"pvc/flat": 8, "pvc/spiked": 58, "pvc/creeping": 40, "pvc/files": 50}
         assert shop.sizes(*flags, "--history-days=1")["pvc/spiked"] == 8
         assert "of history: a peak of 5GiB, growing by 25" in shop.waste(*flags)["pvc/creeping"]["basis"]
+        many = [(namespace.name, f"{'long.' * 20}{number}") for number in range(300)] + [(namespace.name, "flat")]
+        found = asyncio.run(PvcHistories(Prometheus(PrometheusSource(url=url)), 14).of(many, unseen := []))
+        assert not unseen and len(found) == len(many) and [key for key in many if found[key]] == many[-1:]
     silent = shop.run("waste", "--prometheus-url", f"http://127.0.0.1:{free_port()}")
     assert "pvc/" not in silent.stdout and "cannot reach Prometheus" in silent.stderr
 

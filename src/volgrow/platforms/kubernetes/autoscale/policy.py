@@ -51,6 +51,7 @@ _NAMES = (
     "budget",
     "growth-record",
 )
+_NO_SETTINGS = PolicySettings()
 _WRONG_UNIT = 1000  # times the present size: 100Ti for 100Gi
 _T = TypeVar("_T")
 
@@ -133,7 +134,9 @@ def _meant_key(key: str) -> str | None:
 
 
 def own_settings(source: AnnotatedObject) -> PolicySettings:
-    for key in source.annotations:
+    if not (keys := [key for key in source.annotations if key.startswith(PREFIX)]):
+        return _NO_SETTINGS  # as for most objects of a fleet
+    for key in keys:
         if meant := _meant_key(key):
             raise BadInput(f"annotation {key} of {source.name} is unknown; did you mean {meant}?")
     if source.is_shared and _sets(source, MIN_SIZE):

@@ -1,8 +1,8 @@
 """The peak and the growth of PVCs over days, from Prometheus."""
 
-import json
+import asyncio
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Iterable, Sequence
 from datetime import timedelta
 
 from volgrow.core.errors import CannotLook
@@ -11,14 +11,15 @@ from volgrow.diagnosis.right_size import Demand, UsageHistory
 from volgrow.platforms.kubernetes.pvc.prometheus import Prometheus
 from volgrow.platforms.kubernetes.view.index import Key
 
-_CLAIMS_PER_QUERY = 500  # the server reads every sample of each, which is 40,000 in 14 days
+# A query names its claims five times, and VictoriaMetrics takes 16 KiB. That also limits the samples that one reads.
+_NAME_CHARACTERS = 2500
+_AT_ONCE = 4
 _POINTS = 336  # of the line that gives the growth: one an hour in 14 days
 _FEWEST_POINTS = 5
 
 
-def _any_of(label: str, values: Collection[str]) -> str:
-    pattern = "|".join(sorted(values)).replace(".", "[.]")  # a name has no other special character
-    return f"{label}=~{json.dumps(pattern)}"
+def _pattern(names: Iterable[str]) -> str:
+    return "|".join(sorted(names)).replace(".", "[.]")  # a name has no other special character
 
 
 def _terms(matchers: str, step_seconds: int) -> dict[str, str]:
@@ -30,6 +31,19 @@ def _terms(matchers: str, step_seconds: int) -> dict[str, str]:
         terms |= {f"peak_{name}": f"max_over_time({series}[{window}])", f"rate_{name}": f"deriv({points})"}
         terms.setdefault("points", f"count_over_time({points})")
     return terms
+
+
+def _batches(claims: Iterable[Key]) -> list[list[Key]]:
+    batches: list[list[Key]] = []
+    room = 0
+    for key in sorted(claims):
+        if room <= 0:
+            batches.append([])
+            room = _NAME_CHARACTERS
+        is_new_namespace = not batches[-1] or batches[-1][-1][0] != key[0]
+        room -= len(_pattern(key if is_new_namespace else key[1:])) + 1
+        batches[-1].append(key)
+    return batches
 
 
 def _history(figures: dict[str, float], step_seconds: int) -> UsageHistory:
@@ -55,18 +69,22 @@ class PvcHistories:
 
     async def of(self, claims: Sequence[Key], unseen: list[str]) -> dict[Key, UsageHistory | None]:
         """None for a claim that the server has no history of. After a failure, the claims not yet read are left out."""
-        waiting = sorted(set(claims) - self._known.keys())
-        for start in range(0, len(waiting), _CLAIMS_PER_QUERY):
-            try:
-                await self._read(waiting[start : start + _CLAIMS_PER_QUERY])
-            except CannotLook as error:
-                unseen.append(f"the history, without which no size is suggested: {error}")
-                break
+        waiting = _batches(set(claims) - self._known.keys())
+
+        async def ask_in_turn() -> None:
+            while waiting:
+                try:
+                    await self._read(waiting.pop())
+                except CannotLook as error:
+                    unseen.append(f"the history, without which no size is suggested: {error}")
+                    waiting.clear()
+
+        await asyncio.gather(*(ask_in_turn() for _ in range(_AT_ONCE)))
         return self._known
 
     async def _read(self, claims: Sequence[Key]) -> None:
         namespaces, names = map(set, zip(*claims, strict=True))
-        among = _any_of("namespace", namespaces), _any_of("persistentvolumeclaim", names)
+        among = f'namespace=~"{_pattern(namespaces)}"', f'persistentvolumeclaim=~"{_pattern(names)}"'
         matchers = ",".join([*self._prometheus.matchers(None, None), *among])
         found = await self._prometheus.figures(_terms(matchers, self._step_seconds))
         for key in claims:

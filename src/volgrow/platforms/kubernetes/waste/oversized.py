@@ -9,7 +9,6 @@ from typing import TypeVar
 from volgrow.core.errors import BadInput, Refused
 from volgrow.core.growth.policy import PolicySettings
 from volgrow.core.sizes import format_request
-from volgrow.core.view import MAX_AGE
 from volgrow.diagnosis.drivers import DiskType, disk_type
 from volgrow.diagnosis.right_size import UsageHistory, basis_of, disk_bytes, is_worth_moving, right_size
 from volgrow.kube.cache import Lister
@@ -46,7 +45,7 @@ class SizedPvc:
 
 
 def is_measured(view: PvcView) -> bool:
-    return view.usage is not None and view.usage.is_possible and view.now - view.usage.sampled_at <= MAX_AGE
+    return view.usage is not None and view.usage.is_possible and not view.usage.is_stale(view.now)
 
 
 def sized(pvc: DetailedPvc, view: PvcView, index: ObjectIndex) -> SizedPvc:
@@ -112,13 +111,14 @@ class Sizing:
         keys = [pvc_key(each.pvc) for each in claims]
         histories = await self.histories.of(keys, self.unseen) if self.histories else dict.fromkeys(keys)
         async for key, each in taking_turns(zip(keys, claims, strict=True)):
-            each.size_bytes, each.history = None, histories.get(key)
+            size, each.size_bytes, each.history = each.size_bytes, None, histories.get(key)
             try:
                 policy = sources.policy_of(each.pvc, PolicySettings())
             except BadInput as error:
                 self.unseen.append(f"the size that {each.view.full_name} must keep: {error}")
                 continue
-            size = right_size(each.view, each.disk, each.history, policy, _fs_type(each.pvc, self.index))
+            if policy or each.history:
+                size = right_size(each.view, each.disk, each.history, policy, _fs_type(each.pvc, self.index))
             if size and key in histories:
                 each.size_bytes = each.disk.size_for(max([size, *(limit.smallest_bytes for limit in ranges[key[0]])]))
 
