@@ -45,6 +45,7 @@ def _summary(values):
 def _compare(title, repeats, *flags):
     commands = [(VOLGROW, *words, "-A", *flags) for words in (("status", "pvc"), ("waste",))]
     listed = run(*commands[1], timeout=600).stdout
+    assert "  oversized  " in listed
     counts = ", ".join(f"{listed.count(f'  {kind}  '):,} {kind}" for kind in ("oversized", "unused", "left-over"))
     turns = [[seconds_and_mib(*command) for command in commands] for _ in range(repeats)]
     for figure, unit in enumerate(("s", "MiB")):

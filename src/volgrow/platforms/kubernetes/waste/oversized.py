@@ -170,7 +170,7 @@ class Sizing:
         """Why `migrate` alone would not do."""
         facts, storage_class = claim.view.cluster, self.index.classes.get(claim.pvc.class_name)
         if operator := facts.operator:
-            enforces = operator.facts is not None and operator.facts.growth in ("field", "pause")
+            enforces = operator.facts is not None and operator.facts.growth in ("field", "field-and-pvcs")
             answer = f"{'would' if enforces else 'may'} not accept a volume below the size that it declares"
             return f"it belongs to {operator.title}, which {answer}; see that operator's guide to replacing volumes"
         if any(owner.kind == "Pod" for owner in claim.pvc.metadata.owner_references):
