@@ -80,6 +80,7 @@ def waste(
     selector: options.Selector = None,
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
+    exec_df: options.Exec = False,
     as_user: options.As = None,
     of_class: options.OfClass = None,
     prometheus_url: prometheus.Url = None,
@@ -102,7 +103,12 @@ def waste(
     source = prometheus.source(
         prometheus_url, prometheus_token_file, prometheus_ca_file, prometheus_header, prometheus_label
     )
-    how = WasteOptions(price=price, image=image, history_days=history_days, platform=PlatformOptions(prometheus=source))
+    how = WasteOptions(
+        price=price,
+        image=image,
+        history_days=history_days,
+        platform=PlatformOptions(prometheus=source, exec_df=exec_df),
+    )
     found = Terminal().run(look(parse_target(target), scope, how))
     if output is Format.JSON:
         print_json([{name: getattr(row, name) for name in Waste.__slots__} for row in found.rows])

@@ -94,6 +94,7 @@ def test_one_of_each_kind_is_listed_by_gain_with_a_total_and_nothing_is_written(
         assert list(shop.waste(*chosen)) == ["pvc/data", left]
     assert list(shop.waste(left)) == [left] and not shop.waste("pvc/snug")
     assert f"pv/{namespace.name}-elsewhere" in shop.waste("-A")
+    assert not shop.waste("--class", "another") and "does not exist" in shop.run("waste", "-n", "typo", expect=1).stderr
     assert "does not exist" in shop.run("waste", "pvc/typo", expect=1).stderr
 
 

@@ -130,7 +130,8 @@ class PvcPlatform:
         await reader.find_pvcs(name, self.scope.selector)
         if not reader.pvcs and self.scope.namespace:
             await self._require_namespace(self.scope.namespace)
-        reader.pvcs = [pvc for pvc in reader.pvcs if self.scope.storage_class in (None, pvc.class_name)]
+        if self.scope.storage_class:
+            reader.narrow(lambda pvc: pvc.class_name == self.scope.storage_class)
         if self.options.read_records:
             await reader.read_records(name, lambda *_: not (self.scope.selector or self.scope.storage_class))
         reader.require(name)

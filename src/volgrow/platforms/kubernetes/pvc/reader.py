@@ -95,6 +95,9 @@ class PvcReader:
             namespace, _, pvc_name = each.key.rpartition("/")
             self._add_placeholder((namespace, pvc_name), "unreadable", f"the PVC itself: {each.problem}")
 
+    def narrow(self, is_wanted: Callable[[DetailedPvc], bool]) -> None:
+        self.pvcs, self._is_filtered = list(filter(is_wanted, self.pvcs)), True
+
     def require(self, name: str | None) -> None:
         if name is not None and not (self.pvcs or self._placeholders):
             raise NotFound(

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import string
 import time
 from dataclasses import replace
 
@@ -100,8 +101,13 @@ async def _chosen_claims(platform: PvcPlatform, name: str | None) -> set[Key] | 
     return {(view.namespace or "", view.name) for view in await unmeasuring.views(name) if view.kind == PvcView.kind}
 
 
+def _family(key: Key) -> Key:
+    """The same for all claims of one template."""
+    return key[0], key[1].rstrip(string.digits)
+
+
 async def survey(platform: PvcPlatform, name: str | None, options: WasteOptions) -> WasteSurvey:
-    """The whole namespace is read for any target, since a claim's size depends on the rest of its StatefulSet."""
+    """A claim's size depends on the rest of its StatefulSet, so those are read with it."""
     if platform.kind == "pv" and name and (released := await _released(platform, name)):
         return WasteSurvey([released[1]])
     client, source = platform.client, platform.options.prometheus
@@ -113,14 +119,18 @@ async def survey(platform: PvcPlatform, name: str | None, options: WasteOptions)
     def among_chosen(rows: list[Waste]) -> list[Waste]:
         return [row for row in rows if chosen is None or any((row.namespace, each) in chosen for each in row.claims)]
 
-    reader = platform.reader(namespace)
+    scope = replace(
+        platform.scope, namespace=namespace, all_namespaces=not namespace, selector=None, storage_class=None
+    )
+    reader = await PvcPlatform(platform.lister, scope).find(None)
+    if chosen is not None:
+        families = set(map(_family, chosen))
+        reader.narrow(lambda pvc: _family(pvc_key(pvc)) in families)
     reader.keeps_released = True
-    await reader.find_pvcs()
-    await reader.read_records(None, lambda *_: False)
     await reader.read_objects()
 
     async def of_claims() -> WasteSurvey:
-        await reader.measure(source)
+        await reader.measure(source, exec_df=platform.options.exec_df)
         return await claims_waste(reader, platform.lister, namespace, histories, options.image)
 
     left, found = await asyncio.gather(unless_shared(client, among_chosen(left_over(reader, client))), of_claims())
