@@ -58,9 +58,9 @@ class Volumes:
         wrapper.write_text(f'#!/bin/sh\n{before}; {require_tool("rsync")} "$@"; status=$?; {after}; exit $status\n')
         wrapper.chmod(0o755)
 
-    def run(self, job, option="", expect=0, under=()):
+    def run(self, job, option="", expect=0, under=(), **env):
         arguments = job, self.old, self.new, option, self.scratch
-        result = run(*under, *self.shell, SCRIPT, *arguments, env={"PATH": self.tools}, expect=expect)
+        result = run(*under, *self.shell, SCRIPT, *arguments, env={"PATH": self.tools} | env, expect=expect)
         return CopyLog.read(
             "\n".join(f"2030-01-01T00:00:00Z {line}" for line in (result.stderr + result.stdout).split("\n"))
         )
@@ -393,3 +393,13 @@ def test_what_a_file_server_shows_in_every_volume_is_neither_data_nor_copied(vol
 def test_progress_gives_bytes_and_the_time_left():
     log = CopyLog.read("2030-01-01T00:00:10.123456789Z volgrow progress 1073741824 25\n")
     assert log.progress(100) == "copied 1GiB (25%), about 5m left"
+
+
+@pytest.mark.root
+@pytest.mark.parametrize("job", ["first", "last"])
+def test_a_shrink_that_leaves_no_room_fails_although_the_files_fit(volumes, job):
+    volumes.provide("stat")
+    volumes.limit(volumes.new, "size=1m")
+    (volumes.old / "file").write_bytes(random.randbytes(970 * 1024))
+    assert "94% full" in volumes.run(job, "contents", expect=1, FULLEST_PERCENT=90).failure
+    volumes.run(job, "contents")

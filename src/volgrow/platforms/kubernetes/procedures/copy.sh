@@ -400,6 +400,13 @@ verify_in_rounds() {
   return 1
 }
 
+# Measured once the data is there, since only the new filesystem knows what it takes for itself.
+check_room() {
+  [ -n "${FULLEST_PERCENT:-}" ] && has stat && set -- $(stat -f -c '%b %f %a' "$new") && [ $# = 3 ] || return 0
+  [ $((($1 - $2) * 100)) -le $((($1 - $2 + $3) * FULLEST_PERCENT)) ] ||
+    fail "the new filesystem is $((($1 - $2) * 100 / ($1 - $2 + $3)))% full; give a larger --size, or --allow-small"
+}
+
 first() {
   check_fit
   clear_flags
@@ -450,8 +457,8 @@ case $job in
     cd "$scratch" || fail "the pod has no folder for its lists"
     check_tools "$new"
     hide_server_entries
-    [ "$job" = last ] || first
+    [ "$job" = last ] || { first; check_room; }
     [ "$job" != both ] || await_signal
-    [ "$job" = first ] || last ;;
+    [ "$job" = first ] || { last; check_room; } ;;
 esac
 say "phase done"

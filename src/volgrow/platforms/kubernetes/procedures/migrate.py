@@ -9,6 +9,7 @@ from functools import partial
 import msgspec
 
 from volgrow.core.errors import NotFound, Refused
+from volgrow.core.shrinking import FULLEST_SHARE
 from volgrow.core.sizes import format_request, format_size
 from volgrow.platforms.kubernetes.objects.full import PVCS, RETAIN, DetailedPv, DetailedPvc
 from volgrow.platforms.kubernetes.procedures.helper_pod import (
@@ -352,6 +353,12 @@ async def plan_migration(
         state, annotation or _new_annotation(state, options), settings, place, checksum=options.checksum
     )
     migration.await_turn = await_turn
+    if (
+        state.pv
+        and (migration.swap.annotation.requested_bytes or 0) < state.pv.volume_bytes
+        and not options.allow_small
+    ):
+        migration.copier.fullest_share = FULLEST_SHARE
     warnings, at_best = [], annotation.copy_has if annotation and annotation.target else ()
     if state.pvc and state.pvc.metadata.uid == migration.swap.annotation.old_uid:  # otherwise no pod will start
         at_best = tuple(await migration.copier.dry_run())

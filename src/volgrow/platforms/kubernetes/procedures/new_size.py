@@ -28,7 +28,7 @@ async def review_size(state: MoveState, size_bytes: int, options: MigrateOptions
             raise unchanged(state.claim, f"{size} has no room for the {used} in use; give a larger --size")
         state.tell(f"{used} is in use ({usage.used_share:.0%}), so {size} will be about {share:.0%} full")
     elif size_bytes < volume_bytes:
-        state.tell("its use is not known yet, and will be measured before any pod stops")
+        state.tell("its use is not known, so only the copy will show how full the new volume is")
     min_size_bytes = await min_size_of(view) if size_bytes < volume_bytes else 0
     if (reason := why_too_small(usage, volume_bytes, size_bytes, min_size_bytes)) is None:
         return []

@@ -134,6 +134,7 @@ class Copier:
         self.client, self.namespace, self.claim, self.image = client, namespace, claim, settings.image
         self.name = helper_name("migrate", claim)
         self.said: Sequence[str] = ()  # the words that the last pod to succeed ended with
+        self.fullest_share: float | None = None  # that the copy may take of the new filesystem
         self._staging = staging
         self._capabilities: Sequence[str] = _CAPABILITIES
         self.seconds: dict[str, float] = {}
@@ -178,6 +179,8 @@ class Copier:
         }
         manifest["spec"]["volumes"] += [{"name": name} | source for name, source in own.items()]
         container["volumeMounts"] += [{"name": name, "mountPath": f"/{name}"} for name in own]
+        if self.fullest_share:
+            container["env"] = [{"name": "FULLEST_PERCENT", "value": f"{self.fullest_share * 100:.0f}"}]
         if job == "both":  # unlike its log, its status is there even if the kubelet cannot be reached
             probe = ["sh", "-c", f"[ -e {_WAITING_FILE} ] || ! echo still copying"]
             container["readinessProbe"] = {"exec": {"command": probe}, "periodSeconds": 2, "timeoutSeconds": 10}
