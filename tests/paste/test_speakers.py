@@ -173,6 +173,7 @@ def test_an_error_counts_for_the_claim_that_it_names_and_is_certain_of_no_other(
         (f"{RESIZER}logical volume vg/data: insufficient space", "The PVC of volume " + PV),
         (f"Error: UPGRADE FAILED: {IMMUTABLE}", "sts/db"),
         (f"PersistentVolumeClaim/shop/data dry-run failed: {SHRINK}", "pvc/data in shop"),
+        (f"apply failed for object shop/data /v1, Kind=PersistentVolumeClaim: {SHRINK}", "pvc/data in shop"),
     ],
 )
 def test_only_a_claims_name_is_taken_for_one(text, name):

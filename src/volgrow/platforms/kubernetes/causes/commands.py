@@ -75,6 +75,10 @@ class PvcCommands(Wording):
         return super()._resize(size_bytes, *flags) if size_bytes else self._volgrow("resize", UNKNOWN_NAME, *flags)
 
     @property
+    def find_in_checkout(self) -> str:
+        return self._volgrow("drift", "--repo", ".")
+
+    @property
     def kubectl(self) -> str:
         return shlex.join(["kubectl", *self._view.command_flags])
 

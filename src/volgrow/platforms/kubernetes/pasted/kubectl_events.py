@@ -12,7 +12,8 @@ _QUOTE = r'\\{0,3}"'
 _PAIR = rf"(?P<namespace>[a-z0-9-]{{1,63}})/(?P<name>{NAME})(?![\w/])"
 # LVM, Ceph and others write `volume pool/name` too, so only Kubernetes' own phrases count.
 _CLAIM = re.compile(
-    rf"(?i:\b(?:persistentvolumeclaims?|pvc|claim|expanding volume|unable to expand))[ =:/]{{1,2}}(?:{_QUOTE})?{_PAIR}"
+    rf"(?i:\b(?:persistentvolumeclaims?|pvc|claim|expanding volume|unable to expand"
+    rf"|object(?= \S{{1,320}} /v1, Kind=PersistentVolumeClaim)))[ =:/]{{1,2}}(?:{_QUOTE})?{_PAIR}"
     rf"|(?:(?i:\bpersistentvolumeclaims?) {_QUOTE}|\bPVC[ =](?!pvc-|in-)(?=[a-z0-9]+-))(?P<alone>{NAME})"
 )
 _VOLUME = re.compile(
