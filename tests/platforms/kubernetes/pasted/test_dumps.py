@@ -317,7 +317,15 @@ def test_the_command_reads_files_and_standard_input_and_exits_by_the_worst_state
     big, healthy = json.loads(volgrow(*arguments, stdin=TEXTS["size-over-limit"], expect=1).stdout)
     assert (healthy["state"], healthy["cause"], healthy["findings"]) == ("ready", None, [])
     assert (big["target"], big["requested_bytes"], big["filesystem_bytes"]) == ("pvc/xfs-big", 30 * GIB, None)
-    assert list(big["findings"][0]) == ["cause", "summary", "evidence", "clears_itself", "remedy", "confidence"]
+    assert list(big["findings"][0]) == [
+        "cause",
+        "summary",
+        "evidence",
+        "clears_itself",
+        "remedy",
+        "confidence",
+        "commands",
+    ]
 
 
 @pytest.mark.slow
