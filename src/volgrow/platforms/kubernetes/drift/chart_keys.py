@@ -49,7 +49,8 @@ class Chart:
 
 class Fit(NamedTuple):
     matches: int  # how many of the key's parts name this volume
-    spare: int  # minus the number of words in the volume's name that the key leaves unexplained
+    strangers: int  # minus the number of its parts that name something else
+    unexplained: int  # minus the number of words in the volume's name that the key lacks
 
 
 def chart_of(declaration: Declaration, written: Json | None) -> Chart | None:
@@ -124,17 +125,17 @@ def _fit(declaration: Declaration, chart: Chart, path: KeyPath, *, is_named: boo
     for each in items_at(chart.definition, "dependencies"):
         shared |= _words(at(each, "alias"), at(each, "name")) if at(each, "name") == _own_chart(declaration) else set()
     parts = _parts(chart.values, path)
-    unexplained, matches = name - _words(*parts) - {"".join(parts[:1]).lower()}, 0
+    matches = strangers = 0
     for before, part in zip(["", *parts], parts, strict=False):
         words = _words(part) - _GENERAL
-        is_only_volume = (
-            before in ("persistence", "volumes") and not name
-        )  # a chart then leaves its key out of the name
-        if words & own or part.lower() in own - _GENERAL:
+        particular = words - _USUAL
+        is_only_volume = before in ("persistence", "volumes") and not name  # a chart leaves that key out of the name
+        if (particular or words) & own or part.lower() in own - _GENERAL:
             matches += 1
-        elif words - _USUAL and not (words & shared or is_named or is_only_volume):
-            return None
-    return Fit(matches, -len(unexplained))
+        elif particular and not (words & shared or is_only_volume):
+            strangers += 1
+    unexplained = name - _words(*parts, *map(str.lower, parts), "data")
+    return None if strangers and not is_named else Fit(matches, -strangers, -len(unexplained))
 
 
 def _subchart(declaration: Declaration) -> KeyPath:
