@@ -1,5 +1,6 @@
 """The Kubernetes runbooks, as printed, on a real cluster. The one for a VM's disk runs in the guest's tests."""
 
+import json
 import re
 
 import pytest
@@ -18,13 +19,13 @@ SECTIONS = dict(re.findall(r"^## (.*?)\n(.*?)(?=^## |\Z)", (CHECKOUT / "docs/run
 def follow(workload):
     """Runs one block of a runbook, with sizes that a test can afford, and yes to its questions."""
 
-    def run_block(title, number=0):
+    def run_block(title, number=0, **options):
         script = re.findall(r"```sh\n(.*?)```", SECTIONS[title], re.S)[number]
         words = {"-n shop": f"-n {workload.name}", "20Gi": "640Mi", "5GiB": "320MiB", "IMAGE": manifests.RSYNC_IMAGE}
         for printed, here in (words | {"kubectl": str(require_tool("kubectl"))}).items():
             script = script.replace(printed, here)
         script = re.sub(r"^(volgrow (resize|rebind|migrate) .*)", r"\1 --yes", script, flags=re.M)
-        return run("sh", stdin=script, env={"KUBECONFIG": workload.kubeconfig}, expect=None, timeout=280)
+        return run("sh", stdin=script, env={"KUBECONFIG": workload.kubeconfig}, expect=None, timeout=280, **options)
 
     return run_block
 
@@ -81,3 +82,28 @@ def test_a_set_grows_from_git_and_is_made_smaller_again(workload, follow):
     assert (done := follow("Make a volume smaller")).returncode == 0, done.stderr
     assert space(workload) < 320 * MIB
     assert "volgrow delete pv/" in follow("We pay for empty disks").stdout
+
+
+def test_an_autoscaled_helm_release_upgrades_after_drift(workload, follow, tmp_path):
+    workload.start_driver()
+    workload.start_resizer()
+    (tmp_path / "chart/templates").mkdir(parents=True)
+    (tmp_path / "chart/Chart.yaml").write_text("{apiVersion: v2, name: shop, version: 1.0.0}")
+    (tmp_path / "chart/values.yaml").write_text("persistence: {size: 320Mi}")
+    policy = {"annotations": {"volgrow.io/min-size": "640Mi"}}
+    claim = manifests.claim(
+        "data", workload.name, "{{ .Values.persistence.size }}", workload.default_class, metadata=policy
+    )
+    (tmp_path / "chart/templates/pvc.yaml").write_text(json.dumps(claim))
+    (values := tmp_path / "prod.yaml").write_text('persistence:\n  size: "320Mi" # for now\n')
+    env = {"KUBECONFIG": workload.kubeconfig}
+    upgrade = (require_tool("helm"), "upgrade", "--install", "shop", tmp_path / "chart", "-f", values)
+    run(*upgrade, env=env)
+    workload.running_pod("app", claim)
+    run("volgrow", "autoscale", "pvc", "--once", env=env)
+    assert "can not be less than" in run(*upgrade, env=env, expect=1).stderr
+    done = follow("Helm or Argo CD refuses the new size", cwd=tmp_path)
+    assert done.returncode == 0 and "wrote 640Mi at prod.yaml:2" in done.stdout, done.stdout + done.stderr
+    assert values.read_text() == 'persistence:\n  size: "640Mi" # for now\n'
+    run(*upgrade, env=env)
+    run("volgrow", "drift", env=env)

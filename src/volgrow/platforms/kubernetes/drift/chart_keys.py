@@ -125,16 +125,16 @@ def _fit(declaration: Declaration, chart: Chart, path: KeyPath, *, is_named: boo
     for each in items_at(chart.definition, "dependencies"):
         shared |= _words(at(each, "alias"), at(each, "name")) if at(each, "name") == _own_chart(declaration) else set()
     parts = _parts(chart.values, path)
-    matches = strangers = 0
+    unexplained, matches, strangers = name - _words(*parts, *map(str.lower, parts), "data"), 0, 0
     for before, part in zip(["", *parts], parts, strict=False):
         words = _words(part) - _GENERAL
         particular = words - _USUAL
-        is_only_volume = before in ("persistence", "volumes") and not name  # a chart leaves that key out of the name
+        # A chart leaves the key of a workload's only volume out of that volume's name.
+        is_only_volume = before in ("persistence", "volumes") and not unexplained
         if (particular or words) & own or part.lower() in own - _GENERAL:
             matches += 1
         elif particular and not (words & shared or is_only_volume):
             strangers += 1
-    unexplained = name - _words(*parts, *map(str.lower, parts), "data")
     return None if strangers and not is_named else Fit(matches, -strangers, -len(unexplained))
 
 

@@ -23,7 +23,7 @@ _SUFFIXES = (".yaml", ".yml", ".json")
 _NEVER_DEPLOYED = (".git", "node_modules", ".venv", ".terraform")
 # Most of a repository is CRDs, dashboards and workloads, which are not worth parsing.
 _MAY_DECLARE = re.compile(
-    r"""kind["']?: *["']?(?:PersistentVolumeClaim|StatefulSet|Kustomization|HelmRelease|Application)\b"""
+    r"""kind["']?: *["']?(?:PersistentVolumeClaim|StatefulSet|Kustomization|HelmRelease|Application|GitRepository)\b"""
     rf"""|(?:torage|ize|apacity|IZE|ACITY|ORAGE)\w*["']?: *(?:[&!]\S+ +)?["']?(?:{SIZE}|[$*]|[0-9]{{7}}|ENC\[)"""
 )
 _DEFINITION = re.compile("^kind: CustomResourceDefinition", re.MULTILINE)
@@ -60,7 +60,9 @@ class Checkout:
         self._documents: dict[str, list[Any]] = {}
         self._scan()
         remotes = self.file(".git/config")
-        self._names = set(map(repository_name, re.findall(r"(?m)^\s*url *= *(.+)", remotes.text if remotes else "")))
+        self.repository_names = set(
+            map(repository_name, re.findall(r"(?m)^\s*url *= *(.+)", remotes.text if remotes else ""))
+        )
 
     def _scan(self) -> None:
         count = 0
@@ -78,7 +80,11 @@ class Checkout:
 
     def is_of(self, url: str | None) -> bool:
         """A folder with no remote could be of any repository."""
-        return not (url and self._names) or url.startswith("oci://") or repository_name(url) in self._names
+        return (
+            not (url and self.repository_names)
+            or url.startswith("oci://")
+            or repository_name(url) in self.repository_names
+        )
 
     def resolve(self, folder: str, path: str) -> str | None:
         if "\0" in path:

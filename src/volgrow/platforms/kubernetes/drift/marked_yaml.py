@@ -173,7 +173,7 @@ def embedded(text: Any) -> list[Any]:
     return found
 
 
-_VARIABLE = re.compile(r"(?<!\$)\$\{(\w+)(?::?[=-]([^{}]*))?\}")
+_VARIABLE = re.compile(r"(?<!\$)\$\{(\w+)(?::?[=-]((?:[^{}]|\{[^{}]*\})*))?\}")
 
 
 def substituted(tree: Any, variables: dict[str, Any]) -> Any:
@@ -187,7 +187,9 @@ def substituted(tree: Any, variables: dict[str, Any]) -> Any:
 
     def value_of(use: re.Match[str]) -> str:
         given = variables.get(use[1])
-        return given if given and isinstance(given, str) else part_of(tree, *use.span(2 if use[2] else 0))
+        if given and isinstance(given, str):
+            return given
+        return substituted(part_of(tree, *use.span(2)), variables) if use[2] else part_of(tree, *use.span())
 
     if whole := _VARIABLE.fullmatch(tree):
         return value_of(whole)

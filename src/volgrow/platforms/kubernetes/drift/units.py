@@ -8,6 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any
 
@@ -73,7 +74,7 @@ class Units:
         self.checkout, self.kustomize = checkout, Kustomize(checkout)
         self.all: list[Unit] = []
         self._by_name: dict[tuple[str, str], list[Unit]] = defaultdict(list)
-        self._unclaimed: dict[str, Unit] = {}  # by folder
+        self._tops: dict[object, Unit] = {}  # that nothing is known to include, by folder or by place
         self._expanded: set[object] = set()
         self._self_managed: set[_Identity] = set()
         paths = {file.path for path in checkout.paths() if (file := checkout.file(path)) and checkout.may_declare(path)}
@@ -85,7 +86,7 @@ class Units:
 
     def _explore(self, folders: list[str]) -> None:
         """From the top down: first whatever nothing else includes, and then what includes itself, as Flux does."""
-        deployers = [each for each in self._written if is_deployer(each) and not is_template(_file(each))]
+        deployers = [each for each in self._written if self._is_ours(each) and not is_template(_file(each))]
         made = {_identity(each)[0] for each in self._built if is_deployer(each)}
         looped = set()
         for deployer in deployers:
@@ -95,12 +96,12 @@ class Units:
                 looped |= below & {_identity(deployer)[0]}
         for folder in folders:
             if folder not in self.kustomize.included:
-                self._unclaimed[folder] = Unit(f"the kustomization {folder}", objects=self.kustomize.build(folder))
-                self._add(self._unclaimed[folder])
+                self._tops[folder] = Unit(f"the kustomization {folder}", objects=self.kustomize.build(folder))
+                self._add(self._tops[folder])
         made -= looped
         for deployer in sorted(deployers, key=lambda each: _identity(each)[0] in made):
             if _identity(deployer)[0] not in self._expanded:
-                self._expand(deployer, None)
+                self._tops[_identity(deployer)[0]] = self._expand(deployer, None)
 
     def loose(self) -> list[Built]:
         """The objects of the files that no unit uses."""
@@ -111,7 +112,7 @@ class Units:
     def _stores(self) -> dict[tuple[str, str], list[Built]]:
         stores = defaultdict(list)
         for each in (*self._built, *self._written):
-            if each.kind in ("ConfigMap", "Secret"):
+            if each.kind in ("ConfigMap", "Secret", "GitRepository"):
                 stores[each.kind, each.name].append(each)
         return stores
 
@@ -133,12 +134,36 @@ class Units:
             self._expand_live(application)
 
     def _expand_live(self, live: Json) -> Unit:
-        """The kustomizations that it includes are no longer units of their own."""
+        """What it turns out to include was taken for a unit of its own, and would count twice."""
+        first = len(self.all)
         unit = self._expand(Built(live), None)
-        if taken := [self._unclaimed.pop(folder) for folder in self._unclaimed.keys() & self.kustomize.included]:
-            for units in (self.all, *self._by_name.values()):
-                units[:] = [each for each in units if not any(above in taken for above in each.lineage())]
+        below = {_identity(each.deployer)[0] for each in self.all[first + 1 :] if each.deployer}
+        taken = {self._tops.pop(key) for key in (below | self.kustomize.included) & self._tops.keys()}
+        for units in (self.all, *self._by_name.values()) if taken else ():
+            units[:] = [each for each in units if taken.isdisjoint(each.lineage())]
         return unit
+
+    def _is_ours(self, built: Built) -> bool:
+        """Whether it is a deployer of this repository. The path `.` exists in any, so that takes proof."""
+        if not is_deployer(built) or at(built.fields, "metadata", "uid"):  # a dump, kept as a backup
+            return False
+        if built.kind != "Kustomization":
+            return True
+        reference = at(built.fields, "spec", "sourceRef")
+        sources = self._stores.get(("GitRepository", text_at(reference, "name")), [])
+        urls = [text_at(each.fields, "spec", "url") for each in sources if each.kind == at(reference, "kind")]
+        if urls and not any("${" in url or self.checkout.is_of(url) for url in urls):
+            return False
+        return _folders(built.fields) != (".",) or bool(urls and self.checkout.repository_names)
+
+    def _flux_folder(self, fields: Json) -> str | None:
+        """An OCI artifact or a bucket is often made from one folder of the repository."""
+        path, is_git = _folders(fields)[0], at(fields, "spec", "sourceRef", "kind") in ("GitRepository", None)
+        if (folder := self.checkout.resolve(".", path)) in self.checkout.folders or is_git:
+            return folder
+        inside = (self.checkout.resolve(top, path) for top in self.checkout.subfolders["."])
+        found = [each for each in inside if each in self.checkout.folders]
+        return found[0] if len(found) == 1 else None
 
     def _namesakes(self, live: Json) -> list[Unit]:
         named = self._by_name[live["kind"], live["metadata"]["name"]]
@@ -150,7 +175,7 @@ class Units:
         if len(self.all) > MAX_OBJECTS:
             raise Refused(f"the checkout deploys more than {MAX_OBJECTS:,} applications")
         above = [_identity(each.deployer) for each in unit.lineage() if each.deployer]
-        for each in filter(is_deployer, unit.objects if len(above) < MAX_DEPTH else ()):
+        for each in filter(self._is_ours, unit.objects if len(above) < MAX_DEPTH else ()):
             if _identity(each) in above:
                 self._self_managed.add(_identity(each))
             elif _identity(each) not in self._self_managed:
@@ -171,7 +196,7 @@ class Units:
         return build[unit.deployer.kind](unit.deployer.fields, unit)
 
     def _kustomized(self, fields: Json, unit: Unit) -> list[Built]:
-        spec, folder = at(fields, "spec"), self.checkout.resolve(".", _folders(fields)[0])
+        spec, folder = at(fields, "spec"), self._flux_folder(fields)
         unit.objects = self.kustomize.apply(spec, folder, self.kustomize.include(folder)) if folder else []
         if not at(spec, "postBuild"):
             return unit.objects
@@ -213,6 +238,7 @@ class Units:
                 objects += self.kustomize.chart(release, text_at(source, "chart"), folder, layers)
             elif folder:
                 found = self.kustomize.include(folder, recurse=at(source, "directory", "recurse") in (True, "true"))
+                found = found if is_kustomized else [each for each in found if _is_included(each, source, folder)]
                 objects += self.kustomize.apply(at(source, "kustomize"), folder, found)
         return objects
 
@@ -244,6 +270,15 @@ class Units:
 def _file(built: Built) -> SourceFile:
     kind: Marked = built.fields["kind"]
     return kind.file
+
+
+def _is_included(built: Built, source: Any, folder: str) -> bool:
+    def matches(key: str, default: str) -> bool:
+        patterns = (text_at(source, "directory", key) or default).strip("{}").split(",")
+        return any(fnmatchcase(posixpath.relpath(kind.file.path, folder), each.strip()) for each in patterns)
+
+    kind = built.fields["kind"]
+    return not isinstance(kind, Marked) or (matches("include", "*") and not matches("exclude", ""))
 
 
 def _is_in(unit: Unit, namespace: str) -> bool:
