@@ -32,7 +32,11 @@ def _details(row: Drift, *, has_repo: bool) -> list[str]:
     lines += [f"candidate: {each}" for each in row.candidates[:_CANDIDATES_SHOWN]]
     lines = [one_line(line) for line in lines]
     for command in row.commands:
-        why = "a claim template cannot be edited" if row.owner is None else "its operator needs more than a new size"
+        why = (
+            "a claim template cannot be edited"
+            if row.owner is None
+            else "the operator's live resource must change first"
+        )
         lines += [f"{why}, so run this before the new size is deployed:", f"  {command}"]
     return lines
 

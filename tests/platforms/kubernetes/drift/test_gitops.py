@@ -214,3 +214,20 @@ def test_prometheus_is_written_only_once_its_live_resource_has_the_size(namespac
     assert "stop every replica" in row.problem and "5Gi --owner" in row.commands[0]
     namespace.admin.patch(new, {"spec": storage("5Gi")})
     assert drift({"prod/k8s.yaml": text.replace("1Gi", "1Gi # here")})[0].written
+
+
+def test_an_operators_resource_that_cannot_be_read_is_not_called_clean(namespace):
+    create_custom(namespace, manifests.manifest("postgresql.cnpg.io/v1", "Cluster", "db", namespace.name))
+    namespace.bound_claim("db-wal", metadata={"labels": {"cnpg.io/cluster": "db"}})
+    viewer = namespace.account(namespace_rules=[manifests.rule("persistentvolumeclaims", "list")])
+    with pytest.raises(volgrow.CannotLook, match="may not list clusters"):
+        volgrow.drift(kubeconfig=str(viewer.kubeconfig))
+
+
+def test_an_artifact_of_one_folder_under_a_root_that_no_file_defines(namespace, drift):
+    source = "sourceRef: {kind: OCIRepository, name: all}"
+    root = deployer(namespace, "Kustomization", "root", {"path": "./top", "sourceRef": {"kind": "OCIRepository"}})
+    namespace.bound_claim("data", "5Gi", metadata=flux_kustomization(namespace, "app", "./prod", root))
+    variables = "postBuild:\n  substitute:\n    APP: data\n    CAPACITY: 1Gi # here"
+    files = {"k8s/top/app.yaml": flux("app", "./prod", f"{source}\n{variables}")}
+    assert drift(files | {"k8s/prod/pvc.yaml": pvc("${CLAIM:=${APP}}", "${CAPACITY}")})[0].written

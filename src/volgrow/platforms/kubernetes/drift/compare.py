@@ -36,8 +36,7 @@ async def _read(platform: PvcPlatform, declarations: DeclarationReader, namespac
 async def _chosen(platform: PvcPlatform, name: str | None, found: list[Declaration]) -> list[Declaration]:
     if name is None and not platform.scope.selector:
         return [each for each in found if platform.kind == "pvc" or each.sets]
-    views = await platform.views(name)
-    names = {(view.namespace, view.name) for view in views}
+    names = {(view.namespace, view.name) for view in await platform.views(name)}
     if platform.kind == "sts":
         return [each for each in found if any((each.namespace, owner) in names for owner in each.sets)]
     return [each for each in found if any((each.namespace, pvc.metadata.name) in names for pvc in each.pvcs)]
@@ -55,21 +54,27 @@ async def find_drift(
     namespace = platform.scope.namespace_or(platform.client.config.namespace)
     reader = DeclarationReader(platform.client, cache(note))
     everything = await _read(platform, reader, namespace)
-    chosen = [each for each in await _chosen(platform, name, everything) if not each.is_left_alone]
+    chosen = await _chosen(platform, name, everything)
+    unseen = [] if name and chosen else list(dict.fromkeys(reader.unseen.values()))
+    chosen = [each for each in chosen if not each.is_left_alone]
     if checkout is None:
         siblings = _siblings(everything)
         behind = filter(_is_behind, chosen)
-        return [_row(each, search_record(each, siblings(each)), platform.command_flags) for each in behind]
-    if namespace and any(map(_is_behind, chosen)):
-        with suppress(ApiError, CannotLook):  # a file may serve another namespace too
-            everything = await _read(platform, reader, None)
-    units = Units(checkout)
-    for application in await reader.deployers.named("Application", "", ""):
-        units.add_live(application)
-    rows = compare(chosen, everything, units, platform.command_flags, note, write=options.write)
-    if any(row.file is None for row in rows):
-        for problem in _some(sorted(checkout.unread.values())):
+        rows = [_row(each, search_record(each, siblings(each)), platform.command_flags) for each in behind]
+    else:
+        if namespace and any(map(_is_behind, chosen)):
+            with suppress(ApiError, CannotLook):  # a file may serve another namespace too
+                everything = await _read(platform, reader, None)
+        units = Units(checkout)
+        for application in await reader.deployers.named("Application", "", ""):
+            units.add_live(application)
+        rows = compare(chosen, everything, units, platform.command_flags, note, write=options.write)
+        for problem in _some(sorted(checkout.unread.values())) if rows else ():
             note(f"not read: {one_line(problem)}")
+    if unseen and not rows:
+        raise CannotLook(f"some volumes could not be judged: {'; '.join(_some(unseen))}")
+    for problem in _some(unseen):
+        note(f"not seen: {problem}")
     return rows
 
 
@@ -120,7 +125,8 @@ def compare(
             edits[each] = place
     for each, place in sorted(edits.items(), key=lambda edit: edit[1].place, reverse=True):
         try:
-            units.checkout.write(place, format_request(each.wanted_bytes))
+            size = str(each.wanted_bytes) if place.isdecimal() else format_request(each.wanted_bytes)  # a JSON number
+            units.checkout.write(place, size)
             rows[each] = replace(rows[each], written=True)
         except Refused as error:
             rows[each] = replace(rows[each], problem=str(error))

@@ -106,12 +106,13 @@ def _deployed_bytes(declaration: Declaration) -> int | None:
         return declaration.live_bytes
     with suppress(ValueError, RecursionError):
         return size_in(follow(json.loads(text_at(fields, "metadata", "annotations", LAST_APPLIED)), path, fields))
-    is_deployers = any(text_at(each, "manager").startswith("helm") for each in writers)
-    return declaration.live_bytes if is_deployers or not declaration.deployer else None
+    is_untouched = any(text_at(each, "manager").startswith(("helm", "kube-controller")) for each in writers)
+    is_deployed = declaration.release or (declaration.deployer and declaration.deployer.source.reference)
+    return None if is_deployed and not is_untouched else declaration.live_bytes
 
 
 class DeclarationReader:
-    """What may not be read is told to `warn`, once, and leaves the other volumes to be judged."""
+    """What may not be read leaves the other volumes to be judged."""
 
     def __init__(self, client: ApiClient, warn: Callable[[str], None]) -> None:
         self.deployers, self._client, self._warn = Deployers(client), client, warn
@@ -119,6 +120,7 @@ class DeclarationReader:
         self._records: dict[tuple[str, str], HelmRecord | None] = {}
         self._found: dict[tuple[str, KeyPath], Declaration] = {}
         self._seen: set[str] = set()
+        self.unseen: dict[str, str] = {}  # why a PVC could not be judged, by its key
 
     async def read(self, pvcs: Iterable[DetailedPvc], index: ObjectIndex, scope: str | None) -> list[Declaration]:
         """Of these PVCs, and of all that were given before."""
@@ -139,7 +141,7 @@ class DeclarationReader:
             except ApiError as error:
                 if not error.missing_permission:
                     raise
-                self._warn(f"not seen: {error}")
+                self.unseen[pvc.key] = str(error)
         return list(self._found.values())
 
     async def _declaring(self, pvc: DetailedPvc, owner: StatefulSet | None, scope: str | None) -> list[Declaration]:

@@ -78,7 +78,7 @@ class Places:
         if deployer and deployer.source.reference:
             for unit in self._units.of(deployer) if self._checkout.is_of(deployer.repository) else ():
                 self._in_unit(found, unit, declaration, siblings)
-        elif deployer and deployer.source.is_chart:
+        elif declaration.release:
             self._of_plain_helm(found, declaration, siblings)
         else:
             self._anywhere(found, declaration)
