@@ -181,3 +181,19 @@ def test_a_dry_run_names_every_change_and_shows_no_flag_or_secret(cli, driver, f
     for change in ("its mount_flags", "its secrets", "capacity_max changes from none to 4GiB", "read-only"):
         assert change in ran.stderr
     assert cli("apply", declared("1GiB", "noatime", "old-secret"), "--dry-run").stderr == ""
+
+
+@pytest.mark.root
+@pytest.mark.parametrize("mkfs", ["mkfs.xfs", "mkfs.ext4"])
+def test_a_step_that_metadata_could_hide_is_measured_exactly(cli, mounting, mount_path, short_tmp, mkfs):
+    run("truncate", "--size=1G", image := short_tmp / "image")
+    run(mkfs, image)
+
+    def publish(request):
+        run("mount", "--mkdir", "-o", "loop", image, request.target_path)
+
+    mounting.scripts["NodePublishVolume"], mounting.node_step = publish, True
+    cli("mount", "data", mount_path)
+    failed = cli("resize", "data", "+48MiB", expect=1)
+    cli("unmount", "data")
+    assert "the filesystem did not grow: it has 1GiB of" in " ".join(failed.stderr.split())

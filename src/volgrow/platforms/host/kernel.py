@@ -9,7 +9,8 @@ from functools import cache
 from pathlib import Path
 
 from volgrow.core.view import Usage
-from volgrow.linux.filesystems import usage_of
+from volgrow.linux.ext4 import Superblock
+from volgrow.linux.filesystems import XfsGeometry, usage_of
 from volgrow.linux.holders import mounts_anywhere
 from volgrow.linux.mountinfo import mountinfo
 from volgrow.platforms.host.record import RecordedMount
@@ -22,12 +23,13 @@ class MountEntry:
     root: str  # the folder of the filesystem that is mounted here
     source: str
     read_only: bool
+    fs_type: str
 
     @classmethod
     def parse(cls, fields: list[str]) -> "MountEntry":
-        _, source, shared_options = fields[fields.index("-", 6) + 1 :][:3]
+        fs_type, source, shared_options = fields[fields.index("-", 6) + 1 :][:3]
         read_only = any(options.split(",")[0] == "ro" for options in (fields[5], shared_options))
-        return cls(fields[4], fields[2], fields[3], source, read_only)
+        return cls(fields[4], fields[2], fields[3], source, read_only, fs_type)
 
     @property
     def device(self) -> str:
@@ -85,6 +87,19 @@ def measure(mount: RecordedMount, table: MountTable | None = None) -> Usage | No
     if mount.invisible or mount.access.is_block or is_covered(mount, table):
         return None
     return usage_of(Path(mount.place.publish_path))
+
+
+def exact_filesystem_bytes(mount: RecordedMount) -> int | None:
+    """With the metadata that `df` leaves out. None for a folder of something larger, or another type of filesystem."""
+    entry = entry_of(mount)
+    if entry is None or entry.root != "/" or not entry.device or is_covered(mount):
+        return None
+    with suppress(OSError):
+        if entry.fs_type == "xfs":
+            return XfsGeometry.read(Path(entry.point)).size_bytes
+        if entry.fs_type in ("ext3", "ext4"):
+            return Superblock.read(Path(entry.device)).size_bytes
+    return None
 
 
 def raw_device_bytes(mount: RecordedMount) -> int | None:

@@ -10,7 +10,7 @@ from volgrow.core.expansion import Backing, Claim, Grown, ResizeState, Rules, ca
 from volgrow.core.failures import Code, Failure, FailureClass
 from volgrow.core.growth.budget import MAX_CHANGES
 from volgrow.core.node_step import after_node_step, before_node_step, node_target
-from volgrow.core.sizes import format_size
+from volgrow.core.sizes import MIB, format_size
 from volgrow.csi.terms import DriverError, DriverInfo
 from volgrow.diagnosis.situation import filesystem_falls_short
 from volgrow.platforms.host import kernel
@@ -23,6 +23,7 @@ from volgrow.platforms.host.record import HostVolume, RecordedMount, Setback
 HOST_RULES = Rules(record_pre_resize=False, node_finishes_first=False, sees_node_calls=True)
 # It may be node-only, and a node call's size must then stay fixed.
 ABSENT_DRIVER_RULES = replace(HOST_RULES, node_finishes_first=True)
+_HIDDEN_BYTES = 32 * MIB  # a driver's LUKS header, and a tail that the filesystem cannot use
 _SECTOR_BYTES = 4096
 _SETBACKS = {
     FailureClass.UNCERTAIN: Setback.PASSING,
@@ -172,8 +173,14 @@ class _Expansion:
             sizes = f"it has {format_size(device_bytes)} of {format_size(size_bytes)}"
             return Failure(FailureClass.DEFINITE, f"the driver answered OK, but the device did not grow: {sizes}")
         usage = kernel.measure(mount)
-        if usage and filesystem_falls_short(usage.filesystem_bytes, size_bytes):
-            sizes = f"it has {format_size(usage.filesystem_bytes)} of {format_size(size_bytes)}"
+        has_bytes = (
+            usage.filesystem_bytes if usage and filesystem_falls_short(usage.filesystem_bytes, size_bytes) else 0
+        )
+        exact_bytes = kernel.exact_filesystem_bytes(mount)
+        if exact_bytes and exact_bytes <= min(self.claim.capacity_bytes, size_bytes - _HIDDEN_BYTES):
+            has_bytes = exact_bytes
+        if has_bytes:
+            sizes = f"it has {format_size(has_bytes)} of {format_size(size_bytes)}"
             return Failure(FailureClass.DEFINITE, f"the driver answered OK, but the filesystem did not grow: {sizes}")
         return None
 
