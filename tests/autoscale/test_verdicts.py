@@ -108,3 +108,11 @@ def test_explain_goes_by_the_running_services_flags_and_gives_its_last_refusal(n
     )
     assert found["verdict"] == "limit-reached" and "AutoscaleLimitReached" in found["last_refusal"]
     assert service.program.stop() == 0 and explained(namespace, "pvc/data")["data"]["autoscaling"]["verdict"] == "grow"
+
+
+def test_a_crash_beside_a_nearly_full_sample_grows_a_claim_that_is_above_its_threshold(namespace, kubelet, once):
+    for name in ("crashed", "quiet"):
+        nearly_full(namespace, kubelet, limited(namespace, name, threshold="2%"))
+    crash(namespace, f"/api/v1/namespaces/{namespace.name}/pods/crashed")
+    found = once("--dry-run")
+    assert (found["crashed"]["action"], found["quiet"]["action"]) == ("would-grow", "unchanged")

@@ -11,6 +11,7 @@ from volgrow.core.growth.budget import GrowthRecord, next_change, step_lifetime
 from volgrow.core.growth.policy import Amount, Policy, Rule
 from volgrow.core.sizes import GIB, MIB, format_exact, format_size, round_up
 from volgrow.core.view import Fault, Usage, VolumeView
+from volgrow.diagnosis.causes.full import is_tight
 from volgrow.diagnosis.room import budgets_of, within_ceilings
 
 GROW, NO_POLICY = "grow", "no-policy"  # the verdicts that are no `Hold`
@@ -146,6 +147,8 @@ def _by_usage(
     if found is None and view.usage:
         space, inodes = _supplies(policy, view.usage, history, record)
         need = _need(space, inodes, lead if policy.rule is Rule.PREDICTIVE else None) or _few_inodes(policy, view.usage)
+        if need is None and out_of_space and is_tight(view.usage):
+            need = Reason.OUT_OF_SPACE, out_of_space.message
         return Grow(_step_size(policy, view, record, lead, space, inodes), *need) if need else Hold(Rest.ENOUGH_ROOM)
     if out_of_space is None or found not in (Doubt.MISSING, Doubt.STALE):
         return Hold(found or Doubt.MISSING)

@@ -35,6 +35,9 @@ def test_json_has_the_promised_fields(cli, data, file):
         "filesystem_bytes": None,
         "used_bytes": None,
         "seconds_until_full": None,
+        "full": None,
+        "driver": "scripted",
+        **dict.fromkeys(("storage_class", "pods", "owner", "template")),
         "action": "grown",
     }
 

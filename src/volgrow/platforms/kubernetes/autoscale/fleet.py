@@ -11,6 +11,7 @@ from volgrow.core.errors import BadInput, VolgrowError
 from volgrow.core.growth.budget import Ledger, latest_changes, unrecorded
 from volgrow.core.sizes import SizeRequest
 from volgrow.core.targets import Scope
+from volgrow.diagnosis.causes.full import is_tight
 from volgrow.diagnosis.diagnose import diagnose
 from volgrow.diagnosis.refusals import refusal
 from volgrow.diagnosis.report import Report
@@ -57,6 +58,14 @@ _LEDGER_LIFETIME = timedelta(days=7)  # once its claim is out of sight
 def _decided_from(claim: DetailedPvc) -> object:
     metadata = claim.metadata
     return metadata.uid, metadata.annotations, metadata.labels, metadata.owner_references, claim.spec, claim.status
+
+
+def _may_be_full(subject: Subject) -> bool:
+    """Although it has more free than its threshold."""
+    policy, usage = subject.policy, subject.view.usage
+    if policy is None or usage is None or not policy.follows_usage:
+        return False
+    return is_tight(usage) and usage.available_bytes >= policy.threshold.of(usage.filesystem_bytes)
 
 
 class PvcFleet:
@@ -141,14 +150,14 @@ class PvcFleet:
     async def _with_pods(
         self, subjects: list[Subject], claims: dict[str, DetailedPvc], reader: PvcReader
     ) -> list[Subject]:
-        """Only its pods can tell whether a claim without statistics is idle, or full under one that crashes."""
-        unmeasured = [subject for subject in subjects if subject.lacks_statistics]
-        if not unmeasured:
+        """Only its pods can tell whether a claim without statistics is idle, or whether its writes already fail."""
+        doubtful = [subject for subject in subjects if subject.lacks_statistics or _may_be_full(subject)]
+        if not doubtful:
             return subjects
         await reader.read_pods()
-        await reader.read_crashes(self._logs, [pvc_key(claims[subject.identity]) for subject in unmeasured])
+        await reader.read_crashes(self._logs, [pvc_key(claims[subject.identity]) for subject in doubtful])
         closer = {}
-        async for subject in taking_turns(unmeasured):
+        async for subject in taking_turns(doubtful):
             view = pvc_view(claims[subject.identity], subject.view.now, reader.index)
             closer[subject.identity] = replace(subject, view=view, out_of_space=out_of_space(view))
         return [closer.get(subject.identity, subject) for subject in subjects]
