@@ -139,13 +139,7 @@ def test_postgresql_that_panicked_on_its_wal_is_full_until_it_has_room(workload,
     workload.running_stateful_set("db", 1, spec={"template": {"spec": postgresql.pod_spec(workload)}})
     postgresql.wait_until_up(workload, "db-0")
 
-    editor = workload.editor()
-    assert run_as(editor, "status", "pod/db-0", expect=0)["full"] is None
-    by_df = wait_for(
-        lambda: (found := run_as(editor, "status", "pod/db-0", "--exec", expect=0))["full"] is False and found
-    )
-    assert by_df["filesystem_bytes"] == workload.filesystem_bytes("db-0", "/data") and not firing()
-
+    assert not firing()
     free_kib = int(workload.exec("db-0", "df", "-Pk", "/data").split()[-3])
     workload.exec("db-0", "fallocate", "-l", str((free_kib - 12 * 1024) * 1024), "/data/other")  # less than a segment
     write_wal = "select pg_logical_emit_message(false, 'x', repeat('x', 1000000)) from generate_series(1, 40)"
@@ -165,3 +159,10 @@ def test_postgresql_that_panicked_on_its_wal_is_full_until_it_has_room(workload,
     wait_for(lambda: not firing() and run_as(workload, "explain", "pod/db-0", expect=None)["full"] is False)
     (began,) = prometheus.query('ALERTS_FOR_STATE{alertname="VolumeCannotWrite"}[10m]')
     assert len({value for _, value in began["values"]}) == 1 and began["values"][-1][0] > stuck_at
+
+    editor = workload.editor()
+    assert run_as(editor, "status", "pod/db-0", expect=0)["full"] is None
+    by_df = wait_for(
+        lambda: (found := run_as(editor, "status", "pod/db-0", "--exec", expect=0))["full"] is False and found
+    )
+    assert by_df["filesystem_bytes"] == workload.filesystem_bytes("db-0", "/data")

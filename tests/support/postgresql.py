@@ -28,8 +28,11 @@ def pod_spec(workload, *settings, nodes=1):
         _import_image(node)
     spec = manifests.pod_spec(["data"])
     flags = [word for setting in settings for word in ("-c", setting)]
+    # An fsGroup would not do: it needs a PV with an fsType, and leaves modes that PostgreSQL refuses.
+    chown = {"name": "chown", "command": ["chown", str(_USER), "/data"], "securityContext": {"runAsUser": 0}}
+    spec["initContainers"] = [spec["containers"][0] | chown]
     spec["containers"][0] |= {"image": IMAGE, "command": ["sh", "-c", _START, "postgres", *flags]}
-    return spec | {"securityContext": {"runAsUser": _USER, "runAsGroup": _USER, "fsGroup": _USER}}
+    return spec | {"securityContext": {"runAsUser": _USER, "runAsGroup": _USER}}
 
 
 def sql(workload, pod, statement, **options):
@@ -37,7 +40,13 @@ def sql(workload, pod, statement, **options):
 
 
 def wait_until_up(workload, pod):
-    wait_for(lambda: sql(workload, pod, "select 1", expect=None) == "1", "PostgreSQL to answer", timeout=120)
+    def answers():
+        name = pod if isinstance(pod, str) else pod["metadata"]["name"]
+        logs = functools.partial(workload.server.kubectl, "-n", workload.name, "logs", name, expect=None)
+        assert sql(workload, pod, "select 1", expect=None) == "1", logs().stdout
+        return True
+
+    wait_for(answers, "PostgreSQL to answer", timeout=90)
 
 
 @functools.cache
