@@ -5,7 +5,8 @@
         assert all_is_well(), kill
 
 The suite kills after each write, and recovers by a rerun and by `abort` in turn. With EVERY_KILL=1 in the environment
-it kills before and after each, and recovers from every one in both ways.
+it kills before and after each, and recovers from every one in both ways. KILL_WRITES=10-19 then keeps to those writes,
+so that a long run can be split.
 """
 
 import itertools
@@ -18,6 +19,7 @@ from tests.support.api_proxy import ApiProxy
 from tests.support.programs import VOLGROW
 
 EVERY_KILL = bool(os.environ.get("EVERY_KILL"))
+_FIRST, _LAST = map(int, os.environ.get("KILL_WRITES", "1-1000").split("-"))
 MOMENTS = ("before", "after")
 _COMMAND_SECONDS = 600
 
@@ -74,7 +76,7 @@ def kills(namespace, start, arguments, *, token=None, recoveries=("rerun", "abor
     """
     turns = itertools.cycle(recoveries)
     killed = 0
-    for number in itertools.count(1) if EVERY_KILL or only is None else only:
+    for number in range(_FIRST, _LAST + 1) if EVERY_KILL or only is None else only:
         cases = itertools.product(moments, recoveries) if EVERY_KILL else [("after", next(turns))]
         for moment, recovery in cases:
             words = list(arguments())
