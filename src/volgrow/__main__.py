@@ -1,5 +1,6 @@
 """The `volgrow` command."""
 
+import os
 import sys
 
 _INTERRUPTED = 130
@@ -21,6 +22,17 @@ def _dispatch() -> int:
     from volgrow.cli.app import run
 
     return run()
+
+
+def complete_for_kubectl() -> None:
+    """kubectl passes the words typed so far, and reads one candidate from each line."""
+    import shlex
+
+    from volgrow.cli.app import app
+
+    words = ["volgrow", *sys.argv[1:]]
+    os.environ.update(COMP_WORDS=shlex.join(words), COMP_CWORD=str(len(words) - 1), _VOLGROW_COMPLETE="complete_bash")
+    app(prog_name="volgrow")
 
 
 if __name__ == "__main__":

@@ -50,5 +50,7 @@ class CannotLook(VolgrowError):
 
 
 def require_linux(what: str) -> None:
+    if getattr(sys, "frozen", False):
+        raise BadInput(f"{what} needs volgrow's Python package, on Linux. This archive is only the kubectl plugin")
     if not sys.platform.startswith("linux"):
         raise BadInput(f"{what} needs Linux. Here volgrow can work on Kubernetes, on Nomad and on pasted text")
