@@ -102,7 +102,7 @@ def migrate_until_the_last_copy(namespace, launch):
     run, probe = migrate_until_staged(namespace, launch)
     provision(namespace, find_claim(namespace, HELPER))
     succeed(namespace, probe)
-    succeed(namespace, copying_pod(namespace, run, "first"))
+    succeed(namespace, copying_pod(namespace, run, "both"))
     return run, copying_pod(namespace, run, "last")
 
 

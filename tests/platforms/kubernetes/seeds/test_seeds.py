@@ -123,7 +123,8 @@ def play(site, seed):
 def test_no_write_is_lost_and_nothing_stays_down_or_behind(workload):
     csi = workload.start_driver(nodes=2, attaches=True)
     workload.start_resizer()
-    classes = [workload.default_class, workload.storage_class()]
+    # The kubelet applies an fsGroup only to a PV that names its filesystem.
+    classes = [workload.storage_class(parameters={"csi.storage.k8s.io/fstype": "xfs"}) for _ in range(2)]
 
     def play_all(place):
         """A seed that fails leaves its namespace unfit, so the next gets a new one."""
