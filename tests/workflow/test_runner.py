@@ -81,6 +81,21 @@ def test_a_step_has_its_extra_time_beyond_the_timeout():
     assert world.log == ["hold"]
 
 
+async def test_ctrl_c_while_the_record_is_being_stored_leaves_none():
+    world = World()
+
+    async def take():
+        world.record = "held"
+        run.cancel()
+        await asyncio.sleep(0.01)
+
+    world.take = take
+    run = asyncio.create_task(run_procedure(world.procedure, ChangeOptions(), world.dialogue))
+    with pytest.raises(asyncio.CancelledError):
+        await run
+    assert (world.record, world.log) == (None, [])
+
+
 def raising(error):
     async def trouble():
         raise error

@@ -132,7 +132,7 @@ class _Run:
     async def holding_record(self) -> AsyncIterator[None]:
         record = self.procedure.record
         try:
-            await self._insist("store the record", record.take, self.timeout_seconds)
+            await self._take_record()
             async with asyncio.timeout(None) as stop:
                 upkeep = asyncio.create_task(self._keep_up(stop), name="procedure-upkeep")
                 try:
@@ -147,6 +147,19 @@ class _Run:
             if not self._is_removed:
                 with suppress(VolgrowError, TimeoutError):
                     await asyncio.wait_for(record.leave(), _LEAVE_SECONDS)
+
+    async def _take_record(self) -> None:
+        """Ctrl-C does not call back a write that is on its way, and a new record would then stay."""
+        record = self.procedure.record
+        taking = asyncio.create_task(self._insist("store the record", record.take, self.timeout_seconds))
+        try:
+            await asyncio.shield(taking)
+        except asyncio.CancelledError:
+            with suppress(VolgrowError, TimeoutError):
+                await asyncio.wait_for(taking, _LEAVE_SECONDS)
+                if not record.was_found:
+                    await self._remove_record()
+            raise
 
     async def _keep_up(self, stop: asyncio.Timeout) -> None:
         while True:

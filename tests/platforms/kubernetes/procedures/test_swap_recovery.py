@@ -229,7 +229,7 @@ def test_a_copy_is_not_used_if_the_hold_was_lifted_meanwhile(namespace, launch):
     claim = namespace.bound_claim("data")
     run, last = migrate_until_the_last_copy(namespace, launch)
     lift_hold(namespace, claim)
-    namespace.admin.patch_status(last, {"phase": "Succeeded"})
+    succeed(namespace, last)
 
     let_go(namespace, HELPER)
     assert run.process.wait(120) == 1 and "lifted the hold" in run.log() and "was undone" in run.log(), run.log()
@@ -240,7 +240,7 @@ def test_a_copy_is_not_used_if_the_hold_was_lifted_meanwhile(namespace, launch):
 def test_a_migration_that_resumes_with_no_claim_holds_the_pods_again(namespace, launch):
     claim = namespace.bound_claim("data")
     run, last = migrate_until_the_last_copy(namespace, launch)
-    namespace.admin.patch_status(last, {"phase": "Succeeded"})
+    succeed(namespace, last)
     run.wait_for(lambda: find_claim(namespace)["metadata"].get("deletionTimestamp"), "the deletion")
     run.process.kill()
     run.process.wait()
