@@ -46,8 +46,10 @@ def test_a_wrong_command_gets_the_right_one(typed, meant):
 @pytest.mark.parametrize("flags", [("-o", "json"), ("-ojson",), ("--output=json",), ("-o", "json", "--no-such")])
 def test_a_refusal_is_json_for_one_who_asked_for_json(flags):
     refusal = run_here("resize", "pvc/data", "20", *flags, expect=2)
-    fields = json.loads(refusal.stdout)
-    assert (fields["exit_status"], fields["cause"]) == (2, None) and fields["error"] in refusal.stderr
+    [fields] = json.loads(refusal.stdout)
+    assert (fields["target"], fields["state"], fields["cause"]) == (None, "unknown", None) and fields[
+        "error"
+    ] in refusal.stderr
     assert "Did you mean" not in refusal.stderr
 
 

@@ -34,6 +34,8 @@ _SECTIONS = {
     "Services": ("autoscale", "monitor"),
     "Linux only: this host's volumes, and CSI": _LINUX_ONLY,
 }
+# A refusal has the shape of any other result, so that a program that reads those can read it too.
+_NO_VOLUME = {"target": None, "namespace": None, "state": "unknown", "findings": (), "unseen": ()}
 _WANTS_JSON = re.compile(r"(^|\0)(-o|--output)[=\0]?json($|\0)")
 
 
@@ -58,7 +60,7 @@ class _Commands(TyperGroup):
         except (VolgrowError, typer.TyperException) as error:
             refusal = error if isinstance(error, VolgrowError) else BadInput(error.format_message())
             if _WANTS_JSON.search("\0".join(self._typed)) and not refusal.has_printed_results:
-                print_json({"error": str(refusal), "cause": refusal.cause, "exit_status": refusal.exit_code})
+                print_json([_NO_VOLUME | {"cause": refusal.cause, "error": str(refusal)}])
             if refusal.exit_code is ExitCode.BAD_INPUT and (meant := hint(self._typed)):
                 raise BadInput(f"{refusal}\n{meant}") from None
             raise
