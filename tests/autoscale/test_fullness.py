@@ -168,3 +168,21 @@ def test_what_a_drivers_health_check_says_is_a_finding(tmp_path, status, cause, 
         json.dumps(manifests.claim("data", "shop", "1Gi", "fast", status=bound))
     )
     assert json.loads(run_here("explain", "-f", dump, "-o", "json", expect=code).stdout)[0]["cause"] == cause
+
+
+@pytest.mark.root
+def test_a_resizers_error_does_not_pass_for_growth_that_outdates_the_sample(namespace, kubelet):
+    claim = namespace.bound_claim("data", "10Gi")
+    namespace.pod("db", claim, node=f"{namespace.name}-node")
+    kubelet.report("data", 10 * GIB, 100, age_minutes=1)
+    refuse(namespace, claim, "20Ti")  # by the same manager as wrote the capacity
+    assert looked(namespace, "status", "pvc/data")["data"]["full"]
+
+
+@pytest.mark.root
+def test_a_claim_that_a_migration_shrank_is_not_advised_to_grow_back(namespace):
+    namespace.create(manifests.stateful_set("db", namespace.name, 2, {"data": "2Gi"}, namespace.default_class))
+    shrunk, _ = (namespace.bound_claim(f"data-db-{ordinal}", "1Gi") for ordinal in range(2))
+    writers = [each | {"manager": "volgrow"} for each in shrunk["metadata"]["managedFields"]]
+    namespace.admin.patch(shrunk, {"metadata": {"managedFields": writers}})
+    assert [each["cause"] for each in looked(namespace, "status", "pvc").values()] == [None, "template-drift"]

@@ -17,32 +17,32 @@ from volgrow.platforms.kubernetes.pvc.platform import PvcPlatform
 T = TypeVar("T")
 
 
-class _PodTemplate(Part, frozen=True):
+class _ReplicaTemplate(Part, frozen=True):
     metadata: FullMetadata = field(default_factory=FullMetadata)
     spec: PodSpec = PodSpec()
 
 
-class _WorkloadSpec(Part, frozen=True):
-    template: _PodTemplate = field(default_factory=_PodTemplate)
+class _TemplatedSpec(Part, frozen=True):
+    template: _ReplicaTemplate = field(default_factory=_ReplicaTemplate)
 
 
 class _JobTemplate(Part, frozen=True):
-    spec: _WorkloadSpec = field(default_factory=_WorkloadSpec)
+    spec: _TemplatedSpec = field(default_factory=_TemplatedSpec)
 
 
-class _AnyWorkloadSpec(_WorkloadSpec, frozen=True):
+class _PodMakerSpec(_TemplatedSpec, frozen=True):
     job_template: _JobTemplate | None = None  # a CronJob's
 
 
-class _Workload(Object, frozen=True):
-    spec: _AnyWorkloadSpec = field(default_factory=_AnyWorkloadSpec)
+class _PodMaker(Object, frozen=True):
+    spec: _PodMakerSpec = field(default_factory=_PodMakerSpec)
 
 
 _WORKLOADS = {
-    "deploy": Resource("apps/v1", "Deployment", "deployments", _Workload),
-    "ds": Resource("apps/v1", "DaemonSet", "daemonsets", _Workload),
-    "job": Resource("batch/v1", "Job", "jobs", _Workload),
-    "cronjob": Resource("batch/v1", "CronJob", "cronjobs", _Workload),
+    "deploy": Resource("apps/v1", "Deployment", "deployments", _PodMaker),
+    "ds": Resource("apps/v1", "DaemonSet", "daemonsets", _PodMaker),
+    "job": Resource("batch/v1", "Job", "jobs", _PodMaker),
+    "cronjob": Resource("batch/v1", "CronJob", "cronjobs", _PodMaker),
 }
 # What follows a workload's name in that of its pods' controller: a ReplicaSet's hash, or a Job's minute.
 _CONTROLLER_SUFFIXES = {"deploy": "-[a-z0-9]+", "cronjob": "-[0-9]+"}
