@@ -115,6 +115,15 @@ def test_a_size_from_the_command_line_is_in_no_file(release):
     assert "staging.yaml:1" in row.candidates
 
 
+def test_the_values_file_that_agrees_with_the_release_is_edited(release):
+    release.chart("persistence: {size: 1Gi}\n", data=PVC % ("data", "{{ .Values.persistence.size }}"))
+    for name, replicas in (("prod", 3), ("staging", 1)):
+        release.write(f"{name}.yaml", f"replicas: {replicas}\npersistence: {{size: 1Gi}}\n")
+    release.upgrade("-f", release.folder / "prod.yaml")
+    release.grow("shop-data", "3Gi")
+    assert [(row.file, row.written) for row in release.drift(repo=release.folder, write=True)] == [("prod.yaml", True)]
+
+
 def test_a_statefulset_is_resized_before_the_upgrade(release, namespace, start):
     release.chart("persistence:\n  size: 1Gi\n", set=STATEFULSET)
     release.upgrade()

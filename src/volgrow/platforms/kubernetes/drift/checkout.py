@@ -7,7 +7,6 @@ import posixpath
 import re
 import stat
 import tempfile
-from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -54,8 +53,9 @@ class Checkout:
         if not top or not self.top.is_dir():
             raise BadInput(f"--repo {top!r} is not a folder; give the top of a checkout")
         self.unread: dict[str, str] = {}  # why, by path
-        self.folders: dict[str, list[str]] = defaultdict(list)  # the names of each one's files
-        self.subfolders: dict[str, list[str]] = defaultdict(list)
+        self.folders: dict[str, list[str]] = {}  # the names of each one's files
+        self.subfolders: dict[str, list[str]] = {}
+        self._links: set[str] = set()
         self._files: dict[str, SourceFile | None] = {}
         self._documents: dict[str, list[Any]] = {}
         self._scan()
@@ -65,18 +65,25 @@ class Checkout:
         )
 
     def _scan(self) -> None:
-        count = 0
-        for where, subfolders, names in os.walk(self.top, onerror=self._note_folder):
-            folder = os.path.relpath(where, self.top)
-            subfolders[:] = sorted(name for name in subfolders if name not in _NEVER_DEPLOYED)
-            self.subfolders[folder] = [posixpath.normpath(f"{folder}/{name}") for name in subfolders]
-            self.folders[folder] = sorted(name for name in names if name.endswith(_SUFFIXES) or name in KUSTOMIZATIONS)
+        waiting, count = ["."], 0
+        while waiting:
+            folder = waiting.pop()
+            try:
+                entries = sorted(os.scandir(f"{self.top}/{folder}"), key=lambda entry: entry.name)
+            except OSError as error:
+                self.unread[folder] = f"{folder}: {error.strerror}"
+                continue
+            self.folders[folder], self.subfolders[folder] = [], []
+            for entry in entries:
+                path = entry.name if folder == "." else f"{folder}/{entry.name}"
+                self._links.update([path] if entry.is_symlink() else ())
+                if entry.is_dir(follow_symlinks=False):
+                    self.subfolders[folder] += [] if entry.name in _NEVER_DEPLOYED else [path]
+                elif entry.name.endswith(_SUFFIXES) or entry.name in KUSTOMIZATIONS:
+                    self.folders[folder].append(entry.name)
+            waiting += self.subfolders[folder]
             if (count := count + len(self.folders[folder]) + 1) > MAX_FILES:
                 raise BadInput(f"{self.top} has more than {MAX_FILES:,} folders and manifests; give one checkout")
-
-    def _note_folder(self, error: OSError) -> None:
-        path = os.path.relpath(error.filename, self.top)
-        self.unread[path] = f"{path}: {error.strerror}"
 
     def is_of(self, url: str | None) -> bool:
         """A folder with no remote could be of any repository."""
@@ -89,6 +96,10 @@ class Checkout:
     def resolve(self, folder: str, path: str) -> str | None:
         if "\0" in path:
             return None
+        plain = posixpath.normpath(f"{folder}/{path}")
+        is_direct = folder in self.folders and ".." not in path.lstrip("./")  # and so passes through no link
+        if is_direct and (posixpath.dirname(plain) or ".") in self.folders and plain not in self._links:
+            return plain if plain.split("/")[0] != ".." else None
         real = os.path.relpath(os.path.realpath(f"{self.top}/{folder}/{path}"), self.top)
         return None if real.split("/")[0] == ".." else real
 
@@ -99,17 +110,17 @@ class Checkout:
 
     def file(self, path: str | None) -> SourceFile | None:
         if path is not None and path not in self._files:
-            real = self.resolve(".", path) if (self.top / path).is_symlink() else path
+            real = self.resolve(".", path) if path in self._links else path
             self._files[path] = self._read(path) if real == path else self.file(real)
         return None if path is None else self._files[path]
 
     def _read(self, path: str) -> SourceFile | None:
         try:
-            found = (self.top / path).stat()
+            found = (whole := Path(f"{self.top}/{path}")).stat()
             if found.st_size > MAX_FILE_BYTES:
                 self.unread[path] = f"{path} is larger than {MAX_FILE_BYTES >> 20} MiB"
             elif stat.S_ISREG(found.st_mode):
-                return SourceFile(path, *_decode((self.top / path).read_bytes()))
+                return SourceFile(path, *_decode(whole.read_bytes()))
         except (FileNotFoundError, NotADirectoryError):
             pass
         except OSError as error:
@@ -132,6 +143,8 @@ class Checkout:
 
     def may_declare(self, path: str | None) -> bool:
         file = self.file(path)
+        if file and file.path in self._documents:
+            return True
         return file is not None and not _DEFINITION.search(file.text[:500]) and bool(_MAY_DECLARE.search(file.text))
 
     def write(self, value: Marked, new: str) -> None:

@@ -31,6 +31,7 @@ class Declaration:
     fields: Json  # the live PVC, StatefulSet or operator's resource
     path: KeyPath
     operator: Operator | None = None
+    other_paths: tuple[KeyPath, ...] = ()  # an operator may take the size from these too
     pvcs: list[DetailedPvc] = field(default_factory=list)
     sets: set[str] = field(default_factory=set)  # the StatefulSets of those
     deployer: Deployer | None = None
@@ -115,7 +116,7 @@ class DeclarationReader:
     """What may not be read leaves the other volumes to be judged."""
 
     def __init__(self, client: ApiClient, warn: Callable[[str], None]) -> None:
-        self.deployers, self._client, self._warn = Deployers(client), client, warn
+        self.deployers, self._client, self._warn = Deployers(client, lists=True), client, warn
         self._lists: dict[tuple[str, str | None], dict[tuple[str, str], Json]] = {}
         self._records: dict[tuple[str, str], HelmRecord | None] = {}
         self._found: dict[tuple[str, KeyPath], Declaration] = {}
@@ -181,7 +182,9 @@ class DeclarationReader:
             for kind in kinds:
                 for resource in await self._resources(group, kind, metadata.namespace):
                     if fields := size_fields(resource, metadata.name, metadata.labels):
-                        return [Declaration(resource, fields[0].path, operator)]
+                        return [
+                            Declaration(resource, fields[0].path, operator, tuple(each.path for each in fields[1:]))
+                        ]
         return []
 
     async def _resources(self, group: str, kind: str, namespace: str) -> list[Json]:

@@ -76,7 +76,7 @@ class Kustomize:
             return list(objects_in(self.checkout.documents(path))) if is_wanted else []
         if self.settings(path) is not None:
             return self.build(path)
-        below = [each for each in self.checkout.subfolders[path] if recurse and each in self.checkout.folders]
+        below = self.checkout.subfolders[path] if recurse else []
         return [each for inner in (*self.checkout.paths(path), *below) for each in self.include(inner)]
 
     def build(self, folder: str) -> list[Built]:

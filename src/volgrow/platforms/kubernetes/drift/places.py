@@ -98,11 +98,12 @@ class Places:
 
     def _in_manifests(self, found: Search, objects: list[Built], declaration: Declaration) -> bool:
         ours = [each for each in objects if _is_object(each, declaration)]
-        sizes = [(follow(each.fields, declaration.path, declaration.fields), each.doubt) for each in ours]
-        for size, doubt in sizes:
+        paths = (declaration.path, *declaration.other_paths)
+        sizes = [(path, follow(each.fields, path, declaration.fields), each.doubt) for each in ours for path in paths]
+        for path, size, doubt in sizes:
             found.add(size, doubt)
-            found.key = declaration.path if size is not None else found.key
-        return any(size is not None for size, _ in sizes)
+            found.key = path if size is not None else found.key
+        return any(size is not None for _, size, _ in sizes)
 
     def _in_chart(self, found: Search, built: Built, declaration: Declaration, siblings: Sequence[Declaration]) -> None:
         chart = chart_of(declaration, built.fields)
@@ -141,10 +142,17 @@ class Places:
         recorded = {path: _plain(value) for path, value in leaves(given) if path != key}
         having = [tree for tree in self._values_files if _is_in_range(follow(tree, key), declaration)]
         agreeing = [tree for tree in having if _agrees(tree, recorded, key)]
+        # A chart's own values.yaml is seldom given as well, and agrees by chance if the size is all that it holds.
+        own = [tree for tree in agreeing if self._is_a_charts_own(follow(tree, key))]
+        agreeing = [tree for tree in agreeing if not any(tree is each for each in own)] or (own if recorded else [])
         for tree in agreeing or having:
             found.add(follow(tree, key), None if agreeing else "no values file agrees with the release's other values")
         if len(agreeing) == 1 and len(recorded) > 2 and len(list(leaves(agreeing[0]))) <= 2:
             found.doubt = "the release has many values, and this file too few to tell that it is the release's"
+
+    def _is_a_charts_own(self, value: Marked) -> bool:
+        folder, _, name = value.file.path.rpartition("/")
+        return name == "values.yaml" and "Chart.yaml" in self._checkout.folders[folder or "."]
 
     @cached_property
     def _values_files(self) -> list[Json]:
@@ -188,7 +196,7 @@ class Places:
     @cached_property
     def _uses(self) -> dict[tuple[str, int], list[tuple[Unit, Built, str | int]]]:
         uses = defaultdict(list)
-        for unit in self._units.all:
+        for unit in self._units.distinct():
             for built in unit.objects:
                 for path, value in _sizes_in(built):
                     uses[value.place].append((unit, built, path[-1]))

@@ -83,6 +83,7 @@ class Units:
         folders = [folder for folder, settings in found if settings is not None and at(settings, "kind") != "Component"]
         self._built = [each for folder in folders for each in self.kustomize.build(folder)]
         self._explore(folders)
+        self._explored = len(self.all)
 
     def _explore(self, folders: list[str]) -> None:
         """From the top down: first whatever nothing else includes, and then what includes itself, as Flux does."""
@@ -126,22 +127,18 @@ class Units:
             parents = self.of(deployer.parent)  # which may add to the namesakes
             found = [each for each in self._namesakes(deployer.fields) if each.parent in parents]
             found = found or [each for each in self._namesakes(deployer.fields) if each.parent is None]
-        return found or [self._expand_live(deployer.fields)]
+        return found or [self._expand(Built(deployer.fields), None)]
 
     def add_live(self, application: Json) -> None:
         """One that an ApplicationSet made is in no file, and may use the same values as another."""
         if not self._namesakes(application):
-            self._expand_live(application)
+            self._expand(Built(application), None)
 
-    def _expand_live(self, live: Json) -> Unit:
-        """What it turns out to include was taken for a unit of its own, and would count twice."""
-        first = len(self.all)
-        unit = self._expand(Built(live), None)
-        below = {_identity(each.deployer)[0] for each in self.all[first + 1 :] if each.deployer}
-        taken = {self._tops.pop(key) for key in (below | self.kustomize.included) & self._tops.keys()}
-        for units in (self.all, *self._by_name.values()) if taken else ():
-            units[:] = [each for each in units if taken.isdisjoint(each.lineage())]
-        return unit
+    def distinct(self) -> list[Unit]:
+        """Without what was taken for a unit of its own, until a live deployer turned out to include it."""
+        below = {_identity(each.deployer)[0] for each in self.all[self._explored :] if each.deployer and each.parent}
+        taken = {unit for key, unit in self._tops.items() if key in below or key in self.kustomize.included}
+        return [each for each in self.all if taken.isdisjoint(each.lineage())]
 
     def _is_ours(self, built: Built) -> bool:
         """Whether it is a deployer of this repository. The path `.` exists in any, so that takes proof."""

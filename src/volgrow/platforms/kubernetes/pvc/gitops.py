@@ -70,10 +70,11 @@ class Deployer:
 
 
 class Deployers:
-    """Reads each of them once, for a look at many objects."""
+    """Reads each of them once. With `lists`, for a look at many objects, it reads each kind whole if it may."""
 
-    def __init__(self, client: ApiClient) -> None:
-        self._client = client
+    def __init__(self, client: ApiClient, *, lists: bool = False) -> None:
+        self._client, self._lists = client, lists
+        self._listed: dict[str, dict[str, list[Json]] | None] = {}  # by kind and name
         self._read: dict[tuple[str, str, str], list[Json]] = {}
 
     async def of(self, kind: str, metadata: FullMetadata, depth: int = 0) -> Deployer | None:
@@ -97,11 +98,19 @@ class Deployers:
 
     async def named(self, kind: str, namespace: str, name: str) -> list[Json]:
         """In any namespace if none is given, and all if no name is. Empty if we may not look."""
+        if kind not in _VERSIONS:
+            return []
+        if self._lists and kind not in self._listed:
+            self._listed[kind] = _by_name(await self._ask(kind, "", ""))
+        if name and (listed := self._listed.get(kind)) is not None:
+            return [each for each in listed.get(name, ()) if namespace in ("", each["metadata"]["namespace"])]
         if (key := (kind, namespace, name)) not in self._read:
-            self._read[key] = await self._ask(kind, namespace, name) if kind in _VERSIONS else []
+            found = await self._ask(kind, namespace, name)
+            is_refused_list = found is None and name and not namespace
+            self._read[key] = (await self._ask(kind, "argocd", name) if is_refused_list else found) or []
         return self._read[key]
 
-    async def _ask(self, kind: str, namespace: str, name: str) -> list[Json]:
+    async def _ask(self, kind: str, namespace: str, name: str) -> list[Json] | None:
         plural, group, versions = _VERSIONS[kind]
         for version in versions:
             resource = Resource(f"{group}/{version}", kind, plural, Json)
@@ -113,7 +122,7 @@ class Deployers:
                 break
             except ApiError as error:
                 if not error.is_not_found:
-                    return await self.named(kind, "argocd", name) if name and not namespace else []
+                    return None
         return []
 
     async def _by_instance_label(self, kind: str, metadata: FullMetadata) -> ManifestSource | None:
@@ -138,6 +147,13 @@ class Deployers:
 async def find_deployer(client: ApiClient, kind: str, metadata: FullMetadata) -> Deployer | None:
     """Of the object that has this kind and metadata. None if it bears no sign of one."""
     return await Deployers(client).of(kind, metadata)
+
+
+def _by_name(found: list[Json] | None) -> dict[str, list[Json]] | None:
+    index: dict[str, list[Json]] = {}
+    for each in found or ():
+        index.setdefault(each["metadata"]["name"], []).append(each)
+    return None if found is None else index
 
 
 def _lists(application: Json, kind: str, metadata: FullMetadata) -> bool:
