@@ -51,7 +51,9 @@ class Shop:
         return {row["target"]: row for row in json.loads(self.run("waste", *arguments, "-o", "json").stdout)}
 
     def sizes(self, *arguments):
-        return {target: row["suggested_bytes"] / GIB for target, row in self.waste(*arguments).items()}
+        return {
+            target: size / GIB for target, row in self.waste(*arguments).items() if (size := row["suggested_bytes"])
+        }
 
 
 @pytest.fixture
@@ -240,6 +242,8 @@ def test_the_history_gives_the_peak_and_the_growth(shop, namespace, server, tmp_
         *series("spiked", 5 * GIB, hours=(46, 0)),
         *series("creeping", 5 * GIB, GIB // 4, hours=(48, 1), node="b"),
         *series("creeping", 5 * GIB, GIB // 4, hours=(1, 0)),
+        *series("data-db-0", 5 * GIB),
+        *series("data-db-1", 20 * GIB, hours=(48, 47)),
         *series("filling", 5 * GIB, 2 * GIB),
         *series("young", 5 * GIB, 2 * GIB, hours=(1, 0)),
         *series("files", GIB, hours=(48, 47), node="b", inodes_used=345, **files),
@@ -247,16 +251,24 @@ def test_the_history_gives_the_peak_and_the_growth(shop, namespace, server, tmp_
     ]
     for name in ("flat", "spiked", "creeping", "filling", "young", "files", "absent"):
         shop.mounted(name)
+    shop.stateful_set("db", 5)
+    namespace.bound_claim("data-db-1", "100Gi", metadata={"labels": {"app": "db"}})
     with metric_server(server, tmp_path, samples) as url:
         flags = ("--prometheus-url", url)
-        assert shop.sizes(*flags) == {"pvc/flat": 8, "pvc/spiked": 58, "pvc/creeping": 40, "pvc/files": 50}
+        assert shop.sizes(*flags) == {
+            "sts/db": 29,
+            "pvc/flat": 8,
+            "pvc/spiked": 58,
+            "pvc/creeping": 40,
+            "pvc/files": 50,
+        }
         assert shop.sizes(*flags, "--history-days=1")["pvc/spiked"] == 8
         assert "of history: a peak of 5GiB, growing by 25" in shop.waste(*flags)["pvc/creeping"]["basis"]
         many = [(namespace.name, f"{'long.' * 20}{number}") for number in range(300)] + [(namespace.name, "flat")]
         found = asyncio.run(PvcHistories(Prometheus(PrometheusSource(url=url)), 14).of(many, unseen := []))
         assert not unseen and len(found) == len(many) and [key for key in many if found[key]] == many[-1:]
     silent = shop.run("waste", "--prometheus-url", f"http://127.0.0.1:{free_port()}")
-    assert "pvc/" not in silent.stdout and "cannot reach Prometheus" in silent.stderr
+    assert "oversized" not in silent.stdout and "cannot reach Prometheus" in silent.stderr
 
 
 def test_status_counts_left_over_pvs_and_the_monitor_exports_each_kind(shop, namespace, start):

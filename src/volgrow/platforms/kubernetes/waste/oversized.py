@@ -10,7 +10,15 @@ from volgrow.core.errors import BadInput, Refused
 from volgrow.core.growth.policy import PolicySettings
 from volgrow.core.sizes import format_request
 from volgrow.diagnosis.drivers import DiskType, disk_type
-from volgrow.diagnosis.right_size import UsageHistory, basis_of, disk_bytes, is_worth_moving, right_size
+from volgrow.diagnosis.right_size import (
+    HORIZON,
+    Demand,
+    UsageHistory,
+    basis_of,
+    disk_bytes,
+    is_worth_moving,
+    right_size,
+)
 from volgrow.kube.cache import Lister
 from volgrow.kube.errors import ApiError
 from volgrow.kube.objects import FullMetadata, Object
@@ -100,6 +108,7 @@ class Sizing:
             _by_namespace(self.lister, QUOTAS.read_as(Quota), self.namespace, self.unseen),
             self._refine([each for group in likely for each in group if each.size_bytes]),
         )
+        await self._allow_for_unused(likely, unused)
         return [row async for group in taking_turns(likely) for row in self._rows(group, unused, quotas)]
 
     async def _refine(self, claims: Sequence[SizedPvc]) -> None:
@@ -121,6 +130,18 @@ class Sizing:
                 size = right_size(each.view, each.disk, each.history, policy, _fs_type(each.pvc, self.index))
             if size and key in histories:
                 each.size_bytes = each.disk.size_for(max([size, *(limit.smallest_bytes for limit in ranges[key[0]])]))
+
+    async def _allow_for_unused(self, groups: Sequence[Sequence[SizedPvc]], unused: Collection[Key]) -> None:
+        """A set's migration also moves what a scale-down left, of which only the history knows the use."""
+        left = {key: group for group in groups for each in group if (key := pvc_key(each.pvc)) in unused}
+        histories = await self.histories.of(list(left), self.unseen) if self.histories else {}
+        for key, group in left.items():
+            if (past := histories.get(key)) is None:
+                continue
+            peaks = UsageHistory(Demand(past.space.peak), Demand(past.inodes.peak), HORIZON)
+            for each in group:
+                if each.size_bytes and (size := right_size(each.view, each.disk, peaks)):
+                    each.size_bytes = max(each.size_bytes, size)
 
     def _rows(
         self, group: Sequence[SizedPvc], unused: Collection[Key], quotas: Mapping[str, list[Quota]]
