@@ -10,13 +10,14 @@ from tests.autoscale.service import Service
 from tests.autoscale.test_verdicts import explained
 from tests.support import manifests
 from tests.support.host import run_here
+from tests.support.operators import FullCloudNativePg, StandIn, Strimzi, XtraDb, sized
 from volgrow.core.sizes import GIB
 
 pytestmark = pytest.mark.root
 
 STRIMZI = {"labels": {"strimzi.io/cluster": "events", "strimzi.io/pool-name": "brokers"}}
 HELM = {"annotations": {"meta.helm.sh/release-name": "stack"}}
-ADVICE_TO_EDIT = re.compile(r"there (too|instead)|size there|Helm release|in the manifest|update it|resize sts/|pause")
+ADVICE_TO_EDIT = re.compile(r"there (too|instead)|size there|Helm release|in the manifest|update it|pause")
 
 
 def owned_by(group, kind, controller=True):
@@ -58,7 +59,7 @@ def test_a_namespaces_limit_grows_no_claim_whose_operator_would_break(namespace,
 
     found = explained(namespace, "pvc")
     assert {name for name, each in found.items() if each["autoscaling"]["verdict"] == "harms-operator"} == harmed
-    assert {name for name, each in found.items() if "does that harm" in each["findings"][0]["remedy"]} == harmed
+    assert {name for name, each in found.items() if "--owner" in each["findings"][0]["remedy"]} == {*harmed, "cnpg"}
     assert "fails every reconciliation" in found["strimzi"]["autoscaling"]["detail"]
 
     assert {name for name, each in once(expect=3).items() if each["cause"] == "harms-operator"} == harmed
@@ -77,7 +78,7 @@ def test_neither_a_min_size_nor_a_crash_makes_the_service_grow_one(namespace, st
 
 def test_a_resize_that_breaks_the_operator_asks_and_yes_hides_nothing(namespace):
     claims = {
-        ("pvc/data",): namespace.bound_claim("data", "10Gi", metadata=STRIMZI),
+        ("pvc/data", "--claims-only"): namespace.bound_claim("data", "10Gi", metadata=STRIMZI),
         ("sts/db", "--claims-only"): member(namespace, "db", owned_by("pxc.percona.com", "PerconaXtraDBCluster")),
     }
     for target, claim in claims.items():
@@ -113,4 +114,46 @@ def test_no_command_advises_an_edit_of_an_operators_resource_or_of_its_chart(nam
         ("rebind", "pvc/data-db-0", "--dry-run"),
     ):
         text = said(namespace, *command)
-        assert known in text and not ADVICE_TO_EDIT.search(text), (command, text)
+        is_through_operator = command == ("resize", "sts/db", "20Gi", "--dry-run") and "only PVCs will grow" in text
+        assert (known in text or is_through_operator) and not ADVICE_TO_EDIT.search(text), (command, text)
+
+
+def test_grow_owner_raises_the_field_where_that_is_enough_and_within_every_limit(namespace, once):
+    settings = annotated(min_size="1500Mi", limit="2Gi", grow_owner="true")
+    with XtraDb(namespace, settings) as mysql:
+        mysql.is_running = False
+        assert {each["cause"] for each in once().values()} == {"harms-operator"}  # its switch is off
+        namespace.admin.patch(mysql.resource, {"spec": {"enableVolumeExpansion": True}})
+        second = namespace.list("PersistentVolumeClaim")[1]
+        namespace.admin.patch(second, {"metadata": annotated(autoscale="false")})
+        assert "whose settings do not allow that" in said(namespace, "autoscale", "pvc", "--once")
+        namespace.admin.patch(second, {"metadata": {"annotations": None}})
+        said(namespace, "autoscale", "pvc", "--once", "--dry-run")
+        assert mysql.size == "1Gi"
+        assert "requested" in said(namespace, "autoscale", "pvc", "--once", expect=3)
+        assert (mysql.size, set(mysql.requests.values())) == ("2Gi", {"1Gi"})
+        assert "has not grown the PVC" in said(namespace, "autoscale", "pvc", "--once")
+
+
+def test_grow_owner_restarts_nothing(namespace, once):
+    with Strimzi(namespace, annotated(grow_owner="true")) as kafka:
+        namespace.admin.patch(namespace.list("PersistentVolumeClaim")[0], {"metadata": annotated(min_size="2Gi")})
+        assert [each["cause"] for each in once().values()] == ["harms-operator"]
+        assert kafka.live == kafka.resource
+
+
+def test_an_operator_that_autoscales_is_left_to_it(namespace, once):
+    volume = {"persistentVolumeClaim": sized("1Gi")}
+    spec = {"replsets": [{"name": "rs0", "volumeSpec": volume}], "storageScaling": {"autoscaling": {"enabled": True}}}
+    with StandIn(namespace, "psmdb.percona.com/v1", "PerconaServerMongoDB", spec, annotated(min_size="2Gi")) as mongo:
+        namespace.bound_claim("mongod-data-main-rs0-0", metadata=mongo.owned)
+        assert "own storage autoscaling is on" in said(namespace, "autoscale", "pvc", "--once")
+        namespace.admin.patch(mongo.resource, {"spec": {"storageScaling": None}})
+        once(expect=None)
+        assert set(mongo.requests.values()) == {"2Gi"}
+
+
+def test_one_min_size_on_a_resource_does_not_grow_its_wal_too(namespace):
+    with FullCloudNativePg(namespace, annotated(min_size="5Gi")) as postgres:
+        assert "min-size of Cluster main belongs on a claim" in said(namespace, "autoscale", "pvc", "--once")
+        assert set(postgres.requests.values()) == {"1Gi"}

@@ -11,6 +11,7 @@ from tests.support.manifests import manifest
 from tests.support.programs import require_tool, run
 from tests.support.waiting import wait_for
 from volgrow import __version__
+from volgrow.diagnosis.operator_facts import all_operators
 
 
 def render(*settings, expect=0):
@@ -172,3 +173,18 @@ def test_as_a_subchart_on_openshift_it_has_names_of_its_own_and_no_fixed_user(tm
     [pod] = (each["spec"]["template"]["spec"] for each in made if each["kind"] == "Deployment")
     assert pod["securityContext"] == {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
     assert pod["serviceAccountName"] == "grow-volgrow"
+
+
+@pytest.mark.slow
+def test_the_role_reads_every_operators_resource_and_changes_one_only_on_request():
+    def patched(*settings):
+        return {resource for verb, resource in grants(*settings) if verb == "patch"}
+
+    rules = rendered("ClusterRole")["rules"]
+    listed = {(each["apiGroups"][0], resource) for each in rules for resource in each["resources"]}
+    for facts in all_operators():
+        for kind in {kind for rule in facts.sizes for kind in rule.kinds}:
+            for group in (group for group, kinds in facts.kinds.items() if kind in kinds):
+                assert {(group, kind.lower() + ending) for ending in ("", "s", "es")} & listed, kind
+    assert patched("growOwners={postgresql.cnpg.io}") - patched() == {"clusters"}
+    assert "no operator" in render(f"image={IMAGE}", "growOwners={apps}", expect=1).stderr

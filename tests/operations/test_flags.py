@@ -35,7 +35,7 @@ def test_each_flag_of_a_command_with_a_target_has_a_row_or_serves_them_all():
         ("resize sts/a 1Gi --per-alloc", "--per-alloc is for Nomad"),
         ("resize pvc/a 1Gi --offline --per-alloc", "--per-alloc is for Nomad"),
         ("resize pod/a 1Gi --no-secrets", "--no-secrets is for Nomad"),
-        ("resize pvc/a 1Gi --finish --image x --claims-only", "--claims-only is for a StatefulSet"),
+        ("resize pvc/a 1Gi --owner --claims-only", "--owner does not go with --claims-only"),
         ("resize pvc/a 1Gi --all", "names one object"),
         ("resize pvc/a max", "max is for a mount's path"),
         ("resize nomad/a 1Gi --no-wake", "--no-wake is for a live Kubernetes"),

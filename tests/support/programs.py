@@ -18,6 +18,7 @@ PEER_VARIABLES = {
     "csi-resizer": "VOLGROW_TEST_UPSTREAM_RESIZER",
     "csi-sanity": "VOLGROW_TEST_CSI_SANITY",
     "hostpathplugin": "VOLGROW_TEST_HOSTPATH",
+    "prometheus-operator": "VOLGROW_TEST_PROMETHEUS_OPERATOR",
 }
 
 

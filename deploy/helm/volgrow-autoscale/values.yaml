@@ -35,6 +35,10 @@ readLogs: true
 # Annotate a claim's pods so that the kubelet grows the filesystem at once. Without it the role cannot patch pods.
 wakeKubelet: true
 
+# Let volgrow.io/grow-owner raise sizes in the resources of these API groups, such as postgresql.cnpg.io.
+# RBAC cannot narrow that to the size: the role may then change any field of those resources.
+growOwners: []
+
 # More flags for `volgrow autoscale`, such as --dry-run, --interval=30s or --budget=4/24h.
 extraArgs: []
 

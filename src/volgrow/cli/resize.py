@@ -40,7 +40,11 @@ def resize(
         str | None, typer.Option(metavar="NAME", help="StatefulSet: which of several claim templates.")
     ] = None,
     claims_only: Annotated[
-        bool, typer.Option("--claims-only", help="StatefulSet: grow the claims and leave the template.")
+        bool, typer.Option("--claims-only", help="Kubernetes: grow the claims, and leave the template or the operator.")
+    ] = False,
+    owner: Annotated[
+        bool,
+        typer.Option("--owner", help="Kubernetes: resize through the operator's resource, as that operator needs."),
     ] = False,
     offline: Annotated[
         bool, typer.Option("--offline", help="Kubernetes: stop the pods while the disk grows, a replica at a time.")
@@ -106,6 +110,7 @@ def resize(
         every=every,
         template=template,
         claims_only=claims_only,
+        owner=owner,
         offline=offline,
         hold=hold,
         finish=finish,

@@ -77,6 +77,11 @@ class Operator:
         return f"belongs to {self.title}. {self.facts.behaviour if self.facts else unknown}"
 
     @property
+    def grows_by_field(self) -> bool:
+        """`resize --owner` knows how to change the size in its resource."""
+        return self.facts is not None and self.facts.growth not in (None, "pvcs")
+
+    @property
     def harm(self) -> str | None:
         """Where a larger PVC is known to break it at once."""
         return self.description if self.facts and self.facts.larger_pvc == "breaks" else None

@@ -56,6 +56,19 @@ def _covers(rule: SizeRule, name: str, entries: Sequence[str], pvc_name: str, la
     return has_labels and re.fullmatch(pattern, pvc_name) is not None
 
 
+def has_several_sizes(resource: Mapping[str, Any]) -> bool:
+    """Such as one for its data and one for its WAL."""
+    facts = facts_of(resource)
+    rules = [rule for rule in (facts.sizes if facts else ()) if resource["kind"] in rule.kinds]
+    found = {
+        (place, entries)
+        for place, rule in enumerate(rules)
+        for path in rule.paths
+        for _, entries in _walk(resource, _SEGMENT.findall(path))
+    }
+    return len(found) > 1
+
+
 def size_fields(resource: Mapping[str, Any], pvc_name: str, pvc_labels: Mapping[str, str]) -> list[SizeField]:
     """The fields that size that PVC of the same namespace: the first counts, and the others should agree with it.
 

@@ -34,6 +34,7 @@ _WATCH_GRACE_SECONDS = 15
 class PatchType(StrEnum):
     STRATEGIC = "application/strategic-merge-patch+json"  # merges conditions by type
     MERGE = "application/merge-patch+json"  # replaces whole lists
+    JSON = "application/json-patch+json"  # reaches into a list
 
 
 class Propagation(StrEnum):
@@ -62,6 +63,14 @@ class _ExecStatus(Part, frozen=True):
 
 class _Discovery(Part, frozen=True):
     resources: tuple[_ServedKind, ...] = ()
+
+
+class _GroupVersion(Part, frozen=True):
+    group_version: str = ""
+
+
+class _Group(Part, frozen=True):
+    versions: tuple[_GroupVersion, ...] = ()  # the preferred one first
 
 
 def _action(verb: str, resource: Resource[object], name: str, namespace: str | None) -> str:
@@ -144,6 +153,20 @@ class ApiClient:
             raise
         served = (each for each in found.resources if each.kind == kind and "/" not in each.name)
         return next((Resource(version, kind, each.name, FullObject, each.namespaced) for each in served), None)
+
+    async def discover_in_group(self, group: str, kind: str) -> Resource[FullObject] | None:
+        """As `discover`, in the best version that has the kind."""
+        request = ApiRequest("GET", f"/apis/{path_segment(group)}", f"get /apis/{group}")
+        try:
+            versions = decode(await self._transport.send(request), _Group, request.action).versions
+        except ApiError as error:
+            if error.is_not_found:
+                return None
+            raise
+        for version in versions:
+            if found := await self.discover(version.group_version, kind):
+                return found
+        return None
 
     async def get(self, resource: Resource[T], name: str, namespace: str | None = None, *, lane: Lane = Lane.WORK) -> T:
         action = _action("get", resource, name, namespace)

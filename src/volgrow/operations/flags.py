@@ -71,7 +71,10 @@ FLAGS = {
     "prometheus": FlagUse("--prometheus-url", _KUBERNETES),
     "exec_df": FlagUse("--exec", _KUBERNETES),
     "template": FlagUse("--template", _STATEFULSET),
-    "claims_only": FlagUse("--claims-only", _STATEFULSET),
+    "claims_only": FlagUse("--claims-only", _KUBERNETES),
+    "owner": FlagUse(
+        "--owner", _KUBERNETES, excludes=("claims_only", "offline", "finish", "wait", "every"), is_for_one=True
+    ),
     "offline": FlagUse("--offline", _KUBERNETES, is_for_one=True),
     "hold": FlagUse("--hold", _KUBERNETES, needs=("offline",), value=_HOLD),
     "finish": FlagUse("--finish", _ONE_PVC, excludes=("offline",), is_for_one=True),

@@ -22,6 +22,7 @@ class ResizeOptions(ChangeOptions):
     every: bool = False  # a bare kind really means all of its volumes
     template: str | None = None
     claims_only: bool = False
+    owner: bool = False  # change the size in the operator's resource
     offline: bool = False  # stop the pods while the disk grows
     hold: str | None = None  # what keeps them away meanwhile; None for the best that is allowed
     finish: bool = False  # mount an unused volume in a pod of `image`, for its node step

@@ -12,7 +12,7 @@ class ProcedureKind:
     target_kind: str | None = None  # the kind of target that chooses it
     # What its record may hold of a command. That is printed for pasting, so none waives a question or names a cluster.
     flags: tuple[str, ...] = ()
-    # In `platforms.kubernetes.procedures`, with `procedure_to_abort`. None for one that has no record on a PVC.
+    # Relative to `kubernetes.procedures`, with `procedure_to_abort`. None for one that has no record on a PVC.
     module: str | None = None
 
 
@@ -37,9 +37,17 @@ MIGRATE = ProcedureKind(
     flags=("--size", "--class", "--image", *_OF_A_SET),
     module="migrate",
 )
+OWNER = ProcedureKind(
+    name="owner",
+    title="resize through the operator",
+    command="resize",
+    switch="owner",
+    flags=("--owner",),
+    module=".operated.steps",
+)
 RECREATE = ProcedureKind(name="recreate", title="recreation", command="resize", target_kind="sts")
 
-PROCEDURES = {kind.name: kind for kind in (OFFLINE, FINISH, REBIND, MIGRATE, RECREATE)}
+PROCEDURES = {kind.name: kind for kind in (OFFLINE, FINISH, REBIND, MIGRATE, OWNER, RECREATE)}
 
 
 def may_run_procedure(command: str, target_kind: str, options: object) -> bool:

@@ -50,6 +50,27 @@ rules:
   - apiGroups: [""]
     resources: [resourcequotas, limitranges]
     verbs: [list]
+  # To read our annotations from an operator's resource, and see whether it autoscales by itself.
+  {{- $operators := .Files.Get "operators.yaml" | fromYaml }}
+  {{- range $group, $resources := $operators }}
+  - apiGroups: [{{ $group }}]
+    resources: {{ toJson $resources }}
+    verbs: [list{{ if has $group $.Values.growOwners }}, get, patch{{ end }}]
+  {{- end }}
+  - apiGroups: [autoscaling.k8s.elastic.co]
+    resources: [elasticsearchautoscalers]
+    verbs: [list]
+  {{- range .Values.growOwners }}
+  {{- if not (hasKey $operators .) }}
+  {{- fail (printf "growOwners: %s is the API group of no operator that volgrow knows" .) }}
+  {{- end }}
+  {{- end }}
+  {{- if .Values.growOwners }}
+  # To see whether Argo CD or Flux would put the old size back.
+  - apiGroups: [argoproj.io, kustomize.toolkit.fluxcd.io, helm.toolkit.fluxcd.io]
+    resources: [applications, kustomizations, helmreleases]
+    verbs: [get, list]
+  {{- end }}
   {{- if .Values.readLogs }}
   # To see that a crashing container ran out of space.
   - apiGroups: [""]

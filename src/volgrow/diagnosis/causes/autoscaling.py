@@ -23,8 +23,9 @@ INVALID_ANNOTATION = Cause(
 )
 HARMS_OPERATOR = Cause(
     id="harms-operator",
-    summary="The volume is due to grow, but autoscaling holds back because a larger one breaks its operator.",
+    summary="The volume is due to grow, but autoscaling holds back for the sake of its operator.",
     state=State.READY,
-    remedy="Free some space, or see that operator's guide to growing storage.",
+    remedy="Free some space, or grow it with `volgrow resize --owner`. With volgrow.io/grow-owner, autoscaling raises "
+    "the size in the operator's resource, where that is enough and restarts nothing.",
 )
 CAUSES = (LIMIT_REACHED, BUDGET_SPENT, HARMS_OPERATOR, INVALID_ANNOTATION)

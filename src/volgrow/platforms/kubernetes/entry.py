@@ -88,6 +88,7 @@ class KubernetesEntry(Entry):
     async def resize(
         self, target: Target, size: SizeRequest, scope: Scope, options: ResizeOptions, dialogue: Dialogue
     ) -> list[Change]:
+        from volgrow.platforms.kubernetes.operated.resize import operated_members, resize_owner
         from volgrow.platforms.kubernetes.procedures.resize import resize_by_procedure, resize_in_place
         from volgrow.workflow.growing import views_to_grow
         from volgrow.workflow.procedure_kinds import may_run_procedure
@@ -97,8 +98,15 @@ class KubernetesEntry(Entry):
             from volgrow.platforms.kubernetes.statefulset.resize import resize_statefulset
 
             async with _connect(scope, options.platform) as platform:
+                may_be_operated = not (options.claims_only or options.offline)
+                if may_be_operated and (members := await operated_members(platform, name, options)):
+                    return await resize_owner(platform, members, size, options, dialogue)
                 return await resize_statefulset(platform, name, size, options, dialogue)
         async with _connect(scope, options.platform, target.kind) as platform:
+            if options.owner:
+                view = _only_claim(target, await views_to_grow(platform, target))
+                pvc = await platform.get(view.name, view.namespace or "")
+                return await resize_owner(platform, [pvc], size, options, dialogue)
             if is_procedure and target.kind == "pvc":
                 return await resize_by_procedure(platform, platform.namespace, name, size, options, dialogue)
             views = await views_to_grow(platform, target)
@@ -186,10 +194,13 @@ async def delete_pv(target: Target, scope: Scope, options: ChangeOptions, dialog
 
 
 async def abort(target: Target, scope: Scope, options: ChangeOptions, dialogue: Dialogue) -> list[Aborted]:
+    from volgrow.platforms.kubernetes.operated.resize import find_owner_record
     from volgrow.platforms.kubernetes.procedures.abort import abort_claim
     from volgrow.platforms.kubernetes.statefulset.abort import abort_set
 
     async with _connect(scope, options.platform) as platform:
+        if record := await find_owner_record(platform, platform.namespace, target):
+            target = Target("pvc", record.header.claim)
         undo = abort_set if target.kind == "sts" else abort_claim
         return await undo(platform, platform.namespace, target.name or "", options, dialogue)
 

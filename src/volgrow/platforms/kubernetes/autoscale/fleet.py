@@ -7,14 +7,14 @@ from contextlib import aclosing, asynccontextmanager
 from dataclasses import replace
 from datetime import datetime, timedelta
 
-from volgrow.core.errors import BadInput, VolgrowError
+from volgrow.core.errors import BadInput, Refused, VolgrowError
 from volgrow.core.growth.budget import Ledger, latest_changes, unrecorded
 from volgrow.core.sizes import SizeRequest
 from volgrow.core.targets import Scope
 from volgrow.diagnosis.causes.full import is_tight
 from volgrow.diagnosis.diagnose import diagnose
 from volgrow.diagnosis.refusals import refusal
-from volgrow.diagnosis.report import Report
+from volgrow.diagnosis.report import Report, State
 from volgrow.diagnosis.room import budgets_of, within_ceilings
 from volgrow.kube.cache import WatchCache
 from volgrow.kube.client import ApiClient, PatchType
@@ -24,6 +24,7 @@ from volgrow.kube.events import EventRecorder
 from volgrow.kube.kubeconfig import config_for
 from volgrow.kube.lease import Election, LeaseSettings
 from volgrow.kube.resources import NODES
+from volgrow.platforms.kubernetes.autoscale.owner_growth import OwnerGrowth, plan_owner_growth
 from volgrow.platforms.kubernetes.autoscale.policy import read_record, record_annotations
 from volgrow.platforms.kubernetes.autoscale.service import LEASE_NAME, lease_annotations
 from volgrow.platforms.kubernetes.autoscale.subjects import (
@@ -44,7 +45,7 @@ from volgrow.platforms.kubernetes.pvc.reader import PvcReader
 from volgrow.platforms.kubernetes.pvc.usage import LastLogs, ask_kubelets, ask_prometheus
 from volgrow.platforms.kubernetes.view.build import pvc_key, pvc_view
 from volgrow.platforms.kubernetes.view.index import Measurement, ObjectIndex
-from volgrow.workflow.changes import Change
+from volgrow.workflow.changes import Action, Change, Plan
 from volgrow.workflow.fleet import AutoscaleOptions, ServiceOptions, Subject, Survey, Tone, Work, taking_turns
 from volgrow.workflow.growing import plan_resize, resize_volume
 from volgrow.workflow.platform import Dialogue
@@ -52,6 +53,7 @@ from volgrow.workflow.platform import Dialogue
 log = logging.getLogger(__name__)
 
 _LISTS_IDLE_SECONDS = 600
+_OPERATOR_SECONDS = 300  # for an operator to pass a new size on to its claims
 _LEDGER_LIFETIME = timedelta(days=7)  # once its claim is out of sight
 
 
@@ -87,6 +89,8 @@ class PvcFleet:
         self._logs, self._cache = LastLogs(client, is_service=True), WatchCache(client, trim, is_service=True)
         self._lists, self._lists_used_at = WatchCache(client, trim), time.monotonic()  # for the resizes under way
         self._surveyed: dict[str, DetailedPvc] = {}
+        self._sources = PolicySources((), (), ())
+        self._raised_at: dict[tuple[str, str], float] = {}  # by an operator's resource and its field
         self._ledgers: dict[str, Ledger] = {}
         self._unseen: set[str] = set()
 
@@ -105,6 +109,7 @@ class PvcFleet:
             reader.index.add(storage_class)
         await reader.find_pvcs(self._name, self._scope.selector)
         reader.require(self._name)
+        await sources.read_operators(self._client, self._namespace, reader.pvcs)
         index, now = reader.index, self._client.now()
         subjects, surveyed = [], {}
         async for claim in taking_turns(reader.pvcs):
@@ -113,7 +118,7 @@ class PvcFleet:
                 surveyed[subject.identity] = claim
                 await self._restore_record(subject, claim)
         subjects = await self._with_pods(subjects, surveyed, reader)
-        self._surveyed = surveyed
+        self._surveyed, self._sources = surveyed, sources
         await self._drop_idle_lists(subjects)
         # Neither turning autoscaling off nor leaving the label selector for a moment may refill a budget.
         alive = {claim.metadata.uid for claim in reader.pvcs}
@@ -209,6 +214,8 @@ class PvcFleet:
         [view] = await self.platform(subject).views_of([claim])
         [view] = await with_ceilings(self._client, [as_pvc(view)], lambda _: True)  # other claims share the quota
         size_bytes = within_ceilings(view, size_bytes)
+        of_owner = await self._plan_for_owner(claim, size_bytes)
+        size_bytes = of_owner.size_bytes if of_owner else size_bytes
         record = replace(subject, view=replace(subject.view, now=self._client.now())).record_after(size_bytes)
         platform = self.platform(subject).annotating(record_annotations(record, annotated("pvc", claim)))
         if PvcSituation(view).limits_nothing:  # each claim on a full share would otherwise take a step
@@ -216,14 +223,55 @@ class PvcFleet:
         await respect_locks(self._client, [view], self._dialogue)
         try:
             plan = await plan_resize(platform, replace(view, usage=usage), SizeRequest(size_bytes))
-            change = await resize_volume(platform, plan, self._options, self._dialogue)
+            change: Change | None
+            if of_owner and not self._options.dry_run:
+                change = await self._raise_field(of_owner, claim, platform, plan)
+            else:
+                change = await resize_volume(platform, plan, self._options, self._dialogue)
         except VolgrowError:
             if await self._if_unchanged(surveyed) is None:
                 return None
             raise
-        if not change.is_dry_run:
+        if change and not change.is_dry_run:
             self._ledgers[subject.identity] = Ledger(record.changes, size_bytes)
         return change
+
+    async def _plan_for_owner(self, claim: DetailedPvc, size_bytes: int) -> OwnerGrowth | None:
+        if (resource := self._sources.owner_to_grow(claim)) is None:
+            return None
+        options, namespace = self._options, claim.metadata.namespace
+        # Afresh, for its siblings too, which may be out of scope.
+        sources = await read_sources(self._cache, self._namespace, [] if self._namespace else None, is_deciding=True)
+        pvcs = [each for each in (await self._client.list(PVCS, namespace)).items if resource.covers(each.metadata)]
+        await sources.read_operators(self._client, namespace, pvcs)
+        policies = [(each, sources.policy_of(each, options.settings, every_class=options.every_class)) for each in pvcs]
+        return await plan_owner_growth(self._client, resource, claim, size_bytes, policies)
+
+    async def _raise_field(
+        self, growth: OwnerGrowth, claim: DetailedPvc, platform: PvcPlatform, plan: Plan
+    ) -> Change | None:
+        """None while the operator has time to act, and when another of its claims came first."""
+        resource, metadata = growth.resource, claim.metadata
+        key, grows_pvcs = (resource.metadata.uid, resource.fields[0].key), resource.facts.growth == "field-and-pvcs"
+        if not growth.is_pending:
+            try:
+                await resource.write(self._client, growth.size_bytes)
+            except ApiError as error:
+                if error.is_conflict:
+                    return None
+                raise
+            self._raised_at[key] = time.monotonic()
+        elif not grows_pvcs:
+            if time.monotonic() < self._raised_at.get(key, -_OPERATOR_SECONDS) + _OPERATOR_SECONDS:
+                return None
+            raise Refused(
+                f"{resource.field_title} is larger already, but the operator has not grown the PVC; see its log"
+            )
+        if grows_pvcs:
+            return await resize_volume(platform, plan, self._options, self._dialogue)
+        patch = {"metadata": {"uid": metadata.uid, "annotations": dict(platform.annotations)}}
+        await self._client.patch(PVCS, metadata.name, metadata.namespace, patch, PatchType.MERGE)
+        return Change(replace(diagnose(plan.view), state=State.WAITING), Action.REQUESTED, plan)
 
     async def _if_unchanged(self, surveyed: DetailedPvc) -> DetailedPvc | None:
         claim = await self._client.find(PVCS, surveyed.metadata.name, surveyed.metadata.namespace)

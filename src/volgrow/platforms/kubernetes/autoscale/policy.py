@@ -40,6 +40,7 @@ _PERCENT = re.compile(r"([+-]?(?:[0-9]{1,32}\.?[0-9]{0,32}|\.[0-9]{1,32})(?:[eE]
 PREFIX = "volgrow.io/"
 RECORD = PREFIX + "growth-record"
 MIN_SIZE = PREFIX + "min-size"
+GROW_OWNER = PREFIX + "grow-owner"
 _NAMES = (
     "autoscale",
     "limit",
@@ -50,6 +51,7 @@ _NAMES = (
     "max-step",
     "budget",
     "growth-record",
+    "grow-owner",
 )
 _NO_SETTINGS = PolicySettings()
 _WRONG_UNIT = 1000  # times the present size: 100Ti for 100Gi
@@ -139,6 +141,7 @@ def own_settings(source: AnnotatedObject) -> PolicySettings:
     for key in keys:
         if meant := _meant_key(key):
             raise BadInput(f"annotation {key} of {source.name} is unknown; did you mean {meant}?")
+    source.read(GROW_OWNER, _parse_switch)
     if source.is_shared and _sets(source, MIN_SIZE):
         raise BadInput(f"annotation {MIN_SIZE} of {source.name} belongs on a claim or a StatefulSet; move it there")
     size = partial(parse_bytes, read_size=parse_quantity)
@@ -221,6 +224,11 @@ def pvc_policy(
         theirs = replace(theirs, enabled=True)
     keeps_sizes = is_autoresizers and not any(settings.tunes_growth for settings in own)
     return combine(on_claim, theirs, *further, rule=Rule.PVC_AUTORESIZER if keeps_sizes else Rule.PREDICTIVE)
+
+
+def wants_owner_grown(sources: Sequence[AnnotatedObject]) -> bool:
+    """The nearest that says anything decides."""
+    return next((said for each in sources if (said := each.read(GROW_OWNER, _parse_switch)) is not None), False)
 
 
 def read_record(claim: AnnotatedObject, now: datetime) -> GrowthRecord:

@@ -12,11 +12,21 @@ from msgspec import field
 from volgrow.core.errors import BadInput
 from volgrow.core.growth.policy import Policy, PolicySettings
 from volgrow.core.view import Fault, Layer, VolumeView
+from volgrow.diagnosis.operator_facts import Operator
+from volgrow.diagnosis.operator_fields import has_several_sizes
 from volgrow.kube.cache import Lister
+from volgrow.kube.client import ApiClient
 from volgrow.kube.errors import ApiError
 from volgrow.kube.objects import FullMetadata, FullObject, Object
 from volgrow.kube.resources import NAMESPACES, Resource
-from volgrow.platforms.kubernetes.autoscale.policy import AUTORESIZER_ENABLED, AnnotatedObject, pvc_policy, read_record
+from volgrow.platforms.kubernetes.autoscale.owner_growth import why_not_unattended
+from volgrow.platforms.kubernetes.autoscale.policy import (
+    AUTORESIZER_ENABLED,
+    AnnotatedObject,
+    pvc_policy,
+    read_record,
+    wants_owner_grown,
+)
 from volgrow.platforms.kubernetes.autoscale.service import RunningAutoscaler, find_autoscalers, read_warnings
 from volgrow.platforms.kubernetes.causes.facts import PvcView, as_pvc
 from volgrow.platforms.kubernetes.objects.full import (
@@ -30,8 +40,9 @@ from volgrow.platforms.kubernetes.objects.full import (
 from volgrow.platforms.kubernetes.objects.owners import operator_of
 from volgrow.platforms.kubernetes.objects.statefulset import StatefulSet
 from volgrow.platforms.kubernetes.procedures.pods import HELPER_LABEL
+from volgrow.platforms.kubernetes.pvc.operator_resource import OperatorResource, OperatorResources
 from volgrow.platforms.kubernetes.pvc.quota import with_ceilings
-from volgrow.workflow.fleet import Subject
+from volgrow.workflow.fleet import Subject, taking_turns
 
 T = TypeVar("T", bound=Object)
 
@@ -61,6 +72,9 @@ class PolicySources:
         self.classes = classes
         self.namespaces = {each.metadata.name: annotated("namespace", each, is_shared=True) for each in namespaces}
         self._classes = {each.metadata.name: annotated("storageclass", each, is_shared=True) for each in classes}
+        self._operated: dict[str, OperatorResource] = {}  # by the claim's UID, as are the next two
+        self._unread: dict[str, str] = {}
+        self._self_scaled: set[str] = set()
         self._sets_by_prefix = defaultdict(list)
         for owner in sets:
             for template in owner.spec.volume_claim_templates:
@@ -75,19 +89,63 @@ class PolicySources:
         users = [(owner, template) for owner, template, ordinal in places if ordinal in owner.ordinals]
         return users or [(owner, template) for owner, template, _ in places]
 
-    def harm_of_growing(self, claim: DetailedPvc) -> str | None:
-        operator = operator_of(claim.metadata, *(owner.metadata for owner, _ in self._sets_of(claim)))
-        return operator.harm if operator else None
+    def _operator_of(self, claim: DetailedPvc) -> Operator | None:
+        return operator_of(claim.metadata, *(owner.metadata for owner, _ in self._sets_of(claim)))
 
-    def policy_of(self, claim: DetailedPvc, flags: PolicySettings, *, every_class: bool = False) -> Policy | None:
-        """Raises `BadInput` for an annotation that cannot be read. A block device has only a min-size to grow by."""
+    async def read_operators(self, client: ApiClient, namespace: str | None, claims: Iterable[DetailedPvc]) -> None:
+        """One list of each kind that these claims' operators have. A kind that we may not read says nothing."""
+        resources, forbidden = OperatorResources(client, namespace), set()
+        async for claim in taking_turns(claims):
+            operator = self._operator_of(claim)
+            if operator is None or operator.facts is None or operator.facts.name in forbidden:
+                continue
+            try:
+                if resource := await resources.of(operator.facts, claim.metadata):
+                    self._operated[claim.metadata.uid] = resource
+                    if await resources.autoscales(resource):
+                        self._self_scaled.add(claim.metadata.uid)
+            except ApiError as error:
+                if error.missing_permission:
+                    forbidden.add(operator.facts.name)
+                else:  # it may hold the lowest limit, but one broken operator must not stop other volumes
+                    self._unread[claim.metadata.uid] = str(error)
+            except BadInput as error:
+                self._unread[claim.metadata.uid] = str(error)
+
+    def owner_to_grow(self, claim: DetailedPvc) -> OperatorResource | None:
+        """The resource whose size is raised in place of the claim's."""
+        resource = self._operated.get(claim.metadata.uid)
+        if resource is None or why_not_unattended(resource):
+            return None
+        own, above = self._annotated(claim)
+        return resource if wants_owner_grown([own, *above]) else None
+
+    def harm_of_growing(self, claim: DetailedPvc) -> str | None:
+        operator, uid = self._operator_of(claim), claim.metadata.uid
+        if operator is None:
+            return None
+        if uid in self._self_scaled:
+            return f"belongs to {operator.title}, whose own storage autoscaling is on."
+        if uid in self._unread:
+            return f"belongs to {operator.title}, whose resource cannot be read: {self._unread[uid]}"
+        return None if self.owner_to_grow(claim) else operator.harm
+
+    def _annotated(self, claim: DetailedPvc) -> tuple[AnnotatedObject, list[AnnotatedObject]]:
+        """The claim, and what is above it, the nearest first."""
         own, above = annotated("pvc", claim), []
         for owner, template in self._sets_of(claim):
             templates = tuple(each.metadata.name for each in owner.spec.volume_claim_templates)
             own = replace(own, template=template, templates=templates)  # charts copy a set's annotations to its claims
             above.append(replace(annotated("sts", owner), template=template, templates=templates))
-        storage_class = self._classes.get(claim.class_name)
-        above += filter(None, (self.namespaces.get(claim.metadata.namespace), storage_class))
+        if resource := self._operated.get(claim.metadata.uid):
+            annotations, is_shared = resource.metadata.annotations, has_several_sizes(resource.body)
+            above.append(replace(own, name=resource.title, annotations=annotations, is_shared=is_shared))
+        above += filter(None, (self.namespaces.get(claim.metadata.namespace), self._classes.get(claim.class_name)))
+        return own, above
+
+    def policy_of(self, claim: DetailedPvc, flags: PolicySettings, *, every_class: bool = False) -> Policy | None:
+        """Raises `BadInput` for an annotation that cannot be read. A block device has only a min-size to grow by."""
+        (own, above), storage_class = self._annotated(claim), self._classes.get(claim.class_name)
         is_enabled = storage_class is not None and storage_class.annotations.get(AUTORESIZER_ENABLED) == "true"
         policy = pvc_policy(
             own,
@@ -137,7 +195,7 @@ async def read_sources(
 async def read_subjects(
     lister: Lister, views: Sequence[VolumeView], running: Sequence[RunningAutoscaler] = ()
 ) -> list[Subject]:
-    """Of the claims among some views in one namespace. It takes four requests, however many they are."""
+    """Of the claims among some views in one namespace. Its requests do not grow with their number."""
     wanted = {as_pvc(view).cluster.uid: as_pvc(view) for view in views if view.kind == PvcView.kind}
     if not wanted:
         return []
@@ -145,6 +203,9 @@ async def read_subjects(
     claims, sources = await asyncio.gather(
         lister.read(PVCS, first.namespace, first.name if len(wanted) == 1 else None),
         read_sources(lister, first.namespace, unseen),
+    )
+    await sources.read_operators(
+        lister.client, first.namespace, [each for each in claims if each.metadata.uid in wanted]
     )
     for claim in claims:
         if (view := wanted.get(claim.metadata.uid)) and can_grow(claim):

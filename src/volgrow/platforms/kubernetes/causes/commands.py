@@ -22,15 +22,10 @@ class PvcCommands(Wording):
 
     def __init__(self, situation: PvcSituation) -> None:
         super().__init__(situation)
-        self._cluster, self._advises_growth = situation.cluster, False
+        self._cluster = situation.cluster
 
     def fill(self, template: str) -> str:
-        text, operator = super().fill(template), self._cluster.operator
-        if self._advises_growth and operator and operator.harm:
-            text = (
-                f"Warning: it {operator.harm} Free some space if you can, or see that operator's guide to growing "
-                f"storage. The command below does that harm.\n{text}"
-            )
+        text = super().fill(template)
         if UNKNOWN_NAME not in text:
             return text
         lines: list[str] = []
@@ -71,7 +66,10 @@ class PvcCommands(Wording):
         return self._view.target if self._view.name else UNKNOWN_NAME
 
     def _resize(self, size_bytes: int | None, *flags: str) -> str:
-        self._advises_growth |= (size_bytes or 0) > (self._view.requested_bytes or 0)
+        view, operator = self._view, self._cluster.operator
+        is_growth = size_bytes is None or size_bytes > (view.requested_bytes or 0)
+        if operator and operator.grows_by_field and is_growth and not flags and (operator.harm or view.is_settled):
+            flags = ("--owner",)
         return super()._resize(size_bytes, *flags) if size_bytes else self._volgrow("resize", UNKNOWN_NAME, *flags)
 
     @property

@@ -41,9 +41,15 @@ class PvcWording(PvcCommands):
 
     @property
     def match_template(self) -> str:
-        return self._unless_operated(
+        advice = (
             f"Bring the template and all its claims to one size, without restarting a pod:\n  {self.resize_statefulset}"
         )
+        operator = self._cluster.operator
+        if operator and operator.grows_by_field:
+            return (
+                f"It {operator.description}\nBring its resource and its PVCs to one size:\n  {self.resize_statefulset}"
+            )
+        return self._unless_operated(advice)
 
     @property
     def then_retry(self) -> str:

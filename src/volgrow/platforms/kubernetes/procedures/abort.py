@@ -79,7 +79,7 @@ async def abort_claim(
     procedure: Procedure | None
     try:
         if kind := await _interrupted_kind(platform.client, namespace, name):
-            steps = import_module(f"{__package__}.{PROCEDURES[kind].module}")
+            steps = import_module(f".{PROCEDURES[kind].module}", __package__)
             procedure = await steps.procedure_to_abort(platform, namespace, name, dialogue)
         else:
             procedure = await _from_leftovers(platform, namespace, name, None)

@@ -29,7 +29,7 @@ def resume_command(target: str, size_bytes: int, options: ResizeOptions) -> list
 async def resize_in_place(
     platform: PvcPlatform, views: Sequence[VolumeView], size: SizeRequest, options: ResizeOptions, dialogue: Dialogue
 ) -> list[Change]:
-    reviewing = partial(review, platform.client, dialogue=dialogue, dry_run=options.dry_run)
+    reviewing = partial(review, platform.client, options=options, dialogue=dialogue)
     return await resize_views(platform, views, size, options, dialogue, reviewing)
 
 
@@ -50,7 +50,7 @@ async def resize_by_procedure(
     if plan.size_bytes is None and not found:
         return [Change(diagnose(view), plan.action, plan)]
 
-    await review(platform.client, [plan], dialogue=dialogue, dry_run=options.dry_run, is_offline=True)
+    await review(platform.client, [plan], options, dialogue, is_offline=True)
     command = resume_command(view.target, plan.size_bytes or view.requested_bytes or 0, options)
     work: offline.OfflineResize | finish.FinishByPod
     if options.offline:

@@ -26,9 +26,10 @@ from volgrow.platforms.kubernetes.objects.full import LEASES, PVS, SWAP, parse_t
 from volgrow.platforms.kubernetes.objects.minimal import resizer_lease_name
 from volgrow.platforms.kubernetes.objects.owners import operator_of
 from volgrow.platforms.kubernetes.objects.statefulset import StatefulSet
-from volgrow.platforms.kubernetes.pvc.records import RECORDS, is_worked_on, read_records
+from volgrow.platforms.kubernetes.pvc.records import RECORDS, is_worked_on, read_records, volgrow_command
 from volgrow.platforms.kubernetes.view.pod_health import LEASE_LAPSE
 from volgrow.workflow.changes import Plan
+from volgrow.workflow.growing import ResizeOptions
 from volgrow.workflow.platform import Dialogue
 
 _REFUSALS = ("class-not-expandable", "claim-not-bound", "shrink-refused", "recovery-unavailable", "quota-exceeded")
@@ -97,7 +98,7 @@ def check_kept(view: VolumeView, size_bytes: int, stored_bytes: int) -> None:
 
 
 async def review(
-    client: ApiClient, plans: Sequence[Plan], dialogue: Dialogue, *, dry_run: bool, is_offline: bool = False
+    client: ApiClient, plans: Sequence[Plan], options: ResizeOptions, dialogue: Dialogue, *, is_offline: bool = False
 ) -> None:
     growing = [plan for plan in plans if plan.size_bytes]
     await warn_of_drivers(client, growing, dialogue, is_offline=is_offline)
@@ -107,24 +108,32 @@ async def review(
         view, facts = plan.view, as_pvc(plan.view).cluster
         for pod in sorted({crash.pod for crash in facts.crashes if crash.aftermath is Aftermath.FAILING}):
             dialogue.note(f"{view.target}: the kubelet restarts pod {pod} by itself, at most five minutes apart")
-    review_operators(growing, dialogue, dry_run=dry_run)
+    review_operators(growing, options, dialogue)
 
 
-def review_operators(plans: Sequence[Plan], dialogue: Dialogue, *, dry_run: bool) -> None:
+def review_operators(plans: Sequence[Plan], options: ResizeOptions, dialogue: Dialogue) -> None:
     """What is known is a note, so that --yes does not hide it. A request that stands already does no new harm."""
     notes, questions = {}, []
     for plan in plans:
         view, facts = plan.view, as_pvc(plan.view).cluster
         if (operator := facts.operator) is None or (plan.size_bytes or 0) <= (view.requested_bytes or 0):
             continue
-        notes[operator.title] = f"{'warning: ' if operator.harm else ''}{view.target} {operator.description}"
+        words = ("resize", view.target, format_exact(plan.size_bytes or 0), "--owner")
+        command = volgrow_command(words, view.namespace or "", view.command_flags)
+        said = f"{view.target} {operator.description}"
+        said += f"\nThis resizes through the operator:\n  {command}" if operator.grows_by_field else ""
+        if operator.harm and not options.claims_only:
+            raise Refused(
+                f"{said}\n--claims-only grows the PVC all the same. Nothing was changed.", cause="harms-operator"
+            )
+        notes[operator.title] = f"{'warning: ' if operator.harm else ''}{said}"
         if operator.harm:
             questions.append(f"Growing {view.target} breaks {operator.title}, and cannot be undone.")
         elif operator.facts is None and not facts.statefulset:
             questions.append(f"Growing {view.target} may break {operator.title}, and cannot be undone.")
     for note in notes.values():
         dialogue.note(note)
-    if questions and not dry_run:
+    if questions and not options.dry_run:
         dialogue.confirm("\n".join(questions), "--yes")
 
 

@@ -78,16 +78,20 @@ async def read_dependents(client: ApiClient, live: SetManifest) -> Before:
     )
 
 
-async def prepare_for_successor(client: ApiClient, manifest: SetManifest, before: Before) -> None:
+async def release_dependents(client: ApiClient, name: str, namespace: str, uid: str | None) -> None:
     """The garbage collector orphans only the dependents that it knows of, and would later collect the others."""
-    name, namespace = manifest.metadata.name, manifest.metadata.namespace
     for resource in (_CLAIMS, _PODS):
         for each in (await client.list(resource, namespace)).items:
             # By name, since the set is absent, and a UID from a saved copy could be that of any other owner.
             old = [own for own in each.metadata.owner_references if (own.kind, own.name) == ("StatefulSet", name)]
-            if references := [{"$patch": "delete", "uid": own.uid} for own in old if own.uid == before.uid]:
+            if references := [{"$patch": "delete", "uid": own.uid} for own in old if uid in (None, own.uid)]:
                 patch = {"metadata": {"ownerReferences": references, "uid": each.metadata.uid}}
                 await client.patch(resource, each.metadata.name, namespace, patch)
+
+
+async def prepare_for_successor(client: ApiClient, manifest: SetManifest, before: Before) -> None:
+    namespace = manifest.metadata.namespace
+    await release_dependents(client, manifest.metadata.name, namespace, before.uid)
     for pod in (await client.list(_PODS, namespace)).items:
         if _awaits_adoption(pod, manifest) and (harm := harm_to_pod(before.revision, manifest, pod)):
             raise Refused(

@@ -33,7 +33,7 @@ from volgrow.platforms.kubernetes.statefulset.recreate import finish_recreation,
 from volgrow.platforms.kubernetes.statefulset.size_plan import Pin, in_trial_order, is_done, plan_members, resolve_size
 from volgrow.workflow.changes import Action, Change, Plan
 from volgrow.workflow.checks import VOLUMES_AT_ONCE, confirm_large
-from volgrow.workflow.following import carry_out_all, without_raising
+from volgrow.workflow.following import ChangeOptions, carry_out_all, without_raising
 from volgrow.workflow.growing import ResizeOptions, resize_volume
 from volgrow.workflow.platform import Dialogue
 from volgrow.workflow.procedure import Procedure
@@ -84,7 +84,7 @@ def _without_drift(claim: VolumeView) -> VolumeView:
     return replace(as_pvc(claim), cluster=replace(as_pvc(claim).cluster, template_bytes=None))
 
 
-class _Members(PvcPlatform):
+class MembersPlatform(PvcPlatform):
     async def views_of(self, claims: Sequence[DetailedPvc]) -> list[VolumeView]:
         return list(map(_without_drift, await super().views_of(claims)))
 
@@ -95,6 +95,27 @@ class _Members(PvcPlatform):
         async with aclosing(super().follow(view)) as views:
             async for each in views:
                 yield _without_drift(each)
+
+
+async def grow_in_turn(
+    platform: PvcPlatform, plans: Sequence[Plan], options: ChangeOptions, dialogue: Dialogue
+) -> tuple[list[Change], bool]:
+    """One claim, then the rest. Returns the changes made, and whether every claim is done."""
+
+    async def grow(plan: Plan) -> Change:
+        change = await without_raising(plan, partial(resize_volume, platform, plan, options, dialogue))
+        dialogue.finished(change)
+        return change
+
+    waiting, changes = in_trial_order(plans), []
+    batch_size = 1 if options.wait else VOLUMES_AT_ONCE
+    while waiting:
+        batch, waiting, batch_size = waiting[:batch_size], waiting[batch_size:], VOLUMES_AT_ONCE
+        latest = await carry_out_all([(plan, partial(grow, plan)) for plan in batch])
+        changes += latest
+        if any(map(has_failed, latest)) or (options.wait and not all(map(has_succeeded, latest))):
+            break
+    return changes, all(map(has_succeeded, changes)) and not waiting
 
 
 @dataclass(frozen=True, slots=True)
@@ -167,7 +188,7 @@ class _Resize:
         manifest, options, dialogue, parts = self.found.manifest, self.options, self.dialogue, self.parts(plan)
         if not options.offline:
             await respect_locks(self.platform.client, [each.view for each in plan.claims if each.size_bytes], dialogue)
-        review_operators(plan.claims, dialogue, dry_run=options.dry_run)
+        review_operators(plan.claims, options, dialogue)
         if plan.recreation and (warning := advice_before(manifest)):
             dialogue.note(warning)
         if not options.dry_run:
@@ -201,7 +222,7 @@ class _Resize:
     async def grow_claims(self, plan: _SetPlan) -> tuple[list[Change], bool]:
         """The changes made, and whether every claim is done. Nothing starts after a failure."""
         if not self.options.offline:
-            return await self._grow_online(plan.claims)
+            return await grow_in_turn(self.platform, plan.claims, self.options, self.dialogue)
         changes: list[Change] = []
         for replica in plan.replicas:
             changes.append(await replica.run())
@@ -209,22 +230,6 @@ class _Resize:
             if not has_succeeded(changes[-1]):
                 return changes, False
         return changes, True
-
-    async def _grow_online(self, plans: Sequence[Plan]) -> tuple[list[Change], bool]:
-        waiting, changes = in_trial_order(plans), []
-        batch_size = 1 if self.options.wait else VOLUMES_AT_ONCE
-        while waiting:
-            batch, waiting, batch_size = waiting[:batch_size], waiting[batch_size:], VOLUMES_AT_ONCE
-            latest = await carry_out_all([(plan, partial(self._grow_claim, plan)) for plan in batch])
-            changes += latest
-            if any(map(has_failed, latest)) or (self.options.wait and not all(map(has_succeeded, latest))):
-                break
-        return changes, all(map(has_succeeded, changes)) and not waiting
-
-    async def _grow_claim(self, plan: Plan) -> Change:
-        change = await without_raising(plan, partial(resize_volume, self.platform, plan, self.options, self.dialogue))
-        self.dialogue.finished(change)
-        return change
 
     async def has_same_claims(self, plan: _SetPlan, made: Sequence[Change]) -> bool:
         changes = read_back(await self._members(self.found.manifest), plan.claims, made, None)
@@ -239,7 +244,9 @@ class _Resize:
         late = [
             view for view in members if view.name not in planned and view.capacity_bytes and not self.options.offline
         ]
-        changes, _ = await self._grow_online(await plan_members(self.platform, late, plan.size_bytes))
+        changes, _ = await grow_in_turn(
+            self.platform, await plan_members(self.platform, late, plan.size_bytes), self.options, self.dialogue
+        )
         return changes
 
     async def _latest(self) -> SetManifest | None:
@@ -279,7 +286,7 @@ async def resize_statefulset(
         found = await finish_recreation(platform, found, confirmed, options, dialogue)
         template = found.manifest.choose_template(template)
 
-    resize = _Resize(recast(platform, _Members), found, template, options, dialogue)
+    resize = _Resize(recast(platform, MembersPlatform), found, template, options, dialogue)
     pin = Pin(platform.client, found.manifest, template, size)
     plan = await resize.plan(pin)
     await resize.confirm(plan)

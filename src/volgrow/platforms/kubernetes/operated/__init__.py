@@ -1,0 +1,1 @@
+"""Growing the volumes of an operator through its resource."""
