@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import typer
 
+from tests.docs import operators_page
 from tests.support.programs import run
 from volgrow.cli.app import app
 
@@ -32,6 +33,11 @@ def test_links_lead_somewhere(page):
         target = (page.parent / path) if path else page
         assert target.exists(), path
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+
+
+def test_the_table_of_operators_is_current():
+    page = operators_page.PAGE.read_text()
+    assert "| Strimzi |" in page and operators_page.brought_up_to_date(page) == page
 
 
 def test_the_readme_lists_every_page():

@@ -6,8 +6,10 @@ import shlex
 import pytest
 
 from tests.platforms.kubernetes.procedures.kills import kills
+from tests.support.admin_client import path_of
 from tests.support.gitops import deployer, flux_kustomization
 from tests.support.host import run_here
+from tests.support.manifests import manifest
 from tests.support.operators import FullCloudNativePg, Prometheus, StandIn, Strimzi, XtraDb
 from tests.support.waiting import wait_for
 
@@ -153,3 +155,16 @@ def test_raising_a_field_survives_a_kill_at_every_write(namespace, start, said, 
             said(*kill.arguments)
             assert running.requests[target.removeprefix("pvc/")] == kill.arguments[2], kill
             assert kill.arguments[2] in str(running.live["spec"]) and not namespace.list("ConfigMap"), kill
+
+
+def test_the_next_server_side_apply_does_not_conflict_with_us(namespace, said):
+    def apply(size):
+        new = manifest("postgresql.cnpg.io/v1", "Cluster", "main", namespace.name, spec={"storage": {"size": size}})
+        path = f"{path_of(new)}?fieldManager=helm"
+        namespace.admin.request("PATCH", path, new, "application/apply-patch+yaml")
+
+    with FullCloudNativePg(namespace) as postgres:
+        apply("1Gi")
+        said("resize", "pvc/main-1", "2Gi", "--owner", "--yes")
+        apply("3Gi")
+        assert postgres.live["spec"]["storage"]["size"] == "3Gi"

@@ -198,7 +198,7 @@ def _interrupted(situation: PvcSituation) -> Evidence:
 PROCEDURE_CAUSES = (
     Cause(
         id="procedure-interrupted",
-        summary="An offline resize, a rebind or a migration was interrupted, and may be keeping the pods away.",
+        summary="A procedure was interrupted, and may be keeping the pods away or an operator paused.",
         state=State.WAITING,
         stages=tuple(Stage),
         rule=_interrupted,

@@ -1,6 +1,7 @@
 """An operator's live resource: which one sizes a PVC, what stands in the way of raising it, and the write."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,8 +9,10 @@ from volgrow.core.sizes import format_request, parse_quantity, parse_size, round
 from volgrow.diagnosis.operator_facts import OperatorFacts, Setting
 from volgrow.diagnosis.operator_fields import FieldPath, SizeField, size_fields, value_at
 from volgrow.kube.client import ApiClient, PatchType
+from volgrow.kube.errors import ApiError
 from volgrow.kube.objects import FullMetadata
 from volgrow.kube.resources import Json, Resource
+from volgrow.platforms.kubernetes.objects.full import OUR_MANAGER
 from volgrow.platforms.kubernetes.objects.owners import operator_of
 from volgrow.platforms.kubernetes.pvc.gitops import Deployer, find_deployer, metadata_of
 
@@ -153,7 +156,18 @@ class OperatorResource:
         gone = (path for setting in remove if self.has(setting) for path, _ in _leaves(setting))
         patch += [{"op": "remove", "path": _pointer(path)} for path in gone]
         stored = await client.patch(self.api, metadata.name, metadata.namespace, patch, PatchType.JSON, dry_run=dry_run)
-        return self._now(stored)
+        return self._now(stored if dry_run else await self._give_up_fields(client, stored))
+
+    async def _give_up_fields(self, client: ApiClient, stored: Json) -> Json:
+        """In managedFields, where they would make the next server-side apply of a larger size conflict with us."""
+        metadata, entries = self.metadata, stored["metadata"].get("managedFields", [])
+        places = [place for place, entry in enumerate(entries) if entry.get("manager") == OUR_MANAGER]
+        if places and any(entry.get("operation") == "Apply" for entry in entries):
+            path = f"/metadata/managedFields/{places[0]}"
+            patch = [{"op": "test", "path": f"{path}/manager", "value": OUR_MANAGER}, {"op": "remove", "path": path}]
+            with suppress(ApiError):  # the change stands in any case
+                return await client.patch(self.api, metadata.name, metadata.namespace, patch, PatchType.JSON)
+        return stored
 
 
 class OperatorResources:
