@@ -172,6 +172,7 @@ def test_an_applications_last_values_file_wins(namespace, drift):
     marks = deployer(namespace, "Application", "cache", {"sources": [chart, {"repoURL": REPOSITORY, "ref": "git"}]})
     chart_claim(namespace, "cache-redis-replicas", marks)
     plain = VALUES.replace(" # here", "")
+    assert drift({"common.yaml": plain, "prod.yaml": "[unreadable"})[0].file is None
     assert drift({"common.yaml": plain, "prod.yaml": VALUES, "staging.yaml": plain})[0].written
 
 

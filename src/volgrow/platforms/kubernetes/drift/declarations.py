@@ -16,7 +16,7 @@ from volgrow.kube.errors import ApiError
 from volgrow.kube.resources import Json, Resource
 from volgrow.platforms.kubernetes.autoscale.subjects import PolicySources
 from volgrow.platforms.kubernetes.drift.helm_release import HelmRecord, read_record
-from volgrow.platforms.kubernetes.drift.marked_yaml import KeyPath, follow, leaves, size_in
+from volgrow.platforms.kubernetes.drift.marked_yaml import KeyPath, NamedFields, follow, leaves, size_in
 from volgrow.platforms.kubernetes.objects.full import LAST_APPLIED, PVCS, STATEFULSETS, DetailedPvc
 from volgrow.platforms.kubernetes.objects.owners import operator_of
 from volgrow.platforms.kubernetes.objects.statefulset import StatefulSet
@@ -27,7 +27,7 @@ REQUEST = ("spec", "resources", "requests", "storage")
 
 
 @dataclass(eq=False, slots=True)
-class Declaration:
+class Declaration(NamedFields):
     fields: Json  # the live PVC, StatefulSet or operator's resource
     path: KeyPath
     operator: Operator | None = None
@@ -39,18 +39,6 @@ class Declaration:
     template_path: str = ""  # in the chart
     floor_bytes: int = 0  # a StatefulSet's volgrow.io/min-size, which declares the size in place of its template
     deployed_bytes: int | None = None  # what the deployer last sent
-
-    @property
-    def kind(self) -> str:
-        return text_at(self.fields, "kind")
-
-    @property
-    def name(self) -> str:
-        return text_at(self.fields, "metadata", "name")
-
-    @property
-    def namespace(self) -> str:
-        return text_at(self.fields, "metadata", "namespace")
 
     @property
     def target(self) -> str:

@@ -9,31 +9,28 @@ from typing import Any
 from volgrow.core.errors import BadInput, Refused
 from volgrow.kube.resources import Json
 from volgrow.platforms.kubernetes.drift.checkout import KUSTOMIZATIONS, Checkout
-from volgrow.platforms.kubernetes.drift.marked_yaml import MAX_DEPTH, Marked, embedded, leaves, merged, part_of
+from volgrow.platforms.kubernetes.drift.marked_yaml import (
+    MAX_DEPTH,
+    Marked,
+    NamedFields,
+    embedded,
+    leaves,
+    merged,
+    part_of,
+)
 from volgrow.platforms.kubernetes.pvc.gitops import at, items_at, selects, text_at
 
 CHART = "(chart)"  # the kind that stands for whatever a chart renders
+UNKNOWN = object()  # a layer of values that cannot be read, and may override any before it
 MAX_OBJECTS = 100_000
 _SIZE_PATH = re.compile(r"(?i)(storage|size|capacity)$")
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Built:
+class Built(NamedFields):
     fields: Json
     former_names: tuple[str, ...] = ()  # a patch may use any of them
     doubt: str | None = None  # what else may set its size
-
-    @property
-    def kind(self) -> str:
-        return text_at(self.fields, "kind")
-
-    @property
-    def name(self) -> str:
-        return text_at(self.fields, "metadata", "name")
-
-    @property
-    def namespace(self) -> str:
-        return text_at(self.fields, "metadata", "namespace")
 
     def with_metadata(self, **metadata: Any) -> "Built":
         return replace(self, fields=merged(self.fields, {"metadata": metadata}))
@@ -132,7 +129,7 @@ class Kustomize:
 
     def _inflated(self, entry: Any, folder: str, home: str) -> list[Built]:
         def file(path: Any) -> list[Any]:
-            return self.checkout.documents(self.checkout.resolve(folder, str(path))) if path else []
+            return self.values_file(folder, str(path)) if path else []
 
         own, inline = file(at(entry, "valuesFile")), [at(entry, "valuesInline")]
         layers = {"merge": inline + own, "replace": inline}.get(text_at(entry, "valuesMerge"), own + inline)
@@ -141,6 +138,11 @@ class Kustomize:
         local = None if at(entry, "repo") else self.checkout.resolve(folder, f"{home}/{name}")
         return self.chart(text_at(entry, "releaseName") or name, name, local, layers)
 
+    def values_file(self, folder: str, path: str) -> list[Any]:
+        real = self.checkout.resolve(folder, path)
+        found = self.checkout.documents(real)
+        return [UNKNOWN] if real is None or "://" in path or real in self.checkout.unread else found
+
     def chart(self, release: str, name: str, folder: str | None, layers: list[Any]) -> list[Built]:
         """`folder` is the chart's own, if it may be in the checkout."""
         definition = next(iter(self.checkout.documents(folder and self.checkout.resolve(folder, "Chart.yaml"))), None)
@@ -148,6 +150,7 @@ class Kustomize:
         if folder and definition:
             layers = self.checkout.documents(self.checkout.resolve(folder, "values.yaml")) + layers
             templates = self.include(self.checkout.resolve(folder, "templates"))
+        layers = layers[max((number for number, each in enumerate(layers) if each is UNKNOWN), default=0) :]
         fields = {
             "kind": CHART,
             "metadata": {"name": release},

@@ -13,7 +13,7 @@ import yaml
 from volgrow.core.errors import BadInput
 from volgrow.core.sizes import parse_quantity
 from volgrow.kube.plain_yaml import FAST_LOADER, describe_syntax_error
-from volgrow.platforms.kubernetes.pvc.gitops import at
+from volgrow.platforms.kubernetes.pvc.gitops import at, text_at
 
 KeyPath = tuple[str | int, ...]
 
@@ -61,6 +61,25 @@ class Marked(str):
     @property
     def is_aliased(self) -> bool:
         return any(self.span.start in span for span in self.file.aliased)
+
+
+class NamedFields:
+    """A Kubernetes object as a plain dict, whether live or from a file."""
+
+    __slots__ = ()
+    fields: dict[str, Any]
+
+    @property
+    def kind(self) -> str:
+        return text_at(self.fields, "kind")
+
+    @property
+    def name(self) -> str:
+        return text_at(self.fields, "metadata", "name")
+
+    @property
+    def namespace(self) -> str:
+        return text_at(self.fields, "metadata", "namespace")
 
 
 def part_of(text: str, start: int, stop: int | None = None) -> str:

@@ -76,7 +76,9 @@ class Places:
     def search(self, declaration: Declaration, siblings: Sequence[Declaration]) -> Search:
         deployer, found = declaration.deployer, Search()
         if deployer and deployer.source.reference:
-            for unit in self._units.of(deployer) if self._checkout.is_of(deployer.repository) else ():
+            # An Application may draw on several repositories, and its unit has only what is in this one.
+            is_here = at(deployer.fields, "kind") == "Application" or self._checkout.is_of(deployer.repository)
+            for unit in self._units.of(deployer) if is_here else ():
                 self._in_unit(found, unit, declaration, siblings)
         elif declaration.release:
             self._of_plain_helm(found, declaration, siblings)

@@ -15,7 +15,7 @@ from typing import Any
 from volgrow.core.errors import BadInput, Refused
 from volgrow.kube.resources import Json
 from volgrow.platforms.kubernetes.drift.checkout import Checkout, is_template
-from volgrow.platforms.kubernetes.drift.kustomize import MAX_OBJECTS, Built, Kustomize, objects_in
+from volgrow.platforms.kubernetes.drift.kustomize import MAX_OBJECTS, UNKNOWN, Built, Kustomize, objects_in
 from volgrow.platforms.kubernetes.drift.marked_yaml import MAX_DEPTH, Marked, SourceFile, embedded, merged, substituted
 from volgrow.platforms.kubernetes.pvc.gitops import Deployer, argo_sources, at, items_at, text_at
 
@@ -66,7 +66,7 @@ def _values_in(text: Any) -> list[Any]:
     try:
         return embedded(text)
     except BadInput:
-        return []
+        return [UNKNOWN]
 
 
 class Units:
@@ -206,7 +206,7 @@ class Units:
         chart = text_at(spec, "chart", "spec", "chart")
         is_local = at(spec, "chart", "spec", "sourceRef", "kind") == "GitRepository"
         for path in items_at(spec, "chart", "spec", "valuesFiles") if is_local else ():
-            layers += self.checkout.documents(self.checkout.resolve(".", str(path)))
+            layers += self.kustomize.values_file(".", str(path))
         for reference in items_at(spec, "valuesFrom"):
             value = self._data(reference, unit).get(text_at(reference, "valuesKey") or "values.yaml")
             if key := text_at(reference, "targetPath"):
@@ -244,7 +244,9 @@ class Units:
             first, _, rest = path.partition("/")
             if first in references or (folder and not path.startswith("$")):
                 base, path = (".", rest) if first in references or not first else (folder or ".", path)
-                yield from self.checkout.documents(self.checkout.resolve(base, path))
+                yield from self.kustomize.values_file(base, path)
+            else:
+                yield UNKNOWN
         yield from [at(helm, "valuesObject")] if at(helm, "valuesObject") else _values_in(at(helm, "values"))
         yield from (_nested(text_at(each, "name"), at(each, "value")) for each in items_at(helm, "parameters"))
 

@@ -140,7 +140,7 @@ class Deployers:
             kind, namespace, name = (text_at(fields, "spec", "sourceRef", key) for key in ("kind", "namespace", "name"))
             found = await self.named(kind, namespace or fields["metadata"]["namespace"], name)
             return text_at(next(iter(found), None), "spec", "url"), text_at(fields, "spec", "path") or "."
-        in_git = (each for each in argo_sources(fields) if at(each, "path") or at(each, "ref"))
+        in_git = (each for key in ("ref", "path") for each in argo_sources(fields) if at(each, key))
         return next(((text_at(each, "repoURL"), text_at(each, "path")) for each in in_git), None)
 
 
