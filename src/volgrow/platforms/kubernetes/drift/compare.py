@@ -102,35 +102,42 @@ def compare(
     for declaration, search in searches.items():
         for value in search.scalars:
             served[value.place].append(declaration)
-    rows, edits = {}, {}
+    rows, edits = {}, []
     for each in chosen:
-        place = searches[each].place
-        in_file = size_in(place)
-        row = _row(each, searches[each], flags, in_file)
-        sizes = [size for size in map(size_in, searches[each].values) if size]
-        is_low_everywhere = bool(sizes) and max(sizes) < each.wanted_bytes
-        is_low = is_low_everywhere or (not in_file and _is_behind(each))
-        if place is not None and (in_file or 0) > each.wanted_bytes:  # as after a migration to a smaller volume
+        search, place = searches[each], searches[each].place
+        row, is_low = _row(each, search, flags, size_in(place)), _is_low(each, search)
+        if place is not None and (size_in(place) or 0) > each.wanted_bytes:  # as after a migration to a smaller volume
             size = format_request(each.wanted_bytes)
             note(f"{each.target} requests only {size}, and {place.file.path}:{place.line} declares {place}")
         if not (is_low or row.commands):
             continue
         if place is None:
-            rows[each] = replace(row, problem=_why_not_found(each, searches[each], units.checkout))
+            rows[each] = replace(row, problem=_why_not_found(each, search, units.checkout))
             continue
         others = [f"{other.target} in {other.namespace}" for other in served[place.place] if other is not each]
         problem = _why_not_written(each, place, others or places.other_uses(place, each)) if is_low else None
         rows[each] = replace(row, file=place.file.path, line=place.line, problem=problem)
         if write and is_low and not problem:
-            edits[each] = place
-    for each, place in sorted(edits.items(), key=lambda edit: edit[1].place, reverse=True):
-        try:
-            size = str(each.wanted_bytes) if place.isdecimal() else format_request(each.wanted_bytes)  # a JSON number
-            units.checkout.write(place, size)
-            rows[each] = replace(rows[each], written=True)
-        except Refused as error:
-            rows[each] = replace(rows[each], problem=str(error))
+            edits.append((each, place))
+    for each, place in sorted(edits, key=lambda edit: edit[1].place, reverse=True):
+        rows[each] = _written(rows[each], place, units.checkout)
     return list(rows.values())
+
+
+def _is_low(declaration: Declaration, search: Search) -> bool:
+    """A certain place decides, whatever was last deployed."""
+    sizes = [size for size in map(size_in, search.values) if size]
+    is_low_everywhere = bool(sizes) and max(sizes) < declaration.wanted_bytes
+    return is_low_everywhere or (not size_in(search.place) and _is_behind(declaration))
+
+
+def _written(row: Drift, place: Marked, checkout: Checkout) -> Drift:
+    is_number = place.isdecimal()  # which in JSON has no quotes
+    try:
+        checkout.write(place, str(row.requested_bytes) if is_number else format_request(row.requested_bytes))
+    except Refused as error:
+        return replace(row, problem=str(error))
+    return replace(row, written=True)
 
 
 def _row(declaration: Declaration, search: Search, flags: Sequence[str], in_file: int | None = None) -> Drift:
@@ -195,8 +202,6 @@ def _why_not_found(declaration: Declaration, search: Search, checkout: Checkout)
 
 
 def _why_not_written(declaration: Declaration, place: Marked, others: Sequence[str]) -> str | None:
-    operator, is_live_low = declaration.operator, declaration.live_bytes < declaration.wanted_bytes
-    states = [pvc.status.allocated_resource_statuses.storage or "" for pvc in declaration.pvcs]
     if place.startswith("ENC[") or "\nsops:" in place.file.text:
         return "the file is encrypted, and an edit would break its checksum; change it with sops"
     if place.as_written != place or not size_in(place):
@@ -209,6 +214,12 @@ def _why_not_written(declaration: Declaration, place: Marked, others: Sequence[s
         )
         advice = "set that variable for this one" if is_default else "give this one a value of its own"
         return f"that line serves several volumes ({', '.join(_some(others))}); {advice}"
+    return _why_not_deployed(declaration)
+
+
+def _why_not_deployed(declaration: Declaration) -> str | None:
+    operator, is_live_low = declaration.operator, declaration.live_bytes < declaration.wanted_bytes
+    states = [pvc.status.allocated_resource_statuses.storage or "" for pvc in declaration.pvcs]
     if any(state.endswith("Infeasible") for state in states):
         return "the driver refuses the requested size; see volgrow explain"
     if operator and is_live_low and not (operator.facts and operator.facts.growth):

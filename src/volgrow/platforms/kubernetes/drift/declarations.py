@@ -10,7 +10,6 @@ from typing import Any
 from volgrow.core.errors import BadInput
 from volgrow.core.growth.policy import PolicySettings
 from volgrow.diagnosis.operator_facts import Operator
-from volgrow.diagnosis.operator_fields import size_fields
 from volgrow.kube.client import ApiClient
 from volgrow.kube.errors import ApiError
 from volgrow.kube.resources import Json, Resource
@@ -21,6 +20,7 @@ from volgrow.platforms.kubernetes.objects.full import LAST_APPLIED, PVCS, STATEF
 from volgrow.platforms.kubernetes.objects.owners import operator_of
 from volgrow.platforms.kubernetes.objects.statefulset import StatefulSet
 from volgrow.platforms.kubernetes.pvc.gitops import Deployer, Deployers, at, items_at, metadata_of, text_at
+from volgrow.platforms.kubernetes.pvc.operator_resource import OperatorResources
 from volgrow.platforms.kubernetes.view.index import ObjectIndex
 
 REQUEST = ("spec", "resources", "requests", "storage")
@@ -107,6 +107,7 @@ class DeclarationReader:
         self.deployers, self._client, self._warn = Deployers(client, lists=True), client, warn
         self._lists: dict[tuple[str, str | None], dict[tuple[str, str], Json]] = {}
         self._records: dict[tuple[str, str], HelmRecord | None] = {}
+        self._resources: dict[str | None, OperatorResources] = {}
         self._found: dict[tuple[str, KeyPath], Declaration] = {}
         self._seen: set[str] = set()
         self.unseen: dict[str, str] = {}  # why a PVC could not be judged, by its key
@@ -136,7 +137,9 @@ class DeclarationReader:
     async def _declaring(self, pvc: DetailedPvc, owner: StatefulSet | None, scope: str | None) -> list[Declaration]:
         metadata = pvc.metadata
         if operator := operator_of(metadata, *([owner.metadata] if owner else [])):
-            return await self._of_operator(operator, pvc, owner)
+            if operator.facts is None:
+                return await self._of_unknown_operator(operator, pvc, owner)
+            return await self._of_operator(operator, pvc, scope)
         found = []
         if owner and (fields := await self._whole(STATEFULSETS, owner.metadata.name, metadata.namespace, scope)):
             prefixes = [owner.claim_prefix(each.metadata.name) for each in owner.spec.volume_claim_templates]
@@ -160,30 +163,14 @@ class DeclarationReader:
         fields = self._lists[resource.kind, scope].get((namespace, name))
         return fields and fields | {"kind": resource.kind, "apiVersion": resource.api_version}
 
-    async def _of_operator(self, operator: Operator, pvc: DetailedPvc, owner: StatefulSet | None) -> list[Declaration]:
-        if operator.facts is None:
-            return await self._of_unknown_operator(operator, pvc, owner)
-        if operator.facts.growth == "pvcs":  # its resource is meant to keep the old size
+    async def _of_operator(self, operator: Operator, pvc: DetailedPvc, scope: str | None) -> list[Declaration]:
+        if operator.facts is None or operator.facts.growth == "pvcs":  # its resource is meant to keep the old size
             return []
-        metadata = pvc.metadata
-        for group, kinds in operator.facts.kinds.items():
-            for kind in kinds:
-                for resource in await self._resources(group, kind, metadata.namespace):
-                    if fields := size_fields(resource, metadata.name, metadata.labels):
-                        return [
-                            Declaration(resource, fields[0].path, operator, tuple(each.path for each in fields[1:]))
-                        ]
-        return []
-
-    async def _resources(self, group: str, kind: str, namespace: str) -> list[Json]:
-        try:
-            version = at(json.loads(await self._client.get_text(f"/apis/{group}")), "preferredVersion", "groupVersion")
-        except ApiError as error:
-            if error.is_not_found:
-                return []
-            raise
-        resource = await self._client.discover(version, kind)
-        return (await self._client.list(resource.read_as(Json), namespace)).items if resource else []
+        resources = self._resources.setdefault(scope, OperatorResources(self._client, scope))
+        if (resource := await resources.of(operator.facts, pvc.metadata)) is None:
+            return []
+        first, *others = (each.path for each in resource.fields)
+        return [Declaration(resource.body, first, operator, tuple(others))]
 
     async def _of_unknown_operator(
         self, operator: Operator, pvc: DetailedPvc, owner: StatefulSet | None
