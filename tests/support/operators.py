@@ -66,9 +66,9 @@ class StandIn:
         for each in self.namespace.list("StatefulSet", "apps/v1"):
             if each["metadata"].get("finalizers") == ["orphan"]:
                 self.admin.patch(each, {"metadata": {"finalizers": None}})
-            elif not each["status"].get("observedGeneration"):
+            elif each["status"].get("observedGeneration") != (generation := each["metadata"]["generation"]):
                 counts = dict.fromkeys(("replicas", "updatedReplicas"), each["spec"]["replicas"])
-                self.admin.patch_status(each, counts | {"observedGeneration": 1, "updateRevision": "one"})
+                self.admin.patch_status(each, counts | {"observedGeneration": generation, "updateRevision": "one"})
 
     def _raise_claims(self, names, size):
         for claim in self.namespace.list("PersistentVolumeClaim"):
@@ -105,6 +105,8 @@ class Prometheus(StandIn):
         is_paused = resource["spec"].get("paused", False)
         if resource.get("status", {}).get("paused", False) != is_paused:
             self.admin.patch(resource, {"status": {"paused": is_paused}})
+            with contextlib.suppress(ApiError):  # Only the real CRD has the subresource.
+                self.admin.patch_status(resource, {"paused": is_paused})
         size, sets = request_of(resource["spec"]["storage"]["volumeClaimTemplate"]), self._sets()
         for name in () if is_paused else self.SETS:
             if name not in sets:

@@ -10,11 +10,13 @@ import yaml
 from tests.support import manifests
 from tests.support.gitops import create_custom
 from tests.support.images import IDLE
+from tests.support.operators import StandIn, request_of
 from tests.support.programs import peer
 from tests.support.waiting import wait_for
 from volgrow.core.sizes import MIB
 
 pytestmark = pytest.mark.root
+API_VERSION = "monitoring.coreos.com/v1"
 PODS = ("prometheus-main-0", "prometheus-main-1")
 
 
@@ -23,13 +25,29 @@ def idle(name):
 
 
 @pytest.fixture
-def prometheus(workload, start):
+def install(start):
+    """Starts the operator, with its own CRD, for one namespace."""
     program = peer("prometheus-operator")
-    definition = yaml.load(
-        (Path(program).parent / "monitoring.coreos.com_prometheuses.yaml").read_text(), yaml.CSafeLoader
-    )
-    if not workload.admin.find(definition):
-        workload.admin.create(definition)
+
+    def install_in(namespace):
+        text = (Path(program).parent / "monitoring.coreos.com_prometheuses.yaml").read_text()
+        definition, admin = yaml.load(text, yaml.CSafeLoader), namespace.admin
+        if present := admin.find(definition):  # A stand-in's.
+            admin.replace(manifests.merged(definition, {"metadata": present["metadata"]}))
+        else:
+            admin.create(definition)
+        for kind in ("ServiceMonitor", "PodMonitor", "Probe", "PrometheusRule"):  # It waits until it can list these.
+            admin.delete(create_custom(namespace, manifests.manifest(API_VERSION, kind, "any", namespace.name)))
+        wait_for(lambda: "prometheuses" in str(admin.find(f"/apis/{API_VERSION}")), "discovery, which it asks once")
+        flags = (f"--namespaces={namespace.name}", "--web.listen-address=127.0.0.1:0")
+        start(program, *flags, env={"KUBECONFIG": str(namespace.kubeconfig)})
+
+    return install_in
+
+
+@pytest.fixture
+def prometheus(install, workload):
+    install(workload)
     workload.start_driver()
     workload.start_resizer()
     containers = [idle(name) for name in ("prometheus", "config-reloader")]
@@ -46,17 +64,13 @@ def prometheus(workload, start):
         "containers": containers,
         "initContainers": [idle("init-config-reloader") | {"command": ["true"]}],
     }
-    new = manifests.manifest("monitoring.coreos.com/v1", "Prometheus", "main", workload.name, spec=spec)
+    new = manifests.manifest(API_VERSION, "Prometheus", "main", workload.name, spec=spec)
     made = create_custom(workload, new)
-    group = "/apis/monitoring.coreos.com/v1"
-    wait_for(lambda: "prometheuses" in str(workload.admin.find(group)), "discovery, which it asks only once")
-    flags = (f"--namespaces={workload.name}", "--web.listen-address=127.0.0.1:0")
-    start(program, *flags, env={"KUBECONFIG": str(workload.kubeconfig)})
     yield made
     workload.admin.delete(made)
 
 
-def test_a_full_prometheus_is_fixed_by_the_command_that_explain_prints(workload, prometheus, volgrow):
+def test_a_full_prometheus_is_fixed_by_the_command_that_explain_prints(prometheus, workload, volgrow):
     def ready_set():
         (found,) = workload.list("StatefulSet", "apps/v1") or [None]
         assert found and found["status"].get("readyReplicas") == 2, [each["message"] for each in workload.events()]
@@ -92,3 +106,25 @@ def test_a_full_prometheus_is_fixed_by_the_command_that_explain_prints(workload,
         assert workload.exec(pod, "cat", "/prometheus/file") == "precious\n"
     restarts = [each["restartCount"] for pod in workload.list("Pod") for each in pod["status"]["containerStatuses"]]
     assert not any(restarts)
+
+
+def test_it_creates_the_set_of_each_shard_again_and_deletes_none_itself(install, namespace, volgrow):
+    """No pod runs here. A set that it deleted would stay, since nothing collects garbage in the foreground."""
+    install(namespace)
+    storage = {"volumeClaimTemplate": {"spec": manifests.claim_spec("1Gi", namespace.default_class)}}
+
+    def sets():
+        found = namespace.list("StatefulSet", "apps/v1")
+        assert len(found) == 2 and all(each["status"].get("observedGeneration") for each in found)
+        return found
+
+    with StandIn(namespace, API_VERSION, "Prometheus", {"shards": 2, "storage": storage}) as played:
+        for each in (old := wait_for(sets)):
+            name = f"prometheus-main-db-{each['metadata']['name']}-0"
+            namespace.bound_claim(name, metadata={"labels": each["spec"]["selector"]["matchLabels"]})
+        volgrow("resize", "sts/prometheus-main", "2Gi", "--yes", "--kubeconfig", namespace.kubeconfig)
+        for before, after in zip(old, wait_for(sets), strict=True):
+            assert after["spec"]["template"] == before["spec"]["template"]
+            assert request_of(after["spec"]["volumeClaimTemplates"][0]) == "2Gi"
+            assert "deletionTimestamp" not in after["metadata"]
+        assert list(played.requests.values()) == ["2Gi", "2Gi"] and "paused" not in played.live["spec"]

@@ -42,7 +42,7 @@ class _NthWrite:
         if not seen.is_write or seen.resource.startswith("selfsubject"):
             return False
         write = (seen.verb, seen.resource, seen.name or seen.body["metadata"].get("name"))
-        details = (seen.body or {}).get("data", {}).get("details.json")
+        details = seen.body.get("data", {}).get("details.json") if isinstance(seen.body, dict) else None
         is_repeat = details == self.details if details else self.writes[-1:] == [write]
         self.details = details or self.details
         if not is_repeat:
