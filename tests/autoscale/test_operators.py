@@ -157,3 +157,11 @@ def test_one_min_size_on_a_resource_does_not_grow_its_wal_too(namespace):
     with FullCloudNativePg(namespace, annotated(min_size="5Gi")) as postgres:
         assert "min-size of Cluster main belongs on a claim" in said(namespace, "autoscale", "pvc", "--once")
         assert set(postgres.requests.values()) == {"1Gi"}
+
+
+def test_a_field_above_the_limit_takes_no_pvc_beyond_it(namespace, once):
+    with FullCloudNativePg(namespace, annotated(grow_owner="true")) as postgres:
+        namespace.admin.patch(postgres.resource, {"spec": {"storage": {"size": "9Gi"}}})
+        namespace.admin.patch(namespace.list("PersistentVolumeClaim")[0], {"metadata": annotated(min_size="2Gi")})
+        once(expect=None)
+        assert (postgres.requests["main-1"], postgres.live["spec"]["storage"]["size"]) == ("2Gi", "9Gi")

@@ -46,7 +46,7 @@ async def plan_owner_growth(
     if why := why_not_unattended(resource):
         raise Refused(why)
     if resource.size_bytes > max(pvc.requested_bytes, accepted_size(pvc.status.capacity.storage or "0")):
-        return OwnerGrowth(resource, resource.size_bytes)
+        return OwnerGrowth(resource, min(resource.size_bytes, size_bytes))  # a field above the limit is not followed
     if deployer := await resource.reverting_deployer(client):
         raise Refused(
             f"{deployer.source.name} may put the old size back in {resource.title}. Commit "
