@@ -1,5 +1,6 @@
 """Every flag is used or refused, for every kind of target."""
 
+import importlib
 import inspect
 import signal
 
@@ -79,7 +80,7 @@ def test_each_recorded_procedure_can_be_aborted():
     from volgrow.platforms.kubernetes import procedures
 
     for module in filter(None, (kind.module for kind in PROCEDURES.values())):
-        steps = getattr(__import__(procedures.__name__, fromlist=[module]), module)
+        steps = importlib.import_module(f".{module}", procedures.__name__)
         assert inspect.iscoroutinefunction(steps.procedure_to_abort)
 
 
