@@ -186,3 +186,14 @@ def test_a_claim_that_a_migration_shrank_is_not_advised_to_grow_back(namespace):
     writers = [each | {"manager": "volgrow"} for each in shrunk["metadata"]["managedFields"]]
     namespace.admin.patch(shrunk, {"metadata": {"managedFields": writers}})
     assert [each["cause"] for each in looked(namespace, "status", "pvc").values()] == [None, "template-drift"]
+
+
+@pytest.mark.root
+def test_whoever_may_not_exec_is_told_so_and_gets_no_verdict(namespace):
+    namespace.pod("db", namespace.bound_claim())
+    viewer = namespace.account(namespace_rules=[manifests.rule("persistentvolumeclaims pods", "get list")])
+    shown = run_here("explain", "pvc/data", "--exec", "-o", "json", "--kubeconfig", viewer.kubeconfig)
+    (found,) = json.loads(shown.stdout)
+    assert found["full"] is None and any(
+        "df in container main" in each and "pods/exec" in each for each in found["unseen"]
+    )

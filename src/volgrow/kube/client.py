@@ -192,7 +192,7 @@ class ApiClient:
         """Run a command through a pod's `exec` subresource, with no shell. Returns its output and its errors."""
         words = [*command]
         query = {"container": container, "stdout": "true", "stderr": "true"}
-        request = ApiRequest("GET", path, "exec in the pod", {**query, "command": words}, seconds=seconds)
+        request = ApiRequest("GET", path, "use pods/exec", {**query, "command": words}, seconds=seconds)
         messages = await self._transport.messages(request, "v4.channel.k8s.io")
         output, errors, status = (
             b"".join(each[1:] for each in messages if each[:1] == bytes([channel])) for channel in (1, 2, 3)
