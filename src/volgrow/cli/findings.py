@@ -30,6 +30,8 @@ def print_explanation(report: Report, write: Callable[[str], None] = say, others
     width = min(shutil.get_terminal_size((_WIDEST, 0)).columns, _WIDEST)
     layers = drawing_lines(report.view) or _layers(report)
     lines = [_headline(report), *(["", *layers] if layers else [])]
+    if operator := report.view.operator_title:
+        lines += ["", *_labelled("Owner:", (one_line(operator),), width)]
     for finding in report.findings:
         lines += ["", *_finding_lines(finding, width)]
     if scaling := report.autoscaling:

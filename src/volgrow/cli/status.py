@@ -14,6 +14,7 @@ from volgrow.cli.output import exit_code, note, note_unseen, print_json, say
 from volgrow.cli.terminal import Terminal
 from volgrow.core.errors import BadInput, VolgrowError
 from volgrow.core.targets import MOUNTS, Scope, Target
+from volgrow.core.text import one_line
 from volgrow.diagnosis.report import Report
 from volgrow.workflow.fields import report_fields
 from volgrow.workflow.platform import PlatformOptions
@@ -30,6 +31,8 @@ class StatusFormat(StrEnum):
 def _print_footer(reports: Sequence[Report], target: Target, left_over: Sequence[int]) -> None:
     from volgrow.cli.findings import drawing_lines
 
+    for operator in dict.fromkeys(filter(None, (each.view.operator_title for each in reports if target.name))):
+        note(f"Owner: {one_line(operator)}")
     if not target.name or len(reports) > 1:
         print_totals(reports, left_over)
     elif reports[0].view.drawing:

@@ -151,6 +151,11 @@ class VolumeView:
         return ()
 
     @property
+    def operator_title(self) -> str | None:
+        """The operator that declares its size."""
+        return None
+
+    @property
     def after_growth(self) -> str | None:
         """What is left for the user to do once its size has changed."""
         return None

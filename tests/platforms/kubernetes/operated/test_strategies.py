@@ -33,6 +33,7 @@ def printed(text, flag="--owner"):
 
 def test_a_resize_that_would_break_the_operator_prints_the_one_that_raises_its_field(namespace, said):
     with Strimzi(namespace) as kafka:
+        assert all("Strimzi (events)" in said(command, BROKER, expect=None) for command in ("status", "explain"))
         command, before = printed(said("resize", BROKER, "2Gi", "--yes", expect=1)), kafka.live
         plan = said(*command, "--dry-run")
         assert "spec.storage.volumes[id=1].size of KafkaNodePool main from 1Gi to 2Gi" in plan

@@ -122,6 +122,10 @@ class PvcView(VolumeView):
     cluster: ClusterFacts
 
     @property
+    def operator_title(self) -> str | None:
+        return self.cluster.operator.title if self.cluster.operator else None
+
+    @property
     def after_growth(self) -> str | None:
         facts = self.cluster
         if not (facts.source or (facts.operator and facts.operator.facts and facts.operator.facts.growth != "pvcs")):
@@ -139,7 +143,7 @@ class PvcView(VolumeView):
             "storage_class": facts.class_name,
             "driver": self.driver or facts.provisioner,
             "pods": None if self.users is None else tuple(user.name for user in self.users),
-            "owner": facts.operator.title if facts.operator else set_target,
+            "owner": self.operator_title or set_target,
             "template": facts.template,
         }
 
