@@ -12,8 +12,9 @@ from volgrow.core.errors import BadInput, Refused
 from volgrow.kube.client import ApiClient
 from volgrow.kube.errors import ApiError
 from volgrow.kube.rbac import permissions
-from volgrow.kube.resources import NAMESPACES, Json, Resource
+from volgrow.kube.resources import NAMESPACES, Json
 from volgrow.platforms.kubernetes.objects.full import PODS, ContainerStatus, DetailedPod
+from volgrow.platforms.kubernetes.procedures.controllers import controllers_of
 from volgrow.platforms.kubernetes.procedures.pods import HELPER_LABEL, Waiting, until_clear
 
 HELPER_PERMISSIONS = permissions("get create delete", PODS)
@@ -21,11 +22,6 @@ HELPER_CONTAINER = "helper"
 _NOBODY = 65534
 _USER_RANGE = "openshift.io/sa.scc.uid-range"
 _CORDON = {"key": "node.kubernetes.io/unschedulable", "operator": "Exists"}
-_WORKLOADS = (
-    Resource("apps/v1", "StatefulSet", "statefulsets", Json),
-    Resource("apps/v1", "Deployment", "deployments", Json),
-    Resource("batch/v1", "CronJob", "cronjobs", Json),
-)
 # The first that is admitted is used. rsync's memory grows with the number of files, so limits come only if they must.
 _REQUESTS = {"cpu": "10m", "memory": "64Mi"}
 _RESOURCES: tuple[Json, ...] = (
@@ -105,7 +101,8 @@ class PodPlacement:
 
 def _selinux_of(spec: Json, claim: str) -> Json:
     """The fields of a pod's securityContext that give it the label under which this pod uses the claim."""
-    own, volumes = spec.get("securityContext", {}), _volumes_of(spec, claim)
+    own, named = spec.get("securityContext", {}), spec.get("volumes", ())
+    volumes = {each["name"] for each in named if each.get("persistentVolumeClaim", {}).get("claimName") == claim}
     labels = [
         container.get("securityContext", {}).get("seLinuxOptions") or own.get("seLinuxOptions")
         for container in (*spec["containers"], *spec.get("initContainers", ()))
@@ -113,11 +110,6 @@ def _selinux_of(spec: Json, claim: str) -> Json:
     ]
     label = labels[0] if labels else own.get("seLinuxOptions")
     return {"seLinuxOptions": label, "seLinuxChangePolicy": own.get("seLinuxChangePolicy")}
-
-
-def _volumes_of(spec: Json, claim: str) -> set[str]:
-    volumes = spec.get("volumes", ())
-    return {each["name"] for each in volumes if each.get("persistentVolumeClaim", {}).get("claimName") == claim}
 
 
 async def placement_of(
@@ -131,21 +123,8 @@ async def placement_of(
 
 async def placement_in_template(client: ApiClient, namespace: str, claim: str) -> PodPlacement | None:
     """For a workload that is scaled to 0, or between its runs."""
-    for resource in _WORKLOADS:
-        try:
-            workloads = (await client.list(resource, namespace)).items
-        except ApiError as error:
-            if not error.missing_permission:
-                raise
-            continue
-        for each in workloads:
-            spec, name = each["spec"].get("jobTemplate", each)["spec"], each["metadata"]["name"]
-            prefixes = {
-                f"{template['metadata'].get('name')}-{name}" for template in spec.get("volumeClaimTemplates", ())
-            }
-            if claim.rpartition("-")[0] in prefixes or _volumes_of(spec["template"]["spec"], claim):
-                return PodPlacement.of(spec["template"]["spec"], claim)
-    return None
+    owners = await controllers_of(client, namespace, claim)
+    return PodPlacement.of(owners[0].spec.template["spec"], claim) if owners else None
 
 
 def _merged(base: object, changes: object) -> Any:
