@@ -96,6 +96,18 @@ async def test_ctrl_c_while_the_record_is_being_stored_leaves_none():
     assert (world.record, world.log) == (None, [])
 
 
+async def test_the_first_ctrl_c_does_not_cut_short_the_undo_of_a_failure():
+    async def interrupt():
+        run.cancel()
+        await asyncio.sleep(0)
+
+    world = World(swap=raising(Refused("no")), unstop=interrupt)
+    run = asyncio.create_task(run_procedure(world.procedure, ChangeOptions(), world.dialogue))
+    with pytest.raises(asyncio.CancelledError):
+        await run
+    assert (world.record, world.facts) == (None, {"grow"})
+
+
 def raising(error):
     async def trouble():
         raise error

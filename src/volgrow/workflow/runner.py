@@ -66,20 +66,11 @@ async def run_procedure(procedure: Procedure, options: ChangeOptions, dialogue: 
     run = _Run(procedure, options.timeout_seconds, dialogue)
     async with run.holding_record():
         try:
-            await run.forward()
-        except Overtaken:
-            raise
-        except asyncio.CancelledError:
+            await run.forward_or_back()
+        except asyncio.CancelledError:  # also during the undo of a failure, which must still be finished
             if not run.overtaken:
                 dialogue.note(f"{procedure.target}: stopping safely; Ctrl-C again leaves things as they are")
                 dialogue.interrupted(await run.way_out(may_finish=True))
-            raise
-        except VolgrowError as error:
-            # A check that is repeated during the run words its refusal for the plan.
-            error.args = (f"{str(error).removesuffix(' Nothing was changed.')}\n{await run.way_out(may_finish=False)}",)
-            raise
-        except Exception:
-            dialogue.note(await run.way_out(may_finish=False))
             raise
 
 
@@ -186,6 +177,21 @@ class _Run:
         for step in self.procedure.steps[first:]:
             await self._take(step)
         await self._remove_record()
+
+    async def forward_or_back(self) -> None:
+        try:
+            await self.forward()
+        except Overtaken:
+            raise
+        except VolgrowError as error:
+            # A check that is repeated during the run words its refusal for the plan.
+            error.args = (
+                f"{str(error).removesuffix(' Nothing was changed.')}\n{await self.way_out(may_finish=False)}",
+            )
+            raise
+        except Exception:
+            self.dialogue.note(await self.way_out(may_finish=False))
+            raise
 
     async def backward(self) -> None:
         """In reverse order, and no further than the first undo that fails: a later one may rely on it."""
