@@ -17,6 +17,7 @@ def usage(filesystem_bytes, used_bytes):
         (usage(960 * MIB, 270 * MIB), GIB, 320 * MIB, 0, "must leave 10% free"),  # the log takes 64 of the 320
         (usage(960 * MIB, 200 * MIB), GIB, 320 * MIB, 0, None),
         (usage(1024 * GIB, 20 * GIB), 1024 * GIB, 10 * GIB, 0, None),  # an empty XFS
+        (usage(1007 * GIB, 20 * GIB), 1024 * GIB, 10 * GIB, 0, "must leave 10% free"),  # ext4, with that much data
         (usage(98 * GIB, 47 * GIB), 100 * GIB, 50 * GIB, 0, "must leave 10% free"),
         (usage(98 * GIB, 98 * GIB), 100 * GIB, 100 * GIB, 0, None),  # no shrink
         (usage(900 * GIB, 800 * GIB), 100 * GIB, 50 * GIB, 0, None),  # a shared filesystem

@@ -5,6 +5,7 @@ from volgrow.core.view import Usage
 
 FULLEST_SHARE = 0.9
 _LOG_BYTES = 64 * MIB  # XFS's smallest log, which does not shrink with the volume
+_LOG_SHARE = 0.001  # and twice its usual one
 _UNCOPIED_SHARE = 0.02  # an empty XFS reports about this much of its size as used, and so does the new one
 
 
@@ -19,7 +20,10 @@ def share_after_move(usage: Usage | None, volume_bytes: int, size_bytes: int) ->
         return None
     overhead = volume_bytes - usage.used_bytes - usage.available_bytes
     room = size_bytes - max(overhead * size_bytes / volume_bytes, min(overhead, _LOG_BYTES))
-    return max(usage.used_bytes - _UNCOPIED_SHARE * (usage.filesystem_bytes - room), 0) / max(room, 1)
+    # ext4 takes its tables out of the size instead, and btrfs, which reports no inodes, makes them as it needs them.
+    counts_tables_as_used = overhead <= _LOG_BYTES + _LOG_SHARE * volume_bytes and usage.inodes != 0
+    uncopied = _UNCOPIED_SHARE * (usage.filesystem_bytes - room) if counts_tables_as_used else 0
+    return max(usage.used_bytes - uncopied, 0) / max(room, 1)
 
 
 def why_too_small(usage: Usage | None, volume_bytes: int, size_bytes: int, min_size_bytes: int = 0) -> str | None:
