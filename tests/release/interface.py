@@ -13,15 +13,11 @@ from tests.support.scripted_driver import EXPAND, Code, ScriptedDriver, failing
 _PROSE = {"summary", "evidence", "remedy", "endpoint"}
 
 
-def _help_section(text, title):
-    return text.partition(f"\n{title}:\n")[2].partition("\n\n")[0]
-
-
 def commands(build, *words):
     text = build(*words, "--help").stdout
     heads = re.findall(r"(?m)^  (-[\w-]+(?:(?:, | / )-[\w-]+)*)", text)
     found = {flag: None for head in heads for flag in re.findall(r"-[\w-]+", head)}
-    names = re.findall(r"(?m)^  (\w[\w-]*)", _help_section(text, "Commands"))
+    names = re.findall(r"(?m)^  (\w[\w-]*)", re.split(r"\nOptions:\n.*?(?:\n\n|$)", text, flags=re.DOTALL)[-1])
     return found | {name: commands(build, *words, name) for name in names}
 
 

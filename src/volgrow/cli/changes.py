@@ -25,15 +25,19 @@ def _change_line(change: Change) -> str:
     return f"{view.target}: {action.replace('-', ' ')}, {size}"
 
 
+def _print_result(change: Change) -> None:
+    say("\n".join([*(change.plan.commands if change.plan else ()), _change_line(change)]))
+    for pod, seconds in (change.downtime_seconds or {}).items():
+        say(f"  pod {pod} was down for {'a time that was not measured' if seconds is None else f'{seconds} s'}")
+
+
 def print_changes(changes: Sequence[Change], output: Format) -> ExitCode:
     """Print what was done, then why anything is unfinished. Returns the command's exit status."""
     if output is Format.JSON:
         print_json([change_fields(change) for change in changes])
     for change in changes:
         if output is Format.TABLE:
-            say("\n".join([*(change.plan.commands if change.plan else ()), _change_line(change)]))
-            for pod, seconds in (change.downtime_seconds or {}).items():
-                say(f"  pod {pod} was down for {'a time that was not measured' if seconds is None else f'{seconds} s'}")
+            _print_result(change)
         if change.error:
             note(f"error: {change.error}")
         elif (change.report.cause or change.timed_out) and not change.is_dry_run:

@@ -37,7 +37,7 @@ from volgrow.platforms.kubernetes.statefulset.members import read_members, recas
 from volgrow.platforms.kubernetes.statefulset.preflight import refuse_if_unsteady
 from volgrow.platforms.kubernetes.statefulset.resize import MembersPlatform, has_succeeded, read_back
 from volgrow.platforms.kubernetes.statefulset.size_plan import plan_members, resolve_size
-from volgrow.workflow.changes import Change
+from volgrow.workflow.changes import Change, Plan
 from volgrow.workflow.checks import confirm_large
 from volgrow.workflow.growing import ResizeOptions
 from volgrow.workflow.platform import Dialogue
@@ -272,6 +272,19 @@ async def _known_operator(platform: PvcPlatform, pvc: DetailedPvc) -> Operator:
     return operator
 
 
+def _all_but(views: Sequence[VolumeView], name: str) -> list[VolumeView]:
+    return [view for view in views if view.name != name]
+
+
+def _is_idle(procedure: Procedure) -> bool:
+    return not any(step.sentence for step in procedure.steps)
+
+
+def _confirm_size(plans: Sequence[Plan], options: ResizeOptions, dialogue: Dialogue) -> None:
+    if not options.dry_run:
+        confirm_large([min(plans, key=lambda plan: plan.view.capacity_bytes or 0)], dialogue)
+
+
 async def resize_owner(
     platform: PvcPlatform, named: Sequence[DetailedPvc], size: SizeRequest, options: ResizeOptions, dialogue: Dialogue
 ) -> list[Change]:
@@ -287,7 +300,7 @@ async def resize_owner(
     found = found or await find_record(platform.client, namespace, members[0].name)
     earlier = found.details(OWNER.name, OwnerDetails, platform.command_flags) if found else None
     size_bytes, anchor = _size(size, resource, members, earlier), found.header.claim if found else members[0].name
-    await respect_locks(platform.client, [view for view in members if view.name != anchor], dialogue)
+    await respect_locks(platform.client, _all_but(members, anchor), dialogue)
 
     details = OwnerDetails(size_bytes, tuple(view.name for view in members), earlier.sets if earlier else ())
     of_resource = await work.resource_steps(resource, members, details) if resource else None
@@ -300,11 +313,10 @@ async def resize_owner(
     header = RecordHeader(OWNER.name, anchor, ("resize", f"pvc/{anchor}", format_exact(size_bytes), "--owner"))
     record = PvcRecord(platform.client, namespace, header, of_resource.details if of_resource else details, found)
     procedure = record.procedure(OWNER.title, work.steps(of_resource, of_pvcs), platform.command_flags)
-    if not found and not any(step.sentence for step in procedure.steps):
+    if not found and _is_idle(procedure):
         return [Change(diagnose(plan.view), plan.action, plan) for plan in plans]
 
-    if not options.dry_run:
-        confirm_large([min(plans, key=lambda plan: plan.view.capacity_bytes or 0)], dialogue)
+    _confirm_size(plans, options, dialogue)
     title = resource.title if resource else work.operator.title
     heading = f"{title} in {namespace}: these steps follow, and growth cannot be undone:"
     if not await confirm_plan(heading, [procedure], options, dialogue):

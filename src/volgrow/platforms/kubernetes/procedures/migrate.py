@@ -323,6 +323,19 @@ def _require_same_request(state: MoveState, options: MigrateOptions) -> None:
         raise state.must_abort(f"an unfinished migration is for {size} of class {annotation.class_name}")
 
 
+async def _prepare(state: MoveState, options: MigrateOptions) -> _Migration:
+    client, annotation = state.platform.client, state.annotation or _new_annotation(state, options)
+    if place := await placement_of(client, state.namespace, state.claim, state.pods):
+        state = replace(state, details=msgspec.structs.replace(state.details, tolerations=tuple(place.tolerations)))
+    place = place or await placement_in_template(client, state.namespace, state.claim)
+    place = place or PodPlacement(tolerations=state.details.tolerations)
+    settings = PodSettings.read(options.image, options.pod_overrides)
+    migration = _migration(state, annotation, settings, place, checksum=options.checksum)
+    if state.pv and (annotation.requested_bytes or 0) < state.pv.volume_bytes and not options.allow_small:
+        migration.copier.fullest_share = FULLEST_SHARE
+    return migration
+
+
 async def plan_migration(
     state: MoveState,
     target: str,
@@ -342,23 +355,8 @@ async def plan_migration(
         if (options.size_bytes or options.class_name) and not state.found:
             return PlannedMove(state, None, replace(forecast, action=MoveAction.UNCHANGED))
     _require_same_request(state, options)
-    state = state if annotation else state.afresh()
-    place = await placement_of(client, state.namespace, state.claim, state.pods)
-    if place:
-        state = replace(state, details=msgspec.structs.replace(state.details, tolerations=tuple(place.tolerations)))
-    place = place or await placement_in_template(client, state.namespace, state.claim)
-    place = place or PodPlacement(tolerations=state.details.tolerations)
-    settings = PodSettings.read(options.image, options.pod_overrides)
-    migration = _migration(
-        state, annotation or _new_annotation(state, options), settings, place, checksum=options.checksum
-    )
-    migration.await_turn = await_turn
-    if (
-        state.pv
-        and (migration.swap.annotation.requested_bytes or 0) < state.pv.volume_bytes
-        and not options.allow_small
-    ):
-        migration.copier.fullest_share = FULLEST_SHARE
+    migration = await _prepare(state if annotation else state.afresh(), options)
+    state, migration.await_turn = migration.state, await_turn
     warnings, at_best = [], annotation.copy_has if annotation and annotation.target else ()
     if state.pvc and state.pvc.metadata.uid == migration.swap.annotation.old_uid:  # otherwise no pod will start
         at_best = tuple(await migration.copier.dry_run())

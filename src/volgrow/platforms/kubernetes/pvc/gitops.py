@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from volgrow.core.errors import BadInput
+from volgrow.diagnosis.operator_fields import value_at
 from volgrow.kube.cache import name_selector
 from volgrow.kube.client import ApiClient
 from volgrow.kube.errors import ApiError
@@ -29,9 +30,7 @@ _LOGIN = re.compile("(?<=://)[^/]*@")
 
 def at(tree: Any, *keys: str) -> Any:
     """What lies under these keys, or None. Nothing vouches for the shape of a custom resource."""
-    for key in keys:
-        tree = tree.get(key) if isinstance(tree, dict) else None
-    return tree
+    return value_at(tree, keys)
 
 
 def items_at(tree: Any, *keys: str) -> list[Any]:

@@ -84,14 +84,13 @@ def pvc_view(claim: DetailedPvc, now: datetime, index: ObjectIndex | None = None
     driver = _driver(claim, volume)
     users = _users(claim, index)
     storage_class = index.classes.get(claim.class_name)
-    health = health_conditions(claim, index.pods_using(key))
     return PvcView(
         rulebook=RULEBOOK,
         name=name,
         namespace=namespace,
         now=now,
         driver=driver,
-        csi_name=_provisioner(claim) or (storage_class.provisioner if storage_class else None),
+        csi_name=_provisioner(claim) or _class_provisioner(claim, index),
         disk_type=storage_class.disk_type if storage_class else None,
         requested_bytes=requested,
         allocated_bytes=record.allocated_bytes,
@@ -106,12 +105,17 @@ def pvc_view(claim: DetailedPvc, now: datetime, index: ObjectIndex | None = None
         since=since,
         expanded_at=history.expanded_at,
         faults=(*history.faults, *_logged_faults(history, index.logged_errors.get(key, []))),
-        driver_warning="; ".join(words for status, words in health if status != _INACCESSIBLE) or None,
+        driver_warning=_driver_warning(claim, index),
         users=users,
         unseen=_unseen(claim, index, users or (), now - since if since else None),
         command_flags=index.command_flags,
         cluster=_facts(claim, index, history, driver, users or (), now),
     )
+
+
+def _driver_warning(claim: DetailedPvc, index: ObjectIndex) -> str | None:
+    health = health_conditions(claim, index.pods_using(pvc_key(claim)))
+    return "; ".join(words for status, words in health if status != _INACCESSIBLE) or None
 
 
 def _driver(claim: DetailedPvc, volume: DetailedPv | None) -> str | None:
@@ -124,6 +128,11 @@ def _driver(claim: DetailedPvc, volume: DetailedPv | None) -> str | None:
 
 def _provisioner(claim: DetailedPvc) -> str | None:
     return next(filter(None, map(claim.metadata.annotations.get, _PROVISIONER)), None)
+
+
+def _class_provisioner(claim: DetailedPvc, index: ObjectIndex) -> str | None:
+    storage_class = index.classes.get(claim.class_name)
+    return storage_class.provisioner if storage_class else None
 
 
 def _csi_resizer(claim: DetailedPvc) -> str | None:

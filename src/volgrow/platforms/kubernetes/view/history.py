@@ -39,9 +39,7 @@ def history_of(
     own = [event for event in claim_events if _is_about(claim, event)]
     succeeded_at, needed_no_node_step = _last_success(own)
     requested_at = request_time(claim) or _announced_at(own, succeeded_at)
-    written_at = claim.written_at(lambda writer: writer.set_status_size)
-    if written_at and requested_at and written_at >= requested_at and record.capacity_bytes < record.requested_bytes:
-        written_at = None  # whoever wrote the capacity has since written of the present resize, which has added nothing
+    written_at = _capacity_written_at(claim, record, requested_at)
     expanded_at = _latest([written_at, succeeded_at])
 
     is_under_way = record.resizing or claim.status.allocated_resource_statuses.storage
@@ -73,6 +71,13 @@ def history_of(
         needed_no_node_step=needed_no_node_step,
         grew_at=grew_at,
     )
+
+
+def _capacity_written_at(claim: DetailedPvc, record: Claim, requested_at: datetime | None) -> datetime | None:
+    written_at = claim.written_at(lambda writer: writer.set_status_size)
+    if written_at and requested_at and written_at >= requested_at and record.capacity_bytes < record.requested_bytes:
+        return None  # whoever wrote the capacity has since written of the present resize, which has added nothing
+    return written_at
 
 
 def _is_about(claim: DetailedPvc, event: Event) -> bool:

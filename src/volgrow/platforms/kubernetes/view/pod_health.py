@@ -4,7 +4,7 @@ The kubelet has no statistics for a pod whose containers are all down.
 """
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import PurePosixPath
@@ -55,13 +55,7 @@ def suspects_of(index: ObjectIndex, key: Key, now: datetime) -> list[Suspect]:
         for each in pod.status.crashing
         if not each.ready or now - _ended_at(each) < _STABLE_AFTER
     ]
-    if ended := index.ended_pods.get(key, {}).values():
-        # A run that succeeded since had room.
-        successes = (each for pod in ended if pod.status.phase == "Succeeded" for each in pod.status.container_statuses)
-        succeeded_at = max(map(_ended_at, successes), default=_LONG_AGO)
-        failures = ((pod, each) for pod in ended if pod.status.phase == "Failed" for each in pod.status.crashing)
-        newest_first = sorted(failures, key=lambda failure: _ended_at(failure[1]), reverse=True)
-        found += [Suspect(*each, Aftermath.ENDED) for each in newest_first if _ended_at(each[1]) >= succeeded_at][:3]
+    found += _failed_runs(index.ended_pods.get(key, {}).values())
     # A server may outlive its failed writes.
     if usage and is_tight(usage) and usage.available_bytes < GIB and not is_full(usage):
         crashed = {(each.pod.name, each.container.name) for each in found}
@@ -72,6 +66,17 @@ def suspects_of(index: ObjectIndex, key: Key, now: datetime) -> list[Suspect]:
             if (pod.name, name) not in crashed
         ]
     return [each for each in found if key[1] in (each.pod.mounts_of(each.container.name).values() or [key[1]])]
+
+
+def _failed_runs(ended: Collection[DetailedPod]) -> list[Suspect]:
+    """A run that succeeded since had room."""
+    if not ended:
+        return []
+    successes = (each for pod in ended if pod.status.phase == "Succeeded" for each in pod.status.container_statuses)
+    succeeded_at = max(map(_ended_at, successes), default=_LONG_AGO)
+    failures = ((pod, each) for pod in ended if pod.status.phase == "Failed" for each in pod.status.crashing)
+    newest_first = sorted(failures, key=lambda failure: _ended_at(failure[1]), reverse=True)
+    return [Suspect(*each, Aftermath.ENDED) for each in newest_first if _ended_at(each[1]) >= succeeded_at][:3]
 
 
 def _ended_at(container: ContainerStatus) -> datetime:

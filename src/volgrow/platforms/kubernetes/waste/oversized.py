@@ -158,10 +158,13 @@ class Sizing:
                 note = f"this also moves the unused {others}, and stops if its data does not fit"
                 yield replace(row, notes=(*row.notes, note)) if others and row.command else row
                 return
-        for each in replicas:
-            floored = each.size_bytes and each.disk.size_for(max(each.size_bytes, facts.template_bytes or 0))
-            if floored and each.gains_from(floored):
-                yield self._row([each], floored, own_quotas, each.view.target)
+        yield from self._single_rows(replicas, own_quotas)
+
+    def _single_rows(self, claims: Sequence[SizedPvc], quotas: Sequence[Quota]) -> Iterator[Waste]:
+        for each in claims:
+            floor = each.view.cluster.template_bytes or 0
+            if each.size_bytes and each.gains_from(size := each.disk.size_for(max(each.size_bytes, floor))):
+                yield self._row([each], size, quotas, each.view.target)
 
     def _row(self, claims: Sequence[SizedPvc], size_bytes: int, quotas: Sequence[Quota], target: str) -> Waste:
         neediest = max(claims, key=lambda each: each.size_bytes or 0)
