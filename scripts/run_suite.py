@@ -11,13 +11,14 @@ AT_ONCE = 3
 # The longest first. Whatever is not named here runs last.
 SHARES = (
     ("platforms/kubernetes/procedures",),
+    tuple(f"platforms/kubernetes/{name}" for name in ("operated", "waste", "drift", "seeds")),
+    ("autoscale", "deploy", "docs"),
+    ("platforms/kubernetes/statefulset", "release"),
+    ("platforms/kubernetes/pvc", "kube", "cli"),
     ("platforms/disks",),
     ("resizer", "model"),
     ("platforms/host", "driver", "driver_check"),
-    ("platforms/kubernetes/statefulset", "release"),
-    ("autoscale", "deploy"),
     ("platforms/nomad", "spec"),
-    ("platforms/kubernetes/pvc", "kube"),
 )
 PYTEST = (sys.executable, "-m", "pytest", "-qra", "--durations=5", "-p", "no:cacheprovider")
 
