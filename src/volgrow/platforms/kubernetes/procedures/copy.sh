@@ -14,6 +14,7 @@ cr=$(printf '\r')
 flush=
 scope= # empty for the whole volume, or a file of names that each end in a NUL
 hidden=
+failures=0
 longest_wait=9000 # tenths of a second. The pod keeps the disk on its node, and volgrow may have been killed
 
 say() { printf 'volgrow %s\n' "$*"; }
@@ -181,7 +182,8 @@ copy() {
   return "$status"
 }
 
-# Files come, go and are cut short while they are read. Any other complaint would return when the workload has stopped.
+# Files come, go and are cut short while they are read. Any other complaint may be chance too, but the third is taken
+# for one that would return when the workload has stopped.
 copy_beside_workload() {
   (copy) 2>complaints
   status=$?
@@ -189,11 +191,13 @@ copy_beside_workload() {
   while IFS= read -r line; do
     case $line in
       *'has vanished'* | *'update discarded'* | *'rsync '[ew]*': some files'*) ;;
-      *'read errors mapping'*' (61)' | *' (2)' | *' (20)' | *' (116)') ;;
+      *'read errors mapping'*' (61)' | *' (2)' | *' (20)' | *' (40)' | *' (116)') ;;
       *) printf '%s\n' "$line" >&2; [ "$status" != 23 ] || status=1 ;;
     esac
   done <complaints
-  case $status in 0 | 23 | 24) ;; *) fail "rsync could not copy everything" ;; esac
+  case $status in 0 | 23 | 24) return 0 ;; esac
+  [ $((failures += 1)) -lt 3 ] || fail "rsync could not copy everything"
+  return 1
 }
 
 flush_copy() { [ -n "$flush" ] || sync -f "$new" || fail "the copy could not be flushed to the new volume"; }
@@ -372,7 +376,7 @@ verify_changes() {
   # last one, so the flush comes between the listing and the reading.
   sleep 1 && sync -f "$old" || return 1
   say "phase copy"
-  copy_beside_workload
+  copy_beside_workload && failures=0
   flush_copy
   say "phase verify"
   list_equal && arguments equal >scope || return 1
@@ -389,6 +393,7 @@ verify_in_rounds() {
   before=
   while began=$(seconds_since_boot) && verify_changes; do
     took=$(($(seconds_since_boot) - began))
+    [ "$failures" = 0 ] || continue
     if [ "$took" -le 3 ] || [ $((took * 3)) -gt $((${before:-took * 2} * 2)) ]; then
       scope=
       : >has-verified
@@ -412,7 +417,7 @@ first() {
   clear_flags
   verify_in_rounds && return
   say "phase copy"
-  copy_beside_workload
+  until copy_beside_workload; do :; done
   flush_copy
 }
 
