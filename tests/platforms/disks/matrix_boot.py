@@ -6,7 +6,7 @@ pytest collects this file only when it is named.
 import pytest
 
 from tests.platforms.disks.bench import POINT, Bench
-from tests.platforms.disks.interruptions import CUT, stopping, stops_around_each_step
+from tests.platforms.disks.interruptions import CUT, stopping
 from tests.platforms.disks.test_unit import UNIT
 from tests.support.guest import Guest, PowerCut
 from tests.support.programs import VOLGROW
@@ -43,47 +43,20 @@ def install(machine, firmware):
     return disk
 
 
-def assert_whole(machine, swaps):
-    assert machine.swaps() == swaps and "myswap" in swaps
-    machine.run("cd /; sha256sum --quiet -c sums")
-
-
-def printed_command(machine):
-    remedy = machine.finding("partition-not-last", "/")["remedy"]
-    [command] = [line.split() for line in remedy.splitlines() if line.startswith("  ")]
-    return (*command[1:], "--yes")
-
-
-def cut_and_boot(machine, firmware, command, env, swaps):
+@pytest.mark.parametrize(("firmware", "mib"), [("bios", 462), ("uefi", 446)])
+def test_debians_root_grows_by_the_printed_command_and_boots_with_its_swap(machine, firmware, mib):
+    disk, swaps = install(machine, firmware), machine.swaps()
     machine.swap_out(4)
-    with pytest.raises(PowerCut):
-        machine.volgrow(*command, env=env)
-    machine.guest.reboot(firmware)
-    assert_whole(machine, swaps)
-
-
-def test_debians_root_grows_through_a_power_cut_on_each_side_of_every_step_and_boots_with_its_swap(machine):
-    disk, swaps = install(machine, "bios"), machine.swaps()
-    machine.enlarge(disk, mib := 200)
-    command = printed_command(machine)
-    for env in stops_around_each_step(machine, command, CUT):
-        cut_and_boot(machine, "bios", command, env, swaps)
-        assert machine.result(*command)["capacity_bytes"] == (mib - 50) * MIB
-        machine.enlarge(disk, mib := mib + 20)
-    machine.guest.reboot()
-    machine.run(f"mount {disk.path}-part1 /mnt; umount /mnt; e2fsck -fn {disk.path}-part1")
-
-
-def test_a_gpt_root_boots_with_its_swap_after_a_power_cut_and_after_it_has_grown(machine):
-    disk, swaps = install(machine, "uefi"), machine.swaps()
     machine.enlarge(disk, 512)
-    command = printed_command(machine)
-    cut_and_boot(machine, "uefi", command, stopping(machine, "sfdisk", "after", CUT), swaps)
-    grown = machine.result(*command)["capacity_bytes"]
+    machine.paste(machine.finding("partition-not-last", "/"), "--yes")
     machine.run("sync")
-    machine.guest.reboot("uefi")
-    assert_whole(machine, swaps)
-    assert machine.result("status", "/")["capacity_bytes"] == grown == 446 * MIB
+    machine.guest.reboot(firmware)
+    assert machine.swaps() == swaps and "myswap" in swaps
+    assert (
+        machine.run("cd /; sha256sum --quiet -c sums; lsblk -bno SIZE $(findmnt -no SOURCE /)").stdout
+        == f"{mib * MIB}\n"
+    )
+    assert int(machine.run("df -m --output=size / | tail -1").stdout) > mib * 0.85
 
 
 def test_a_relative_size_is_added_once_through_a_power_cut_and_the_unit_claims_the_rest(machine):

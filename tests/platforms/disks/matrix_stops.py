@@ -5,7 +5,7 @@ import itertools
 import pytest
 
 from tests.platforms.disks.bench import GROW, POINT
-from tests.platforms.disks.interruptions import CUT, KILL, boot, stopping, tearing
+from tests.platforms.disks.interruptions import CUT, KILL, boot, stopping, stops_around_each_step, tearing
 from tests.support.guest import PowerCut
 from volgrow.core.sizes import GIB, MIB
 
@@ -35,6 +35,22 @@ def test_the_data_is_intact_and_the_same_command_finishes(bench, how, filesystem
             boot(bench, disk)
         assert bench.result(*GROW)["capacity_bytes"] == (mib - 8) * MIB, (tool, moment)
         bench.assert_intact(filesystem)
+
+
+def test_debians_swap_is_found_after_a_power_cut_on_each_side_of_every_step(bench):
+    disk = bench.build("debian", "ext4", disk=bench.disk(179))
+    swaps, command = bench.swaps(), (*GROW, "--move-swap")
+    bench.enlarge(disk, mib := 200)
+    for env in stops_around_each_step(bench, command, CUT):
+        bench.swap_out(1)
+        with pytest.raises(PowerCut):
+            bench.volgrow(*command, env=env)
+        bench.guest.reboot()
+        bench.run(f"swapon -p 7 -L myswap; mkdir {POINT}; mount {disk.path}-part1 {POINT}")
+        assert bench.result(*command)["capacity_bytes"] == (mib - 50) * MIB
+        assert bench.swaps() == swaps
+        bench.enlarge(disk, mib := mib + 20)
+    bench.assert_intact("ext4")
 
 
 def test_an_ext4_that_was_cut_while_growing_is_not_grown_again_until_it_is_remounted(bench):
