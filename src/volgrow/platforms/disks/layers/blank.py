@@ -60,7 +60,7 @@ class JoiningVolume(PhysicalVolume):
         joining = LayerStep(
             summary=f"{self} added to {group.name}",
             command=group.command("vgextend", group.name, self.name),
-            probe=("lvm", *group.command("vgchange", "--test", "--addtag", "volgrow", group.name)),
+            probe=group.probe,
             is_done=self._has_joined,
             warning=self.warning,
             question=f"This makes {self.name} ({format_size(self.below[0].size_bytes)}) a PV of {group.name}.",

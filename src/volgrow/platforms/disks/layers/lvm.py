@@ -26,6 +26,11 @@ class VolumeGroup:
     def command(self, tool: str, *arguments: str) -> tuple[str, ...]:
         return (tool, *(() if self.can_back_up else _NO_BACKUP), *arguments)
 
+    @property
+    def probe(self) -> tuple[str, ...]:
+        """Fails if LVM would refuse to change the group."""
+        return ("lvm", *self.command("vgchange", "--test", "--addtag", "volgrow", self.name))
+
     def extension(
         self, name: str, size_bytes: int, *arguments: str, is_done: Callable[[], bool], warnings: Sequence[str] = ()
     ) -> LayerStep:
@@ -64,7 +69,7 @@ class PhysicalVolume(BlockLayer):
         step = LayerStep(
             summary=f"{self} to {format_size(size)}",
             command=self.group.command("pvresize", self.name),
-            probe=("lvm", *self.group.command("pvresize", "--test", self.name)),
+            probe=self.group.probe,  # `pvresize --test` fails on a sound PV with a second copy of the metadata
             is_done=lambda: self.measure() >= size,
         )
         return LayerPlan(size, (*holder.plan(holder.reach_bytes).steps, step))
