@@ -484,4 +484,4 @@ def test_watching_shows_each_of_a_sets_templates(make, namespace, start):
     make(ordinals=[0], sizes={"data": "1Gi", "logs": "3Gi"})
     watch = start(VOLGROW, "status", "sts/db", "--watch", "--kubeconfig", namespace.kubeconfig)
     watch.wait_for_log("pvc/logs-db-0")
-    assert re.findall(r"sts/db +(\S+)", watch.log()) == ["1GiB", "3GiB"]
+    assert re.findall(r"sts/db\W+(\w+)\W+(\w+)", watch.log()) == [("data", "1GiB"), ("logs", "3GiB")]
