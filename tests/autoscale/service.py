@@ -8,7 +8,7 @@ from tests.support.manifests import rule
 from tests.support.programs import VOLGROW, free_port
 
 LAST_PASS = "last_pass_timestamp_seconds"
-# As docs/autoscaling.md lists them.
+# As docs/permissions.md lists them.
 CLUSTER_RULES = [
     rule("persistentvolumeclaims", "get list watch patch"),
     rule("namespaces", "list watch"),

@@ -79,6 +79,8 @@ def test_a_set_grows_from_git_and_is_made_smaller_again(workload, follow):
     database(workload)
     assert "640MiB" in follow("Grow a StatefulSet from Git").stdout
     wait_for(lambda: space(workload) > 560 * MIB)
+    [whole_set] = workload.list("StatefulSet", "apps/v1")
+    workload.admin.patch(whole_set, {"metadata": {"annotations": {"volgrow.io/min-size": None}}})
     assert (done := follow("Make a volume smaller")).returncode == 0, done.stderr
     assert space(workload) < 320 * MIB
     assert "volgrow delete pv/" in follow("We pay for empty disks").stdout

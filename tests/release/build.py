@@ -69,7 +69,7 @@ def losses(released, today, where=""):
     """What the release had and today's code lacks or has changed. A list may gain items only at its end."""
     if released == "required":  # an argument may gain a default
         return []
-    if where.endswith("/required") and set(today.split()) <= set(released.split()):
+    if where.endswith("/required") and isinstance(today, str) and set(today.split()) <= set(released.split()):
         return []
     if isinstance(released, list) and isinstance(today, list):
         released, today = dict(enumerate(released)), dict(enumerate(today))

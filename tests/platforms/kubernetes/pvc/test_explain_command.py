@@ -20,7 +20,7 @@ from volgrow.workflow.platform import PlatformOptions
 
 pytestmark = pytest.mark.root
 
-GUIDE = CHECKOUT / "docs" / "stuck-resizes.md"
+GUIDE = CHECKOUT / "docs" / "permissions.md"
 OTHER_CONDITION = {"type": "Unrelated", "status": "True"}
 
 
@@ -134,7 +134,7 @@ async def test_a_kubelet_that_we_may_not_wake_is_waited_for(namespace):
 
 def test_a_sweep_shows_only_trouble_and_costs_the_same_for_more_claims(namespace, as_json):
     documented = re.findall(
-        r"^\| `([a-z/, `]+)` \| `?([a-z0-9.]*)`? ?\| ([a-z, ]+) \|", GUIDE.read_text(), re.MULTILINE
+        r"^\| `([a-z/, `]+)` \| `?([a-z0-9.]*)`? ?\| ([a-z, ]+) \|", GUIDE.read_text().split("\n## ")[1], re.MULTILINE
     )
     rules = [rule(re.sub("[`,]", "", what), verbs.replace(",", ""), group) for what, group, verbs in documented]
     account = namespace.account([*rules, rule("nodes/proxy", "get")])
