@@ -70,7 +70,7 @@ def test_only_a_yes_deletes(data):
 
 @pytest.mark.slow
 def test_colour_needs_a_terminal_and_honours_no_color(data):
-    assert "\x1b[32mready" in on_terminal("status", NO_COLOR="")[1]
+    assert "\x1b[33munmeasured" in on_terminal("status", NO_COLOR="")[1]
     assert "\x1b" not in on_terminal("status", NO_COLOR="1")[1] + run_here("status").stdout
 
 

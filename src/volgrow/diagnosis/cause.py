@@ -31,6 +31,7 @@ class Cause:
     passing: bool = False  # worth waiting for, when following a resize
     is_fault: bool = True
     is_outage: bool = False  # the workload suffers now, so `explain` exits 1 whatever the state
+    explains_outage: bool = False  # it says why there is no room, so it is the cause even of a full volume
     rule: Rule | None = None
     remedy: str
     # Where a platform's own cause joins the shared ones. With a rule and no stage it is a remark, made at any stage.

@@ -35,9 +35,13 @@ def _state(situation: Situation, obstacle: Cause | None, causes: list[Cause]) ->
     if situation.stage is not Stage.DONE:
         return State.GROWING, None, False
     faults = [cause for cause in causes if cause.is_fault]
-    # An unfinished procedure first, and then what stops writes.
-    fault = min(faults, key=lambda cause: (cause.state is State.READY, not cause.is_outage), default=None)
+    fault = min(faults, key=_precedence, default=None)
     return (fault.state, fault.id, False) if fault else (State.READY, None, False)
+
+
+def _precedence(cause: Cause) -> tuple[bool, bool]:
+    """An unfinished procedure first, and then what stops writes."""
+    return cause.state is State.READY, not (cause.is_outage or cause.explains_outage)
 
 
 def admitting_unmeasured(view: VolumeView) -> VolumeView:

@@ -36,8 +36,9 @@ def test_a_full_filesystem_is_told_where_room_can_come_from(stack, advice):
 
 def test_the_lowest_layer_with_room_is_named_and_the_path_survives_a_shell():
     stack = ext4(lv(pv(luks(partition(disk(3 * GIB), (1, MIB, 2 * GIB)), GIB), free_bytes=8 * MIB)))
-    first, second = diagnose(replace(view_of(stack, usage=FULL), name="/my $data")).findings
-    assert (first.cause, second.cause) == ("disk-not-claimed", "filesystem-full")
+    report = diagnose(replace(view_of(stack, usage=FULL), name="/my $data"))
+    first, second = report.findings
+    assert (report.cause, first.cause, second.cause) == ("disk-not-claimed", "disk-not-claimed", "filesystem-full")
     assert first.evidence[0] == "partition /dev/vda1 has 2GiB, and could take 1022MiB more"
     assert "  volgrow resize '/my $data' max\n" in first.remedy
 

@@ -1,6 +1,7 @@
 """The causes of plain disks. A layer names its obstacle and gives the particulars; the way out is here."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from volgrow.core.sizes import format_size
 from volgrow.diagnosis.cause import Cause, Evidence
@@ -243,7 +244,7 @@ _REMEDIES = {
 RULEBOOK = Rulebook(
     DiskSituation,
     DiskWording,
-    causes=(*_FINDINGS, *_REFUSALS),
+    causes=(*(replace(cause, explains_outage=True) for cause in _FINDINGS), *_REFUSALS),
     remedies=_REMEDIES,
     rules={"filesystem-not-grown": None},  # that is a guess from statvfs, and here each layer is measured
 )
