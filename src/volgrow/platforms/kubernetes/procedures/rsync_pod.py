@@ -173,6 +173,8 @@ class Copier:
         [container], word = manifest["spec"]["containers"], {"fieldPath": f"metadata.annotations['{_SIGNAL}']"}
         for mount in container["volumeMounts"]:
             mount["readOnly"] = mount["mountPath"] == "/old" or job == "empty"
+        if job in ("tools", "empty"):
+            return manifest
         own: Json = {
             "scratch": {"emptyDir": {}},
             "signal": {"downwardAPI": {"items": [{"path": "word", "fieldRef": word}]}},
