@@ -20,7 +20,8 @@ def test_generated_code_is_current(tmp_path):
 
 def test_required_protobuf_is_the_one_that_the_generated_code_needs():
     needed = re.search(r"Protobuf Python Version: (\S+)", Path(csi_pb2.__file__).read_text())[1]
-    assert f"protobuf>={needed}" in tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    required = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    assert f"protobuf>={needed}" in [each.partition(";")[0] for each in required]
 
 
 def test_other_packages_can_still_define_csi_messages():
