@@ -23,6 +23,7 @@ _FIELDS = {
     "seg": "lv_uuid,seg_start,stripes,chunk_size",
     "pvseg": "pvseg_start",
 }
+_EVERY_DEVICE = ("--config", 'devices{hints="none"}')  # or LVM reads only the PVs that it knew, and misses a clone
 _BACKUP_BYTES, _BACKUP_INODES = 8 * MIB, 16
 
 
@@ -56,7 +57,7 @@ def read_logical_volume(device: BlockDevice, read: ReadLayer) -> BlockLayer:
 def _find(device: BlockDevice) -> tuple[dict[str, list[_Row]], _Row, dict[str, str]]:
     """Its group's report, its row, and by a PV's UUID the second device that has it."""
     choices = [word for part, fields in _FIELDS.items() for word in ("--configreport", part, "-o", fields)]
-    answer = ask("lvm", "fullreport", "--all", *_FORMAT, *choices)
+    answer = ask("lvm", "fullreport", "--all", *_EVERY_DEVICE, *_FORMAT, *choices)
     duplicates = {uuid: path for path, uuid in re.findall(r"Not using device (\S+) for PV ([\w-]+)", answer.stderr)}
     for report in json_in(answer)["report"]:
         for row in report["lv"]:
