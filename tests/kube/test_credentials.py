@@ -2,6 +2,7 @@ import asyncio
 import base64
 import json
 import threading
+from types import SimpleNamespace
 
 import pytest
 
@@ -172,6 +173,12 @@ async def test_a_kuberc_says_which_plugins_run(log_in, plugin, api_server, monke
             await log_in(user)
         monkeypatch.setenv("KUBERC", "off")
     assert await who(await log_in(user)) == "admin" and len(plugin.runs) == 1
+
+
+async def test_a_client_certificate_is_loaded_where_a_pipe_has_no_path(log_in, issue, monkeypatch):
+    certificate, key = issue("windows")
+    monkeypatch.setattr(credentials, "sys", SimpleNamespace(platform="win32"))
+    assert await who(await log_in({"client-certificate": str(certificate), "client-key": str(key)})) == "windows"
 
 
 async def test_a_plugins_grant_is_replaced_when_it_expires_or_is_rejected(log_in, plugin, issue, api_server, proxy):

@@ -6,6 +6,8 @@ import logging
 import math
 import os
 import ssl
+import sys
+import tempfile
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -54,6 +56,11 @@ def _content(source: Pem | None) -> bytes | None:
 @contextlib.contextmanager
 def _as_file(data: bytes) -> Iterator[str]:
     """OpenSSL loads keys only by path. A pipe has one, and keeps the key off the disk."""
+    if sys.platform == "win32":  # its pipes have none, and its temporary folder is the user's own
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "pem").write_bytes(data)
+            yield str(Path(folder, "pem"))
+        return
     reader, writer = os.pipe()
     try:
         with os.fdopen(writer, "wb", buffering=0) as pipe:

@@ -14,6 +14,8 @@ def real_path(text: str) -> Path:
         raise BadInput(f"cannot use {text}: its full path is not UTF-8, which drivers require") from error
     except (OSError, RuntimeError, ValueError) as error:
         raise BadInput(f"cannot use {text}: {error}") from error
+    if any(map(os.path.islink, (path, *path.parents))):  # from Python 3.13, `resolve` stops at a loop in silence
+        raise BadInput(f"cannot use {text}: Symlink loop from {path}")
     return path
 
 

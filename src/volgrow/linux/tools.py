@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -31,6 +32,14 @@ _PACKAGES = {
 # An ordinary user's PATH often leaves these out.
 _SYSTEM_FOLDERS = ("/usr/local/sbin", "/usr/sbin", "/sbin")
 _MAX_OUTPUT = 600
+
+
+def memory_file(name: str) -> int:
+    """A descriptor that works while every disk is full."""
+    if hasattr(os, "memfd_create"):
+        return os.memfd_create(name)
+    with tempfile.TemporaryFile(dir="/dev/shm") as file:  # conda's Python is built without it
+        return os.dup(file.fileno())
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,8 +76,8 @@ def run_tool(
     It outlives a killed driver: it has its own session, writes to no pipe, and shares the volume's lock.
     """
     with (
-        os.fdopen(os.memfd_create("output"), "w+", errors="replace") as output,
-        os.fdopen(os.memfd_create("input")) as given,
+        os.fdopen(memory_file("output"), "w+", errors="replace") as output,
+        os.fdopen(memory_file("input")) as given,
     ):
         os.pwrite(given.fileno(), stdin, 0)
         status = subprocess.call(

@@ -83,7 +83,7 @@ def test_status_loads_no_grpc_and_asks_no_driver(driver, data):
     ran = run(sys.executable, "-X", "importtime", "-m", "volgrow", "status")
     loaded = {line.rpartition("|")[2].strip().partition(".")[0] for line in ran.stderr.splitlines()}
     assert "sqlite3" in loaded and not loaded & {"grpc", "aiohttp", "yaml", "rich"}
-    assert "ready" in ran.stdout and not driver.calls
+    assert "unmeasured" in ran.stdout and not driver.calls
 
 
 def test_a_state_directory_that_is_a_file_is_not_an_empty_host(cli, file):

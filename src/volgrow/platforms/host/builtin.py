@@ -9,6 +9,7 @@ from pathlib import Path
 
 from volgrow.core.errors import Refused
 from volgrow.core.text import shorten
+from volgrow.linux.tools import memory_file
 
 BUILTIN_PLUGIN = "volgrow-loop"
 _START_SECONDS = 60
@@ -27,7 +28,7 @@ class BuiltinDriver:
             raise Refused(f"cannot use {directory}: {error.strerror}; choose a --state-dir you can write") from error
         # A socket's path holds 107 bytes. Going through a descriptor that both sides have keeps it short.
         self.endpoint = f"unix:///proc/self/fd/{self._directory}/driver-{os.urandom(6).hex()}.sock"
-        self._errors = os.fdopen(os.memfd_create("driver-errors"), "w+b")
+        self._errors = os.fdopen(memory_file("driver-errors"), "w+b")
         arguments = ["--endpoint", self.endpoint, "--state-dir", str(directory), "--exit-with-stdin"]
         try:
             self._process = subprocess.Popen(
