@@ -19,6 +19,7 @@ from volgrow.platforms.kubernetes.objects.full import PODS, PVCS, PVS, DetailedP
 from volgrow.platforms.kubernetes.objects.statefulset import Selector
 from volgrow.platforms.kubernetes.procedures.controllers import (
     BY_HAND,
+    PodController,
     Unsteady,
     cannot_stop,
     check_recreated,
@@ -76,6 +77,20 @@ def fits_in_place_of(old_spec: Json, refusal: str) -> bool:
     return all(used[key] - freed(key) + amount <= limited[key] for key, amount in requested.items())
 
 
+def _successor(pod: DetailedPod, live: Json, owner: PodController | None) -> Json:
+    template = owner.spec.template if owner else live
+    volumes = {each["name"]: each for each in template["spec"].get("volumes", ())}
+    for name in (each.metadata.name for each in (owner.spec.volume_claim_templates if owner else ())):
+        volumes[name] = {"name": name, "persistentVolumeClaim": {"claimName": f"{name}-{pod.name}"}}
+    metadata = {
+        "generateName": f"{pod.name[:50].rstrip('.-')}-",
+        "labels": pod.metadata.labels,
+        "annotations": template["metadata"].get("annotations"),
+        "ownerReferences": [each | {"blockOwnerDeletion": False} for each in live["metadata"]["ownerReferences"]],
+    }
+    return {"metadata": metadata, "spec": template["spec"] | {"volumes": list(volumes.values())}}
+
+
 @dataclass(frozen=True, slots=True)
 class Comeback:
     client: ApiClient
@@ -124,17 +139,7 @@ class Comeback:
         if not await self._may(*permissions("create", PODS)):
             warnings.append(f"you may not create pods, so whether a new pod {pod.name} is admitted was not checked")
             return same
-        template = owner.spec.template if owner else same
-        volumes = {each["name"]: each for each in template["spec"].get("volumes", ())}
-        for name in (each.metadata.name for each in (owner.spec.volume_claim_templates if owner else ())):
-            volumes[name] = {"name": name, "persistentVolumeClaim": {"claimName": f"{name}-{pod.name}"}}
-        metadata = {
-            "generateName": f"{pod.name[:50].rstrip('.-')}-",
-            "labels": pod.metadata.labels,
-            "annotations": template["metadata"].get("annotations"),
-            "ownerReferences": [each | {"blockOwnerDeletion": False} for each in live["metadata"]["ownerReferences"]],
-        }
-        manifest = {"metadata": metadata, "spec": template["spec"] | {"volumes": list(volumes.values())}}
+        manifest = _successor(pod, same, owner)
         try:
             admitted = await self.client.create(_WHOLE_PODS, manifest, self.namespace, dry_run=True)
         except ApiError as error:
