@@ -10,7 +10,7 @@ from volgrow.diagnosis.families import FAMILIES, OWNER_FAMILIES
 from volgrow.diagnosis.masking import mask_secrets
 from volgrow.diagnosis.matcher import recognise, recognise_among
 from volgrow.diagnosis.unwrapping import singular, unescaped, words_of
-from volgrow.diagnosis.vocabulary import _PHRASES, IDEAS
+from volgrow.diagnosis.vocabulary import _PHRASES
 
 CONTROLLER, NODE = Layer.CONTROLLER, Layer.NODE
 SIGNATURES = [(facts, signature) for facts in all_drivers() for signature in facts.signatures]
@@ -226,7 +226,7 @@ def test_families_use_only_ideas_of_the_vocabulary():
         idea
         for each in (*FAMILIES, *OWNER_FAMILIES)
         for idea in f"{each.needs} {each.unless}".replace("/", " ").split()
-    } <= IDEAS
+    } <= set(_PHRASES)
 
 
 @pytest.mark.parametrize("layer", list(Layer))

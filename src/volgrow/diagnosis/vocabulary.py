@@ -151,7 +151,6 @@ def _ideas_by_phrase() -> dict[tuple[str, ...], set[str]]:
     return dict(ideas)
 
 
-IDEAS = frozenset(_PHRASES)
 _LONGEST = 6
 
 

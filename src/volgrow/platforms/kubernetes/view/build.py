@@ -20,6 +20,7 @@ from volgrow.platforms.kubernetes.objects.full import (
     DetailedPod,
     DetailedPv,
     DetailedPvc,
+    StorageClass,
     accepted_size,
     parse_time,
 )
@@ -90,7 +91,7 @@ def pvc_view(claim: DetailedPvc, now: datetime, index: ObjectIndex | None = None
         namespace=namespace,
         now=now,
         driver=driver,
-        csi_name=_provisioner(claim) or _class_provisioner(claim, index),
+        csi_name=_csi_name(claim, storage_class),
         disk_type=storage_class.disk_type if storage_class else None,
         requested_bytes=requested,
         allocated_bytes=record.allocated_bytes,
@@ -130,9 +131,8 @@ def _provisioner(claim: DetailedPvc) -> str | None:
     return next(filter(None, map(claim.metadata.annotations.get, _PROVISIONER)), None)
 
 
-def _class_provisioner(claim: DetailedPvc, index: ObjectIndex) -> str | None:
-    storage_class = index.classes.get(claim.class_name)
-    return storage_class.provisioner if storage_class else None
+def _csi_name(claim: DetailedPvc, storage_class: StorageClass | None) -> str | None:
+    return _provisioner(claim) or (storage_class.provisioner if storage_class else None)
 
 
 def _csi_resizer(claim: DetailedPvc) -> str | None:
